@@ -1,0 +1,33 @@
+package model
+
+// Options sizes a loaded model.
+type Options struct {
+	Context   int // tokens per sequence
+	Sequences int // sequences whose state is kept at once
+}
+
+// Footprint is the memory that a loaded model holds, in bytes.
+type Footprint struct {
+	Weights, KV, Scratch int64
+}
+
+// Total is the sum of the parts.
+func (f Footprint) Total() int64 { return f.Weights + f.KV + f.Scratch }
+
+// Limits bounds the calls that a loaded model takes.
+type Limits struct {
+	Vocab     int // token ids run from 0 to Vocab-1
+	Context   int // tokens per sequence
+	Sequences int // sequences run from 0 to Sequences-1
+	Batch     int // most tokens per Forward
+	Outputs   int // most rows per Logits
+}
+
+// Span is a run of consecutive tokens of one sequence.
+type Span struct {
+	Sequence int
+	// Position is that of Tokens[0]. The sequence's state from there on is
+	// overwritten, so passing a lower position truncates it.
+	Position int
+	Tokens   []int32
+}
