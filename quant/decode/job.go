@@ -1,0 +1,109 @@
+package decode
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pipit/pipit/quant/sample"
+)
+
+// job is one call to Generate. The Engine's goroutine owns it from start until chunks is closed.
+type job struct {
+	Request
+	ctx       context.Context
+	streaming bool
+	chunks    chan string // has room for every chunk, so sending never waits
+
+	sampling     *sample.State
+	text         text
+	alternatives []sample.Logprob // backs those of result.Logprobs
+	began        time.Time
+
+	result Result
+	err    error
+}
+
+// newJob allocates for the whole generation, so that the loop does not have to.
+func newJob(ctx context.Context, r Request, contextSize int, streaming bool) *job {
+	if room := contextSize - len(r.Prompt); r.MaxTokens == 0 || r.MaxTokens > room {
+		r.MaxTokens = room
+	}
+	n := r.MaxTokens
+	j := &job{Request: r, ctx: ctx, streaming: streaming, sampling: sample.NewState(r.Sampling, n)}
+	j.text.init(r.Stop, n)
+	j.result.Tokens = make([]int32, 0, n)
+	if r.Logprobs != nil {
+		j.result.Logprobs = make([]TokenLogprob, 0, n)
+		j.alternatives = make([]sample.Logprob, 0, n**r.Logprobs)
+	}
+	if !streaming {
+		n = 0
+	}
+	j.chunks = make(chan string, n)
+	return j
+}
+
+func (j *job) start(cached int) {
+	j.result.CachedTokens, j.began = cached, time.Now()
+}
+
+func (j *job) generating() bool { return len(j.result.Tokens) > 0 }
+
+// choose samples the next token and records its probability if that was asked for.
+func (j *job) choose(s *sample.Sampler, logits []float32, position int) (int32, error) {
+	token, err := s.Sample(j.sampling, logits, position)
+	if err != nil || j.Logprobs == nil {
+		return token, err
+	}
+	logprob, all, err := s.Logprobs(j.alternatives, logits, token, *j.Logprobs)
+	if err != nil {
+		return 0, err
+	}
+	j.result.Logprobs = append(j.result.Logprobs, TokenLogprob{token, logprob, slices.Clip(all[len(j.alternatives):])})
+	j.alternatives = all
+	return token, nil
+}
+
+// accept adds a token, sends at most one chunk and reports whether the job is done.
+func (j *job) accept(token int32, v Vocabulary) (done bool) {
+	if !j.generating() {
+		j.result.PromptTime = time.Since(j.began)
+	}
+	j.result.Tokens = append(j.result.Tokens, token)
+	j.sampling.Accept(token)
+	j.result.Finish = j.write(token, v)
+	if chunk := j.text.release(); chunk != "" && j.streaming {
+		j.chunks <- chunk
+	}
+	return j.result.Finish != ""
+}
+
+// write adds a token to the text, and returns the reason to finish if there is one.
+func (j *job) write(token int32, v Vocabulary) string {
+	ends, full := v.Ends(token) && !j.IgnoreEOS, len(j.result.Tokens) == j.MaxTokens
+	if !ends {
+		j.text.write(v.Piece(token))
+	}
+	if ends || full {
+		j.text.close()
+	}
+	switch {
+	case ends || j.text.stopped:
+		return FinishStop
+	case full:
+		return FinishLength
+	}
+	return ""
+}
+
+// finish hands the job back to its caller.
+func (j *job) finish(err error) {
+	if elapsed := time.Since(j.began); j.generating() {
+		j.result.GenTime = elapsed - j.result.PromptTime
+	} else {
+		j.result.PromptTime = elapsed
+	}
+	j.result.Text, j.err = j.text.released(), err
+	close(j.chunks)
+}

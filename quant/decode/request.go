@@ -1,0 +1,101 @@
+package decode
+
+import (
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/pipit/pipit/quant/model"
+	"github.com/pipit/pipit/quant/sample"
+)
+
+// MaxAlternatives is the most alternatives that a Request can ask for with each token.
+const MaxAlternatives = 20
+
+// Request is one generation.
+type Request struct {
+	Prompt    []int32
+	MaxTokens int // capped by what the context leaves; 0 means all of that
+	Sampling  sample.Params
+	Stop      []string // the first to appear in full ends the text, and is left out of it
+	IgnoreEOS bool
+	Logprobs  *int // nil is off; else the number of alternatives for each token
+}
+
+// The values of Result.Finish.
+const (
+	FinishStop   = "stop"   // an end token or a stop string
+	FinishLength = "length" // MaxTokens or the end of the context
+)
+
+// Result is what a generation produced.
+type Result struct {
+	Text         string
+	Tokens       []int32 // every token generated, an end token or a stop string's included
+	Finish       string  // empty after an error
+	CachedTokens int     // of the prompt, reused from an earlier generation
+	Logprobs     []TokenLogprob
+	PromptTime   time.Duration // from getting a sequence to the first token
+	GenTime      time.Duration // from the first token to the last
+}
+
+// TokenLogprob is a generated token's natural-log probability before temperature, filters and penalties.
+type TokenLogprob struct {
+	Token        int32
+	Logprob      float64
+	Alternatives []sample.Logprob // the likeliest tokens at this position, best first
+}
+
+// ErrClosed is the error of generations that Close interrupts or precedes.
+var ErrClosed = errors.New("the model was unloaded")
+
+// ErrInvalid is wrapped by the error for a Request that no context could run.
+var ErrInvalid = errors.New("invalid request")
+
+// ContextError refuses a prompt that leaves no room for a token. It is returned as a value.
+type ContextError struct {
+	Prompt, Context int // tokens
+}
+
+func (e ContextError) Error() string {
+	return fmt.Sprintf("the prompt has %d tokens, and the context of %d must also hold the answer: "+
+		"shorten the prompt or load the model with a larger context", e.Prompt, e.Context)
+}
+
+func (r *Request) validate(l model.Limits) error {
+	if len(r.Prompt) >= l.Context {
+		return ContextError{Prompt: len(r.Prompt), Context: l.Context}
+	}
+	if err := errors.Join(r.checkPrompt(l.Vocab), r.checkOutput(), r.Sampling.Validate()); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return nil
+}
+
+func (r *Request) checkPrompt(vocab int) error {
+	if len(r.Prompt) == 0 {
+		return errors.New("the prompt is empty: give at least one token")
+	}
+	for i, id := range r.Prompt {
+		if id < 0 || int(id) >= vocab {
+			return fmt.Errorf("prompt token %d has id %d: this model's ids run from 0 to %d", i, id, vocab-1)
+		}
+	}
+	return nil
+}
+
+func (r *Request) checkOutput() error {
+	if r.MaxTokens < 0 {
+		return fmt.Errorf("max_tokens is %d: give a positive number", r.MaxTokens)
+	}
+	if n := r.Logprobs; n != nil && (*n < 0 || *n > MaxAlternatives) {
+		return fmt.Errorf("logprobs is %d: ask for 0 to %d alternatives", *n, MaxAlternatives)
+	}
+	for i, stop := range r.Stop {
+		if stop == "" || !utf8.ValidString(stop) {
+			return fmt.Errorf("stop string %d is empty or not UTF-8: give whole characters", i)
+		}
+	}
+	return nil
+}
