@@ -1,0 +1,135 @@
+// Package decodetest has a stand-in model for testing code that drives one. Its logits are a
+// hash of everything that a sequence has stored, so any slip in positions or reuse shows.
+package decodetest
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/pipit/pipit/quant/model"
+	"github.com/pipit/pipit/quant/sample"
+)
+
+// Vector is sample.Vector in plain Go.
+type Vector struct{}
+
+// Max ignores NaN, which is the harder case for its callers.
+func (Vector) Max(x []float32) float32 {
+	peak := float32(math.Inf(-1))
+	for _, v := range x {
+		if v > peak {
+			peak = v
+		}
+	}
+	return peak
+}
+
+// Exp implements sample.Vector.
+func (Vector) Exp(dst, x []float32, peak, scale float32) (sum float32) {
+	for i, v := range x {
+		dst[i] = float32(math.Exp(float64((v - peak) * scale)))
+		sum += dst[i]
+	}
+	return sum
+}
+
+// Model implements decode.Model, allocates nothing and panics on a call outside its limits.
+type Model struct {
+	OnForward func(spans []model.Span)       // if set, runs before each Forward
+	OnLogits  func(out [][]float32, top int) // if set, sees and may change each Logits result
+
+	limits model.Limits
+	hashes [][]uint64 // for each sequence, of each prefix from the empty one up
+	last   []uint64   // for each row of the last Forward
+	out    [][]float32
+	sorted []float32
+}
+
+// New returns a Model with these limits.
+func New(l model.Limits) *Model {
+	m := &Model{limits: l, last: make([]uint64, 0, l.Batch), sorted: make([]float32, l.Vocab)}
+	for range l.Sequences {
+		m.hashes = append(m.hashes, make([]uint64, 1, l.Context+1))
+	}
+	for range l.Outputs {
+		m.out = append(m.out, make([]float32, l.Vocab))
+	}
+	return m
+}
+
+// Limits implements decode.Model.
+func (m *Model) Limits() model.Limits { return m.limits }
+
+// Vector implements decode.Model.
+func (*Model) Vector() sample.Vector { return Vector{} }
+
+// Forward implements decode.Model.
+func (m *Model) Forward(spans []model.Span) {
+	if m.OnForward != nil {
+		m.OnForward(spans)
+	}
+	m.last = m.last[:0]
+	for i, s := range spans {
+		if !m.takes(s, spans[:i]) {
+			panic(fmt.Sprintf("span %d of %v breaks the limits %+v", i, spans, m.limits))
+		}
+		hashes := m.hashes[s.Sequence][:s.Position+1]
+		for _, token := range s.Tokens {
+			h := extend(hashes[len(hashes)-1], token)
+			hashes, m.last = append(hashes, h), append(m.last, h)
+		}
+		m.hashes[s.Sequence] = hashes
+	}
+}
+
+func (m *Model) takes(s model.Span, earlier []model.Span) bool {
+	return len(s.Tokens) > 0 && slices.Min(s.Tokens) >= 0 && int(slices.Max(s.Tokens)) < m.limits.Vocab &&
+		len(m.last)+len(s.Tokens) <= m.limits.Batch &&
+		s.Position < len(m.hashes[s.Sequence]) && s.Position+len(s.Tokens) <= m.limits.Context &&
+		!slices.ContainsFunc(earlier, func(e model.Span) bool { return e.Sequence == s.Sequence })
+}
+
+// Logits implements decode.Model. It blanks all that top allows it to.
+func (m *Model) Logits(rows []int, top int) [][]float32 {
+	for i, row := range rows {
+		fill(m.out[i], m.last[row])
+		if top > 0 {
+			m.keepTop(m.out[i], top)
+		}
+	}
+	if m.OnLogits != nil {
+		m.OnLogits(m.out[:len(rows)], top)
+	}
+	return m.out[:len(rows)]
+}
+
+func (m *Model) keepTop(logits []float32, top int) {
+	copy(m.sorted, logits)
+	slices.Sort(m.sorted)
+	for i, v := range logits {
+		if v < m.sorted[len(logits)-top] {
+			logits[i] = float32(math.Inf(-1))
+		}
+	}
+}
+
+// Logits is what a Model of this vocabulary size gives after tokens.
+func Logits(vocab int, tokens []int32) []float32 {
+	var h uint64
+	for _, token := range tokens {
+		h = extend(h, token)
+	}
+	logits := make([]float32, vocab)
+	fill(logits, h)
+	return logits
+}
+
+func extend(hash uint64, token int32) uint64 { return rand.NewPCG(hash, uint64(token)).Uint64() }
+
+func fill(logits []float32, hash uint64) {
+	for i := range logits {
+		logits[i] = float32(extend(hash, int32(i))>>40)/(1<<21) - 4
+	}
+}
