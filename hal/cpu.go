@@ -46,7 +46,7 @@ func DetectCPU() CPU {
 func withinQuota(root fs.FS, cores int) int {
 	for _, g := range cgroups(root, "cpu") {
 		if quota, period := g.cpuQuota(); quota > 0 && period > 0 {
-			cores = int(min(int64(cores), (quota+period-1)/period))
+			cores = int(min(int64(cores), (quota-1)/period+1))
 		}
 	}
 	return cores
