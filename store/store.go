@@ -19,6 +19,7 @@ import (
 	"github.com/pressly/goose/v3"
 	_ "modernc.org/sqlite" // the "sqlite" driver
 
+	"github.com/pipit/pipit/store/blob"
 	"github.com/pipit/pipit/store/internal/shared"
 )
 
@@ -27,8 +28,9 @@ var migrations embed.FS
 
 // Store is an open data folder.
 type Store struct {
-	dir string // absolute
-	db  *sql.DB
+	dir   string // absolute
+	db    *sql.DB
+	blobs *blob.Dir
 }
 
 // Open opens a data folder, creating it and updating its schema as needed.
@@ -54,11 +56,15 @@ func open(ctx context.Context, dir string) (*Store, error) {
 		return nil, err
 	}
 	defer unlock()
+	blobs, err := blob.Open(filepath.Join(dir, "blobs"))
+	if err != nil {
+		return nil, err
+	}
 	db, err := openDatabase(ctx, filepath.Join(dir, "pipit.db"))
 	if err != nil {
 		return nil, err
 	}
-	return &Store{dir: dir, db: db}, nil
+	return &Store{dir: dir, db: db, blobs: blobs}, nil
 }
 
 // makeFolder creates the data folder and returns its absolute path.
