@@ -1,0 +1,132 @@
+package checkpoint
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// step is a normalizer, pre-tokenizer or post-processor of tokenizer.json, or a sequence of them.
+type step struct {
+	Type          string  `json:"type"`
+	Normalizers   []*step `json:"normalizers"`
+	PreTokenizers []*step `json:"pretokenizers"`
+	Processors    []*step `json:"processors"`
+
+	Pattern struct {
+		Regex  string `json:"Regex"`
+		String string `json:"String"`
+	} `json:"pattern"`
+	Behavior      string `json:"behavior"`
+	Invert        bool   `json:"invert"`
+	Individual    bool   `json:"individual_digits"`
+	AddPrefix     *bool  `json:"add_prefix_space"`
+	UseRegex      *bool  `json:"use_regex"`
+	Prepend       string `json:"prepend"`
+	Content       string `json:"content"`
+	Replacement   string `json:"replacement"`
+	PrependScheme string `json:"prepend_scheme"`
+	Split         *bool  `json:"split"`
+	Single        []struct {
+		Special *struct {
+			Text string `json:"id"`
+		} `json:"SpecialToken"`
+	} `json:"single"`
+}
+
+// flatten returns the steps of nested sequences in order.
+func (s *step) flatten() []*step {
+	if s == nil {
+		return nil
+	}
+	if s.Type != "Sequence" {
+		return []*step{s}
+	}
+	var steps []*step
+	for _, child := range slices.Concat(s.Normalizers, s.PreTokenizers, s.Processors) {
+		steps = append(steps, child.flatten()...)
+	}
+	return steps
+}
+
+// String names the step with the settings that affect ids.
+func (s *step) String() string {
+	on := func(setting *bool) bool { return setting == nil || *setting }
+	switch s.Type {
+	case "ByteLevel":
+		return fmt.Sprintf("ByteLevel(regex=%t, prefix=%t)", on(s.UseRegex), on(s.AddPrefix))
+	case "Digits":
+		return fmt.Sprintf("Digits(individual=%t)", s.Individual)
+	case "Split":
+		return fmt.Sprintf("Split(%s, %s, invert=%t)", cmp.Or(s.Pattern.Regex, s.Pattern.String), s.Behavior, s.Invert)
+	case "Prepend":
+		return fmt.Sprintf("Prepend(%s)", s.Prepend)
+	case "Replace":
+		return fmt.Sprintf("Replace(%q, %s)", s.Pattern.String, s.Content)
+	case "Metaspace":
+		return fmt.Sprintf("Metaspace(%s, prefix=%t, split=%t)", s.Replacement, s.PrependScheme != "never" && on(s.AddPrefix), on(s.Split))
+	}
+	return s.Type
+}
+
+// pipeline spells out what happens to text before BPE.
+func (t *tokenizerFile) pipeline() string {
+	var names []string
+	for _, s := range slices.Concat(t.Normalizer.flatten(), t.PreTokenizer.flatten()) {
+		names = append(names, s.String())
+	}
+	return strings.Join(names, " ")
+}
+
+const (
+	gpt2Steps = "ByteLevel(regex=true, prefix=false)"
+	// Llama 3 and Qwen 2 split text alike but for the number of digits in a group, which goes between these.
+	beforeDigits = `Split((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}`
+	afterDigits  = `| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+, Isolated, invert=false) ByteLevel(regex=false, prefix=false)`
+)
+
+// preTokenizers gives tokenizer.ggml.pre for each byte-level pipeline.
+var preTokenizers = map[string]string{
+	gpt2Steps:                              "gpt-2",
+	"Digits(individual=true) " + gpt2Steps: "smollm",
+	beforeDigits + "{1,3}" + afterDigits:   "llama-bpe",
+	"NFC " + beforeDigits + afterDigits:    "qwen2",
+}
+
+// spacePrefixes tells, for each SentencePiece pipeline, whether it puts a space before the text.
+var spacePrefixes = map[string]bool{
+	`Prepend(▁) Replace(" ", ▁)`:              true,
+	`Replace(" ", ▁)`:                         false,
+	"Metaspace(▁, prefix=true, split=false)":  true,
+	"Metaspace(▁, prefix=false, split=false)": false,
+}
+
+func (t *tokenizerFile) preTokenizerName() (string, error) {
+	name, ok := preTokenizers[t.pipeline()]
+	if !ok {
+		return "", fmt.Errorf("the pre-tokenizer %.500q is not supported, only those of GPT-2, SmolLM, Llama 3 and Qwen 2", t.pipeline())
+	}
+	if t.Model.IgnoreMerges && name != "llama-bpe" {
+		return "", fmt.Errorf("ignore_merges is not supported with the %s pre-tokenizer", name)
+	}
+	return name, nil
+}
+
+func (t *tokenizerFile) addsSpacePrefix() (bool, error) {
+	adds, ok := spacePrefixes[t.pipeline()]
+	if !ok {
+		return false, fmt.Errorf("the pre-tokenizer %.500q is not supported with byte fallback, only that of Llama 2", t.pipeline())
+	}
+	return adds, nil
+}
+
+// leadingToken returns the special token that the post-processor puts before the text, or "".
+func (t *tokenizerFile) leadingToken() string {
+	for _, s := range t.PostProcessor.flatten() {
+		if len(s.Single) > 0 && s.Single[0].Special != nil {
+			return s.Single[0].Special.Text
+		}
+	}
+	return ""
+}
