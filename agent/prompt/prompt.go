@@ -1,0 +1,105 @@
+// Package prompt turns a job's text into a model's input, through the model's own chat template.
+//
+// Text in a message stays text. Only what the template itself spells becomes a control or
+// user-defined token; marks.go says how the two are told apart.
+package prompt
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/ardanlabs/jinja"
+
+	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/tokenizer"
+)
+
+// Message is one turn of a conversation.
+type Message struct{ Role, Content string }
+
+// Builder makes prompts for one model. It is safe for concurrent use.
+type Builder struct {
+	tokens   *tokenizer.Tokenizer
+	template func() (*jinja.Template, error) // compiled at the first Chat
+}
+
+// New returns the builder for the model that meta describes, and keeps no reference to meta.
+// A missing or broken template is an error of Chat only.
+func New(meta checkpoint.Meta, t *tokenizer.Tokenizer) *Builder {
+	source, _ := meta.String("tokenizer.chat_template")
+	source = strings.Clone(source)
+	return &Builder{tokens: t, template: sync.OnceValues(func() (*jinja.Template, error) {
+		return compile(source, t)
+	})}
+}
+
+// Raw encodes text with its special tokens parsed. It adds BOS if the model wants one and
+// text does not start with it.
+func (b *Builder) Raw(text string) []int32 {
+	ids := b.tokens.EncodeSpecial(text)
+	if bos, add := b.tokens.BOS(); add && (len(ids) == 0 || ids[0] != bos) {
+		return slices.Insert(ids, 0, bos)
+	}
+	return ids
+}
+
+// Chat encodes the conversation up to the start of the assistant's reply. think is the
+// template's enable_thinking. As in transformers, BOS is there only if the template writes it.
+func (b *Builder) Chat(messages []Message, think bool) ([]int32, error) {
+	marked, err := b.render(messages, think)
+	if err != nil {
+		return nil, err
+	}
+	ids := encodeMarked(b.tokens, marked)
+	if len(ids) == 0 {
+		return nil, errors.New(`the chat template made an empty prompt; use the roles "system", "user" and "assistant"`)
+	}
+	return ids, nil
+}
+
+// render returns the prompt as marked text.
+func (b *Builder) render(messages []Message, think bool) (string, error) {
+	if len(messages) == 0 {
+		return "", errors.New("the conversation is empty; give at least one message")
+	}
+	template, err := b.template()
+	if err != nil {
+		return "", fmt.Errorf(`%w; send a prompt with "raw": true, or use another model`, err)
+	}
+	marked, err := execute(template, b.variables(messages, think), newBudget(messages))
+	if err != nil {
+		return "", fmt.Errorf("chat template: %.500s", plain(err.Error()))
+	}
+	return marked, nil
+}
+
+// variables returns what transformers' apply_chat_template gives a template.
+func (b *Builder) variables(messages []Message, think bool) map[string]jinja.Value {
+	vars := map[string]jinja.Value{
+		"messages":              messageList(messages),
+		"tools":                 jinja.None(),
+		"documents":             jinja.None(),
+		"add_generation_prompt": jinja.NewBool(true),
+		"enable_thinking":       jinja.NewBool(think),
+	}
+	bos, _ := b.tokens.BOS()
+	for name, id := range map[string]int32{"bos_token": bos, "eos_token": b.tokens.EOS()} {
+		if id >= 0 {
+			vars[name] = jinja.NewString(mark(b.tokens, b.tokens.Spelling(id)))
+		}
+	}
+	return vars
+}
+
+func messageList(messages []Message) jinja.Value {
+	list := make([]jinja.Value, len(messages))
+	for i, m := range messages {
+		list[i] = jinja.NewDict()
+		list[i].AsDict().Set("role", jinja.NewString(escape(m.Role)))
+		list[i].AsDict().Set("content", jinja.NewString(escape(m.Content)))
+	}
+	return jinja.NewList(list)
+}

@@ -1,0 +1,65 @@
+package tokenizer
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pipit/pipit/quant/checkpoint"
+)
+
+// A family holds the rules that GGUF implies by a tokenizer's name and does not spell out.
+type family struct {
+	split         func(text string) int // the length in bytes of text's first word
+	nfc           bool                  // text is normalized first
+	ignoreMerges  bool                  // a word in the vocabulary is one token, whatever the merges say
+	wantsBOS      bool                  // the default of add_bos_token
+	sentencePiece bool
+	spacePrefix   bool
+}
+
+var (
+	gpt2   = family{split: splitGPT2}
+	smolLM = family{split: splitSmolLM}
+	llama3 = family{split: splitLlama3, ignoreMerges: true, wantsBOS: true}
+	qwen2  = family{split: splitQwen2, nfc: true}
+)
+
+// byteLevelFamilies is keyed by tokenizer.ggml.pre.
+var byteLevelFamilies = map[string]family{
+	"gpt-2": gpt2, "phi-2": gpt2,
+	"smollm": smolLM, "starcoder": smolLM, "refact": smolLM,
+	"llama-bpe": llama3, "llama3": llama3, "llama-v3": llama3,
+	"smaug-bpe": {split: splitLlama3}, "dbrx": {split: splitLlama3},
+	"qwen2": qwen2, "deepseek-r1-qwen": qwen2,
+}
+
+func (t *Tokenizer) readFamily(meta checkpoint.Meta) error {
+	model, ok := meta.String("tokenizer.ggml.model")
+	switch {
+	case !ok:
+		return errors.New("the model has no vocabulary (tokenizer.ggml.model is missing)")
+	case model == "gpt2":
+		return t.readPreTokenizer(meta)
+	case model == "llama":
+		prefix, stated := meta.Bool("tokenizer.ggml.add_space_prefix")
+		t.family = family{sentencePiece: true, wantsBOS: true, spacePrefix: prefix || !stated}
+		return nil
+	}
+	return fmt.Errorf("vocabulary type %.64q is not supported; use a model with gpt2 (byte-level BPE) or llama (SentencePiece)", model)
+}
+
+// readPreTokenizer makes no guess: the wrong word boundaries give worse answers and no error.
+func (t *Tokenizer) readPreTokenizer(meta checkpoint.Meta) error {
+	name, ok := meta.String("tokenizer.ggml.pre")
+	if !ok {
+		return errors.New("the model names no pre-tokenizer (tokenizer.ggml.pre is missing); convert it again with a current converter")
+	}
+	if t.family, ok = byteLevelFamilies[name]; !ok {
+		known := strings.Join(slices.Sorted(maps.Keys(byteLevelFamilies)), ", ")
+		return fmt.Errorf("pre-tokenizer %.64q is not supported; use a model with one of %s", name, known)
+	}
+	return nil
+}
