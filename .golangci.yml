@@ -59,6 +59,8 @@ linters:
           files: ["${base-path}/firmware/**"]
           deny:
             - {pkg: github.com/pipit/pipit/agent, desc: agent comes after firmware}
+    misspell:
+      ignore-rules: [mosquitto]
     nolintlint:
       require-explanation: true
       require-specific: true
