@@ -39,7 +39,7 @@ func (s *Store) Add(ctx context.Context, name, source string, o AddOptions) (Man
 		m, err = a.fromPath(ctx, from.address)
 	}
 	if err != nil {
-		return Manifest{}, fmt.Errorf("add %s: %w", source, s.explainFull(err))
+		return Manifest{}, fmt.Errorf("add %s: %w", source, explainFull(s.dir, err))
 	}
 	return m, nil
 }

@@ -76,7 +76,7 @@ func (s *Store) Remove(ctx context.Context, ref string) error {
 	// Rows go first: a crash in between leaves a spare file, not a missing one.
 	result, err := s.db.ExecContext(ctx, "DELETE FROM manifests "+matchRef, name, version)
 	if err != nil {
-		return fmt.Errorf("remove %s: %w", ref, s.explainFull(err))
+		return fmt.Errorf("remove %s: %w", ref, explainFull(s.dir, err))
 	}
 	if n, _ := result.RowsAffected(); n == 0 { // SQLite always knows the count
 		return s.unknown(ctx, ref)

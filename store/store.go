@@ -37,7 +37,7 @@ type Store struct {
 func Open(dir string) (*Store, error) {
 	s, err := open(context.Background(), dir)
 	if err != nil {
-		return nil, fmt.Errorf("open the data folder %q: %w", dir, err)
+		return nil, fmt.Errorf("open the data folder %q: %w", dir, explainFull(dir, err))
 	}
 	return s, nil
 }

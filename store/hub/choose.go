@@ -65,17 +65,17 @@ func noModel(ref Ref, files []file) error {
 	if models := ggufModels(".", files); len(models) > 0 {
 		return fmt.Errorf("there is no model at %s; the repository has:%s", ref.File, menu(ref.Repo, models))
 	}
-	return errors.New("found no model there: no GGUF file, and no safetensors weights beside a config.json")
+	if isGGUF(ref.File) {
+		return errors.New("the repository has no GGUF file; leave the file's name out")
+	}
+	return errors.New("found no model there: no GGUF file, and no model.safetensors beside a config.json")
 }
 
 // safetensors picks the model in a folder. Some repositories hold the weights
 // twice, and then the set with the standard name is the one that config.json describes.
 func safetensors(dir string, files []file) (selection, bool) {
 	here := filter(files, func(f file) bool { return path.Dir(f.Path) == dir })
-	weights := filter(here, func(f file) bool { return path.Ext(f.Path) == ".safetensors" })
-	if standard := filter(weights, isStandardWeights); len(standard) > 0 {
-		weights = standard
-	}
+	weights := filter(here, isStandardWeights)
 	described := filter(here, func(f file) bool { return slices.Contains(sidecars, path.Base(f.Path)) })
 	configured := slices.ContainsFunc(described, func(f file) bool { return path.Base(f.Path) == "config.json" })
 	return selection{dir, append(described, weights...)}, configured && len(weights) > 0
@@ -83,7 +83,7 @@ func safetensors(dir string, files []file) (selection, bool) {
 
 func isStandardWeights(f file) bool {
 	name := path.Base(f.Path)
-	return name == "model.safetensors" || strings.HasPrefix(name, "model") && shardSuffix.MatchString(name)
+	return name == "model.safetensors" || strings.HasPrefix(name, "model") && shardSuffix.MatchString(name) && !isGGUF(name)
 }
 
 // gguf picks a file, with its other parts if it is one of a split model.
