@@ -37,28 +37,28 @@ var valueTypes = []reflect.Type{
 // decoder reads a GGUF header. After the first error, every read returns a zero value.
 type decoder struct {
 	file   *file
-	window []byte // read and not yet consumed; never modified, because strings point into it
-	end    int64  // the file offset at the end of window
+	window []byte // never modified, because strings point into it
+	start  int64  // the window's offset in the file
+	used   int    // bytes of the window; reslicing it instead would pay a write barrier for every read
 	err    error
 }
 
-func (d *decoder) offset() int64 { return d.end - int64(len(d.window)) }
+func (d *decoder) offset() int64 { return d.start + int64(d.used) }
 
 // fail keeps the first error that is not nil.
 func (d *decoder) fail(err error) {
 	if d.err == nil && err != nil {
-		d.window, d.err = nil, err
+		d.window, d.used, d.err = nil, 0, err
 	}
 }
 
 // take consumes n bytes. It returns nil after an error.
 func (d *decoder) take(n int) []byte {
-	if n > len(d.window) && !d.refill(n) {
+	if n > len(d.window)-d.used && !d.refill(n) {
 		return nil
 	}
-	taken := d.window[:n]
-	d.window = d.window[n:]
-	return taken
+	d.used += n
+	return d.window[d.used-n : d.used]
 }
 
 // refill starts a new window of at least n bytes.
@@ -66,10 +66,9 @@ func (d *decoder) refill(n int) bool {
 	if !d.holds(int64(n)) {
 		return false
 	}
-	start := d.offset()
-	d.window = make([]byte, min(int64(max(n, windowBytes)), d.file.size()-start))
-	d.end = start + int64(len(d.window))
-	if _, err := d.file.ReadAt(d.window, start); err != nil {
+	d.start, d.used = d.offset(), 0
+	d.window = make([]byte, min(int64(max(n, windowBytes)), d.file.size()-d.start))
+	if _, err := d.file.ReadAt(d.window, d.start); err != nil {
 		d.fail(err)
 	}
 	return d.err == nil
@@ -113,6 +112,9 @@ func (d *decoder) count(things string, limit uint64) int {
 // text reads a string that points into the window.
 func (d *decoder) text(limit uint64) string {
 	b := d.take(d.count("bytes of text", limit))
+	if len(b) == 0 {
+		return ""
+	}
 	return unsafe.String(unsafe.SliceData(b), len(b))
 }
 

@@ -2,12 +2,29 @@ package checkpoint
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 )
 
-// step is a normalizer, pre-tokenizer or post-processor of tokenizer.json, or a sequence of them.
+// maxStageBytes bounds a stage's JSON, which takes far more room once it is parsed. Published ones are under 4 KiB.
+const maxStageBytes = 64 << 10
+
+// stage is tokenizer.json's normalizer, pre-tokenizer or post-processor, as a flat list.
+type stage []*step
+
+func (s *stage) UnmarshalJSON(data []byte) error {
+	if len(data) > maxStageBytes {
+		return fmt.Errorf("a normalizer, pre-tokenizer or post-processor is over the limit of %d KiB", maxStageBytes>>10)
+	}
+	var root *step
+	err := json.Unmarshal(data, &root)
+	*s = root.flatten()
+	return err
+}
+
+// step is one operation of a stage, or a sequence of them.
 type step struct {
 	Type          string  `json:"type"`
 	Normalizers   []*step `json:"normalizers"`
@@ -73,7 +90,7 @@ func (s *step) String() string {
 // pipeline spells out what happens to text before BPE.
 func (t *tokenizerFile) pipeline() string {
 	var names []string
-	for _, s := range slices.Concat(t.Normalizer.flatten(), t.PreTokenizer.flatten()) {
+	for _, s := range slices.Concat(t.Normalizer, t.PreTokenizer) {
 		names = append(names, s.String())
 	}
 	return strings.Join(names, " ")
@@ -123,7 +140,7 @@ func (t *tokenizerFile) addsSpacePrefix() (bool, error) {
 
 // leadingToken returns the special token that the post-processor puts before the text, or "".
 func (t *tokenizerFile) leadingToken() string {
-	for _, s := range t.PostProcessor.flatten() {
+	for _, s := range t.PostProcessor {
 		if len(s.Single) > 0 && s.Single[0].Special != nil {
 			return s.Single[0].Special.Text
 		}

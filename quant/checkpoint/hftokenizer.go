@@ -23,9 +23,9 @@ const (
 // tokenizerFile is tokenizer.json.
 type tokenizerFile struct {
 	Added         []addedToken `json:"added_tokens"`
-	Normalizer    *step        `json:"normalizer"`
-	PreTokenizer  *step        `json:"pre_tokenizer"`
-	PostProcessor *step        `json:"post_processor"`
+	Normalizer    stage        `json:"normalizer"`
+	PreTokenizer  stage        `json:"pre_tokenizer"`
+	PostProcessor stage        `json:"post_processor"`
 	Model         struct {
 		Type         string           `json:"type"`
 		Vocab        map[string]int32 `json:"vocab"`
