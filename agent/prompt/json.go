@@ -92,7 +92,7 @@ func (w *jsonWriter) character(r rune) {
 		w.WriteString(short)
 	} else if r < ' ' || w.ascii && r >= utf8.RuneSelf-1 {
 		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(w, `\u%04x`, unit)
+			fmt.Fprintf(&w.Builder, `\u%04x`, unit)
 		}
 	} else {
 		w.WriteRune(r)

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -77,6 +78,7 @@ func (t *Tokenizer) readMerges(meta checkpoint.Meta) error {
 
 func (t *Tokenizer) addMerges(lines []string) error {
 	var joined []byte
+	id := int32(none)
 	for rank, line := range lines {
 		left, right, _ := strings.Cut(line, " ")
 		if left == "" || right == "" || len(line) > maxTokenBytes+1 {
@@ -85,13 +87,22 @@ func (t *Tokenizer) addMerges(lines []string) error {
 		joined = appendByteLevel(joined[:0], left)
 		split := int32(len(joined))
 		joined = appendByteLevel(joined, right)
-		if id := t.words.findBytes(joined); id != none {
+		if id = t.findWord(joined, id+1); id != none {
 			t.merges.add(id, split, int32(rank))
 		} else if t.markers.findBytes(joined) == none { // text never merges into a marker
 			return fmt.Errorf("merge %d (%.64q) makes a token that the vocabulary lacks", rank, line)
 		}
 	}
 	return nil
+}
+
+// findWord tries a guess before the index. Merges mostly come in the order of their results,
+// so this reads memory in sequence.
+func (t *Tokenizer) findWord(text []byte, guess int32) int32 {
+	if t.has(guess) && t.kinds[guess].ordinary() && bytes.Equal(t.spelling(guess), text) {
+		return guess
+	}
+	return t.words.findBytes(text)
 }
 
 // add ignores a repeated merge, so a token's list is no longer than its spelling.

@@ -101,10 +101,10 @@ func splitSpaces(text string) int {
 }
 
 // appendFallback spells a character that has no token in byte tokens, or else as unknown.
-func (t *Tokenizer) appendFallback(ids []int32, char string) []int32 {
+func (t *Tokenizer) appendFallback(ids []int32, text string) []int32 {
 	start := len(ids)
-	for i := range len(char) {
-		id := t.bytes[char[i]]
+	for i := range len(text) {
+		id := t.bytes[text[i]]
 		if id == none {
 			return t.appendUnknown(ids[:start])
 		}

@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"golang.org/x/text/unicode/norm"
-
 	"github.com/pipit/pipit/quant/checkpoint"
 )
 
@@ -91,7 +89,7 @@ func (t *Tokenizer) Append(ids []int32, text string) []int32 {
 		return ids
 	}
 	if t.nfc {
-		text = norm.NFC.String(text)
+		text = toNFC(text)
 	}
 	if t.sentencePiece {
 		text = plainSpaces(text, t.spacePrefix && len(ids) == 0)

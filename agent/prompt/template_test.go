@@ -1,0 +1,93 @@
+package prompt
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+var question = []Message{{"user", "Why?"}}
+
+func TestBadTemplates(t *testing.T) {
+	const many = "{% set ns = namespace(v='x') %}{% for i in range(1000) %}"
+	for _, c := range []struct{ template, want string }{
+		{"", `no chat template; send a prompt with "raw": true`},
+		{strings.Repeat(" ", maxTemplateBytes+1), "over the limit"},
+		{"a\n\n{{ 'b }}", "line 3: expected }}"},
+		{"a\n{{ 'b\nc' }}\n{{ 1 + }}", "line 4: unexpected token"},
+		{"{# a", "comment is not closed"},
+		{"{% if true %}", "unclosed if"},
+		{"{% %}", "tag is empty"},
+		{"{% for x %}", "for has no in"},
+		{"{% include 'x' %}", `"include" is not supported`},
+		{"{% set x | trim %}{% endset %}", "no filter"},
+		{"{{ pipit_leave() }}", "expected }}"},
+		{"{{" + strings.Repeat("(", 100), "nest more than"},
+		{"{{" + strings.Repeat("1 * ", 1000), "more than 1000 parts"},
+		{"{% if false %}x{% endif %}", "empty prompt"},
+		{"{{ raise_exception('No <think> here') }}", "chat template: No <think> here"},
+		{"{{ messages | select }}", "cannot be evaluated"},
+		{"{{ ['a'] | map('upper') }}", "unknown filter"},
+		{"{{ messages[0].content | from_json }}", "unknown filter"},
+		{"{{ [] * 2 }}", "* takes"},
+		{"{{ range(1000000000000) }}", "a range has more"},
+		{"{{ range(0, 1, 0) }}", "a range has more"},
+		{many + "{% for j in range(1000) %}{% endfor %}{% endfor %}", "loops too many times"},
+		{many + strings.Repeat("x", 2000) + "{% endfor %}", "makes more than"},
+		{many + "{% set ns.v = ns.v ~ ns.v %}{% endfor %}", "makes more than"},
+		{many + "{% set ns.v = [ns.v, ns.v] %}{% endfor %}", "makes more than"},
+		{many + "{% set ns.v = [ns.v] %}{% endfor %}", "nests values"},
+		{"{{ 'x' * 100000 * 100000 * 100000 }}", "makes more than"},
+		{"{% set x = 'x' * 1000000 %}{{ x.replace('x', x) }}", "makes more than"},
+		{"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "macros call each other"},
+		{"{% macro f(x) %}{{ f(x + x) }}{% endmacro %}{{ f('x') }}", "makes more than"},
+		{"{% set ns = namespace() %}{% set ns.v = [ns] %}{{ ns }}", "namespace in a namespace"},
+		{"{% set m = messages[0] %}{% set m.v = m %}{{ m }}", "not a namespace"},
+		{"{{ messages.append(messages) }}{{ messages }}", "not callable"},
+	} {
+		if _, err := builder(smallMeta(c.template)).Chat(question, false); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%.80q: got %v, want %q", c.template, err, c.want)
+		}
+	}
+}
+
+func TestNoMessages(t *testing.T) {
+	if _, err := builder(smallMeta("x")).Chat(nil, false); err == nil || !strings.Contains(err.Error(), "at least one message") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestDeadline(t *testing.T) {
+	b, spent := builder(smallMeta("{% for m in messages %}x{% endfor %}")), newBudget(question)
+	spent.deadline = time.Now().Add(-time.Second)
+	if _, err := execute(must(b.template()), b.variables(question, false), spent); err == nil || !strings.Contains(err.Error(), "ran for more than") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestLargeConversationsFitTheBudget(t *testing.T) {
+	for name, messages := range map[string][]Message{
+		"thinking.jinja": slices.Repeat(question, 20_000),
+		"headers.jinja":  {{"tool", strings.Repeat("\x01\xff", 1<<19)}},
+	} {
+		if _, err := builder(smallMeta(readTemplate(name))).render(messages, false); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+// FuzzTemplate checks that a template is refused or else gives the same prompt twice.
+func FuzzTemplate(f *testing.F) {
+	for name := range small.Templates {
+		f.Add(readTemplate(name))
+	}
+	tokens := builder(smallMeta("")).tokens
+	f.Fuzz(func(t *testing.T, template string) {
+		b := New(smallMeta(template), tokens)
+		first, _ := b.Chat(question, false)
+		if second, _ := b.Chat(question, false); !slices.Equal(first, second) {
+			t.Errorf("got %v, then %v", first, second)
+		}
+	})
+}
