@@ -26,7 +26,7 @@ type BenchOptions struct {
 type BenchResult struct {
 	PromptTPS float64 `json:"prompt_tps"` // tokens per second
 	GenTPS    float64 `json:"gen_tps"`    // the same, in total over the streams
-	ReadGBps  float64 `json:"read_gbps"`  // the plain memory-read probe
+	ReadGBps  float64 `json:"read_gbps"`  // the plain memory-read probe, which Bench leaves to its caller
 }
 
 // ModelOptions is how to load a model for these options.
@@ -57,22 +57,10 @@ func (o BenchOptions) fit(l model.Limits) error {
 	return nil
 }
 
-// TieredModel is a model that tells which kernel tier it runs on.
-type TieredModel[Tier any] interface {
-	decode.Model
-	Tier() Tier
-}
-
-// Pool is the workers that run the model.
-type Pool[Tier any] interface {
-	// ReadRate is how fast they read memory, in GB/s.
-	ReadRate(t Tier) float64
-}
-
 // Bench times m on random tokens, without sampling. A prompt computes logits for its last token
 // only, and generation computes all of them for every token. Filling the depth and a one-token
 // warm-up are not timed.
-func Bench[Tier any](m TieredModel[Tier], pool Pool[Tier], o BenchOptions) (BenchResult, error) {
+func Bench(m decode.Model, o BenchOptions) (BenchResult, error) {
 	if err := o.Validate(); err != nil {
 		return BenchResult{}, err
 	}
@@ -87,7 +75,6 @@ func Bench[Tier any](m TieredModel[Tier], pool Pool[Tier], o BenchOptions) (Benc
 	return BenchResult{
 		PromptTPS: rate(o.Prompt, o.Repeats, func() { b.prompt(o.Prompt) }),
 		GenTPS:    rate(o.Gen, o.Repeats, func() { b.generate(o.Gen) }) * float64(len(b.spans)),
-		ReadGBps:  pool.ReadRate(m.Tier()),
 	}, nil
 }
 

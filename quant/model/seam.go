@@ -4,6 +4,9 @@ package model
 type Options struct {
 	Context   int // tokens per sequence
 	Sequences int // sequences whose state is kept at once
+	// FloatCache keeps keys and values as float16, which takes twice the memory of the
+	// usual int8. Models that int8 does not suit get it regardless.
+	FloatCache bool
 }
 
 // Footprint is the memory that a loaded model holds, in bytes.

@@ -1,0 +1,213 @@
+package main
+
+import (
+	"github.com/pipit/pipit/quant"
+	"github.com/pipit/pipit/quant/packing"
+)
+
+const (
+	cacheLine = 64
+	// lookAhead is how many bytes of weights are on their way from memory: about the
+	// product of a core's bandwidth and the memory's latency.
+	lookAhead = 1536
+)
+
+// step gives access to the weights of one step of a panel. v picks the vector of rows.
+type step struct {
+	codes  func(word, v int) *value  // four columns as bytes; in a float format, one column
+	factor func(index, v int) *value // in the order of packing.Format.Factors
+}
+
+// panel reads the weights of a format, packed or unpacked.
+type panel struct {
+	kit
+	packing.Format
+}
+
+// wordBytes is the size of one word for every row.
+func (p panel) wordBytes() int { return packing.Vectors * p.bytes() }
+
+func (p panel) rows() int { return packing.Vectors * p.lanes() }
+
+// word locates the index-th word from a, for one vector of rows.
+func (p panel) word(a address, index, v int) address {
+	return a.plus(index*p.wordBytes() + v*p.bytes())
+}
+
+// factors is the number of words before the codes of an unpacked step.
+func (p panel) factors() int {
+	if p.Float() {
+		return 0
+	}
+	return p.Factors()
+}
+
+func (p panel) unpackedBytes() int { return (p.factors() + 8) * p.wordBytes() }
+
+// unpacked describes the unpacked step at a.
+func (p panel) unpacked(a address) step {
+	return step{
+		codes:  func(word, v int) *value { return load(p.word(a, p.factors()+word, v)) },
+		factor: func(index, v int) *value { return load(p.word(a, index, v)) },
+	}
+}
+
+// expandedBytes is the scratch memory that block needs.
+func (p panel) expandedBytes() int {
+	if p.Scale.Field == nil {
+		return 0
+	}
+	return p.Weights / packing.Step * p.Factors() * p.wordBytes()
+}
+
+// block calls use for each step of the packed block at w, and moves w past it.
+func (p panel) block(w *value, scratch address, use func(step)) {
+	switch {
+	case p.Float():
+		p.stream(w, p.BlockBytes(), func() { use(step{codes: p.floats(w.at(0))}) })
+	case p.Weights == packing.Step:
+		codes := w.at(p.HeaderBytes() * p.rows())
+		p.stream(w, p.BlockBytes(), func() { use(step{p.planes(codes), p.halves(w.at(0))}) })
+	case p.Scale.Field == nil:
+		header := p.clone(w)
+		p.stream(w, p.HeaderBytes(), func() {})
+		p.steps(w, p.halves(header.at(0)), use)
+	default:
+		p.stream(w, p.HeaderBytes(), func() { p.expand(w.at(0), scratch) })
+		next := p.clone(scratch.base)
+		p.steps(w, p.unpacked(next.at(scratch.offset)).factor, func(s step) {
+			use(s)
+			p.advance(next, p.Factors()*p.wordBytes())
+		})
+	}
+}
+
+func (p panel) steps(w *value, factor func(index, v int) *value, use func(step)) {
+	p.repeat(p.integer(p.Weights/packing.Step), func() {
+		p.stream(w, p.StepBytes(), func() { use(step{p.planes(w.at(0)), factor}) })
+	})
+}
+
+// stream runs body on the next rowBytes of each row, having asked for what lies further on.
+func (p panel) stream(w *value, rowBytes int, body func()) {
+	for offset := 0; offset < rowBytes*p.rows(); offset += cacheLine {
+		p.prefetch(w.at(lookAhead + offset))
+	}
+	body()
+	p.advance(w, rowBytes*p.rows())
+}
+
+func (p panel) floats(a address) func(column, v int) *value {
+	return func(column, v int) *value {
+		at := a.plus((column*p.rows() + v*p.lanes()) * p.Bytes)
+		switch p.Layout {
+		case quant.F16.Layout():
+			return p.loadHalves(at)
+		case quant.BF16.Layout():
+			return p.loadBFloats(at)
+		}
+		return load(at)
+	}
+}
+
+func (p panel) halves(header address) func(index, v int) *value {
+	return func(index, v int) *value { return p.loadHalves(header.plus(2 * (index*p.rows() + v*p.lanes()))) }
+}
+
+// shared returns a loader for words that are read several times running.
+func (p panel) shared() func(address) *value {
+	held := map[address]*value{}
+	return func(a address) *value {
+		if p.foldsLoads() {
+			return load(a)
+		}
+		if held[a] == nil {
+			held[a] = p.hold(load(a))
+		}
+		return held[a]
+	}
+}
+
+// planes gathers the codes of the packed step at a from its bit planes.
+func (p panel) planes(a address) func(word, v int) *value {
+	fetch := p.shared()
+	return func(word, v int) *value {
+		if p.Code.Signed {
+			return load(p.word(a, word, v))
+		}
+		var parts []*value
+		first, to := 0, p.Code.Factor()/2 // a step of 2 is a shift by 1
+		for _, plane := range p.Code.Field(0) {
+			bit := word * plane.Count
+			parts = append(parts, p.byteField(fetch(p.word(a, first+bit/8, v)), bit%8, plane.Count, to))
+			first, to = first+plane.Count, to+plane.Count
+		}
+		if p.Table != nil {
+			return p.lookup(p.Table, p.fold(or, parts))
+		}
+		return p.fold(or, parts)
+	}
+}
+
+// expand writes the float factors of all the groups of the block at header.
+func (p panel) expand(header, dst address) {
+	words := header.plus(2 * len(p.Halves()) * p.rows())
+	for v := range packing.Vectors {
+		fetch := p.shared()
+		for which, n := range []quant.Number{p.Scale, p.Min}[:len(p.Halves())] {
+			half := p.halves(header)(which, v)
+			if n.Factor() != 1 {
+				half = p.do(mul, half, number(float32(n.Factor())))
+			}
+			for g := range p.Weights / p.Group {
+				x := p.scaleField(n, g, func(word int) *value { return fetch(p.word(words, word, v)) })
+				p.store(p.word(dst, g*len(p.Halves())+which, v), p.do(mul, p.unary(toFloat, x), half))
+			}
+		}
+	}
+}
+
+// scaleField extracts a group's scale or min as a 32-bit integer.
+func (p panel) scaleField(n quant.Number, group int, word func(int) *value) *value {
+	start, _ := p.ScaleWords()
+	var parts []*value
+	to := 0
+	for _, run := range n.Field(group) {
+		bit := (run.Byte-start)*8 + run.Shift
+		x, from := word(bit/32), bit%32
+		if n.Signed {
+			return p.shift(rightSigned, p.moveBits(x, 32-from-run.Count), 32-run.Count)
+		}
+		parts = append(parts, p.do(and, p.moveBits(x, to-from), bits((1<<run.Count-1)<<to)))
+		to += run.Count
+	}
+	if n.Zero != 0 {
+		return p.do(addInt, p.fold(or, parts), bits(uint32(-n.Zero)))
+	}
+	return p.fold(or, parts)
+}
+
+// unpackKernel turns "blocks" blocks of a packed panel into unpacked steps.
+func unpackKernel(f packing.Format) kernel {
+	return kernel{"Unpack" + f.Name, signature{pointers: "dst w", integers: "blocks"}, []func(kit){func(k kit) {
+		p := panel{k, f}
+		dst, w := k.arg("dst"), k.arg("w")
+		var scratch address
+		if p.expandedBytes() > 0 {
+			scratch = k.scratch(p.expandedBytes()).at(0)
+		}
+		k.repeat(k.arg("blocks"), func() {
+			p.block(w, scratch, func(s step) {
+				for v := range packing.Vectors {
+					for i := range p.factors() {
+						k.store(p.word(dst.at(0), i, v), s.factor(i, v))
+					}
+					for word := range 8 {
+						k.store(p.word(dst.at(0), p.factors()+word, v), s.codes(word, v))
+					}
+				}
+				k.advance(dst, p.unpackedBytes())
+			})
+		})
+	}}}
+}

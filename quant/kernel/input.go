@@ -1,0 +1,110 @@
+package kernel
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/pipit/pipit/quant/packing"
+)
+
+// Encoding is the form in which a matrix takes its input: floats, or int8 values with a
+// scale for every 32. Matrices whose encodings are equal can share one [Input].
+type Encoding struct {
+	tier    *Tier
+	float   bool
+	rotated bool
+	groups  int // sums and seeds in a record
+	zero    int
+}
+
+// Rotated returns an encoding that spreads outliers with a Hadamard transform before it rounds.
+// It suits products whose two sides both use it, and gain is the factor that they grow by.
+// Floats need no such help and stay as they are.
+func (e Encoding) Rotated() (rotated Encoding, gain float32) {
+	if e.float {
+		return e, 1
+	}
+	e.rotated = true
+	return e, packing.Step
+}
+
+// offset is the size of the first cols columns of a token.
+func (e Encoding) offset(cols int) int {
+	if e.float {
+		return 4 * cols
+	}
+	return cols / packing.Step * e.tier.record.Bytes()
+}
+
+// stride keeps float tokens off multiples of 4 KiB, where they would fight for the same cache sets.
+func (e Encoding) stride(cols int) int {
+	if e.float {
+		return e.offset(cols) + cacheLine
+	}
+	return e.offset(cols)
+}
+
+// Bytes is the size of an input.
+func (e Encoding) Bytes(tokens, cols int) int { return tokens * e.stride(cols) }
+
+// Input lays an input of cols columns over data, which the caller owns.
+func (e Encoding) Input(data []byte, cols int) Input { return Input{e, data, e.stride(cols)} }
+
+// Input holds the encoded activations of some tokens.
+type Input struct {
+	Encoding
+	data   []byte
+	stride int
+}
+
+// From returns the tokens from the given one on.
+func (in Input) From(token int) Input {
+	in.data = in.data[token*in.stride:]
+	return in
+}
+
+// Set encodes x as a token's columns from col on. Unless the encoding is floats, both are multiples of 32.
+func (in *Input) Set(token, col int, x []float32) {
+	dst := span(in.data[token*in.stride+in.offset(col):], in.offset(len(x)))
+	if in.float {
+		copy(unsafe.Slice((*float32)(dst), len(x)), x)
+		return
+	}
+	in.quantizer()(dst, span(x, len(x)), len(x)/packing.Step, float32(-in.zero))
+}
+
+func (e *Encoding) quantizer() quantizeRoutine {
+	switch {
+	case e.rotated:
+		return e.tier.quantizeRotated
+	case e.groups == 0:
+		return e.tier.quantize0
+	case e.groups == 1:
+		return e.tier.quantize1
+	}
+	return e.tier.quantize2
+}
+
+// step returns one record's int8 values and their scale.
+func (in *Input) step(token, step int) (levels []byte, scale float32) {
+	record := in.data[token*in.stride+in.offset(step*packing.Step):]
+	return record[:packing.Step], floatAt(record, packing.RecordScale)
+}
+
+func floatAt(b []byte, offset int) float32 { return math.Float32frombits(native.Uint32(b[offset:])) }
+
+// Rows is a float buffer with a row for each token.
+type Rows struct {
+	Data   []float32
+	Stride int // floats
+}
+
+// Stride is the stride for rows of the given width: padded for the kernels, and an odd
+// number of cache lines, so that the same column of many tokens spreads over all cache sets.
+func Stride(width int) int { return RoundUp(width, RowAlign) | RowAlign }
+
+// Row returns the first width floats of a token's row.
+func (r Rows) Row(token, width int) []float32 { return r.Data[token*r.Stride:][:width] }
+
+// From returns the rows from one token and one column on.
+func (r Rows) From(token, col int) Rows { return Rows{r.Data[token*r.Stride+col:], r.Stride} }

@@ -1,0 +1,130 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"math"
+
+	"github.com/pipit/pipit/quant"
+	"github.com/pipit/pipit/quant/packing"
+)
+
+var native = binary.NativeEndian
+
+// Matrix is a view of packed weights. Row r of it, times an input, is output r.
+type Matrix struct {
+	Rows, Cols int
+	*Format
+	data   []byte
+	stride int // bytes between panels
+}
+
+// Matrix lays a matrix over data, which the caller owns: f.Bytes(rows, cols) bytes that start as zeros.
+func (f *Format) Matrix(data []byte, rows, cols int) Matrix {
+	return Matrix{rows, cols, f, data, f.panelBytes(cols)}
+}
+
+// Slice returns count rows from first, which is a multiple of RowAlign, or as many as there are.
+func (m Matrix) Slice(first, count int) Matrix {
+	m.Rows, m.data = min(count, m.Rows-first), m.data[first/m.height*m.stride:]
+	return m
+}
+
+// panel returns a row's panel from a column on, and the row's place in it.
+func (m *Matrix) panel(row, col int) (data []byte, place int) {
+	return m.data[row/m.height*m.stride:][m.panelBytes(col):m.stride], row % m.height
+}
+
+// SetRows packs the rows from first on, which src holds as a file does.
+// Different panels may be set at the same time.
+func (m *Matrix) SetRows(first int, src []byte) {
+	const piece = 1024 // columns: this much of a panel stays in L1 while its rows arrive
+	size := func(cols int) int { return cols / m.packed.Weights * m.packed.Bytes }
+	for rowBytes := size(m.Cols); len(src) > 0; {
+		rows := min(len(src)/rowBytes, m.height-first%m.height)
+		for col := 0; col < m.Cols; col += piece {
+			cols := min(piece, m.Cols-col)
+			dst, place := m.panel(first, col)
+			for r := range rows {
+				m.pack(span(dst, m.panelBytes(cols)), src[r*rowBytes+size(col):][:size(cols)], place+r, m.height)
+			}
+		}
+		first, src = first+rows, src[rows*rowBytes:]
+	}
+}
+
+// SetRow makes a row of a Q8_0 or F16 matrix from a token of an input in the matrix's encoding.
+func (m *Matrix) SetRow(row int, in *Input, token int) {
+	dst, place := m.panel(row, 0)
+	if in.float {
+		for col := range m.Cols {
+			native.PutUint16(dst[2*(col*m.height+place):], finiteHalf(floatAt(in.data, token*in.stride+4*col)))
+		}
+		return
+	}
+	for step := range m.Cols / packing.Step {
+		levels, scale := in.step(token, step)
+		block := dst[step*m.blockBytes:]
+		native.PutUint16(block[2*place:], quant.ToHalf(scale))
+		for word := range packing.Step / 4 {
+			native.PutUint32(block[(2+4*word)*m.height+4*place:], native.Uint32(levels[4*word:]))
+		}
+	}
+}
+
+// SetColumn makes a column of a Values or F16 matrix from x, and returns
+// the scale that the matching input must be multiplied by.
+func (m *Matrix) SetColumn(col int, x []float32) (scale float32) {
+	if m.packed.Float() {
+		for row, v := range x[:m.Rows] {
+			native.PutUint16(m.data[row/m.height*m.stride+2*(col*m.height+row%m.height):], finiteHalf(v))
+		}
+		return 1
+	}
+	panels, mask := m.Rows/m.height, uint32(0xff)<<(col%4*8)
+	dst := span(m.data[col/4*4*m.height:], (panels-1)*m.stride+4*m.height)
+	return m.tier.column(dst, span(x, m.Rows), panels, m.stride, mask, ^mask)
+}
+
+// finiteHalf rounds to a finite float16. Cache entries past a sequence's end are
+// multiplied by zero, and one left infinite or NaN would spoil the next job too.
+func finiteHalf(x float32) uint16 {
+	const largest = 65504
+	if math.IsNaN(float64(x)) {
+		return 0
+	}
+	return quant.ToHalf(max(-largest, min(x, largest)))
+}
+
+// Row dequantizes one row into dst. scratch is ScratchBytes long.
+func (m *Matrix) Row(dst []float32, row int, scratch []byte) {
+	for col := 0; col < m.Cols; col += m.slab * m.columns {
+		blocks := min(m.slab, (m.Cols-col)/m.columns)
+		src, place := m.panel(row, col)
+		m.unpack(span(scratch, ScratchBytes), span(src, blocks*m.blockBytes), blocks)
+		for step := range blocks * m.steps {
+			m.readStep(dst[col+step*m.columns/m.steps:], scratch[step*m.stepBytes+4*place:])
+		}
+	}
+}
+
+// readStep dequantizes the row of an unpacked step whose first word starts words.
+func (f *Format) readStep(dst []float32, words []byte) {
+	stride := 4 * f.height
+	if f.packed.Float() {
+		for i := range packing.FloatBlock {
+			dst[i] = floatAt(words, i*stride)
+		}
+		return
+	}
+	groups, factors := f.packed.Groups(), f.stepBytes/stride-packing.Step/4
+	for g := range groups {
+		scale, offset := floatAt(words, g*factors/groups*stride), float32(0)
+		if factors > groups {
+			offset = floatAt(words, (2*g+1)*stride)
+		}
+		for i := g * packing.Step / groups; i < (g+1)*packing.Step/groups; i++ {
+			level := int(int8(words[(factors+i/4)*stride+i%4])) - f.encoding.zero
+			dst[i] = float32(scale*float32(level)) + offset
+		}
+	}
+}

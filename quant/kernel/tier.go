@@ -1,0 +1,89 @@
+// Package kernel runs the generated kernels: it picks the tier for this CPU, packs weights,
+// multiplies, and shares the work among threads.
+//
+// On one tier, a token's results are the same bit for bit however the work is batched or divided.
+package kernel
+
+//go:generate go run ../gen ../..
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/pipit/pipit/hal"
+	"github.com/pipit/pipit/quant/packing"
+)
+
+// Tier is the set of kernels for one instruction set.
+type Tier struct {
+	name string
+	routines
+}
+
+// Name is the tier's name on the command line.
+func (t *Tier) Name() string { return t.name }
+
+var tierNames = []string{"avx2", "neon-dot", "neon", "go"}
+
+var tiers = sync.OnceValue(func() []*Tier {
+	return append(assemblyTiers(hal.DetectCPU()), &Tier{"go", portableRoutines()})
+})
+
+// Tiers lists the tiers that this CPU can run, the fastest first.
+func Tiers() []*Tier { return slices.Clone(tiers()) }
+
+// Select returns the named tier, or the fastest if name is empty.
+func Select(name string) (*Tier, error) {
+	var usable []string
+	for _, t := range tiers() {
+		if name == "" || name == t.name {
+			return t, nil
+		}
+		usable = append(usable, t.name)
+	}
+	if slices.Contains(tierNames, name) {
+		return nil, fmt.Errorf("this CPU cannot run the %s kernels; it can run: %s", name, strings.Join(usable, ", "))
+	}
+	return nil, fmt.Errorf("unknown kernel tier %q; the tiers are: %s", name, strings.Join(tierNames, ", "))
+}
+
+// routines holds a tier's generated functions. quant/gen documents each.
+type routines struct {
+	lanes  int
+	record packing.Record
+
+	largest, read func(x unsafe.Pointer, runs int) float32
+	exp           func(dst, x unsafe.Pointer, runs int, top, scale float32) float32
+	weigh         func(dst, x, by unsafe.Pointer, runs int, top, scale float32) float32
+	norm          func(dst, x, weight unsafe.Pointer, runs int, share, epsilon float32)
+	gate          func(dst, gate, up unsafe.Pointer, runs int)
+	blend         func(dst, x, y unsafe.Pointer, runs int, a, b float32)
+	ropeSplit     func(x, y, cos, sin unsafe.Pointer, runs int)
+	ropePaired    func(x, cos, sin unsafe.Pointer, runs int)
+	column        func(dst, x unsafe.Pointer, runs, stride int, mask, others uint32) float32
+
+	quantize0, quantize1, quantize2, quantizeRotated quantizeRoutine
+
+	formats map[string]formatRoutines
+}
+
+type formatRoutines struct {
+	unpack func(dst, w unsafe.Pointer, blocks int)
+	tile   func(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+	stream [packing.Tile]streamRoutine
+}
+
+type (
+	streamRoutine   func(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+	quantizeRoutine func(dst, x unsafe.Pointer, runs int, minusZero float32)
+	packRoutine     func(dst unsafe.Pointer, src []byte, row, rows int)
+)
+
+// span returns the address of x, having checked that it holds n elements. The kernels check nothing.
+func span[T any](x []T, n int) unsafe.Pointer {
+	_ = x[n-1]
+	return unsafe.Pointer(&x[0])
+}

@@ -1,0 +1,95 @@
+package kernel
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/pipit/pipit/quant/kernel/portable"
+	"github.com/pipit/pipit/quant/packing"
+)
+
+// Unless a function here says otherwise, its lengths are multiples of 16, and dst may be one of its inputs.
+
+const run = packing.Run
+
+// MinusInfinity is the logit or the score of what must not be chosen.
+var MinusInfinity = float32(math.Inf(-1))
+
+// Max returns the largest of x, of any length. With a NaN in x the result is unspecified.
+func (t *Tier) Max(x []float32) float32 {
+	top, whole := MinusInfinity, len(x)-len(x)%run
+	if whole > 0 {
+		top = t.largest(span(x, whole), whole/run)
+	}
+	for _, v := range x[whole:] {
+		top = max(top, v)
+	}
+	return top
+}
+
+// Exp sets dst to exp((x − top) × scale), for x of any length and nowhere above top, and returns the sum.
+func (t *Tier) Exp(dst, x []float32, top, scale float32) (sum float32) {
+	scale *= math.Log2E
+	whole := len(x) - len(x)%run
+	if whole > 0 {
+		sum = t.exp(span(dst, whole), span(x, whole), whole/run, top, scale)
+	}
+	if whole < len(x) {
+		// A direct call keeps the padded copy on the stack.
+		var tail [run]float32
+		for i := copy(tail[:], x[whole:]); i < run; i++ {
+			tail[i] = MinusInfinity
+		}
+		sum += portable.Exp(unsafe.Pointer(&tail), unsafe.Pointer(&tail), 1, top, scale)
+		copy(dst[whole:len(x)], tail[:])
+	}
+	return sum
+}
+
+// Weigh is Exp in place, after which each result is multiplied by its element of by. The sum is from before that.
+func (t *Tier) Weigh(x, by []float32, top, scale float32) (sum float32) {
+	return t.weigh(span(x, len(x)), span(x, len(x)), span(by, len(x)), len(x)/run, top, scale*math.Log2E)
+}
+
+// Norm sets dst to x over its root mean square, times weight.
+func (t *Tier) Norm(dst, x, weight []float32, epsilon float32) {
+	n := len(x)
+	t.norm(span(dst, n), span(x, n), span(weight, n), n/run, 1/float32(n), epsilon)
+}
+
+// Gate sets dst to SiLU(gate) × up.
+func (t *Tier) Gate(dst, gate, up []float32) {
+	n := len(gate)
+	t.gate(span(dst, n), span(gate, n), span(up, n), n/run)
+}
+
+// Blend sets dst to x × a + y × b.
+func (t *Tier) Blend(dst, x []float32, a float32, y []float32, b float32) {
+	n := len(x)
+	t.blend(span(dst, n), span(x, n), span(y, n), n/run, a, b)
+}
+
+// Rotation is rotary position embedding at one position.
+type Rotation struct {
+	Split    bool      // pairs are (i, i + n/2), not (2i, 2i + 1)
+	Cos, Sin []float32 // each as long as the part of a head that rotates
+}
+
+// Set gives one pair its angle.
+func (r *Rotation) Set(pair int, cos, sin float32) {
+	if r.Split {
+		r.Cos[pair], r.Sin[pair] = cos, sin
+		return
+	}
+	r.Cos[2*pair], r.Cos[2*pair+1], r.Sin[2*pair], r.Sin[2*pair+1] = cos, cos, -sin, sin
+}
+
+// Rotate applies r to the start of a head.
+func (t *Tier) Rotate(x []float32, r *Rotation) {
+	n := len(r.Cos)
+	if r.Split {
+		t.ropeSplit(span(x, n), span(x[n/2:], n/2), span(r.Cos, n), span(r.Sin, n), n/run)
+	} else {
+		t.ropePaired(span(x, n), span(r.Cos, n), span(r.Sin, n), n/run)
+	}
+}

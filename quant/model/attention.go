@@ -1,0 +1,191 @@
+package model
+
+import (
+	"math"
+
+	"github.com/pipit/pipit/quant/kernel"
+	"github.com/pipit/pipit/quant/packing"
+)
+
+// groupSize positions attend together. It divides pageSize, and is a multiple of every panel's height.
+const groupSize = 16
+
+// group is a run of the pass's tokens: consecutive positions of one sequence, within one
+// aligned stretch of groupSize. With the query heads that share a key head, they are the
+// rows of one small product. Those rows are ordered by token, then by query head.
+type group struct {
+	first, count       int
+	sequence, position int
+}
+
+func (g *group) pages() int { return g.position/pageSize + 1 }
+
+func (m *Model) formGroups() {
+	m.groups = m.groups[:0]
+	for i, t := range m.tokens {
+		if i > 0 && t.position%groupSize != 0 && t.sequence == m.tokens[i-1].sequence && t.position == m.tokens[i-1].position+1 {
+			m.groups[len(m.groups)-1].count++
+		} else {
+			m.groups = append(m.groups, group{i, 1, t.sequence, t.position})
+		}
+	}
+}
+
+// groupAndHead maps a task to its work. A thread's neighbouring tasks have the same head, whose pages stay in its cache.
+func (m *Model) groupAndHead(task int) (g *group, head int) {
+	return &m.groups[task%len(m.groups)], task / len(m.groups)
+}
+
+// sharers is the number of query heads for each key head.
+func (m *Model) sharers() int { return m.config.Heads / m.config.KVHeads }
+
+// headOf returns a token's head, counting on from the queries to the keys and the values.
+func (m *Model) headOf(token, head int) []float32 {
+	return m.heads.From(token, head*m.config.HeadDim).Row(0, m.config.HeadDim)
+}
+
+func (m *Model) queriesOf(g *group, head int) kernel.Input {
+	return m.keyEncoding.Input(m.queries, m.config.HeadDim).From((head*m.limits.Batch + g.first) * m.sharers())
+}
+
+// position rotates the queries and keys, encodes the queries, and caches the keys and values.
+func (m *Model) position(r roles) {
+	m.roles = r
+	m.run(len(m.groups)*m.config.KVHeads, m.jobs.position)
+}
+
+func (m *Model) positionTask(task, worker int) {
+	g, head := m.groupAndHead(task)
+	c, l, s := &m.config, &m.layers[m.layer], &m.workers[worker]
+	queries, page := m.queriesOf(g, head), m.page(g.sequence, g.position/pageSize, head)
+	for i := range g.count {
+		token, rotation := g.first+i, m.rotation(m.tokens[g.first+i])
+		for q := 0; m.roles&asks != 0 && q < m.sharers(); q++ {
+			queries.Set(i*m.sharers()+q, 0, m.rotate(m.headOf(token, head*m.sharers()+q), l.queryNorm, &rotation))
+		}
+		if m.roles&answers != 0 {
+			place := g.position%pageSize + i
+			s.key.Set(0, 0, m.rotate(m.headOf(token, c.Heads+head), l.keyNorm, &rotation))
+			page.keys.SetRow(place, &s.key, 0)
+			page.scales[place] = page.values.SetColumn(place, m.headOf(token, c.Heads+c.KVHeads+head))
+		}
+	}
+}
+
+func (m *Model) rotate(x, norm []float32, r *kernel.Rotation) []float32 {
+	if norm != nil {
+		m.tier.Norm(x, x, norm, m.config.NormEps)
+	}
+	m.tier.Rotate(x, r)
+	return x
+}
+
+// softmax is the state of a softmax over some scores: the top one, and the sum of exp(score − top).
+type softmax struct{ top, sum float32 }
+
+// partials is attention over a single page, for each row of a group, before the division by the sum.
+type partials struct {
+	outputs kernel.Rows
+	states  []softmax
+}
+
+func newPartials(a *kernel.Arena, rows, dim int) partials {
+	return partials{a.Rows(rows, dim), kernel.Slice[softmax](a, rows)}
+}
+
+// attend replaces each query with its attention's output. A decoding step may have fewer key heads than
+// there are threads, so its pages are separate tasks. Either way they merge in the same order.
+func (m *Model) attend() {
+	pages := 0
+	for i := range m.groups {
+		pages += m.groups[i].pages()
+	}
+	if len(m.tokens) > fewTokens || pages == len(m.groups) {
+		m.run(len(m.groups)*m.config.KVHeads, m.jobs.attend)
+		return
+	}
+	m.run(pages*m.config.KVHeads, m.jobs.attendPage)
+	m.run(len(m.groups)*m.config.KVHeads, m.jobs.mergePages)
+}
+
+func (m *Model) attendTask(task, worker int) {
+	g, head := m.groupAndHead(task)
+	s := &m.workers[worker]
+	for index := range g.pages() {
+		m.attendPage(g, head, index, s.part, s)
+		m.merge(g, head, index, s.part, s.running)
+	}
+}
+
+// attendPageTask takes pages in the order that they lie in memory.
+func (m *Model) attendPageTask(task, worker int) {
+	i, index, head := 0, task/m.config.KVHeads, task%m.config.KVHeads
+	for ; index >= m.groups[i].pages(); i++ {
+		index -= m.groups[i].pages()
+	}
+	m.attendPage(&m.groups[i], head, index, m.savedPart(&m.groups[i], head, index), &m.workers[worker])
+}
+
+func (m *Model) mergePagesTask(task, worker int) {
+	g, head := m.groupAndHead(task)
+	for index := range g.pages() {
+		m.merge(g, head, index, m.savedPart(g, head, index), m.workers[worker].running)
+	}
+}
+
+func (m *Model) savedPart(g *group, head, index int) partials {
+	row := ((index*m.config.KVHeads+head)*fewTokens + g.first) * m.sharers()
+	return partials{m.parts.outputs.From(row, 0), m.parts.states[row:]}
+}
+
+// attendPage attends to one page. Positions after a row's own get a weight of exactly
+// zero, so its result does not depend on how far the rest of its group reaches.
+func (m *Model) attendPage(g *group, head, index int, to partials, s *scratch) {
+	page, queries, sharers := m.page(g.sequence, index, head), m.queriesOf(g, head), m.sharers()
+	seen := func(i int) int { return min(pageSize, g.position+i+1-index*pageSize) }
+	page.keys.Rows = seen(g.count - 1)
+	page.values.Cols = kernel.RoundUp(page.keys.Rows, packing.Step)
+
+	rows := g.count * sharers
+	page.keys.Mul(s.scores, kernel.Replace, &queries, rows, s.panel)
+	for row := range rows {
+		scores := s.scores.Row(row, page.values.Cols)
+		future := scores[seen(row/sharers):]
+		for i := range future {
+			future[i] = kernel.MinusInfinity
+		}
+		top := m.tier.Max(scores)
+		to.states[row] = softmax{top * m.scoreScale, m.tier.Weigh(scores, page.scales, top, m.scoreScale)}
+		clear(future) // an earlier job may have left a scale there that is not finite
+		s.weights.Set(row, 0, scores)
+	}
+	page.values.Mul(to.outputs, kernel.Replace, &s.weights, rows, s.panel)
+}
+
+// merge adds a page's part to the output, and with the last page divides by the sum.
+func (m *Model) merge(g *group, head, index int, part partials, running []softmax) {
+	sharers := m.sharers()
+	for row := range g.count * sharers {
+		out, next := m.headOf(g.first+row/sharers, head*sharers+row%sharers), part.outputs.Row(row, m.config.HeadDim)
+		sofar, keep, take := out, float32(0), float32(1)
+		if index == 0 {
+			sofar, running[row] = next, part.states[row]
+		} else {
+			keep, take = running[row].absorb(part.states[row])
+		}
+		if index == g.pages()-1 {
+			keep, take = keep/running[row].sum, take/running[row].sum
+		}
+		m.tier.Blend(out, sofar, keep, next, take)
+	}
+}
+
+// absorb extends s over next's scores too, and returns the factors that bring each side to the new top.
+func (s *softmax) absorb(next softmax) (keep, take float32) {
+	keep, take = 1, float32(math.Exp(-math.Abs(float64(next.top-s.top))))
+	if next.top > s.top {
+		s.top, keep, take = next.top, take, keep
+	}
+	s.sum = s.sum*keep + next.sum*take
+	return keep, take
+}
