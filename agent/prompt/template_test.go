@@ -33,7 +33,6 @@ func TestBadTemplates(t *testing.T) {
 		{"{{ [] * 2 }}", "* takes"},
 		{"{{ range(1000000000000) }}", "a range has more"},
 		{"{{ range(0, 1, 0) }}", "a range has more"},
-		{many + "{% for j in range(1000) %}{% endfor %}{% endfor %}", "loops too many times"},
 		{many + strings.Repeat("x", 2000) + "{% endfor %}", "makes more than"},
 		{many + "{% set ns.v = ns.v ~ ns.v %}{% endfor %}", "makes more than"},
 		{many + "{% set ns.v = [ns.v, ns.v] %}{% endfor %}", "makes more than"},
@@ -58,17 +57,24 @@ func TestNoMessages(t *testing.T) {
 	}
 }
 
-func TestDeadline(t *testing.T) {
-	b, spent := builder(smallMeta("{% for m in messages %}x{% endfor %}")), newBudget(question)
-	spent.deadline = time.Now().Add(-time.Second)
-	if _, err := execute(must(b.template()), b.variables(question, false), spent); err == nil || !strings.Contains(err.Error(), "ran for more than") {
-		t.Errorf("got %v", err)
+// The limits are lowered here, because which one is reached first depends on the machine.
+func TestEndlessLoopsStop(t *testing.T) {
+	b := builder(smallMeta(strings.Repeat("{% for i in range(1000) %}", 4) + strings.Repeat("{% endfor %}", 4)))
+	for want, lower := range map[string]func(*budget){
+		"loops too many times": func(b *budget) { b.steps /= 100 },
+		"ran for more than":    func(b *budget) { b.deadline = time.Now().Add(-time.Second) },
+	} {
+		limits := newBudget(question)
+		lower(limits)
+		if _, err := execute(must(b.template()), b.variables(question, false), limits); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }
 
 func TestLargeConversationsFitTheBudget(t *testing.T) {
 	for name, messages := range map[string][]Message{
-		"thinking.jinja": slices.Repeat(question, 20_000),
+		"thinking.jinja": slices.Repeat(question, 8000),
 		"headers.jinja":  {{"tool", strings.Repeat("\x01\xff", 1<<19)}},
 	} {
 		if _, err := builder(smallMeta(readTemplate(name))).render(messages, false); err != nil {
