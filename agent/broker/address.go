@@ -1,0 +1,68 @@
+// Package broker connects to MQTT brokers, and embeds one.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+
+	paho "github.com/eclipse/paho.mqtt.golang"
+)
+
+var defaultPorts = map[string]string{
+	"tcp": "1883", "mqtt": "1883", "tls": "8883", "ssl": "8883", "mqtts": "8883", "ws": "80", "wss": "443",
+}
+
+// Credentials are a user name and a password. Both may be empty.
+type Credentials struct{ Username, Password string }
+
+// Address is where a broker is and how to log in. It prints without the login.
+type Address struct {
+	url   url.URL // has no user
+	login Credentials
+}
+
+// ParseAddress reads a broker's URL. Credentials in it take the place of login.
+func ParseAddress(raw string, login Credentials) (Address, error) {
+	if !strings.Contains(raw, "://") {
+		raw = "tcp://" + raw
+	}
+	u, err := url.Parse(raw)
+	// The parser's error would quote the password. So would a URL whose login
+	// has a bare / ? or #, which turns the rest of it into a path.
+	if err != nil || u.Hostname() == "" || (u.User == nil && strings.Contains(raw, "@")) {
+		return Address{}, errors.New("the broker's URL must look like tcp://HOST:PORT; percent-encode any user name and password in it")
+	}
+	port, ok := defaultPorts[u.Scheme]
+	if !ok {
+		return Address{}, fmt.Errorf("the broker's URL must start with tcp://, tls://, ws:// or wss://, not %s://", u.Scheme)
+	}
+	if u.User != nil {
+		password, _ := u.User.Password()
+		login = Credentials{u.User.Username(), cmp.Or(password, login.Password)}
+	}
+	u.User, u.Host = nil, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+	return Address{*u, login}, nil
+}
+
+// String returns the URL without credentials or a query, which may hold a token.
+func (a Address) String() string {
+	return (&url.URL{Scheme: a.url.Scheme, Host: a.url.Host, Path: a.url.Path}).String()
+}
+
+func (a Address) dial(ctx context.Context) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: connectTimeout}
+	switch a.url.Scheme {
+	case "ws", "wss":
+		return paho.NewWebsocket(a.url.String(), nil, connectTimeout, nil, nil)
+	case "tls", "ssl", "mqtts":
+		return (&tls.Dialer{NetDialer: dialer}).DialContext(ctx, "tcp", a.url.Host)
+	default:
+		return dialer.DialContext(ctx, "tcp", a.url.Host)
+	}
+}

@@ -1,0 +1,143 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"time"
+
+	paho "github.com/eclipse/paho.mqtt.golang"
+	"github.com/eclipse/paho.mqtt.golang/packets"
+)
+
+const (
+	connectTimeout   = 10 * time.Second
+	keepAlive        = 30 * time.Second
+	disconnectWaitMS = 1000
+	subscribeRefused = 0x80
+)
+
+// ErrDenied means that the broker refused the login or a subscription.
+var ErrDenied = errors.New("access denied")
+
+// Message is a publication. All go at QoS 1.
+type Message struct {
+	Topic   string
+	Payload []byte
+	Retain  bool // when received: the broker replayed it for a new subscription
+}
+
+// Options describe a connection.
+type Options struct {
+	Address    Address
+	ClientID   string
+	Persistent bool           // the broker keeps messages while the client is away
+	Patient    bool           // Keep waits for a broker that is not up yet
+	Will       func() Message // may be nil
+	MaxPayload int            // a longer payload arrives cut short, but still longer than this
+	// Handle gets each message in order and must not block. Until ack is
+	// called, which it may be later, the broker will deliver the message again.
+	Handle func(m Message, ack func())
+}
+
+// Conn is one connection. It never reconnects, since across paho's reconnects
+// a publication can be reported delivered that was not. See Keep.
+type Conn struct {
+	client paho.Client
+	alive  context.Context
+}
+
+// Dial connects and logs in.
+func Dial(ctx context.Context, o Options) (*Conn, error) {
+	alive, lose := context.WithCancelCause(context.Background())
+	c := &Conn{client: paho.NewClient(o.paho(ctx, lose)), alive: alive}
+	err := c.wait(ctx, c.client.Connect())
+	if errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) || errors.Is(err, packets.ErrorRefusedNotAuthorised) {
+		err = fmt.Errorf("%w; check --username and --password", ErrDenied)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("connect to the broker at %s: %w", o.Address, err)
+	}
+	return c, nil
+}
+
+func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc) *paho.ClientOptions {
+	p := paho.NewClientOptions().AddBroker(o.Address.String()).SetProtocolVersion(4).
+		SetClientID(o.ClientID).SetCleanSession(!o.Persistent).
+		SetUsername(o.Address.login.Username).SetPassword(o.Address.login.Password).
+		SetConnectTimeout(connectTimeout).SetKeepAlive(keepAlive).
+		SetAutoReconnect(false).SetAutoAckDisabled(true)
+	p.SetConnectionLostHandler(func(_ paho.Client, err error) { lose(fmt.Errorf("lost the broker at %s: %w", o.Address, err)) })
+	// The default handler also gets what was queued before any subscription.
+	p.SetDefaultPublishHandler(func(_ paho.Client, m paho.Message) {
+		o.Handle(Message{m.Topic(), m.Payload(), m.Retained()}, m.Ack)
+	})
+	p.SetCustomOpenConnectionFn(func(*url.URL, paho.ClientOptions) (net.Conn, error) {
+		conn, err := o.Address.dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return clip(conn, o.MaxPayload), nil
+	})
+	if o.Will != nil {
+		will := o.Will()
+		p.SetBinaryWill(will.Topic, will.Payload, 1, will.Retain)
+	}
+	return p
+}
+
+// Subscribe subscribes to a topic filter.
+func (c *Conn) Subscribe(ctx context.Context, filter string, qos byte) error {
+	token := c.client.Subscribe(filter, qos, nil)
+	if err := c.wait(ctx, token); err != nil {
+		return err
+	}
+	if token.(*paho.SubscribeToken).Result()[filter] == subscribeRefused {
+		return fmt.Errorf("subscribe to %s: %w; check the broker's access rules", filter, ErrDenied)
+	}
+	return nil
+}
+
+// Publish sends messages in order, and returns nil once the broker has acknowledged all.
+func (c *Conn) Publish(ctx context.Context, messages ...Message) error {
+	sent := make(chan paho.Token, len(messages))
+	go func() { // paho blocks while the network does
+		defer close(sent)
+		for _, m := range messages {
+			sent <- c.client.Publish(m.Topic, 1, m.Retain, m.Payload)
+		}
+	}()
+	for range messages {
+		token, err := receive(ctx, c, sent)
+		if err == nil {
+			err = c.wait(ctx, token)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close disconnects, which tells the broker to drop the will.
+func (c *Conn) Close() { c.client.Disconnect(disconnectWaitMS) }
+
+func (c *Conn) wait(ctx context.Context, token paho.Token) error {
+	if _, err := receive(ctx, c, token.Done()); err != nil {
+		return err
+	}
+	return token.Error()
+}
+
+func receive[T any](ctx context.Context, c *Conn, from <-chan T) (value T, err error) {
+	select {
+	case value = <-from:
+	case <-c.alive.Done():
+		err = context.Cause(c.alive)
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	return value, err
+}

@@ -1,0 +1,112 @@
+package job
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"time"
+)
+
+// Op is what a job does.
+type Op string
+
+// The operations.
+const (
+	Generate Op = "generate"
+	Load     Op = "load"
+	Unload   Op = "unload"
+	Cancel   Op = "cancel"
+)
+
+// Request is a job. The tag "ops" lists the operations that take a field;
+// without it, all do.
+type Request struct {
+	ID       string   `json:"id,omitempty"`
+	Op       Op       `json:"op,omitempty"`
+	Model    string   `json:"model,omitempty" ops:"generate load unload"`
+	Priority int32    `json:"priority,omitempty"`
+	TimeoutS *float64 `json:"timeout_s,omitempty"`
+
+	Prompt   string    `json:"prompt,omitempty" ops:"generate"`
+	Raw      bool      `json:"raw,omitempty" ops:"generate"`
+	Messages []Message `json:"messages,omitempty" ops:"generate"`
+	Parts    []Part    `json:"parts,omitempty" ops:"generate"`
+
+	MaxTokens        *int32    `json:"max_tokens,omitempty" ops:"generate"`
+	Temperature      float64   `json:"temperature,omitempty" ops:"generate"`
+	TopK             int32     `json:"top_k,omitempty" ops:"generate"`
+	TopP             *float64  `json:"top_p,omitempty" ops:"generate"`
+	MinP             float64   `json:"min_p,omitempty" ops:"generate"`
+	RepeatPenalty    *float64  `json:"repeat_penalty,omitempty" ops:"generate"`
+	PresencePenalty  float64   `json:"presence_penalty,omitempty" ops:"generate"`
+	FrequencyPenalty float64   `json:"frequency_penalty,omitempty" ops:"generate"`
+	Seed             *uint64   `json:"seed,omitempty" ops:"generate"`
+	Stop             Stops     `json:"stop,omitempty" ops:"generate"`
+	IgnoreEOS        bool      `json:"ignore_eos,omitempty" ops:"generate"`
+	Logprobs         *Logprobs `json:"logprobs,omitempty" ops:"generate"`
+	Stream           bool      `json:"stream,omitempty" ops:"generate"`
+	Think            bool      `json:"think,omitempty" ops:"generate"`
+	Draft            *bool     `json:"draft,omitempty" ops:"generate"`
+
+	Context      *int32 `json:"context,omitempty" ops:"load"`
+	MaxBatchSize *int32 `json:"max_batch_size,omitempty" ops:"load"`
+
+	Target string `json:"target,omitempty" ops:"cancel"`
+}
+
+// Message is a turn of a conversation.
+type Message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// Part is a piece of a user's turn.
+type Part struct {
+	Modality string `json:"modality"`
+	Text     string `json:"text"`
+}
+
+// Stops are the texts that end an answer. In JSON, one may stand for a list of one.
+type Stops []string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Stops) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' {
+		*s = Stops{""}
+		return json.Unmarshal(data, &(*s)[0])
+	}
+	return json.Unmarshal(data, (*[]string)(s))
+}
+
+// Logprobs is the number of alternatives reported beside each token. In JSON,
+// true stands for none, and false for no report.
+type Logprobs int32
+
+// Timeout returns how long the job may run, or 0 for no limit.
+func (r Request) Timeout() time.Duration {
+	return time.Duration(Or(r.TimeoutS, 0) * float64(time.Second))
+}
+
+// Seeded gives a generate job a seed if it has none. The seed follows from the
+// id, so that a job is the same job whoever fills it in, and however often.
+func (r Request) Seeded() Request {
+	if r.Op == Generate && r.Seed == nil {
+		sum := sha256.Sum256([]byte(r.ID))
+		r.Seed = new(binary.BigEndian.Uint64(sum[:]) >> 11) // JSON readers keep 53 bits
+	}
+	return r
+}
+
+// Fingerprint identifies the job's content, however its JSON was laid out.
+func (r Request) Fingerprint() []byte {
+	sum := sha256.Sum256(Encode(r.Seeded()))
+	return sum[:]
+}
+
+// Or returns an optional field's value, or fallback if it was not given.
+func Or[T any](field *T, fallback T) T {
+	if field == nil {
+		return fallback
+	}
+	return *field
+}

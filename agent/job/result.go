@@ -1,0 +1,93 @@
+package job
+
+import (
+	"context"
+	"errors"
+)
+
+// Status is how a job ended.
+type Status string
+
+// The ways in which a job ends.
+const (
+	Done      Status = "done"
+	Failed    Status = "failed"
+	Cancelled Status = "cancelled"
+)
+
+// Result is a job's outcome.
+type Result struct {
+	ID       string `json:"id"`
+	Status   Status `json:"status"`
+	Accepted *bool  `json:"accepted,omitempty"` // false for a refusal, else absent
+	Error    *Error `json:"error,omitempty"`
+	*Answer
+	*Shape
+	Model   *Model   `json:"model,omitempty"`
+	Timings *Timings `json:"timings,omitempty"`
+}
+
+// Answer is what a generate job produced, in part if it did not finish.
+type Answer struct {
+	Text         string         `json:"text"`
+	FinishReason string         `json:"finish_reason,omitempty"`
+	Seed         uint64         `json:"seed"`
+	Usage        Usage          `json:"usage"`
+	Logprobs     []TokenLogprob `json:"logprobs,omitempty"`
+}
+
+// Shape is how a model is loaded.
+type Shape struct {
+	Context      int   `json:"context"`
+	MaxBatchSize int   `json:"max_batch_size"`
+	MemoryBytes  int64 `json:"memory_bytes"`
+}
+
+// Model identifies the model that a job used.
+type Model struct {
+	Name    string `json:"name"`
+	Version int    `json:"version"`
+	Digest  string `json:"digest"`
+}
+
+// Usage counts tokens.
+type Usage struct {
+	PromptTokens     int `json:"prompt_tokens"`
+	CachedTokens     int `json:"cached_tokens"`
+	CompletionTokens int `json:"completion_tokens"`
+}
+
+// Timings are a job's phases, in whole milliseconds.
+type Timings struct {
+	QueueMS  int64 `json:"queue_ms"`
+	LoadMS   int64 `json:"load_ms"`
+	PromptMS int64 `json:"prompt_ms"`
+	GenMS    int64 `json:"gen_ms"`
+}
+
+// TokenLogprob is a token's natural log probability, and the likeliest tokens in its place.
+type TokenLogprob struct {
+	ID      int32          `json:"id"`
+	Token   string         `json:"token"`
+	Logprob float64        `json:"logprob"`
+	Top     []TokenLogprob `json:"top_logprobs,omitempty"`
+}
+
+// Ended completes the Result that a Runner returned with err.
+func (r Result) Ended(id string, err error) Result {
+	r.ID = id
+	switch {
+	case err == nil:
+		r.Status = Done
+	case errors.Is(err, ErrCancelled), errors.Is(err, context.Canceled):
+		r.Status = Cancelled
+	default:
+		r.Status, r.Error = Failed, AsError(err)
+	}
+	return r
+}
+
+// Refusal is the result of a job that was not accepted.
+func Refusal(id string, err error) Result {
+	return Result{ID: id, Status: Failed, Accepted: new(false), Error: AsError(err)}
+}

@@ -1,0 +1,185 @@
+package mqtt
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/pipit/pipit/agent/broker/brokertest"
+	"github.com/pipit/pipit/agent/job"
+)
+
+func eachBroker(t *testing.T, test func(*testing.T, *brokertest.Broker, *device, *brokertest.Watcher)) {
+	t.Parallel()
+	brokertest.Each(t, func(t *testing.T, b *brokertest.Broker) {
+		w := brokertest.Watch(t, b.URL)
+		test(t, b, startDevice(t, b.URL, door), w)
+	})
+}
+
+func expectOnline(t *testing.T, w *brokertest.Watcher, topics Topics, want bool) {
+	t.Helper()
+	var s State
+	if w.Next(topics.state(), &s); s.Online != want {
+		t.Fatalf("online is %v", s.Online)
+	}
+}
+
+func TestAJobsMessages(t *testing.T) {
+	eachBroker(t, func(t *testing.T, _ *brokertest.Broker, d *device, w *brokertest.Watcher) {
+		const request = `{"id":"a","prompt":"é <b>","stream":true}`
+		w.Publish("pipit/door/jobs", request, false)
+		first := w.Next("pipit/door/jobs/a/result", nil)
+		for _, want := range [][2]string{
+			{"status", `{"id":"a","status":"accepted"}`}, {"status", `{"id":"a","status":"running"}`},
+			{"stream", `{"id":"a","seq":0,"text":"é "}`}, {"stream", `{"id":"a","seq":1,"text":"<b>"}`},
+		} {
+			if got, _ := w.Take("pipit/door/jobs/a/" + want[0]); got != want[1] {
+				t.Errorf("before the result: %q, want %s", got, want[1])
+			}
+		}
+		w.Publish(d.jobs(), `{"id":"a","prompt":"other"}`, false)
+		if r := d.result(w, "a"); r.Error.Code != job.IDConflict || job.Or(r.Accepted, true) {
+			t.Errorf("another body: %s", job.Encode(r))
+		}
+		w.Publish(d.jobs(), request, false)
+		if again := w.Next(d.job("a", "result"), nil); again != first || d.runs.Load() != 1 {
+			t.Errorf("after %d runs, %s became %s", d.runs.Load(), first, again)
+		}
+	})
+}
+
+// NATS maps topics to subjects, in which a dot separates levels.
+func TestEveryKindOfNameWorks(t *testing.T) {
+	t.Parallel()
+	var ids []string
+	for _, a := range []string{"", "a", ".", ":", "-", "_"} {
+		for _, b := range []string{"", "a", ".", ":"} {
+			for _, c := range "a.:-_" {
+				if a != "" || b == "" {
+					ids = append(ids, a+b+string(c))
+				}
+			}
+		}
+	}
+	ids = append(ids, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789", strings.Repeat(".", 128), "result", "a.result")
+	brokertest.Each(t, func(t *testing.T, b *brokertest.Broker) {
+		for i, name := range []string{"a.b", ".", "..", ".a", "a.", "a..b", "-_", "a", "jobs", strings.Repeat(".", 64)} {
+			d := startDevice(t, b.URL, Topics{Prefix: "x./.y", Device: name})
+			checkIDs(t, d, ids[i*len(ids)/10:(i+1)*len(ids)/10])
+			d.stop()
+			expectOnline(t, brokertest.Watch(t, b.URL), d.Topics, false)
+		}
+	})
+}
+
+// checkIDs streams each job alone, which puts its id in a filter as well as in topics.
+func checkIDs(t *testing.T, d *device, ids []string) {
+	client := Client{Broker: brokertest.Address(t, d.url), Topics: d.Topics, Log: quiet}
+	for _, id := range ids {
+		got := ""
+		err := client.Submit(t.Context(), []job.Request{{ID: id, Prompt: d.Device + id, Stream: true}},
+			func(_, text string) { got += text }, func(r job.Result) { got += " " + string(r.Status) })
+		if err != nil || got != d.Device+id+" done" {
+			t.Errorf("device %q, id %q: %q, %v", d.Device, id, got, err)
+		}
+	}
+}
+
+func TestBadMessagesDoNotStallTheSession(t *testing.T) {
+	eachBroker(t, func(t *testing.T, _ *brokertest.Broker, d *device, w *brokertest.Watcher) {
+		for range 15 { // in all, more than Mosquitto sends unacknowledged
+			for _, text := range []string{"not json", `{"prompt":"x"}`} {
+				var report struct{ Error job.Error }
+				w.Publish(d.jobs(), text, false)
+				if w.Next("pipit/door/errors", &report); report.Error.Code != job.InvalidJob {
+					t.Fatalf("%s: %+v", text, report)
+				}
+			}
+		}
+		w.Publish(d.jobs(), `{"id":"huge","prompt":"`+strings.Repeat("x", 3<<20)+`"}`, false)
+		w.Publish(d.jobs(), `{"id":"typo","promt":"x"}`, false)
+		w.Publish(d.jobs(), `{"id":"good","prompt":"x"}`, false)
+		for id, code := range map[string]job.Code{"huge": job.TooLarge, "typo": job.InvalidJob} {
+			if r := d.result(w, id); r.Error.Code != code || job.Or(r.Accepted, true) {
+				t.Errorf("%s", job.Encode(r))
+			}
+		}
+		if r := d.result(w, "good"); r.Status != job.Done {
+			t.Errorf("%s", job.Encode(r))
+		}
+	})
+}
+
+func TestACancelDoesNotOvertakeItsJob(t *testing.T) {
+	eachBroker(t, func(t *testing.T, b *brokertest.Broker, d *device, _ *brokertest.Watcher) {
+		var jobs []job.Request
+		for i := range 150 { // more than the window
+			id := fmt.Sprint(i)
+			jobs = append(jobs, job.Request{ID: id, Prompt: "wait"}, job.Request{ID: "cancel" + id, Op: job.Cancel, Target: id})
+		}
+		count := map[job.Status]int{}
+		client := Client{Broker: brokertest.Address(t, b.URL), Topics: door, Log: quiet}
+		err := client.Submit(t.Context(), jobs, nil, func(r job.Result) { count[r.Status]++ })
+		if err != nil || count[job.Done] != 150 || count[job.Cancelled] != 150 {
+			t.Errorf("%v, %v", count, err)
+		}
+	})
+}
+
+func TestRestart(t *testing.T) {
+	eachBroker(t, func(t *testing.T, _ *brokertest.Broker, d *device, w *brokertest.Watcher) {
+		expectOnline(t, w, door, true)
+		w.Publish(d.jobs(), `{"id":"retained","prompt":"x"}`, true)
+		d.result(w, "retained")
+		w.Publish(d.jobs(), `{"id":"interrupted","prompt":"wait"}`, false)
+		brokertest.Eventually(t, "the job runs", func() bool { return d.runs.Load() == 2 })
+		d.stop()
+		expectOnline(t, w, door, false)
+		w.Publish(d.jobs(), `{"id":"meanwhile","prompt":"x"}`, false)
+		close(d.gate)
+		d.start()
+		for _, id := range []string{"interrupted", "meanwhile"} {
+			if r := d.result(w, id); r.Status != job.Done {
+				t.Errorf("%s", job.Encode(r))
+			}
+		}
+		if report := w.Next(d.errors(), nil); !strings.Contains(report, "retained_job") || d.runs.Load() != 4 {
+			t.Errorf("%d runs, and %s", d.runs.Load(), report)
+		}
+	})
+}
+
+func TestWorkGoesOnWhileTheBrokerIsAway(t *testing.T) {
+	eachBroker(t, func(t *testing.T, b *brokertest.Broker, d *device, _ *brokertest.Watcher) {
+		client := Client{Broker: brokertest.Address(t, b.URL), Topics: door, Log: quiet}
+		var got job.Result
+		submitted := make(chan error)
+		go func() {
+			submitted <- client.Submit(t.Context(), []job.Request{{ID: "a", Prompt: "wait"}}, nil, func(r job.Result) { got = r })
+		}()
+		outbox := func() int { entries, _ := d.journal.Outbox(0); return len(entries) }
+		brokertest.Eventually(t, "the job runs", func() bool { return d.runs.Load() == 1 })
+		b.Stop()
+		close(d.gate)
+		brokertest.Eventually(t, "the result is in the outbox", func() bool { return outbox() == 1 })
+		b.Start()
+		if err := <-submitted; err != nil || got.Status != job.Done || d.runs.Load() != 1 {
+			t.Errorf("%s after %d runs, %v", job.Encode(got), d.runs.Load(), err)
+		}
+		brokertest.Eventually(t, "the outbox is empty", func() bool { return outbox() == 0 })
+
+		w := brokertest.Watch(t, b.URL)
+		expectOnline(t, w, door, true)
+		w.Publish(d.jobs(), `{"id":"b","prompt":"x"}`, false)
+		d.result(w, "b")
+	})
+}
+
+func TestNamesAreChecked(t *testing.T) {
+	for _, topics := range []Topics{{"pipit", ""}, {"pipit", "a/b"}, {"pipit", "+"}, {"pipit", "pools"}, {"a/", "d"}, {"$SYS", "d"}, {"a b", "d"}} {
+		if topics.Check() == nil {
+			t.Errorf("%+v passed", topics)
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package mqtt
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pipit/pipit/agent/broker"
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/store"
+)
+
+const (
+	maxBacklog   = 4 << 20 // bytes of messages held while the broker is away
+	publishBatch = 256     // messages in flight
+)
+
+// A Signal wakes one goroutine, and remembers that it was raised.
+type Signal chan struct{}
+
+// NewSignal returns a Signal that is not raised.
+func NewSignal() Signal { return make(Signal, 1) }
+
+// Raise never blocks.
+func (s Signal) Raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// sender publishes the outbox, which is on disk, and a backlog of lesser
+// messages, which is not. Either keeps a message until the broker acknowledges it.
+type sender struct {
+	o         Options
+	wake      Signal
+	hasOutbox atomic.Bool
+	delivered int64 // the last outbox entry that the broker has
+
+	mu       sync.Mutex
+	backlog  []broker.Message
+	bytes    int
+	dropping bool
+}
+
+func newSender(o Options) *sender {
+	s := &sender{o: o, wake: NewSignal()}
+	s.outboxFilled()
+	return s
+}
+
+func (s *sender) outboxFilled() {
+	s.hasOutbox.Store(true)
+	s.wake.Raise()
+}
+
+// send never blocks: work goes on while the broker is away.
+func (s *sender) send(topic string, payload any) {
+	m := broker.Message{Topic: topic, Payload: job.Encode(payload)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	full := s.bytes >= maxBacklog
+	if full && !s.dropping {
+		s.o.Log.Warn("the broker is behind; dropping status and stream messages, but no stored results")
+	}
+	if s.dropping = full; !full {
+		s.backlog = append(s.backlog, m)
+		s.bytes += weight(m)
+		s.wake.Raise()
+	}
+}
+
+func weight(m broker.Message) int { return len(m.Topic) + cap(m.Payload) + 64 }
+
+func (s *sender) run(ctx context.Context, c *broker.Conn) error {
+	for {
+		if err := s.flush(ctx, c); err != nil {
+			return err
+		}
+		select {
+		case <-s.wake:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (s *sender) flush(ctx context.Context, c *broker.Conn) error {
+	for more := true; more; {
+		// Results are read first and sent last, so each follows its job's stream.
+		results, err := s.readOutbox()
+		if err == nil {
+			err = s.flushBacklog(ctx, c)
+		}
+		if err == nil {
+			err = s.deliver(ctx, c, results)
+		}
+		if more = len(results) > 0; more || err != nil {
+			s.hasOutbox.Store(true)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sender) readOutbox() ([]store.Outgoing, error) {
+	if !s.hasOutbox.Swap(false) {
+		return nil, nil
+	}
+	return s.o.Journal.Outbox(s.delivered)
+}
+
+func (s *sender) flushBacklog(ctx context.Context, c *broker.Conn) error {
+	s.mu.Lock()
+	messages := s.backlog
+	s.mu.Unlock()
+	for batch := range slices.Chunk(messages, publishBatch) {
+		if err := c.Publish(ctx, batch...); err != nil {
+			return err
+		}
+		s.forget(batch)
+	}
+	return nil
+}
+
+func (s *sender) forget(sent []broker.Message) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, m := range sent {
+		s.bytes -= weight(m)
+	}
+	if s.backlog = s.backlog[len(sent):]; len(s.backlog) == 0 {
+		s.backlog = nil
+	}
+}
+
+func (s *sender) deliver(ctx context.Context, c *broker.Conn, results []store.Outgoing) error {
+	if len(results) == 0 {
+		return nil
+	}
+	messages := make([]broker.Message, len(results))
+	for i, r := range results {
+		messages[i] = broker.Message{Topic: s.o.Topics.job(r.ID, resultLeaf), Payload: r.Result}
+	}
+	if err := c.Publish(ctx, messages...); err != nil {
+		return err
+	}
+	s.delivered = results[len(results)-1].Seq
+	// Not awaited: if it fails, the next one covers it, or a restart sends a copy.
+	s.o.Journal.Delivered(s.delivered)
+	return nil
+}

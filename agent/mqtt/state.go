@@ -1,0 +1,91 @@
+package mqtt
+
+import (
+	"bytes"
+	"context"
+	"math"
+	"time"
+
+	"github.com/pipit/pipit/agent/broker"
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/hal"
+)
+
+const (
+	stateGap  = 200 * time.Millisecond // least time between two publications
+	statePoll = time.Second            // other processes change the store unannounced
+)
+
+// State is what a device says of itself.
+type State struct {
+	Online  bool         `json:"online"`
+	BootID  string       `json:"boot_id"`
+	Version string       `json:"version"`
+	Kernel  string       `json:"kernel"`
+	Memory  MemoryState  `json:"memory"`
+	Disk    hal.Disk     `json:"disk"`
+	Models  []ModelState `json:"models"`
+	Queue   QueueState   `json:"queue"`
+}
+
+// MemoryState is the device's memory and the agent's part in it, in bytes.
+type MemoryState struct {
+	hal.Memory
+	Resident int64 `json:"resident"`
+	Limit    int64 `json:"limit,omitempty"`
+}
+
+// ModelState is a stored model.
+type ModelState struct {
+	job.Model
+	Size   int64      `json:"size"`
+	Loaded *job.Shape `json:"loaded,omitempty"`
+}
+
+// QueueState counts unfinished jobs.
+type QueueState struct {
+	Waiting int `json:"waiting"`
+	Running int `json:"running"`
+}
+
+// report publishes the state, and again when the models or the queue change.
+// Memory and disk figures only ride along, or an idle device would never be quiet.
+func (a *Adapter) report(ctx context.Context, c *broker.Conn) error {
+	var last []byte
+	for ctx.Err() == nil {
+		s := a.o.State()
+		s.Online = true
+		if gist := job.Encode(s); !bytes.Equal(gist, last) {
+			if err := c.Publish(ctx, a.message(s)); err != nil {
+				return err
+			}
+			last = gist
+			pause(ctx, stateGap, nil)
+		}
+		pause(ctx, statePoll, a.o.Changed)
+	}
+	return context.Cause(ctx)
+}
+
+func pause(ctx context.Context, limit time.Duration, until <-chan struct{}) {
+	select {
+	case <-time.After(limit):
+	case <-until:
+	case <-ctx.Done():
+	}
+}
+
+// offline leaves the models out if they would overflow a will's 16-bit length.
+func (a *Adapter) offline() broker.Message {
+	s := a.o.State()
+	if m := a.message(s); len(m.Payload) <= math.MaxUint16 {
+		return m
+	}
+	s.Models = nil
+	return a.message(s)
+}
+
+func (a *Adapter) message(s State) broker.Message {
+	s.Memory, s.Disk = a.o.Gauges()
+	return broker.Message{Topic: a.o.Topics.state(), Payload: job.Encode(s), Retain: true}
+}
