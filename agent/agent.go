@@ -1,0 +1,130 @@
+// Package agent is the service: it wires a broker, the queue and the models
+// together, and shuts them down in order.
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/pipit/pipit/agent/broker"
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/load"
+	"github.com/pipit/pipit/agent/models"
+	"github.com/pipit/pipit/agent/mqtt"
+	"github.com/pipit/pipit/agent/queue"
+	"github.com/pipit/pipit/store"
+)
+
+// Config is what every agent needs.
+type Config struct {
+	Data      string // Store's folder
+	Store     *store.Store
+	Device    load.Device
+	Topics    mqtt.Topics
+	MaxResult int // bytes
+	Log       *slog.Logger
+}
+
+// Link says which broker to use.
+type Link struct {
+	URL    string // if empty, a broker is embedded
+	Listen string // the embedded one's host and port
+	Login  broker.Credentials
+}
+
+// Serve runs the data folder's agent until ctx ends. It calls online once, when
+// jobs can first be received.
+func Serve(ctx context.Context, c Config, link Link, online func(Endpoint)) error {
+	claim, err := claimFolder(c.Data)
+	if err != nil {
+		return err
+	}
+	defer claim.release()
+	address, closeBroker, err := link.open(filepath.Join(c.Data, "broker"), c.Log)
+	if err != nil {
+		return err
+	}
+	defer closeBroker()
+	endpoint := Endpoint{Broker: address.String(), Topics: c.Topics}
+	if err := claim.announce(endpoint); err != nil {
+		return err
+	}
+	s := service{Config: c, journal: c.Store.Journal(), models: models.New(c.Store, c.Device)}
+	defer s.models.Close()
+	return s.run(ctx, address, func() { online(endpoint) })
+}
+
+func (l Link) open(dir string, log *slog.Logger) (address broker.Address, closeBroker func(), err error) {
+	if l.URL != "" {
+		address, err = broker.ParseAddress(l.URL, l.Login)
+		return address, func() {}, err
+	}
+	embedded, err := broker.Embed(l.Listen, dir, l.Login, log)
+	if err != nil {
+		return address, nil, err
+	}
+	return embedded.Address(), embedded.Close, nil
+}
+
+// ServePrivate runs an agent for the calling process alone, until ctx ends. Its
+// broker has a free port and a secret password, and its journal is in memory,
+// so any number can share a data folder and none leaves a job behind. It runs
+// the load job first while the broker starts.
+func ServePrivate(ctx context.Context, c Config, first job.Request, online func(broker.Address)) error {
+	s := service{Config: c, models: models.New(c.Store, c.Device)}
+	defer s.models.Close()
+	var loading sync.WaitGroup
+	defer loading.Wait()
+	// A failure recurs in the job that needs the model, and is reported there.
+	loading.Go(func() { _, _ = s.models.Run(ctx, first, func(job.Event) {}) })
+
+	dir, err := os.MkdirTemp("", "pipit-broker-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	embedded, err := broker.Embed("127.0.0.1:0", dir, broker.Credentials{Username: "pipit", Password: rand.Text()}, c.Log)
+	if err != nil {
+		return err
+	}
+	defer embedded.Close()
+	if s.journal, err = store.MemoryJournal(); err != nil {
+		return err
+	}
+	return s.run(ctx, embedded.Address(), func() { online(embedded.Address()) })
+}
+
+type service struct {
+	Config
+	journal *store.Journal
+	models  *models.Models
+	queue   *queue.Queue
+	bootID  string
+}
+
+// run stops the queue before the connection, so that the last results go out.
+func (s *service) run(ctx context.Context, address broker.Address, online func()) error {
+	changed := mqtt.NewSignal()
+	s.bootID = rand.Text()
+	s.queue = queue.New(queue.Options{Journal: s.journal, Worker: s.models, MaxResult: s.MaxResult, Changed: changed.Raise, Log: s.Log})
+	defer s.journal.Flush()
+	defer s.queue.Close()
+	unfinished, err := s.queue.Unfinished()
+	if err != nil {
+		return fmt.Errorf("read the job journal: %w", err)
+	}
+	adapter := mqtt.New(mqtt.Options{
+		Topics: s.Topics, Broker: address, Runner: s.queue, Journal: s.journal, Log: s.Log,
+		State: s.state, Gauges: s.gauges, Changed: changed, Online: sync.OnceFunc(online),
+	})
+	adapter.Resume(unfinished)
+	connection, disconnect := context.WithCancel(context.Background())
+	defer disconnect()
+	defer context.AfterFunc(ctx, func() { s.queue.Close(); disconnect() })()
+	return adapter.Serve(connection)
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/pipit/pipit/store"
+)
+
+type modelCommand struct {
+	Add    modelAdd    `cmd:"" help:"Store a model, as the next version of a name."`
+	List   modelList   `cmd:"" help:"List the stored models."`
+	Show   modelShow   `cmd:"" help:"Print a model's manifest."`
+	Rm     modelRemove `cmd:"" help:"Remove name@version, or every version of a name."`
+	Export modelExport `cmd:"" help:"Write a model's GGUF file."`
+	Verify modelVerify `cmd:"" help:"Check a model's file against its digest."`
+}
+
+type modelRef struct {
+	Model string `arg:"" help:"name or name@version."`
+}
+
+type modelAdd struct {
+	Name     string `arg:"" help:"The name that jobs will use."`
+	Source   string `arg:"" help:"GGUF file, safetensors folder or hf://owner/repo[/file]."`
+	Quantize string `placeholder:"FORMAT" help:"q8_0, q4_0 and others, or none (default: keep a GGUF as it is, quantize safetensors)."`
+}
+
+func (c *modelAdd) Run(a *app) error {
+	if err := store.CheckName(c.Name); err != nil {
+		return usageError{err}
+	}
+	s, err := a.store()
+	if err != nil {
+		return err
+	}
+	defer a.catchSignals()()
+	m, err := s.Add(a.ctx, c.Name, c.Source, store.AddOptions{Quantize: c.Quantize, Progress: progress})
+	if err != nil {
+		return err
+	}
+	return a.print(m, manifestTable(m))
+}
+
+type modelList struct{}
+
+func (*modelList) Run(a *app) error {
+	s, err := a.store()
+	if err != nil {
+		return err
+	}
+	all, err := s.List(a.ctx)
+	if err != nil {
+		return err
+	}
+	rows := [][]any{{"MODEL", "ARCHITECTURE", "QUANTIZATION", "CONTEXT", "SIZE"}}
+	for _, m := range all {
+		rows = append(rows, []any{m.Ref(), m.Architecture, m.Quantization, m.Context, bytesText(m.Size)})
+	}
+	return a.print(append([]store.Manifest{}, all...), table(rows...))
+}
+
+type modelShow struct{ modelRef }
+
+func (c *modelShow) Run(a *app) error {
+	m, err := a.resolve(c.Model)
+	if err != nil {
+		return err
+	}
+	return a.print(m, manifestTable(m))
+}
+
+type modelRemove struct{ modelRef }
+
+func (c *modelRemove) Run(a *app) error {
+	s, err := a.store()
+	if err != nil {
+		return err
+	}
+	if err := s.Remove(a.ctx, c.Model); err != nil {
+		return err
+	}
+	return a.print(map[string]string{"removed": c.Model}, "removed "+c.Model+"\n")
+}
+
+type modelExport struct {
+	modelRef
+	File string `arg:"" help:"The GGUF file to write."`
+}
+
+func (c *modelExport) Run(a *app) error {
+	m, err := a.resolve(c.Model)
+	if err != nil {
+		return err
+	}
+	defer a.catchSignals()()
+	if err := a.opened.Export(a.ctx, m.Ref(), c.File); err != nil {
+		return err
+	}
+	return a.print(m, fmt.Sprintf("wrote %s to %s\n", m.Ref(), c.File))
+}
+
+type modelVerify struct{ modelRef }
+
+func (c *modelVerify) Run(a *app) error {
+	m, err := a.resolve(c.Model)
+	if err != nil {
+		return err
+	}
+	if err := a.opened.Verify(a.ctx, m.Ref()); err != nil {
+		return err
+	}
+	return a.print(m, fmt.Sprintf("%s matches %s\n", m.Ref(), m.Digest))
+}
+
+func manifestTable(m store.Manifest) string {
+	return table([]any{"model", m.Ref()}, []any{"architecture", m.Architecture}, []any{"quantization", m.Quantization},
+		[]any{"context", m.Context}, []any{"size", bytesText(m.Size)}, []any{"digest", m.Digest}, []any{"source", m.Source})
+}
+
+func table(rows ...[]any) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		_, _ = fmt.Fprintf(w, strings.Repeat("%v\t", len(row)-1)+"%v\n", row...)
+	}
+	_ = w.Flush() // a Builder cannot fail
+	return text.String()
+}
+
+func bytesText(bytes int64) string { return humanize.IBytes(uint64(bytes)) }

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+
+	"github.com/pipit/pipit/agent"
+	"github.com/pipit/pipit/agent/broker"
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/mqtt"
+)
+
+const defaultModel = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
+
+type runCommand struct {
+	Prompt      string  `arg:"" help:"The user's turn; - for standard input."`
+	Model       string  `setting:"" default:"${model}" placeholder:"MODEL" help:"Stored name, GGUF file, safetensors folder or hf:// address (default: ${model})."`
+	MaxTokens   *int32  `placeholder:"N" help:"Most tokens in the answer (default: 512)."`
+	Temperature float64 `placeholder:"T" help:"Randomness; 0, the default, always takes the likeliest token."`
+	Seed        *uint64 `placeholder:"N" help:"Makes a random answer repeatable."`
+	System      string  `xor:"template" placeholder:"TEXT" help:"A system message."`
+	Raw         bool    `xor:"template" help:"Skip the chat template, and parse special tokens."`
+	Context     *int32  `placeholder:"N" help:"Load the model with this context."`
+	login
+}
+
+func (c *runCommand) Run(a *app) error {
+	generate, load, err := c.jobs()
+	if err != nil {
+		return err
+	}
+	manifest, err := a.stored(c.Model)
+	if err != nil {
+		return err
+	}
+	generate.Model, load.Model = manifest.Ref(), manifest.Ref()
+	jobs := []job.Request{generate}
+	if c.Context != nil {
+		jobs = []job.Request{load, generate}
+	}
+	defer a.catchSignals()()
+	// A reader that has gone, such as head, must cancel the job rather than kill us.
+	signal.Ignore(syscall.SIGPIPE)
+	if client, ok := c.runningAgent(a); ok {
+		ctx, gone := context.WithCancelCause(context.Background())
+		defer gone(nil)
+		go func() {
+			agent.AwaitExit(a.Data)
+			gone(errors.New("the agent stopped before it had answered"))
+		}()
+		return converse(ctx, a, client, jobs)
+	}
+	return privately(a, load, jobs)
+}
+
+// jobs returns the prompt's job and the one that loads its model, without the model.
+func (c *runCommand) jobs() (generate, load job.Request, err error) {
+	text, err := c.text()
+	if err != nil {
+		return generate, load, err
+	}
+	generate = job.Request{
+		ID: mqtt.NewID(), Op: job.Generate, Prompt: text, Raw: c.Raw, Stream: true,
+		MaxTokens: c.MaxTokens, Temperature: c.Temperature, Seed: c.Seed,
+	}
+	if c.System != "" {
+		generate.Prompt, generate.Messages = "", []job.Message{{Role: "system", Content: c.System}, {Role: "user", Content: text}}
+	}
+	load = job.Request{ID: mqtt.NewID(), Op: job.Load, Model: defaultModel, Context: c.Context}
+	if err := cmp.Or(generate.Validate(), load.Validate()); err != nil {
+		return generate, load, usageError{errors.New(job.AsError(err).Message)}
+	}
+	return generate.Seeded(), load, nil
+}
+
+func (c *runCommand) text() (string, error) {
+	text := c.Prompt
+	if text == "-" {
+		data, err := readText("-", job.MaxBytes)
+		if err != nil {
+			return "", err
+		}
+		if text = string(data); !c.Raw {
+			text = strings.TrimRight(text, "\r\n")
+		}
+	}
+	switch {
+	case text == "":
+		return "", usagef("the prompt is empty")
+	case !utf8.ValidString(text + c.System):
+		return "", errors.New("the prompt is not UTF-8; convert it first")
+	}
+	return text, nil
+}
+
+// runningAgent finds the data folder's agent, unless flags ask for what only a
+// private one can give.
+func (c *runCommand) runningAgent(a *app) (mqtt.Client, bool) {
+	endpoint, ok := agent.Find(a.Data)
+	if !ok || onCommandLine(a.line, "kernel", "threads", "memory-limit") {
+		return mqtt.Client{}, false
+	}
+	client := mqtt.Client{Topics: endpoint.Topics, Log: logger(slog.LevelWarn)}
+	var err error
+	if client.Broker, err = broker.ParseAddress(endpoint.Broker, broker.Credentials(c.login)); err == nil {
+		err = client.Reach(a.ctx)
+	}
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "pipit: not using the running agent: %v\n", err)
+	}
+	return client, err == nil
+}
+
+func privately(a *app, load job.Request, jobs []job.Request) error {
+	config, err := a.agentConfig(slog.LevelError)
+	if err != nil {
+		return err
+	}
+	config.Topics, config.MaxResult = mqtt.Topics{Prefix: defaultPrefix, Device: "private"}, job.MaxBytes
+	load.MaxBatchSize = new(int32(1))
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	answered := make(chan error, 1)
+	err = agent.ServePrivate(ctx, config, load, func(address broker.Address) {
+		go func() {
+			answered <- converse(ctx, a, mqtt.Client{Broker: address, Topics: config.Topics, Log: config.Log}, jobs)
+			stop()
+		}()
+	})
+	if err != nil {
+		return err
+	}
+	return <-answered
+}

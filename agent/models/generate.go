@@ -1,0 +1,114 @@
+package models
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/prompt"
+	"github.com/pipit/pipit/quant/decode"
+	"github.com/pipit/pipit/quant/sample"
+)
+
+const (
+	defaultMaxTokens = 512
+	leastLogprob     = -9999 // stands for -Inf, which JSON lacks
+)
+
+// generate adds the answer to result.
+func (in *instance) generate(ctx context.Context, r job.Request, result job.Result, emit func(job.Event)) (job.Result, error) {
+	defer in.tidy()
+	tokens, err := in.encode(r)
+	if err != nil {
+		return result, err
+	}
+	out, err := in.engine.Generate(ctx, decodeRequest(r, tokens), func(text string) {
+		emit(job.Event{Kind: job.Text, Text: text})
+		in.tidy()
+	})
+	if err == nil || len(out.Tokens) > 0 {
+		result.Answer = &job.Answer{
+			Text: out.Text, FinishReason: out.Finish, Seed: job.Or(r.Seed, 0), Logprobs: in.logprobs(out.Logprobs),
+			Usage: job.Usage{PromptTokens: len(tokens), CachedTokens: out.CachedTokens, CompletionTokens: len(out.Tokens)},
+		}
+	}
+	result.Timings.PromptMS, result.Timings.GenMS = out.PromptTime.Milliseconds(), out.GenTime.Milliseconds()
+	return result, explain(err)
+}
+
+func (in *instance) encode(r job.Request) ([]int32, error) {
+	if r.Raw {
+		return in.Prompts.Raw(r.Prompt), nil
+	}
+	tokens, err := in.Prompts.Chat(conversation(r), r.Think)
+	if err != nil {
+		return nil, job.Errorf(job.ChatTemplate, "%.1000v", err)
+	}
+	return tokens, nil
+}
+
+func conversation(r job.Request) []prompt.Message {
+	var messages []prompt.Message
+	for _, m := range r.Messages {
+		messages = append(messages, prompt.Message(m))
+	}
+	if messages != nil {
+		return messages
+	}
+	var texts []string
+	for _, p := range r.Parts {
+		texts = append(texts, p.Text)
+	}
+	return []prompt.Message{{Role: "user", Content: r.Prompt + strings.Join(texts, "\n")}}
+}
+
+func decodeRequest(r job.Request, tokens []int32) decode.Request {
+	d := decode.Request{
+		Prompt: tokens, MaxTokens: int(job.Or(r.MaxTokens, defaultMaxTokens)), Stop: r.Stop, IgnoreEOS: r.IgnoreEOS,
+		Sampling: sample.Params{
+			Temperature: r.Temperature, TopK: int(r.TopK), TopP: job.Or(r.TopP, 1), MinP: r.MinP, Seed: job.Or(r.Seed, 0),
+			RepeatPenalty: job.Or(r.RepeatPenalty, 1), PresencePenalty: r.PresencePenalty, FrequencyPenalty: r.FrequencyPenalty,
+		},
+	}
+	if d.Sampling.TopP == 0 { // to a user, only the best token; to the sampler, no filter
+		d.Sampling.TopK = 1
+	}
+	if r.Logprobs != nil {
+		d.Logprobs = new(int(*r.Logprobs))
+	}
+	return d
+}
+
+func (in *instance) logprobs(tokens []decode.TokenLogprob) []job.TokenLogprob {
+	var all []job.TokenLogprob
+	for _, t := range tokens {
+		entry := in.logprob(t.Token, t.Logprob)
+		for _, a := range t.Alternatives {
+			entry.Top = append(entry.Top, in.logprob(a.Token, a.Logprob))
+		}
+		all = append(all, entry)
+	}
+	return all
+}
+
+func (in *instance) logprob(id int32, logprob float64) job.TokenLogprob {
+	text := strings.ToValidUTF8(string(in.Tokenizer.Piece(id)), "\uFFFD")
+	return job.TokenLogprob{ID: id, Token: text, Logprob: max(logprob, leastLogprob)}
+}
+
+func explain(err error) error {
+	if long, ok := errors.AsType[decode.ContextError](err); ok {
+		e := job.Errorf(job.ContextExceeded, `the prompt has %d tokens, which leaves no room for an answer in the context of %d; `+
+			`shorten it, or load the model with a larger "context"`, long.Prompt, long.Context)
+		e.PromptTokens, e.Context = long.Prompt, long.Context
+		return e
+	}
+	switch {
+	case errors.Is(err, decode.ErrInvalid):
+		return job.Errorf(job.InvalidJob, "%v", err)
+	case errors.Is(err, sample.ErrNotFinite):
+		return job.Errorf(job.InvalidModel, `%v; check it with "pipit model verify"`, err)
+	}
+	return err
+}

@@ -1,0 +1,147 @@
+// Package models runs jobs on stored models, which it loads, lends and evicts.
+package models
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/load"
+	"github.com/pipit/pipit/quant/model"
+	"github.com/pipit/pipit/store"
+)
+
+// Models is a job.Runner for the ops generate, load and unload. It is safe for
+// concurrent use.
+type Models struct {
+	store  *store.Store
+	device load.Device
+	// loading is held from admission until the model is in loaded, so that two
+	// loads cannot take the same memory.
+	loading chan struct{}
+
+	mu     sync.Mutex
+	loaded []*instance              // least recently used first
+	stated map[string]model.Options // by load jobs; it outlasts an eviction
+}
+
+// New returns Models with none loaded.
+func New(s *store.Store, d load.Device) *Models {
+	return &Models{store: s, device: d, loading: make(chan struct{}, 1), stated: map[string]model.Options{}}
+}
+
+// Close unloads every model. No job may be running.
+func (m *Models) Close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.drop(func(*instance) bool { return true })
+}
+
+// Run implements job.Runner.
+func (m *Models) Run(ctx context.Context, r job.Request, emit func(job.Event)) (job.Result, error) {
+	manifest, err := m.resolve(ctx, r.Model)
+	if err != nil {
+		return job.Result{}, err
+	}
+	result := job.Result{Model: new(Identify(manifest)), Timings: &job.Timings{}}
+	if r.Op == job.Unload {
+		return result, m.unload(r.Model)
+	}
+	began := time.Now()
+	in, err := m.lease(ctx, manifest, options(r))
+	if err != nil {
+		return result, err
+	}
+	defer m.release(in)
+	result.Timings.LoadMS = time.Since(began).Milliseconds()
+	emit(job.Event{Kind: job.Loaded})
+	if r.Op == job.Load {
+		result.Shape = in.shape()
+		return result, nil
+	}
+	return in.generate(ctx, r, result, emit)
+}
+
+// Pin returns r with its model as name@version. An unload keeps a bare name,
+// which means every version.
+func (m *Models) Pin(ctx context.Context, r job.Request) (job.Request, error) {
+	if r.Op == job.Cancel {
+		return r, nil
+	}
+	manifest, err := m.resolve(ctx, r.Model)
+	if err == nil && r.Op != job.Unload {
+		r.Model = manifest.Ref()
+	}
+	return r, err
+}
+
+// Width returns how many jobs name@version runs at once: 1 until it is loaded.
+func (m *Models) Width(ref string) int {
+	if shape := m.Shape(ref); shape != nil {
+		return shape.MaxBatchSize
+	}
+	return 1
+}
+
+// Shape returns how name@version is loaded, or nil.
+func (m *Models) Shape(ref string) *job.Shape {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if in := m.find(ref); in != nil {
+		return in.shape()
+	}
+	return nil
+}
+
+// Refresh returns the stored models, and unloads idle ones that have been removed.
+func (m *Models) Refresh(ctx context.Context) ([]store.Manifest, error) {
+	m.mu.Lock() // or a model added and loaded after the listing would seem removed
+	defer m.mu.Unlock()
+	stored, err := m.store.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m.drop(func(in *instance) bool { return in.users == 0 && !slices.Contains(stored, in.manifest) })
+	return stored, nil
+}
+
+// Identify returns the part of a manifest that results carry.
+func Identify(m store.Manifest) job.Model {
+	return job.Model{Name: m.Name, Version: m.Version, Digest: m.Digest}
+}
+
+func options(r job.Request) model.Options {
+	return model.Options{Context: int(job.Or(r.Context, 0)), Sequences: int(job.Or(r.MaxBatchSize, 0))}
+}
+
+// resolve asks the store every time, since other processes change it.
+func (m *Models) resolve(ctx context.Context, ref string) (store.Manifest, error) {
+	if ref == "" {
+		return m.only(ctx)
+	}
+	manifest, err := m.store.Resolve(ctx, ref)
+	if errors.Is(err, store.ErrUnknownModel) {
+		err = job.Errorf(job.UnknownModel, "%v", err)
+	}
+	return manifest, err
+}
+
+// only returns the latest version of the one name in the store.
+func (m *Models) only(ctx context.Context) (store.Manifest, error) {
+	stored, err := m.store.List(ctx)
+	if err != nil {
+		return store.Manifest{}, err
+	}
+	if len(stored) == 0 {
+		return store.Manifest{}, job.Errorf(job.UnknownModel, "this device has no models; add one with `pipit model add`")
+	}
+	first, last := stored[0], stored[len(stored)-1]
+	if first.Name != last.Name {
+		return store.Manifest{}, job.Errorf(job.UnknownModel,
+			`this device has several models, such as %s and %s; name one in "model"`, first.Name, last.Name)
+	}
+	return last, nil
+}
