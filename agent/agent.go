@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"sync"
 
@@ -72,9 +71,8 @@ func (l Link) open(dir string, log *slog.Logger) (address broker.Address, closeB
 }
 
 // ServePrivate runs an agent for the calling process alone, until ctx ends. Its
-// broker has a free port and a secret password, and its journal is in memory,
-// so any number can share a data folder and none leaves a job behind. It runs
-// the load job first while the broker starts.
+// journal is in memory, so any number can share a data folder and none leaves a
+// job behind. The load job first runs while the broker starts.
 func ServePrivate(ctx context.Context, c Config, first job.Request, online func(broker.Address)) error {
 	s := service{Config: c, models: models.New(c.Store, c.Device)}
 	defer s.models.Close()
@@ -83,12 +81,7 @@ func ServePrivate(ctx context.Context, c Config, first job.Request, online func(
 	// A failure recurs in the job that needs the model, and is reported there.
 	loading.Go(func() { _, _ = s.models.Run(ctx, first, func(job.Event) {}) })
 
-	dir, err := os.MkdirTemp("", "pipit-broker-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	embedded, err := broker.Embed("127.0.0.1:0", dir, broker.Credentials{Username: "pipit", Password: rand.Text()}, c.Log)
+	embedded, err := broker.EmbedPrivate(c.Log)
 	if err != nil {
 		return err
 	}
@@ -112,7 +105,7 @@ func (s *service) run(ctx context.Context, address broker.Address, online func()
 	changed := mqtt.NewSignal()
 	s.bootID = rand.Text()
 	s.queue = queue.New(queue.Options{Journal: s.journal, Worker: s.models, MaxResult: s.MaxResult, Changed: changed.Raise, Log: s.Log})
-	defer s.journal.Flush()
+	defer func() { _ = s.journal.Flush() }() // at worst, a result is published again
 	defer s.queue.Close()
 	unfinished, err := s.queue.Unfinished()
 	if err != nil {

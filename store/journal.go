@@ -141,7 +141,7 @@ func (j *Journal) Delivered(seq int64) <-chan error {
 }
 
 // Flush returns once every earlier write has its outcome.
-func (j *Journal) Flush() { <-j.exec(`SELECT 1`) }
+func (j *Journal) Flush() error { return <-j.exec(`SELECT 1`) }
 
 func journalRows[T any](db *sql.DB, columns func(*T) []any, query string, args ...any) ([]T, error) {
 	rows, err := db.Query(query, args...)

@@ -109,5 +109,7 @@ func BenchmarkJournalBurst(b *testing.B) {
 	for i := range b.N {
 		j.Accept(fmt.Sprint(i), make([]byte, 32), make([]byte, 200))
 	}
-	j.Flush()
+	if err := j.Flush(); err != nil {
+		b.Fatal(err)
+	}
 }

@@ -2,11 +2,13 @@ package broker
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/url"
+	"os"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -26,10 +28,13 @@ const (
 	redeliverAfter = 5 * time.Second
 )
 
+var loopback = net.IPv4(127, 0, 0, 1)
+
 // Embedded is an MQTT broker inside this process.
 type Embedded struct {
 	server  *server.Server
 	address Address
+	scratch string // a folder to remove, or ""
 }
 
 // Embed starts a broker on listen, a host and port, that keeps its sessions in
@@ -39,7 +44,38 @@ func Embed(listen, dir string, login Credentials, log *slog.Logger) (*Embedded, 
 	if err != nil {
 		return nil, err
 	}
-	options := serverOptions(at, dir, login)
+	return start(at, serverOptions(at, dir, login), log)
+}
+
+// EmbedPrivate starts a broker for this process alone: it has a free loopback
+// port and a secret password, and keeps nothing.
+func EmbedPrivate(log *slog.Logger) (*Embedded, error) {
+	dir, err := scratchFolder()
+	if err != nil {
+		return nil, err
+	}
+	at := &net.TCPAddr{IP: loopback}
+	options := serverOptions(at, dir, Credentials{"pipit", rand.Text()})
+	options.MQTT.ConsumerMemoryStorage = true // closing one in a file sleeps for 10 ms
+	e, err := start(at, options, log)
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	e.scratch = dir
+	return e, nil
+}
+
+// scratchFolder prefers RAM. The broker makes dozens of synchronous writes as it
+// starts and stops, and the first token would wait for the card.
+func scratchFolder() (string, error) {
+	const pattern = "pipit-broker-"
+	if dir, err := os.MkdirTemp("/dev/shm", pattern); err == nil {
+		return dir, nil
+	}
+	return os.MkdirTemp("", pattern)
+}
+
+func start(at *net.TCPAddr, options *server.Options, log *slog.Logger) (*Embedded, error) {
 	s, err := server.NewServer(options)
 	if err != nil {
 		return nil, fmt.Errorf("start the embedded broker: %w", err)
@@ -49,13 +85,14 @@ func Embed(listen, dir string, login Credentials, log *slog.Logger) (*Embedded, 
 	s.Start() // returns once it listens, or has reported a fatal error
 	if err := logger.fatal.Load(); err != nil {
 		s.Shutdown()
-		return nil, startError(listen, *err)
+		return nil, startError(at.String(), *err)
 	}
 	if at.IP == nil || at.IP.IsUnspecified() {
-		at.IP = net.IPv4(127, 0, 0, 1)
+		at.IP = loopback
 	}
 	at.Port = options.MQTT.Port
-	return &Embedded{s, Address{url.URL{Scheme: "tcp", Host: at.String()}, login}}, nil
+	login := Credentials{options.MQTT.Username, options.MQTT.Password}
+	return &Embedded{server: s, address: Address{url.URL{Scheme: "tcp", Host: at.String()}, login}}, nil
 }
 
 // Address returns where this device reaches the broker.
@@ -65,6 +102,7 @@ func (e *Embedded) Address() Address { return e.address }
 func (e *Embedded) Close() {
 	e.server.Shutdown()
 	e.server.WaitForShutdown()
+	_ = os.RemoveAll(e.scratch)
 }
 
 func listenAddress(listen string, login Credentials) (*net.TCPAddr, error) {

@@ -11,7 +11,6 @@ const (
 	maxStops        = 16
 	maxStopBytes    = 256
 	maxAlternatives = 20
-	maxContext      = 1 << 24
 	maxBatchSize    = 64
 	maxTimeoutS     = 7 * 24 * 3600
 )
@@ -67,7 +66,7 @@ func (r Request) checkRanges() error {
 		within("presence_penalty", &r.PresencePenalty, -2, 2),
 		within("frequency_penalty", &r.FrequencyPenalty, -2, 2),
 		within("logprobs", r.Logprobs, 0, maxAlternatives),
-		within("context", r.Context, 2, maxContext),
+		within("context", r.Context, 2, math.MaxInt32),
 		within("max_batch_size", r.MaxBatchSize, 1, maxBatchSize),
 	)
 }

@@ -26,6 +26,7 @@ const (
 	defaultContext   = 4096
 	leastContext     = 256 // below this, a context that nobody asked for is no use
 	defaultSequences = 4
+	maxPositions     = 1 << 24 // context × sequences, as in package model
 )
 
 // Device is what models run on.
@@ -115,7 +116,7 @@ func (a admission) size(context, stated int) ([]Plan, error) {
 	var plans []Plan
 	for sequences := cmp.Or(stated, defaultSequences); sequences >= max(stated, 1); sequences-- {
 		o := model.Options{Context: context, Sequences: sequences}
-		footprint, err := model.Measure(a.c, a.Tier, a.Pool, o)
+		footprint, err := a.measure(o)
 		if err != nil {
 			return nil, err
 		}
@@ -123,6 +124,17 @@ func (a admission) size(context, stated int) ([]Plan, error) {
 		plans = append(plans, Plan{Options: o, Bytes: footprint.Total() + a.text + engine})
 	}
 	return plans, nil
+}
+
+// measure extrapolates beyond the positions that a model can keep, so that such
+// a request too is refused for its memory, with figures.
+func (a admission) measure(o model.Options) (model.Footprint, error) {
+	within := model.Options{Context: min(o.Context, max(maxPositions/o.Sequences, 1)), Sequences: o.Sequences}
+	footprint, err := model.Measure(a.c, a.Tier, a.Pool, within)
+	if within != o {
+		footprint.KV = footprint.KV / int64(within.Context) * int64(o.Context)
+	}
+	return footprint, err
 }
 
 // choose returns the first of plans that fits with the fewest evictions.

@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -13,10 +14,9 @@ import (
 	"github.com/pipit/pipit/store"
 )
 
-const (
-	farewellTimeout = 3 * time.Second
-	probeTimeout    = 10 * time.Second
-)
+const farewellTimeout = 3 * time.Second
+
+var probeTimeout = 10 * time.Second // a test shortens it
 
 // Options are an Adapter's parts.
 type Options struct {
@@ -64,7 +64,7 @@ func (a *Adapter) Serve(ctx context.Context) error {
 		a.farewell(c) // a disconnect drops the will
 		return err
 	})
-	if ctx.Err() != nil {
+	if errors.Is(err, context.Canceled) {
 		return nil
 	}
 	return err

@@ -2,8 +2,11 @@ package mqtt
 
 import (
 	"fmt"
+	"log/slog"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/pipit/pipit/agent/broker/brokertest"
 	"github.com/pipit/pipit/agent/job"
@@ -112,7 +115,7 @@ func TestBadMessagesDoNotStallTheSession(t *testing.T) {
 }
 
 func TestACancelDoesNotOvertakeItsJob(t *testing.T) {
-	eachBroker(t, func(t *testing.T, b *brokertest.Broker, d *device, _ *brokertest.Watcher) {
+	eachBroker(t, func(t *testing.T, b *brokertest.Broker, _ *device, _ *brokertest.Watcher) {
 		var jobs []job.Request
 		for i := range 150 { // more than the window
 			id := fmt.Sprint(i)
@@ -173,6 +176,21 @@ func TestWorkGoesOnWhileTheBrokerIsAway(t *testing.T) {
 		expectOnline(t, w, door, true)
 		w.Publish(d.jobs(), `{"id":"b","prompt":"x"}`, false)
 		d.result(w, "b")
+	})
+}
+
+// Not parallel, since it sets probeTimeout.
+func TestSilentAccessRulesAreReported(t *testing.T) {
+	defer func(old time.Duration) { probeTimeout = old }(probeTimeout)
+	probeTimeout = 50 * time.Millisecond
+	b := brokertest.Mosquitto(t, "allow_anonymous true\nacl_file "+brokertest.File(t, "topic readwrite other/#\n"))
+	path := brokertest.File(t, "")
+	file, _ := os.Create(path)
+	defer func() { _ = file.Close() }()
+	defer startLogging(t, b.URL, door, slog.New(slog.NewTextHandler(file, nil))).stop()
+	brokertest.Eventually(t, "the log names the rules", func() bool {
+		log, _ := os.ReadFile(path)
+		return strings.Contains(string(log), "access rules")
 	})
 }
 

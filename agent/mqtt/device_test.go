@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync"
@@ -30,6 +31,7 @@ type device struct {
 	gate    chan struct{}
 	runs    atomic.Int32
 	stop    func()
+	log     *slog.Logger
 }
 
 func (*device) Width(string) int { return 4 }
@@ -52,11 +54,15 @@ func (d *device) Run(ctx context.Context, r job.Request, emit func(job.Event)) (
 }
 
 func startDevice(t testing.TB, url string, topics Topics) *device {
+	return startLogging(t, url, topics, quiet)
+}
+
+func startLogging(t testing.TB, url string, topics Topics, log *slog.Logger) *device {
 	journal, err := store.MemoryJournal()
 	if err != nil {
 		t.Fatal(err)
 	}
-	d := &device{Topics: topics, t: t, url: url, journal: journal, gate: make(chan struct{})}
+	d := &device{Topics: topics, t: t, url: url, journal: journal, gate: make(chan struct{}), log: log}
 	d.start()
 	return d
 }
@@ -65,7 +71,7 @@ func (d *device) start() {
 	online, ended := NewSignal(), make(chan error, 1)
 	q := queue.New(queue.Options{Journal: d.journal, Worker: d, MaxResult: 1e6, Changed: func() {}, Log: quiet})
 	a := New(Options{
-		Topics: d.Topics, Broker: brokertest.Address(d.t, d.url), Runner: q, Journal: d.journal, Online: online.Raise, Log: quiet,
+		Topics: d.Topics, Broker: brokertest.Address(d.t, d.url), Runner: q, Journal: d.journal, Online: online.Raise, Log: d.log,
 		State: func() State { return State{} }, Gauges: func() (m MemoryState, disk hal.Disk) { return m, disk },
 	})
 	unfinished, _ := q.Unfinished()
@@ -80,10 +86,9 @@ func (d *device) start() {
 	d.stop = sync.OnceFunc(func() {
 		q.Close()
 		cancel()
-		if err := <-ended; err != nil {
+		if err := errors.Join(<-ended, d.journal.Flush()); err != nil {
 			d.t.Error(err)
 		}
-		d.journal.Flush()
 	})
 	d.t.Cleanup(d.stop)
 }

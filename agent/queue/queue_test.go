@@ -256,7 +256,9 @@ func (r *rig) crash() (*rig, map[string]<-chan outcome) {
 	before, _ := r.o.Journal.Unfinished()
 	r.Close()
 	for _, record := range before {
-		<-r.o.Journal.SetStarts(record.ID, record.Starts)
+		if err := <-r.o.Journal.SetStarts(record.ID, record.Starts); err != nil {
+			r.Fatal(err)
+		}
 	}
 	return r.restart()
 }

@@ -1,11 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/pipit/pipit/agent"
+	"github.com/pipit/pipit/agent/mqtt"
 	"github.com/pipit/pipit/hal"
 	"github.com/pipit/pipit/quant/kernel"
 	"github.com/pipit/pipit/quant/kernel/selftest"
@@ -31,8 +31,12 @@ func (c *infoCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
+	topics, err := naming{Device: c.Device}.topics(mqtt.Topics{})
+	if err != nil {
+		return err
+	}
 	i := info{
-		Version: agent.Version(), Device: cmp.Or(c.Device, hal.DeviceName()), CPU: hal.DetectCPU(),
+		Version: agent.Version(), Device: topics.Device, CPU: hal.DetectCPU(),
 		Kernel: device.Tier.Name(), Threads: device.Pool.Threads(),
 	}
 	for _, tier := range kernel.Tiers() {

@@ -106,11 +106,11 @@ func (a *app) execute(args []string) (err error) {
 
 // report prints an error and returns the exit status.
 func (a *app) report(err error) int {
-	fmt.Fprintln(os.Stderr, "pipit:", err)
 	if _, ok := errors.AsType[usageError](err); ok {
-		fmt.Fprintln(os.Stderr, `Run "pipit --help" or "pipit COMMAND --help" for usage.`)
+		fmt.Fprintf(os.Stderr, "pipit: %v (see --help)\n", err)
 		return exitUsage
 	}
+	fmt.Fprintln(os.Stderr, "pipit:", err)
 	if a.JSON && !a.printed {
 		_ = a.print(map[string]*job.Error{"error": coded(err)}, "") // it is on stderr already
 	}

@@ -136,14 +136,14 @@ func (b *batch) finish(a *app) error {
 	if err := cmp.Or(b.showErr, a.print(b.results, "")); err != nil {
 		return err
 	}
-	undone := 0
-	for _, r := range b.results {
+	var undone []string
+	for i, r := range b.results {
 		if r.Status != job.Done {
-			undone++
+			undone = append(undone, fmt.Sprintf("job %d: %s", i+1, job.Or(r.Error, job.Error{Message: string(r.Status)}).Message))
 		}
 	}
-	if undone > 0 {
-		return fmt.Errorf("%d of %d jobs are not done", undone, len(b.results))
+	if len(undone) > 0 {
+		return fmt.Errorf("%d of %d jobs are not done; %s", len(undone), len(b.results), undone[0])
 	}
 	return nil
 }
