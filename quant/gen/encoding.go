@@ -49,22 +49,24 @@ var armVector = map[op]encoding{
 var (
 	armFMLA         = vector(floating, 0x4e20cc00, "fmla", "4s", "4s", "4s")
 	armFMLALane     = vector(floating, 0x4f801000, "fmla", "4s", "4s", "s")
-	armSDOTLane     = vector(multiply, 0x4f80e000, "sdot", "4s", "16b", "4b")
+	armSDOTLane     = vector(compute, 0x4f80e000, "sdot", "4s", "16b", "4b")
 	armWidenHalves  = vector(floating, 0x0e217800, "fcvtl", "4s", "4h")
 	armWidenBFloats = encoding{0x2e613800, "shll v$0.4s, v$1.4h, #16", compute}
 	armEvenShorts   = vector(compute, 0x4e401800, "uzp1", "8h", "8h", "8h")
 	armEvenBytes    = vector(compute, 0x4e001800, "uzp1", "16b", "16b", "16b")
 	armSwapPairs    = vector(compute, 0x4ea00800, "rev64", "4s", "4s")
 	armSwapHalves   = encoding{0x6e004000, "ext v$0.16b, v$1.16b, v$2.16b, #8", compute}
+	armSplat        = encoding{0x4e040400, "dup v$0.4s, v$1.s[0]", compute}
+	armLoadSplat    = encoding{0x4d40c800, "ld1r {v$0.4s}, [x$1]", loading}
 	armTable        = encoding{0x4e000000, "tbl v$0.16b, {v$1.16b}, v$2.16b", compute}
 
 	armMultiplyLong = [2]encoding{
-		vector(multiply, 0x0e20c000, "smull", "8h", "8b", "8b"),
-		vector(multiply, 0x4e20c000, "smull2", "8h", "16b", "16b"),
+		vector(compute, 0x0e20c000, "smull", "8h", "8b", "8b"),
+		vector(compute, 0x4e20c000, "smull2", "8h", "16b", "16b"),
 	}
 	armMultiplyAddLong = [2]encoding{
-		vector(multiply, 0x0e208000, "smlal", "8h", "8b", "8b"),
-		vector(multiply, 0x4e208000, "smlal2", "8h", "16b", "16b"),
+		vector(compute, 0x0e208000, "smlal", "8h", "8b", "8b"),
+		vector(compute, 0x4e208000, "smlal2", "8h", "16b", "16b"),
 	}
 	armAddPairsLong        = vector(compute, 0x4e602800, "saddlp", "4s", "8h")
 	armAccumulatePairsLong = vector(compute, 0x4e606800, "sadalp", "4s", "8h")
@@ -78,10 +80,6 @@ var (
 // armByLane picks the 32-bit lane of the last operand.
 func armByLane(e encoding, lane int) encoding {
 	return encoding{e.word | uint32(lane&1<<21|lane>>1<<11), fmt.Sprintf("%s[%d]", e.text, lane), e.class}
-}
-
-func armDup(lane int) encoding {
-	return encoding{0x4e040400 | uint32(lane)<<19, fmt.Sprintf("dup v$0.4s, v$1.s[%d]", lane), compute}
 }
 
 // armShift shifts lanes of 8 or 32 bits.

@@ -41,8 +41,10 @@ func (m neon) goSyntax(def *value, uses []*value, text func() string) *value {
 }
 
 func (m neon) register(x *value) *value {
-	if x.parent != nil {
-		return x.derive(func() *value { return m.make(armDup(x.lane), x.parent) })
+	if x.word != nil {
+		return x.derive(func() *value {
+			return m.make(armLoadSplat, m.put(armAddImmediate(x.word.offset), &value{scalar: true}, x.word.base))
+		})
 	}
 	if x = m.operand(x); x.memory != nil || x.constant != nil {
 		return m.hold(x)
@@ -73,7 +75,7 @@ func (m neon) arg(name string) *value {
 func (m neon) splatArg(name string) *value {
 	x := &value{}
 	m.goSyntax(x, nil, func() string { return fmt.Sprintf("FMOVS %s, F%d", m.signature.slot(name), x.register) })
-	return m.make(armDup(0), x)
+	return m.make(armSplat, x)
 }
 
 func (m neon) result(x *value) {
@@ -121,12 +123,17 @@ func (m neon) hold(x *value) *value {
 	return m.make(armVector[or], x, x)
 }
 
-func (m neon) words(a address) (words [4]*value) {
-	all := m.load(16, a)
-	for i := range words {
-		words[i] = &value{parent: all, lane: i}
+func (neon) words(a address) [4]*value {
+	words, all := lazyWords(a), load(a)
+	for i, word := range words {
+		word.parent, word.lane = all, i
 	}
 	return words
+}
+
+// byLane adds a × b to acc, where b is one of words. All four share one register.
+func (m neon) byLane(e encoding, acc, a, b *value) {
+	m.merge(armByLane(e, b.lane), acc, a, b.parent.derive(func() *value { return m.hold(b.parent) }))
 }
 
 func (m neon) loadHalves(a address) *value    { return m.make(armWidenHalves, m.load(8, a)) }
@@ -147,7 +154,7 @@ func (m neon) shift(o op, x *value, n int) *value { return m.make(armShift(o, 32
 
 func (m neon) addMul(acc, a, b *value) {
 	if b.parent != nil {
-		m.merge(armByLane(armFMLALane, b.lane), acc, a, b.parent)
+		m.byLane(armFMLALane, acc, a, b)
 	} else {
 		m.merge(armFMLA, acc, a, b)
 	}
@@ -208,7 +215,7 @@ type sdotSum struct {
 	total *value
 }
 
-func (s sdotSum) add(w, a *value) { s.merge(armByLane(armSDOTLane, a.lane), s.total, w, a.parent) }
+func (s sdotSum) add(w, a *value) { s.byLane(armSDOTLane, s.total, w, a) }
 func (s sdotSum) float() *value   { return s.unbias(s.total) }
 
 // longSum does without SDOT. Each product gets an int16 lane, so there is one register

@@ -8,7 +8,6 @@ type class int
 const (
 	barrier class = iota // nothing moves across it
 	compute
-	multiply
 	floating
 	counting
 	loading
@@ -16,7 +15,7 @@ const (
 )
 
 // latency is the time, in issue slots, that an in-order core such as the Cortex-A53 takes to give a result.
-var latency = [...]int{compute: 3, multiply: 4, floating: 6, counting: 1, loading: 4, storing: 1}
+var latency = [...]int{compute: 6, floating: 10, counting: 3, loading: 6, storing: 1}
 
 // schedule reorders each straight stretch of code so that a result is seldom needed at once.
 // In-order cores stall otherwise. It runs after allocation, so it cannot run out of registers.

@@ -9,7 +9,7 @@ type value struct {
 	memory   *address // a vector that is loaded wherever it is used
 	constant []uint32 // the same, for a pattern of words that repeats across the lanes
 	word     *address // a word that stands for a vector of itself
-	parent   *value   // the same, when the word is a lane of this register
+	parent   *value   // the vector that has the word as a lane, on a machine that can use that
 	lane     int
 	derived  *value // a form of the value that its machine made once and uses again
 

@@ -87,6 +87,9 @@ func norm(k kit) {
 	x := k.arg("x")
 	squares := each(packing.Run/k.lanes(), func(int) *value { return k.hold(number(0)) })
 	k.elementwise([]*value{x}, func(offset int) {
+		if offset == 0 {
+			k.prefetch(x.at(lookAhead)) // other threads wrote much of it
+		}
 		v := k.hold(load(x.at(offset)))
 		k.addMul(squares[offset/k.bytes()], v, v)
 	})

@@ -159,32 +159,53 @@ func (p panel) expand(header, dst address) {
 			if n.Factor() != 1 {
 				half = p.do(mul, half, number(float32(n.Factor())))
 			}
-			for g := range p.Weights / p.Group {
-				x := p.scaleField(n, g, func(word int) *value { return fetch(p.word(words, word, v)) })
-				p.store(p.word(dst, g*len(p.Halves())+which, v), p.do(mul, p.unary(toFloat, x), half))
+			for g := 0; g < p.Weights/p.Group; g += 4 {
+				four := p.gather(n, g, func(word int) *value { return fetch(p.word(words, word, v)) })
+				for i := range 4 {
+					x := p.unary(toFloat, p.widenByte(four, i, n))
+					p.store(p.word(dst, (g+i)*len(p.Halves())+which, v), p.do(mul, x, half))
+				}
 			}
 		}
 	}
 }
 
-// scaleField extracts a group's scale or min as a 32-bit integer.
-func (p panel) scaleField(n quant.Number, group int, word func(int) *value) *value {
+// gather puts the fields of four groups' scales or mins in the four bytes of a word.
+// Runs of bits that move the same distance from the same word move together.
+func (p panel) gather(n quant.Number, first int, word func(int) *value) *value {
+	type move struct{ word, by int }
+	var moves []move
+	masks := map[move]uint32{}
 	start, _ := p.ScaleWords()
-	var parts []*value
-	to := 0
-	for _, run := range n.Field(group) {
-		bit := (run.Byte-start)*8 + run.Shift
-		x, from := word(bit/32), bit%32
-		if n.Signed {
-			return p.shift(rightSigned, p.moveBits(x, 32-from-run.Count), 32-run.Count)
+	for i := range 4 {
+		to := 8 * i
+		for _, run := range n.Field(first + i) {
+			from := (run.Byte-start)*8 + run.Shift
+			m := move{from / 32, to - from%32}
+			if masks[m] == 0 {
+				moves = append(moves, m)
+			}
+			masks[m] |= (1<<run.Count - 1) << to
+			to += run.Count
 		}
-		parts = append(parts, p.do(and, p.moveBits(x, to-from), bits((1<<run.Count-1)<<to)))
-		to += run.Count
+	}
+	return p.fold(or, each(len(moves), func(i int) *value {
+		return p.do(and, p.moveBits(word(moves[i].word), moves[i].by), bits(masks[moves[i]]))
+	}))
+}
+
+// widenByte gives the number whose field is byte i of each lane.
+func (p panel) widenByte(x *value, i int, n quant.Number) *value {
+	if n.Signed {
+		return p.shift(rightSigned, p.moveBits(x, 24-8*i), 24)
+	}
+	if x = p.moveBits(x, -8*i); i < 3 {
+		x = p.do(and, x, bits(0xff))
 	}
 	if n.Zero != 0 {
-		return p.do(addInt, p.fold(or, parts), bits(uint32(-n.Zero)))
+		x = p.do(addInt, x, bits(uint32(-n.Zero)))
 	}
-	return p.fold(or, parts)
+	return x
 }
 
 // unpackKernel turns "blocks" blocks of a packed panel into unpacked steps.

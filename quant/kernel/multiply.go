@@ -13,7 +13,7 @@ const (
 	// a third of a 32 KiB L1 cache for the activations that pass by.
 	ScratchBytes = 21 << 10
 	// slabColumns bounds the columns of one pass, so that a batch's activations for them stay in L2.
-	slabColumns = 512
+	slabColumns = 1024
 	// unpackFrom is the number of tokens from which it pays to unpack a panel once for all of them.
 	unpackFrom = 3 * packing.Tile
 )

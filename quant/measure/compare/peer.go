@@ -15,8 +15,8 @@ import (
 
 // peer is a build of llama.cpp or of its fork ik_llama.cpp, whose flags differ.
 type peer struct {
-	bench string // path of llama-bench
-	ik    bool
+	bench, batched string // paths of llama-bench and llama-batched-bench
+	ik             bool
 }
 
 func newPeer(ctx context.Context, name, path string) (engine, error) {
@@ -28,7 +28,10 @@ func newPeer(ctx context.Context, name, path string) (engine, error) {
 	if err != nil {
 		return engine{}, err
 	}
-	p := peer{bench: path, ik: strings.Contains(help, "--run-time-repack")}
+	p := peer{path, filepath.Join(filepath.Dir(path), "llama-batched-bench"), strings.Contains(help, "--run-time-repack")}
+	if filepath.Ext(path) == ".py" { // llama_cpp_bench.py stands for both
+		p.batched = path
+	}
 	return engine{name: name, settings: p.settings, time: p.time}, nil
 }
 
@@ -50,7 +53,7 @@ func (p peer) time(ctx context.Context, t task, setting string) (timing, error) 
 	common := fmt.Sprintf("-t %d -ngl 0 %s ", t.threads, setting)
 	if t.streams > 1 {
 		flags := fmt.Sprintf("-c %d -npp %d -ntg %d -npl %d", t.streams*(t.depth+t.gen), t.depth, t.gen, t.streams)
-		out, diagnostics, err := execute(ctx, filepath.Join(filepath.Dir(p.bench), "llama-batched-bench"), common+flags, "-m", t.model)
+		out, diagnostics, err := execute(ctx, p.batched, common+flags, "-m", t.model)
 		if err != nil {
 			return timing{}, err
 		}
