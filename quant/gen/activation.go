@@ -11,10 +11,10 @@ const tiniest = 1e-30
 
 // quantizeKernel turns "runs" steps of floats into records, with the sums and seeds of
 // so many groups. With rotate it first takes each step through a Hadamard transform.
-func quantizeKernel(name string, groups int, rotate bool) kernel {
+func quantizeKernel(name string, groups int, signed, rotate bool) kernel {
 	s := signature{pointers: "dst x", integers: "runs", floats: "minusZero"}
 	return kernel{name, s, []func(kit){func(k kit) {
-		dst, x := k.arg("dst"), k.arg("x")
+		dst, x, record := k.arg("dst"), k.arg("x"), k.record(signed)
 		var minusZero *value
 		if groups > 0 {
 			minusZero = k.splatArg("minusZero")
@@ -27,14 +27,14 @@ func quantizeKernel(name string, groups int, rotate bool) kernel {
 			}
 			scale, inverse := k.scaleFor(k.fold(maximum, each(len(xs), func(i int) *value { return k.abs(xs[i]) })))
 			levels := each(len(xs), func(i int) *value { return k.unary(toInt, k.do(mul, xs[i], inverse)) })
-			k.storeBytes(dst.at(0), levels)
+			k.storeLevels(dst.at(0), record, levels)
 			k.storeFirst(dst.at(packing.RecordScale), scale)
 			for g := range groups {
 				parts := k.unary(toFloat, k.fold(addInt, levels[g*len(xs)/groups:(g+1)*len(xs)/groups]))
 				k.storeFirst(dst.at(packing.RecordSums+4*g), k.do(mul, k.across(add, parts), scale))
-				k.storeSeed(dst.at(k.record().Seed(g)), k.unary(toInt, k.do(mul, parts, minusZero)))
+				k.storeSeed(dst.at(record.Seed(g)), k.unary(toInt, k.do(mul, parts, minusZero)))
 			}
-			k.advance(dst, k.record().Bytes())
+			k.advance(dst, record.Bytes())
 		})
 	}}}
 }

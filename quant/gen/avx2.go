@@ -19,9 +19,10 @@ var x86Names = map[op]string{
 	left: "VPSLLD", right: "VPSRLD", rightSigned: "VPSRAD",
 }
 
-func (avx2) lanes() int             { return 8 }
-func (avx2) record() packing.Record { return packing.Record{SeedBytes: 4} }
-func (avx2) foldsLoads() bool       { return true }
+func (avx2) lanes() int       { return 8 }
+func (avx2) foldsLoads() bool { return true }
+
+func (avx2) record(signed bool) packing.Record { return packing.Record{SeedBytes: 4, Split: signed} }
 
 func (m avx2) finish() bool {
 	m.inst("VZEROUPPER", nil)
@@ -143,10 +144,19 @@ func (m avx2) loadBFloats(a address) *value   { return m.shift(left, m.make("VPM
 func (m avx2) store(a address, x *value)      { m.inst("VMOVUPS", nil, m.register(x), a) }
 func (m avx2) storeFirst(a address, x *value) { m.inst("VMOVSS", nil, low{x}, a) }
 
-func (m avx2) storeBytes(a address, xs []*value) {
+func (m avx2) storeLevels(a address, r packing.Record, xs []*value) {
 	bytes := m.two("VPACKSSWB", m.two("VPACKSSDW", xs[0], xs[1]), m.two("VPACKSSDW", xs[2], xs[3]))
 	// Packing works within 128-bit halves, which leaves the words in this order.
-	m.store(a, m.two("VPERMD", &value{constant: []uint32{0, 4, 1, 5, 2, 6, 3, 7}}, bytes))
+	bytes = m.two("VPERMD", &value{constant: []uint32{0, 4, 1, 5, 2, 6, 3, 7}}, bytes)
+	if r.Split {
+		signs := m.two("VPCMPGTB", bits(0), bytes)
+		bytes = m.make("VPABSB", bytes)
+		m.store(a.plus(r.Signs()), signs)
+		quarters := m.two("VPSADBW", m.two("VPAND", bytes, signs), bits(0))
+		halves := m.two("VPADDD", quarters, m.swap(quarters, 2))
+		m.storeFirst(a.plus(r.Seed(0)), m.two("VPADDD", halves, m.swap(halves, 4)))
+	}
+	m.store(a, bytes)
 }
 
 func (m avx2) binary(o op, dst, a, b *value) {
@@ -200,6 +210,9 @@ type avx2Sum struct {
 }
 
 func (m avx2) newSum(o operands, seed *value) sum {
+	if o.record.Split {
+		return &avx2Sum{avx2: m, operands: o, wide: seed}
+	}
 	s := &avx2Sum{avx2: m, operands: o, narrow: seed}
 	if seed != nil && s.capacity() < o.words {
 		panic("a seeded sum overflows int16")
@@ -210,7 +223,7 @@ func (m avx2) newSum(o operands, seed *value) sum {
 func (s *avx2Sum) capacity() int { return math.MaxInt16 / (2 * s.peak(s.zero)) }
 
 // pairs multiplies with VPMADDUBSW, whose first operand is unsigned. No case can saturate,
-// since that operand never passes 128.
+// since that operand never passes 127.
 func (s *avx2Sum) pairs(w, a *value) *value {
 	switch {
 	case s.low >= 0:
@@ -218,7 +231,12 @@ func (s *avx2Sum) pairs(w, a *value) *value {
 	case s.positive:
 		return s.two("VPMADDUBSW", a, w)
 	}
-	return s.two("VPMADDUBSW", w.derive(func() *value { return s.make("VPABSB", w) }), s.two("VPSIGNB", a, w))
+	// For a negative a, |a| × ^w = a × w − |a|, and the seed puts the |a| back.
+	// VPSIGNB would need no seed, but it competes with the multiplies for their ports.
+	if a.signs == nil {
+		a.signs = &value{word: new(a.word.plus(s.operands.record.Signs()))}
+	}
+	return s.two("VPMADDUBSW", a, s.two("VPXOR", w, a.signs))
 }
 
 func (s *avx2Sum) add(w, a *value) {

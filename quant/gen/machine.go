@@ -10,7 +10,7 @@ import (
 // integers or bytes as each operation needs. Methods return a new value unless they say otherwise.
 type machine interface {
 	lanes() int
-	record() packing.Record
+	record(signed bool) packing.Record // for formats that are packing.Format.Signed, or are not
 	// foldsLoads reports whether arithmetic takes operands from memory at no extra cost.
 	foldsLoads() bool
 
@@ -32,8 +32,8 @@ type machine interface {
 	loadHalves(a address) *value  // float16s
 	loadBFloats(a address) *value // bfloat16s
 	store(a address, x *value)
-	storeFirst(a address, x *value)    // the first lane only
-	storeBytes(a address, xs []*value) // narrows 32 integers that fit in int8
+	storeFirst(a address, x *value)                       // the first lane only
+	storeLevels(a address, r packing.Record, xs []*value) // 32 integers that fit in int8, as the record at a holds them
 
 	binary(o op, dst, a, b *value) // dst is new, or is a
 	unary(o op, x *value) *value
@@ -63,7 +63,8 @@ type operands struct {
 	low, high int  // weights
 	zero      int  // the seed takes this from every weight
 	positive  bool // activations are 0…127, not −127…127
-	words     int  // calls of add
+	record    packing.Record
+	words     int // calls of add
 }
 
 // peak is the largest magnitude of one product, when zero is taken from the weight.

@@ -129,7 +129,7 @@ func (t *tile) setTotal(token, v int, x *value) {
 
 // multiply adds one step to the totals.
 func (t *tile) multiply(s step) {
-	size := t.record().Bytes()
+	size := t.record(t.Signed()).Bytes()
 	if t.Float() {
 		size = 4 * packing.FloatBlock
 		t.products(s, 0, 0, packing.FloatBlock, func(token, v int, w, a *value) { t.addMul(t.totals[token][v], w, a) })
@@ -170,12 +170,12 @@ func (t *tile) inRegister(x *value) *value {
 
 // group adds one group of columns to the totals of the vectors from "first".
 func (t *tile) group(s step, g, first int) {
-	o := operands{zero: t.Code.Zero, positive: t.Bare, words: 8 / t.Groups()}
+	o := operands{zero: t.Code.Zero, positive: t.Bare, record: t.record(t.Signed()), words: 8 / t.Groups()}
 	o.low, o.high = t.Range()
 	sums := each(t.tokens, func(token int) []sum {
 		var seed *value
-		if o.zero != 0 {
-			seed = t.loadSeed(t.x[token].at(t.record().Seed(g)))
+		if o.zero != 0 || o.record.Split {
+			seed = t.loadSeed(t.x[token].at(o.record.Seed(g)))
 		}
 		return each(t.together, func(int) sum { return t.newSum(o, seed) })
 	})

@@ -22,9 +22,9 @@ func newNEON(a *assembly, sdot bool) neon {
 	return m
 }
 
-func (neon) lanes() int             { return 4 }
-func (neon) record() packing.Record { return packing.Record{SeedBytes: 16} }
-func (neon) foldsLoads() bool       { return false }
+func (neon) lanes() int                 { return 4 }
+func (neon) record(bool) packing.Record { return packing.Record{SeedBytes: 16} }
+func (neon) foldsLoads() bool           { return false }
 
 func (m neon) finish() bool {
 	const scalars = 18 // R18 belongs to the platform
@@ -141,7 +141,7 @@ func (m neon) loadBFloats(a address) *value   { return m.make(armWidenBFloats, m
 func (m neon) store(a address, x *value)      { m.save(16, a, x) }
 func (m neon) storeFirst(a address, x *value) { m.save(4, a, x) }
 
-func (m neon) storeBytes(a address, xs []*value) {
+func (m neon) storeLevels(a address, _ packing.Record, xs []*value) {
 	for i, x := range slices.Collect(slices.Chunk(xs, 4)) {
 		m.store(a.plus(16*i), m.make(armEvenBytes, m.make(armEvenShorts, x[0], x[1]), m.make(armEvenShorts, x[2], x[3])))
 	}

@@ -23,9 +23,9 @@ func translate(k kernel) string {
 	return fmt.Sprintf("%v {\n%s}\n", k.signature, &m.source)
 }
 
-func (*portable) lanes() int             { return 1 }
-func (*portable) record() packing.Record { return packing.Record{SeedBytes: 4} }
-func (*portable) foldsLoads() bool       { return false }
+func (*portable) lanes() int                 { return 1 }
+func (*portable) record(bool) packing.Record { return packing.Record{SeedBytes: 4} }
+func (*portable) foldsLoads() bool           { return false }
 
 func (m *portable) line(format string, args ...any) { fmt.Fprintf(&m.source, format+"\n", args...) }
 
@@ -132,7 +132,7 @@ func (m *portable) store(a address, x *value) {
 
 func (m *portable) storeFirst(a address, x *value) { m.store(a, x) }
 
-func (m *portable) storeBytes(a address, xs []*value) {
+func (m *portable) storeLevels(a address, _ packing.Record, xs []*value) {
 	for i, x := range xs {
 		m.line("%s = uint8(%s)", place("uint8", a.plus(i)), as(false, x))
 	}

@@ -11,6 +11,7 @@ type value struct {
 	word     *address // a word that stands for a vector of itself
 	parent   *value   // the vector that has the word as a lane, on a machine that can use that
 	lane     int
+	signs    *value // of a word of a split record
 	derived  *value // a form of the value that its machine made once and uses again
 
 	register int

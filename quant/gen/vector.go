@@ -22,10 +22,11 @@ func vectorKernels() []kernel {
 		one("RopeSplit", signature{pointers: "x y cos sin", integers: "runs"}, ropeSplit),
 		one("RopePaired", signature{pointers: "x cos sin", integers: "runs"}, ropePaired),
 		one("Read", signature{pointers: "x", integers: "runs", result: true}, read),
-		quantizeKernel("Quantize0", 0, false),
-		quantizeKernel("Quantize1", 1, false),
-		quantizeKernel("Quantize2", 2, false),
-		quantizeKernel("QuantizeRotated", 0, true),
+		quantizeKernel("Quantize0", 0, false, false),
+		quantizeKernel("Quantize1", 1, false, false),
+		quantizeKernel("Quantize2", 2, false, false),
+		quantizeKernel("QuantizeSigned", 0, true, false),
+		quantizeKernel("QuantizeRotated", 0, true, true),
 		columnKernel(),
 	}
 }
@@ -49,17 +50,32 @@ func largest(k kit) {
 // They are a minimax fit with the last held at 1, so that 2^0 is exact.
 var exp2Terms = []float32{0.0013264736, 0.00967151585, 0.0555073375, 0.24022242, 0.693146978, 1}
 
-// exp2 returns 2^t for t up to 127, and 0 below −126.5.
-func (k kit) exp2(t *value) *value {
+// exp2 returns 2^t for t up to 127, and 0 below −126.5. It takes all the vectors
+// through each stage together, since each stage has to wait for the one before.
+func (k kit) exp2(ts []*value) []*value {
 	const exponentBias = 127
-	t = k.do(maximum, number(-exponentBias), t)
-	biased := k.do(add, t, number(roundingBias+exponentBias))
-	fraction := k.do(sub, t, k.do(sub, biased, number(roundingBias+exponentBias)))
-	p := k.hold(number(exp2Terms[0]))
+	stage := func(f func(i int) *value) []*value { return each(len(ts), f) }
+	bias := number(roundingBias + exponentBias)
+	ts = stage(func(i int) *value { return k.do(maximum, number(-exponentBias), ts[i]) })
+	biased := stage(func(i int) *value { return k.do(add, ts[i], bias) })
+	fractions := stage(func(i int) *value { return k.do(sub, ts[i], k.do(sub, biased[i], bias)) })
+	p := stage(func(int) *value { return k.hold(number(exp2Terms[0])) })
 	for _, term := range exp2Terms[1:] {
-		p = k.mulAdd(p, fraction, number(term))
+		p = stage(func(i int) *value { return k.mulAdd(p[i], fractions[i], number(term)) })
 	}
-	return k.do(mul, p, k.shift(left, biased, 23))
+	return stage(func(i int) *value { return k.do(mul, p[i], k.shift(left, biased[i], 23)) })
+}
+
+// exponentials works through runs of packing.ExpRun floats, four vectors at a time. For
+// each vector's offset, power gives the power of 2 and use takes the result.
+func (k kit) exponentials(pointers []*value, power func(offset int) *value, use func(offset int, e *value)) {
+	k.runs(packing.ExpRun, pointers, func() {
+		for first := 0; first < 4*packing.ExpRun; first += 4 * k.bytes() {
+			for i, e := range k.exp2(each(4, func(i int) *value { return power(first + i*k.bytes()) })) {
+				use(first+i*k.bytes(), e)
+			}
+		}
+	})
 }
 
 // exp sets dst to 2^((x − top) × scale) and returns the sum. If weighted, dst is then multiplied by "by".
@@ -70,8 +86,9 @@ func exp(weighted bool) func(kit) {
 			pointers = append(pointers, k.arg("by"))
 		}
 		top, scale, total := k.splatArg("top"), k.splatArg("scale"), k.hold(number(0))
-		k.elementwise(pointers, func(offset int) {
-			e := k.exp2(k.do(mul, k.do(sub, load(pointers[1].at(offset)), top), scale))
+		k.exponentials(pointers, func(offset int) *value {
+			return k.do(mul, k.do(sub, load(pointers[1].at(offset)), top), scale)
+		}, func(offset int, e *value) {
 			k.update(add, total, e)
 			if weighted {
 				e = k.do(mul, e, load(pointers[2].at(offset)))
@@ -104,10 +121,10 @@ func norm(k kit) {
 // gate sets dst to SiLU(gate) × up.
 func gate(k kit) {
 	dst, gate, up := k.arg("dst"), k.arg("gate"), k.arg("up")
-	k.elementwise([]*value{dst, gate, up}, func(offset int) {
-		g := k.hold(load(gate.at(offset)))
-		e := k.exp2(k.do(minimum, number(100), k.do(mul, g, number(-math.Log2E))))
-		k.store(dst.at(offset), k.do(div, k.do(mul, g, load(up.at(offset))), k.do(add, e, number(1))))
+	k.exponentials([]*value{dst, gate, up}, func(offset int) *value {
+		return k.do(minimum, number(100), k.do(mul, number(-math.Log2E), load(gate.at(offset))))
+	}, func(offset int, e *value) {
+		k.store(dst.at(offset), k.do(div, k.do(mul, load(gate.at(offset)), load(up.at(offset))), k.do(add, e, number(1))))
 	})
 }
 

@@ -38,12 +38,12 @@ func (t *Tier) newFormat(p packing.Format) *Format {
 	f.blockBytes, f.stepBytes = f.height*p.BlockBytes(), 4*f.height*packing.FloatBlock
 	if !p.Float() {
 		f.steps, f.stepBytes = p.Weights/packing.Step, f.height*(4*p.Factors()+packing.Step)
-		f.encoding.zero = p.Code.Zero
+		f.encoding.zero, f.encoding.signed = p.Code.Zero, p.Signed()
 		if p.Code.Zero != 0 || p.M != 0 {
 			f.encoding.groups = p.Groups()
 		}
 	}
-	f.slab = min(ScratchBytes/(f.steps*f.stepBytes), slabColumns/f.columns)
+	f.slab = min(ScratchBytes/(f.steps*f.stepBytes), slabBytes/f.encoding.offset(f.columns))
 	return f
 }
 

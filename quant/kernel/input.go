@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"math"
-	"unsafe"
 
 	"github.com/pipit/pipit/quant/packing"
 )
@@ -12,13 +11,14 @@ import (
 type Encoding struct {
 	tier    *Tier
 	float   bool
+	signed  bool // for weights that are
 	rotated bool
 	groups  int // sums and seeds in a record
 	zero    int
 }
 
 // Rotated returns an encoding that spreads outliers with a Hadamard transform before it rounds.
-// It suits products whose two sides both use it, and gain is the factor that they grow by.
+// It is for Q8_0 products whose two sides both use it, and gain is the factor that they grow by.
 // Floats need no such help and stay as they are.
 func (e Encoding) Rotated() (rotated Encoding, gain float32) {
 	if e.float {
@@ -33,7 +33,14 @@ func (e Encoding) offset(cols int) int {
 	if e.float {
 		return 4 * cols
 	}
-	return cols / packing.Step * e.tier.record.Bytes()
+	return cols / packing.Step * e.record().Bytes()
+}
+
+func (e Encoding) record() packing.Record {
+	if e.signed {
+		return e.tier.signedRecord
+	}
+	return e.tier.record
 }
 
 // stride keeps float tokens off multiples of 4 KiB, where they would fight for the same cache sets.
@@ -48,13 +55,17 @@ func (e Encoding) stride(cols int) int {
 func (e Encoding) Bytes(tokens, cols int) int { return tokens * e.stride(cols) }
 
 // Input lays an input of cols columns over data, which the caller owns.
-func (e Encoding) Input(data []byte, cols int) Input { return Input{e, data, e.stride(cols)} }
+func (e Encoding) Input(data []byte, cols int) Input {
+	return Input{e, e.quantizer(), e.record().Bytes(), data, e.stride(cols)}
+}
 
 // Input holds the encoded activations of some tokens.
 type Input struct {
 	Encoding
-	data   []byte
-	stride int
+	quantize    quantizeRoutine
+	recordBytes int
+	data        []byte
+	stride      int
 }
 
 // From returns the tokens from the given one on.
@@ -65,18 +76,21 @@ func (in Input) From(token int) Input {
 
 // Set encodes x as a token's columns from col on. Unless the encoding is floats, both are multiples of 32.
 func (in *Input) Set(token, col int, x []float32) {
-	dst := span(in.data[token*in.stride+in.offset(col):], in.offset(len(x)))
+	row := in.data[token*in.stride:]
 	if in.float {
-		copy(unsafe.Slice((*float32)(dst), len(x)), x)
+		copy(View[float32](row)[col:][:len(x)], x)
 		return
 	}
-	in.quantizer()(dst, span(x, len(x)), len(x)/packing.Step, float32(-in.zero))
+	steps := len(x) / packing.Step
+	in.quantize(span(row[col/packing.Step*in.recordBytes:], steps*in.recordBytes), span(x, len(x)), steps, float32(-in.zero))
 }
 
-func (e *Encoding) quantizer() quantizeRoutine {
+func (e Encoding) quantizer() quantizeRoutine {
 	switch {
 	case e.rotated:
 		return e.tier.quantizeRotated
+	case e.signed:
+		return e.tier.quantizeSigned
 	case e.groups == 0:
 		return e.tier.quantize0
 	case e.groups == 1:
@@ -85,10 +99,17 @@ func (e *Encoding) quantizer() quantizeRoutine {
 	return e.tier.quantize2
 }
 
-// step returns one record's int8 values and their scale.
-func (in *Input) step(token, step int) (levels []byte, scale float32) {
-	record := in.data[token*in.stride+in.offset(step*packing.Step):]
-	return record[:packing.Step], floatAt(record, packing.RecordScale)
+// step returns one record's int8 values, four to a word, and their scale.
+func (in *Input) step(token, step int) (words [packing.Step / 4]uint32, scale float32) {
+	layout, record := in.record(), in.data[token*in.stride+in.offset(step*packing.Step):]
+	for i := range words {
+		words[i] = native.Uint32(record[4*i:])
+		if layout.Split {
+			signs := native.Uint32(record[layout.Signs()+4*i:])
+			words[i] = words[i] ^ signs + signs&0x01010101
+		}
+	}
+	return words, floatAt(record, packing.RecordScale)
 }
 
 func floatAt(b []byte, offset int) float32 { return math.Float32frombits(native.Uint32(b[offset:])) }

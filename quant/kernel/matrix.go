@@ -62,11 +62,11 @@ func (m *Matrix) SetRow(row int, in *Input, token int) {
 		return
 	}
 	for step := range m.Cols / packing.Step {
-		levels, scale := in.step(token, step)
+		words, scale := in.step(token, step)
 		block := dst[step*m.blockBytes:]
 		native.PutUint16(block[2*place:], quant.ToHalf(scale))
-		for word := range packing.Step / 4 {
-			native.PutUint32(block[(2+4*word)*m.height+4*place:], native.Uint32(levels[4*word:]))
+		for i, word := range words {
+			native.PutUint32(block[(2+4*i)*m.height+4*place:], word)
 		}
 	}
 }

@@ -12,8 +12,8 @@ const (
 	// ScratchBytes is the memory that one thread needs for an unpacked panel. It leaves
 	// a third of a 32 KiB L1 cache for the activations that pass by.
 	ScratchBytes = 21 << 10
-	// slabColumns bounds the columns of one pass, so that a batch's activations for them stay in L2.
-	slabColumns = 1024
+	// slabBytes bounds a token's activations in one pass, so that a whole batch's stay in a 512 KiB L2 cache.
+	slabBytes = 1700
 	// unpackFrom is the number of tokens from which it pays to unpack a panel once for all of them.
 	unpackFrom = 3 * packing.Tile
 )

@@ -10,7 +10,8 @@ import (
 func portableRoutines() routines {
 	return routines{
 		lanes:           1,
-		record:          packing.Record{SeedBytes: 4},
+		record:          packing.Record{SeedBytes: 4, Split: false},
+		signedRecord:    packing.Record{SeedBytes: 4, Split: false},
 		largest:         portable.Largest,
 		exp:             portable.Exp,
 		weigh:           portable.Weigh,
@@ -23,6 +24,7 @@ func portableRoutines() routines {
 		quantize0:       portable.Quantize0,
 		quantize1:       portable.Quantize1,
 		quantize2:       portable.Quantize2,
+		quantizeSigned:  portable.Quantize0,
 		quantizeRotated: portable.QuantizeRotated,
 		column:          portable.Column,
 		formats: map[string]formatRoutines{

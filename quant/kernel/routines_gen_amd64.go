@@ -10,7 +10,8 @@ import (
 func avx2Routines() routines {
 	return routines{
 		lanes:           8,
-		record:          packing.Record{SeedBytes: 4},
+		record:          packing.Record{SeedBytes: 4, Split: false},
+		signedRecord:    packing.Record{SeedBytes: 4, Split: true},
 		largest:         avx2.Largest,
 		exp:             avx2.Exp,
 		weigh:           avx2.Weigh,
@@ -23,6 +24,7 @@ func avx2Routines() routines {
 		quantize0:       avx2.Quantize0,
 		quantize1:       avx2.Quantize1,
 		quantize2:       avx2.Quantize2,
+		quantizeSigned:  avx2.QuantizeSigned,
 		quantizeRotated: avx2.QuantizeRotated,
 		column:          avx2.Column,
 		formats: map[string]formatRoutines{

@@ -10,7 +10,8 @@ import (
 func neonRoutines() routines {
 	return routines{
 		lanes:           4,
-		record:          packing.Record{SeedBytes: 16},
+		record:          packing.Record{SeedBytes: 16, Split: false},
+		signedRecord:    packing.Record{SeedBytes: 16, Split: false},
 		largest:         arm.Largest,
 		exp:             arm.Exp,
 		weigh:           arm.Weigh,
@@ -23,6 +24,7 @@ func neonRoutines() routines {
 		quantize0:       arm.Quantize0,
 		quantize1:       arm.Quantize1,
 		quantize2:       arm.Quantize2,
+		quantizeSigned:  arm.Quantize0,
 		quantizeRotated: arm.QuantizeRotated,
 		column:          arm.Column,
 		formats: map[string]formatRoutines{
@@ -128,7 +130,8 @@ func neonRoutines() routines {
 func neonDotRoutines() routines {
 	return routines{
 		lanes:           4,
-		record:          packing.Record{SeedBytes: 16},
+		record:          packing.Record{SeedBytes: 16, Split: false},
+		signedRecord:    packing.Record{SeedBytes: 16, Split: false},
 		largest:         arm.Largest,
 		exp:             arm.Exp,
 		weigh:           arm.Weigh,
@@ -141,6 +144,7 @@ func neonDotRoutines() routines {
 		quantize0:       arm.Quantize0,
 		quantize1:       arm.Quantize1,
 		quantize2:       arm.Quantize2,
+		quantizeSigned:  arm.Quantize0,
 		quantizeRotated: arm.QuantizeRotated,
 		column:          arm.Column,
 		formats: map[string]formatRoutines{

@@ -52,8 +52,8 @@ func Select(name string) (*Tier, error) {
 
 // routines holds a tier's generated functions. quant/gen documents each.
 type routines struct {
-	lanes  int
-	record packing.Record
+	lanes                int
+	record, signedRecord packing.Record
 
 	largest, read func(x unsafe.Pointer, runs int) float32
 	exp           func(dst, x unsafe.Pointer, runs int, top, scale float32) float32
@@ -65,7 +65,7 @@ type routines struct {
 	ropePaired    func(x, cos, sin unsafe.Pointer, runs int)
 	column        func(dst, x unsafe.Pointer, runs, stride int, mask, others uint32) float32
 
-	quantize0, quantize1, quantize2, quantizeRotated quantizeRoutine
+	quantize0, quantize1, quantize2, quantizeSigned, quantizeRotated quantizeRoutine
 
 	formats map[string]formatRoutines
 }

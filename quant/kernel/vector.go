@@ -10,7 +10,7 @@ import (
 
 // Unless a function here says otherwise, its lengths are multiples of 16, and dst may be one of its inputs.
 
-const run = packing.Run
+const run, expRun = packing.Run, packing.ExpRun
 
 // MinusInfinity is the logit or the score of what must not be chosen.
 var MinusInfinity = float32(math.Inf(-1))
@@ -30,14 +30,14 @@ func (t *Tier) Max(x []float32) float32 {
 // Exp sets dst to exp((x − top) × scale), for x of any length and nowhere above top, and returns the sum.
 func (t *Tier) Exp(dst, x []float32, top, scale float32) (sum float32) {
 	scale *= math.Log2E
-	whole := len(x) - len(x)%run
+	whole := len(x) - len(x)%expRun
 	if whole > 0 {
-		sum = t.exp(span(dst, whole), span(x, whole), whole/run, top, scale)
+		sum = t.exp(span(dst, whole), span(x, whole), whole/expRun, top, scale)
 	}
 	if whole < len(x) {
 		// A direct call keeps the padded copy on the stack.
-		var tail [run]float32
-		for i := copy(tail[:], x[whole:]); i < run; i++ {
+		var tail [expRun]float32
+		for i := copy(tail[:], x[whole:]); i < expRun; i++ {
 			tail[i] = MinusInfinity
 		}
 		sum += portable.Exp(unsafe.Pointer(&tail), unsafe.Pointer(&tail), 1, top, scale)
@@ -46,9 +46,10 @@ func (t *Tier) Exp(dst, x []float32, top, scale float32) (sum float32) {
 	return sum
 }
 
-// Weigh is Exp in place, after which each result is multiplied by its element of by. The sum is from before that.
+// Weigh is Exp in place, on a multiple of 32 floats, after which each result is
+// multiplied by its element of by. The sum is from before that.
 func (t *Tier) Weigh(x, by []float32, top, scale float32) (sum float32) {
-	return t.weigh(span(x, len(x)), span(x, len(x)), span(by, len(x)), len(x)/run, top, scale*math.Log2E)
+	return t.weigh(span(x, len(x)), span(x, len(x)), span(by, len(x)), len(x)/expRun, top, scale*math.Log2E)
 }
 
 // Norm sets dst to x over its root mean square, times weight.
@@ -57,10 +58,10 @@ func (t *Tier) Norm(dst, x, weight []float32, epsilon float32) {
 	t.norm(span(dst, n), span(x, n), span(weight, n), n/run, 1/float32(n), epsilon)
 }
 
-// Gate sets dst to SiLU(gate) × up.
+// Gate sets dst to SiLU(gate) × up, on a multiple of 32 floats.
 func (t *Tier) Gate(dst, gate, up []float32) {
 	n := len(gate)
-	t.gate(span(dst, n), span(gate, n), span(up, n), n/run)
+	t.gate(span(dst, n), span(gate, n), span(up, n), n/expRun)
 }
 
 // Blend sets dst to x × a + y × b.

@@ -1,8 +1,6 @@
 package model
 
 import (
-	"math"
-
 	"github.com/pipit/pipit/quant/kernel"
 	"github.com/pipit/pipit/quant/packing"
 )
@@ -80,7 +78,7 @@ func (m *Model) rotate(x, norm []float32, r *kernel.Rotation) []float32 {
 	return x
 }
 
-// softmax is the state of a softmax over some scores: the top one, and the sum of exp(score − top).
+// softmax is the state of a softmax over some products: the top one, and the sum of exp((product − top) × scoreScale).
 type softmax struct{ top, sum float32 }
 
 // partials is attention over a single page, for each row of a group, before the division by the sum.
@@ -113,7 +111,7 @@ func (m *Model) attendTask(task, worker int) {
 	s := &m.workers[worker]
 	for index := range g.pages() {
 		m.attendPage(g, head, index, s.part, s)
-		m.merge(g, head, index, s.part, s.running)
+		m.merge(g, head, index, s.part, s)
 	}
 }
 
@@ -129,7 +127,7 @@ func (m *Model) attendPageTask(task, worker int) {
 func (m *Model) mergePagesTask(task, worker int) {
 	g, head := m.groupAndHead(task)
 	for index := range g.pages() {
-		m.merge(g, head, index, m.savedPart(g, head, index), m.workers[worker].running)
+		m.merge(g, head, index, m.savedPart(g, head, index), &m.workers[worker])
 	}
 }
 
@@ -155,7 +153,7 @@ func (m *Model) attendPage(g *group, head, index int, to partials, s *scratch) {
 			future[i] = kernel.MinusInfinity
 		}
 		top := m.tier.Max(scores)
-		to.states[row] = softmax{top * m.scoreScale, m.tier.Weigh(scores, page.scales, top, m.scoreScale)}
+		to.states[row] = softmax{top, m.tier.Weigh(scores, page.scales, top, m.scoreScale)}
 		clear(future) // an earlier job may have left a scale there that is not finite
 		s.weights.Set(row, 0, scores)
 	}
@@ -163,28 +161,39 @@ func (m *Model) attendPage(g *group, head, index int, to partials, s *scratch) {
 }
 
 // merge adds a page's part to the output, and with the last page divides by the sum.
-func (m *Model) merge(g *group, head, index int, part partials, running []softmax) {
+func (m *Model) merge(g *group, head, index int, part partials, s *scratch) {
 	sharers := m.sharers()
-	for row := range g.count * sharers {
+	rows := g.count * sharers
+	if index > 0 {
+		for row := range rows {
+			gap := part.states[row].top - s.running[row].top
+			s.shrink[row] = min(gap, -gap)
+		}
+		all := s.shrink[:kernel.RoundUp(rows, packing.ExpRun)] // whole runs, so that every row gets the same code
+		clear(all[rows:])
+		m.tier.Exp(all, all, 0, m.scoreScale)
+	}
+	for row := range rows {
 		out, next := m.headOf(g.first+row/sharers, head*sharers+row%sharers), part.outputs.Row(row, m.config.HeadDim)
-		sofar, keep, take := out, float32(0), float32(1)
+		state, sofar, keep, take := &s.running[row], out, float32(0), float32(1)
 		if index == 0 {
-			sofar, running[row] = next, part.states[row]
+			*state, sofar = part.states[row], next
 		} else {
-			keep, take = running[row].absorb(part.states[row])
+			keep, take = state.absorb(part.states[row], s.shrink[row])
 		}
 		if index == g.pages()-1 {
-			keep, take = keep/running[row].sum, take/running[row].sum
+			keep, take = keep/state.sum, take/state.sum
 		}
 		m.tier.Blend(out, sofar, keep, next, take)
 	}
 }
 
-// absorb extends s over next's scores too, and returns the factors that bring each side to the new top.
-func (s *softmax) absorb(next softmax) (keep, take float32) {
-	keep, take = 1, float32(math.Exp(-math.Abs(float64(next.top-s.top))))
+// absorb extends s over next's scores too, and returns the factors that bring each side to
+// the new top. shrink is the factor for the side whose top is lower.
+func (s *softmax) absorb(next softmax, shrink float32) (keep, take float32) {
+	keep, take = 1, shrink
 	if next.top > s.top {
-		s.top, keep, take = next.top, take, keep
+		s.top, keep, take = next.top, shrink, 1
 	}
 	s.sum = s.sum*keep + next.sum*take
 	return keep, take

@@ -77,8 +77,8 @@ func (m *Model) multiplyTask(task, worker int) {
 	m.apply(part, first, m.to.From(0, part.col+first), m.mode, &m.workers[worker])
 }
 
-// apply computes one task's rows of a part, and returns how many they are.
-func (m *Model) apply(part *linear, first int, to kernel.Rows, mode kernel.Mode, s *scratch) int {
+// apply computes one task's rows of a part.
+func (m *Model) apply(part *linear, first int, to kernel.Rows, mode kernel.Mode, s *scratch) {
 	rows := part.Slice(first, m.taskRows)
 	rows.Mul(to, mode, &m.encoded[part.input], len(m.tokens), s.panel)
 	if part.bias != nil {
@@ -87,7 +87,6 @@ func (m *Model) apply(part *linear, first int, to kernel.Rows, mode kernel.Mode,
 			m.tier.Blend(out, out, 1, part.bias[first:], 1)
 		}
 	}
-	return rows.Rows
 }
 
 // feedForward adds down(SiLU(gate(x)) × up(x)) to the stream.
@@ -105,11 +104,12 @@ func (m *Model) feedForward(l *layer) {
 // input, so the wide activations never exist as floats outside a thread's cache.
 func (m *Model) gateTask(task, worker int) {
 	s, first := &m.workers[worker], task*m.taskRows
-	m.apply(&m.of.parts[0], first, s.gate, kernel.Replace, s)
-	rows := m.apply(&m.of.parts[1], first, s.up, kernel.Replace, s)
+	rows := min(m.taskRows, m.of.parts[0].Rows-first)
+	gate := kernel.Rows{Data: s.gate[:len(m.tokens)*rows], Stride: rows}
+	m.apply(&m.of.parts[0], first, gate, kernel.Replace, s)
+	m.apply(&m.of.parts[1], first, kernel.Rows{Data: s.up, Stride: rows}, kernel.Replace, s)
+	m.tier.Gate(gate.Data, gate.Data, s.up)
 	for token := range m.tokens {
-		x := s.gate.Row(token, rows)
-		m.tier.Gate(x, x, s.up.Row(token, rows))
-		m.gateOut.Set(token, first, x)
+		m.gateOut.Set(token, first, gate.Row(token, rows))
 	}
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"github.com/pipit/pipit/quant/kernel"
+	"github.com/pipit/pipit/quant/packing"
 )
 
 // workspace is all the memory that a pass writes, apart from the cache.
@@ -24,13 +25,14 @@ type workspace struct {
 type scratch struct {
 	panel    []byte
 	normed   []float32
-	gate, up kernel.Rows
+	gate, up []float32
 
 	key     kernel.Input
 	scores  kernel.Rows
 	weights kernel.Input // scores after the softmax
 	part    partials
 	running []softmax
+	shrink  []float32
 }
 
 func newWorkspace(m *Model) workspace {
@@ -81,12 +83,13 @@ func newScratch(m *Model) scratch {
 	return scratch{
 		panel:   a.Bytes(kernel.ScratchBytes),
 		normed:  a.Floats(c.Width),
-		gate:    a.Rows(m.limits.Batch, maxTaskRows),
-		up:      a.Rows(m.limits.Batch, maxTaskRows),
+		gate:    a.Floats(m.limits.Batch * maxTaskRows),
+		up:      a.Floats(m.limits.Batch * maxTaskRows),
 		key:     input(m.keyEncoding, 1, c.HeadDim),
 		scores:  a.Rows(rows, pageSize),
 		weights: input(m.valueFormat.Encoding(), rows, pageSize),
 		part:    newPartials(a, rows, c.HeadDim),
 		running: kernel.Slice[softmax](a, rows),
+		shrink:  a.Floats(kernel.RoundUp(rows, packing.ExpRun)),
 	}
 }

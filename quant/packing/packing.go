@@ -25,6 +25,8 @@ const (
 	FloatBlock = 8
 	// Run is the number of floats that one round of an element-wise kernel takes.
 	Run = 16
+	// ExpRun is the same for the kernels with an exponential, whose long chains need more in flight.
+	ExpRun = 32
 	// Vectors is the number of vectors of rows in a panel.
 	Vectors = 2
 	// Tile is the largest number of tokens that share one pass over a panel.
@@ -120,10 +122,16 @@ func (f Format) Range() (low, high int) {
 	return 0, f.Code.Factor() * (1<<f.Code.Field(0).Width() - 1)
 }
 
+// Signed reports whether both the codes and the activations can be negative.
+func (f Format) Signed() bool { return !f.Float() && !f.Bare && (f.Table != nil || f.Code.Signed) }
+
 // Record is the layout of one step of one token's quantized activations. The 32 int8 values come
 // first. Formats with an offset use the sums, and formats with a zero point the seeds.
 type Record struct {
 	SeedBytes int // a tier's size for a seed: a word, or a whole vector
+	// Split records hold magnitudes in place of the values, and after the seeds a byte for each, all ones
+	// where it is negative. Their seed is the sum of the negative values' magnitudes.
+	Split bool
 }
 
 // Offsets in a Record.
@@ -135,5 +143,13 @@ const (
 // Seed is the offset of the integer that a group's dot products start from: −Zero × the sum of its values.
 func (r Record) Seed(group int) int { return max(RecordSums+8, Step+r.SeedBytes) + group*r.SeedBytes }
 
+// Signs is the offset of a split record's sign bytes.
+func (r Record) Signs() int { return r.Seed(2) }
+
 // Bytes is the size of a record.
-func (r Record) Bytes() int { return r.Seed(2) }
+func (r Record) Bytes() int {
+	if r.Split {
+		return r.Signs() + Step
+	}
+	return r.Seed(2)
+}

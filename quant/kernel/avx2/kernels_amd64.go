@@ -43,6 +43,9 @@ func Quantize1(dst, x unsafe.Pointer, runs int, minusZero float32)
 func Quantize2(dst, x unsafe.Pointer, runs int, minusZero float32)
 
 //go:noescape
+func QuantizeSigned(dst, x unsafe.Pointer, runs int, minusZero float32)
+
+//go:noescape
 func QuantizeRotated(dst, x unsafe.Pointer, runs int, minusZero float32)
 
 //go:noescape

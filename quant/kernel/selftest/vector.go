@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pipit/pipit/quant/kernel"
+	"github.com/pipit/pipit/quant/packing"
 )
 
 var lengths = []int{16, 48, 272}
@@ -14,7 +15,7 @@ func near(what string, index int, got float32, want float64) {
 }
 
 func (tr *trial) softmax() {
-	for _, n := range slices.Concat(lengths, []int{3, 17, 1001}) {
+	for _, n := range slices.Concat(lengths, []int{3, 17, 32, 224, 1001}) {
 		x, got := tr.normal(n, 30), tr.floats(n)
 		x[1], x[2] = kernel.MinusInfinity, -math.MaxFloat32
 		top := tr.Max(x)
@@ -28,7 +29,7 @@ func (tr *trial) softmax() {
 		}
 		near("sum of exp", n, sum, total)
 		expect("exp of −Inf", 1, got[1], 0, 0)
-		if n%kernel.RowAlign == 0 {
+		if n%packing.ExpRun == 0 {
 			tr.weigh(x, got, top, sum)
 		}
 		x[0] = float32(math.NaN())
@@ -62,7 +63,7 @@ func (tr *trial) norm() {
 }
 
 func (tr *trial) gate() {
-	for _, n := range lengths {
+	for _, n := range []int{32, 288} {
 		gate, up, got := tr.normal(n, 8), tr.normal(n, 1), tr.floats(n)
 		copy(gate, []float32{0, 1e4, -1e4, 89, -89})
 		tr.Gate(got, gate, up)
