@@ -22,9 +22,8 @@ func eachBroker(t *testing.T, test func(*testing.T, *brokertest.Broker, *device,
 
 func expectOnline(t *testing.T, w *brokertest.Watcher, topics Topics, want bool) {
 	t.Helper()
-	var s State
-	if w.Next(topics.state(), &s); s.Online != want {
-		t.Fatalf("online is %v", s.Online)
+	for s := (State{Online: !want}); s.Online != want; {
+		w.Next(topics.state(), &s)
 	}
 }
 

@@ -50,12 +50,15 @@ type QueueState struct {
 
 // report publishes the state, and again when the models or the queue change.
 // Memory and disk figures only ride along, or an idle device would never be quiet.
+//
+// The first state goes out twice. NATS reads retained messages before it makes a
+// subscription, so a client that subscribes as the agent starts can miss one.
 func (a *Adapter) report(ctx context.Context, c *broker.Conn) error {
 	var last []byte
-	for ctx.Err() == nil {
+	for round := 0; ctx.Err() == nil; round++ {
 		s := a.o.State()
 		s.Online = true
-		if gist := job.Encode(s); !bytes.Equal(gist, last) {
+		if gist := job.Encode(s); round < 2 || !bytes.Equal(gist, last) {
 			if err := c.Publish(ctx, a.message(s)); err != nil {
 				return err
 			}

@@ -192,15 +192,20 @@ func TestMosquittosOwnClients(t *testing.T) {
 		}
 		t.Cleanup(func() { _ = listener.Wait() })
 		lines := bufio.NewScanner(out)
-		lines.Scan() // the retained state shows that it has subscribed
+		if !lines.Scan() { // the retained state shows that it has subscribed
+			t.Fatal("no state")
+		}
 		if err := exec.Command(pub, append(at, "-t", "pipit/door/jobs", "-m", `{"id":"door-42","model":"tiny","prompt":"x","max_tokens":5}`)...).Run(); err != nil {
 			t.Fatal(err)
 		}
 		for lines.Scan() {
-			if text, ok := strings.CutPrefix(lines.Text(), "pipit/door/jobs/door-42/result "); ok && decoded[job.Result](t, text).Status == job.Done {
+			if text, ok := strings.CutPrefix(lines.Text(), "pipit/door/jobs/door-42/result "); ok {
+				if decoded[job.Result](t, text).Status != job.Done {
+					t.Error(text)
+				}
 				return
 			}
 		}
-		t.Error("no result that is done")
+		t.Error("no result")
 	})
 }
