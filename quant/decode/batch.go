@@ -89,7 +89,7 @@ func (b *batch) step() {
 	b.model.Forward(b.spans)
 	for from := 0; from < len(b.ready); from += b.limits.Outputs {
 		to := min(from+b.limits.Outputs, len(b.ready))
-		for i, logits := range b.model.Logits(b.rows[from:to], b.top(b.ready[from:to])) {
+		for i, logits := range b.model.Logits(b.rows[from:to]) {
 			b.advance(b.ready[from+i], logits)
 		}
 	}
@@ -117,18 +117,6 @@ func (b *batch) budget() int {
 		return min(b.limits.Batch, max(sharedChunk, 2*len(b.running)))
 	}
 	return b.limits.Batch
-}
-
-// top is how many of the highest logits these jobs need; 0 means all.
-func (b *batch) top(slots []*slot) (top int) {
-	for _, s := range slots {
-		n := b.sampler.Top(s.job.sampling)
-		if n == 0 || s.job.Logprobs != nil {
-			return 0
-		}
-		top = max(top, n)
-	}
-	return top
 }
 
 func (b *batch) advance(s *slot, logits []float32) {

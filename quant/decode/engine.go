@@ -16,9 +16,8 @@ type Model interface {
 	// Forward runs at most one span for each sequence.
 	Forward(spans []model.Span)
 	// Logits returns those of the given tokens of the last Forward, counted across its spans,
-	// for the caller to modify until the next call. If top > 0, all but the top highest of a
-	// row may be -Inf; a tie for last place keeps the lower ids.
-	Logits(rows []int, top int) [][]float32
+	// for the caller to modify until the next call.
+	Logits(rows []int) [][]float32
 	// Vector returns the vector code to sample with.
 	Vector() sample.Vector
 }

@@ -170,7 +170,7 @@ func TestPanicFailsOnlyTheRunningJobs(t *testing.T) {
 		r := request(1, 5, 3)
 		first, second, waiting := s.submit(t.Context(), r), s.submit(t.Context(), r), s.submit(t.Context(), r)
 		s.step(1)
-		s.model.OnLogits = func([][]float32, int) { panic("bad kernel") }
+		s.model.OnLogits = func([][]float32) { panic("bad kernel") }
 		s.step(1)
 		s.model.OnLogits = nil
 		s.step(3)
@@ -189,7 +189,7 @@ func TestNaNFailsOnlyItsJob(t *testing.T) {
 	stepped(t, limits, func(t *testing.T, s *stepper) {
 		bad, good := s.submit(t.Context(), request(1, 5, 3)), s.submit(t.Context(), request(2, 5, 3))
 		s.step(1)
-		s.model.OnLogits = func(out [][]float32, _ int) { out[0][3] = float32(math.NaN()) }
+		s.model.OnLogits = func(out [][]float32) { out[0][3] = float32(math.NaN()) }
 		s.step(1)
 		s.model.OnLogits = nil
 		s.step(2)
@@ -223,18 +223,6 @@ func TestPrefixReuse(t *testing.T) {
 		res, err := e.Generate(t.Context(), Request{Prompt: c.prompt, MaxTokens: 4, IgnoreEOS: true}, nil)
 		if err != nil || res.CachedTokens != c.cached || ran != len(c.prompt)-c.cached+3 {
 			t.Errorf("job %d reused %d tokens and ran %d, want %d reused: %v", i, res.CachedTokens, ran, c.cached, err)
-		}
-	}
-}
-
-func TestAsksForOnlyTheLogitsItNeeds(t *testing.T) {
-	e, m := newEngine(t, limits)
-	var got int
-	m.OnLogits = func(_ [][]float32, top int) { got = top }
-	for want, r := range map[int]Request{1: {}, 7: {Sampling: sample.Params{Temperature: 1, TopK: 7}}, 0: {Logprobs: new(0)}} {
-		r.Prompt, r.MaxTokens = []int32{1}, 1
-		if _, err := e.Generate(t.Context(), r, nil); err != nil || got != want {
-			t.Errorf("%+v asked for %d, want %d: %v", r, got, want, err)
 		}
 	}
 }

@@ -136,7 +136,7 @@ func (b *bench) fill(stream, from, to int) (n int) {
 
 func (b *bench) prompt(tokens int) {
 	n := b.fill(0, b.depth, b.depth+tokens)
-	b.model.Logits([]int{n - 1}, 0)
+	b.model.Logits([]int{n - 1})
 }
 
 func (b *bench) generate(steps int) {
@@ -147,7 +147,7 @@ func (b *bench) generate(steps int) {
 		}
 		b.model.Forward(b.spans)
 		for rows := range slices.Chunk(b.rows, b.limits.Outputs) {
-			b.model.Logits(rows, 0)
+			b.model.Logits(rows)
 		}
 	}
 }

@@ -29,10 +29,7 @@ func timedModel(t *testing.T, o model.Options) *decodetest.Model {
 			}
 		}
 	}
-	m.OnLogits = func(out [][]float32, top int) {
-		if top != 0 {
-			t.Errorf("asked for only %d logits", top)
-		}
+	m.OnLogits = func(out [][]float32) {
 		time.Sleep(time.Duration(2*len(out)) * time.Millisecond)
 	}
 	return m
@@ -135,7 +132,7 @@ func TestPerplexityErrors(t *testing.T) {
 	if _, err := Perplexity(ctx, m, make([]int32, 16), -1, func(_, _ int) { cancel() }); !errors.Is(err, context.Canceled) {
 		t.Errorf("cancelled after a chunk: %v", err)
 	}
-	m.OnLogits = func(out [][]float32, _ int) { out[0][1] = float32(math.NaN()) }
+	m.OnLogits = func(out [][]float32) { out[0][1] = float32(math.NaN()) }
 	if _, err := Perplexity(t.Context(), m, make([]int32, 8), -1, nil); !errors.Is(err, sample.ErrNotFinite) {
 		t.Errorf("NaN logits: %v", err)
 	}

@@ -96,7 +96,7 @@ func (s *scorer) run(ctx context.Context, chunk []int32) error {
 // score adds rows of the last Forward, where row i should predict next[i].
 func (s *scorer) score(rows []int, next []int32) error {
 	for group := range slices.Chunk(rows, s.limits.Outputs) {
-		for i, logits := range s.model.Logits(group, 0) {
+		for i, logits := range s.model.Logits(group) {
 			logprob, _, err := s.sampler.Logprobs(nil, logits, next[group[i]], 0)
 			if err != nil {
 				return err

@@ -73,7 +73,7 @@ func (m *Model) Forward(spans []Span) {
 
 // Logits returns the logits that follow some tokens of the last Forward, which are counted across
 // its spans. They are valid until the next call on the model, and the caller may change them.
-func (m *Model) Logits(rows []int, _ int) [][]float32 {
+func (m *Model) Logits(rows []int) [][]float32 {
 	if len(rows) == 0 {
 		return nil
 	}

@@ -54,7 +54,7 @@ func forward(m *model.Model, spans ...model.Span) (all [][]float32) {
 		}
 	}
 	for some := range slices.Chunk(rows, m.Limits().Outputs) {
-		for _, row := range m.Logits(some, 0) {
+		for _, row := range m.Logits(some) {
 			all = append(all, slices.Clone(row))
 		}
 	}
@@ -187,7 +187,7 @@ func TestAStepAllocatesNothing(t *testing.T) {
 	eachTier(t, func(t *testing.T, tier *kernel.Tier) {
 		m := load(t, modeltest.New(t, batchShapes[0]), tier, 2, model.Options{Context: 300, Sequences: 1})
 		spans, rows := []model.Span{{Position: 270, Tokens: []int32{5}}}, []int{0}
-		if n := testing.AllocsPerRun(20, func() { m.Forward(spans); m.Logits(rows, 0) }); n != 0 {
+		if n := testing.AllocsPerRun(20, func() { m.Forward(spans); m.Logits(rows) }); n != 0 {
 			t.Errorf("%v allocations for each token", n)
 		}
 	})

@@ -3,7 +3,7 @@ package sample_test
 import (
 	"testing"
 
-	"github.com/pipit/pipit/quant/decode/decodetest"
+	"github.com/pipit/pipit/quant/kernel"
 	"github.com/pipit/pipit/quant/sample"
 )
 
@@ -12,7 +12,7 @@ func BenchmarkSample(b *testing.B) {
 	for shape, row := range map[string][]float32{"peaked": normal(vocab, 4), "flat": normal(vocab, 0.5)} {
 		for name, p := range modes {
 			b.Run(shape+"/"+name, func(b *testing.B) {
-				s, st := sample.New(decodetest.Vector{}, vocab), newState(p, nil)
+				s, st := sample.New(kernel.Tiers()[0], vocab), newState(p, nil)
 				for position := 0; b.Loop(); position++ {
 					mustSample(b, s, st, row, position)
 				}

@@ -69,8 +69,3 @@ func (p Params) keep(vocab int) int {
 func (p Params) penalizes() bool {
 	return p.repeat() != 1 || p.PresencePenalty != 0 || p.FrequencyPenalty != 0
 }
-
-// rewards reports whether a penalty can raise a logit.
-func (p Params) rewards() bool {
-	return p.repeat() < 1 || p.PresencePenalty < 0 || p.FrequencyPenalty < 0
-}

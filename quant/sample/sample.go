@@ -54,16 +54,6 @@ func Footprint(vocab int) int64 {
 	return fixed + perBlock*int64(blocks(vocab)) + perCandidate*int64(vocab)
 }
 
-// Top is how many of the highest logits the next Sample for st depends on; 0 means all.
-// The others may be -Inf, provided that a tie for last place keeps the lower ids.
-func (s *Sampler) Top(st *State) int {
-	k := st.params.keep(s.vocab)
-	if k == 0 || st.params.rewards() || k+len(st.used) >= s.vocab {
-		return 0
-	}
-	return k + len(st.used)
-}
-
 // Sample chooses the token at the given position of a sequence.
 // It writes to logits, but leaves them as they were.
 func (s *Sampler) Sample(st *State, logits []float32, position int) (int32, error) {

@@ -95,8 +95,8 @@ func randomParams(r *rand.Rand) sample.Params {
 }
 
 // A choice is one that the oracle allows, leaves the row alone, and is the same from a used
-// Sampler on the Top logits as from a new one on all of them.
-func TestChoiceDependsOnlyOnTopLogits(t *testing.T) {
+// Sampler as from a new one.
+func TestChoiceIsAllowedAndRepeatable(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 4))
 	for _, vocab := range []int{1, 2, 255, 256, 257, 2000} {
 		used := newSampler(vocab)
@@ -113,23 +113,9 @@ func TestChoiceDependsOnlyOnTopLogits(t *testing.T) {
 			if !slices.Equal(row, original) || oracle(row, p, history)[want] == 0 {
 				t.Fatalf("%+v, vocab %d: the row changed, or %d is impossible", p, vocab, want)
 			}
-			for top := used.Top(st); top > 0 && top < vocab; top++ {
-				row[order[top]] = negInf
-			}
 			if got := mustSample(t, used, st, row, position); got != want {
-				t.Fatalf("%+v, vocab %d: %d from the top %d, but %d from all", p, vocab, got, used.Top(st), want)
+				t.Fatalf("%+v, vocab %d: %d from a used sampler, but %d from a new one", p, vocab, got, want)
 			}
-		}
-	}
-}
-
-func TestTop(t *testing.T) {
-	for p, want := range map[sample.Params]int{
-		{}: 1, {TopK: 9}: 1, {Temperature: 1}: 0, {Temperature: 1, TopK: 9, TopP: 0.5}: 9,
-		{PresencePenalty: 1}: 3, {RepeatPenalty: 0.9}: 0, {Temperature: 1, TopK: 100}: 0,
-	} {
-		if got := newSampler(100).Top(newState(p, []int32{4, 5, 4})); got != want {
-			t.Errorf("%+v needs %d logits, want %d", p, got, want)
 		}
 	}
 }

@@ -37,19 +37,18 @@ func (Vector) Exp(dst, x []float32, peak, scale float32) (sum float32) {
 
 // Model implements decode.Model, allocates nothing and panics on a call outside its limits.
 type Model struct {
-	OnForward func(spans []model.Span)       // if set, runs before each Forward
-	OnLogits  func(out [][]float32, top int) // if set, sees and may change each Logits result
+	OnForward func(spans []model.Span) // if set, runs before each Forward
+	OnLogits  func(out [][]float32)    // if set, sees and may change each Logits result
 
 	limits model.Limits
 	hashes [][]uint64 // for each sequence, of each prefix from the empty one up
 	last   []uint64   // for each row of the last Forward
 	out    [][]float32
-	sorted []float32
 }
 
 // New returns a Model with these limits.
 func New(l model.Limits) *Model {
-	m := &Model{limits: l, last: make([]uint64, 0, l.Batch), sorted: make([]float32, l.Vocab)}
+	m := &Model{limits: l, last: make([]uint64, 0, l.Batch)}
 	for range l.Sequences {
 		m.hashes = append(m.hashes, make([]uint64, 1, l.Context+1))
 	}
@@ -91,28 +90,15 @@ func (m *Model) takes(s model.Span, earlier []model.Span) bool {
 		!slices.ContainsFunc(earlier, func(e model.Span) bool { return e.Sequence == s.Sequence })
 }
 
-// Logits implements decode.Model. It blanks all that top allows it to.
-func (m *Model) Logits(rows []int, top int) [][]float32 {
+// Logits implements decode.Model.
+func (m *Model) Logits(rows []int) [][]float32 {
 	for i, row := range rows {
 		fill(m.out[i], m.last[row])
-		if top > 0 {
-			m.keepTop(m.out[i], top)
-		}
 	}
 	if m.OnLogits != nil {
-		m.OnLogits(m.out[:len(rows)], top)
+		m.OnLogits(m.out[:len(rows)])
 	}
 	return m.out[:len(rows)]
-}
-
-func (m *Model) keepTop(logits []float32, top int) {
-	copy(m.sorted, logits)
-	slices.Sort(m.sorted)
-	for i, v := range logits {
-		if v < m.sorted[len(logits)-top] {
-			logits[i] = float32(math.Inf(-1))
-		}
-	}
 }
 
 // Logits is what a Model of this vocabulary size gives after tokens.
