@@ -457,7 +457,7 @@ loop1:
 	WORD $0x3dc00425 // ldr q5, [x1, #16]
 	WORD $0x3dc00826 // ldr q6, [x1, #32]
 	WORD $0x3dc00c27 // ldr q7, [x1, #48]
-	WORD $0xf9830020 // prfm pldl1keep, [x1, #1536]
+	WORD $0xf9860020 // prfm pldl1keep, [x1, #3072]
 	WORD $0x91010021 // add x1, x1, #64
 	WORD $0x4e24cc80 // fmla v0.4s, v4.4s, v4.4s
 	WORD $0x4e25cca1 // fmla v1.4s, v5.4s, v5.4s
@@ -864,7 +864,7 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·Read(SB), 0, $0-20
+TEXT ·Read(SB), 0, $0-28
 	MOVD $constants<>(SB), R0
 	MOVD x+0(FP), R1
 	WORD $0x3dc00400 // ldr q0, [x0, #16]
@@ -878,42 +878,24 @@ loop1:
 	WORD $0x3dc01429 // ldr q9, [x1, #80]
 	WORD $0x3dc0182b // ldr q11, [x1, #96]
 	WORD $0x3dc01c2c // ldr q12, [x1, #112]
-	WORD $0x3dc02030 // ldr q16, [x1, #128]
-	WORD $0x3dc02431 // ldr q17, [x1, #144]
-	WORD $0x3dc02833 // ldr q19, [x1, #160]
-	WORD $0x3dc02c34 // ldr q20, [x1, #176]
-	WORD $0x3dc03037 // ldr q23, [x1, #192]
-	WORD $0x3dc03438 // ldr q24, [x1, #208]
-	WORD $0x3dc0383a // ldr q26, [x1, #224]
-	WORD $0x3dc03c3b // ldr q27, [x1, #240]
 	WORD $0x4ea21c23 // orr v3.16b, v1.16b, v2.16b
 	WORD $0x4ea51c86 // orr v6.16b, v4.16b, v5.16b
-	WORD $0x4ea91d0a // orr v10.16b, v8.16b, v9.16b
-	WORD $0x4eac1d6d // orr v13.16b, v11.16b, v12.16b
-	WORD $0x4eb11e12 // orr v18.16b, v16.16b, v17.16b
-	WORD $0x4eb41e75 // orr v21.16b, v19.16b, v20.16b
-	WORD $0x4eb81ef9 // orr v25.16b, v23.16b, v24.16b
-	WORD $0x4ebb1f5c // orr v28.16b, v26.16b, v27.16b
-	WORD $0x4ea61c67 // orr v7.16b, v3.16b, v6.16b
-	WORD $0x4ead1d4e // orr v14.16b, v10.16b, v13.16b
 	WORD $0xf9830020 // prfm pldl1keep, [x1, #1536]
-	WORD $0x4eb51e56 // orr v22.16b, v18.16b, v21.16b
+	WORD $0x4ea91d0a // orr v10.16b, v8.16b, v9.16b
 	WORD $0xf9832020 // prfm pldl1keep, [x1, #1600]
-	WORD $0x4ebc1f3d // orr v29.16b, v25.16b, v28.16b
-	WORD $0xf9834020 // prfm pldl1keep, [x1, #1664]
-	WORD $0x4eae1cef // orr v15.16b, v7.16b, v14.16b
-	WORD $0xf9836020 // prfm pldl1keep, [x1, #1728]
-	WORD $0x91040021 // add x1, x1, #256
+	WORD $0x4eac1d6d // orr v13.16b, v11.16b, v12.16b
+	WORD $0x91020021 // add x1, x1, #128
+	WORD $0x4ea61c67 // orr v7.16b, v3.16b, v6.16b
 	WORD $0xf1000442 // subs x2, x2, #1
-	WORD $0x4ebd1ede // orr v30.16b, v22.16b, v29.16b
-	WORD $0x4ebe1dff // orr v31.16b, v15.16b, v30.16b
-	WORD $0x4ebf1c00 // orr v0.16b, v0.16b, v31.16b
+	WORD $0x4ead1d4e // orr v14.16b, v10.16b, v13.16b
+	WORD $0x4eae1cef // orr v15.16b, v7.16b, v14.16b
+	WORD $0x4eaf1c00 // orr v0.16b, v0.16b, v15.16b
 	BNE loop1
-	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
-	WORD $0x4ea11c02 // orr v2.16b, v0.16b, v1.16b
-	WORD $0x4ea00844 // rev64 v4.4s, v2.4s
-	WORD $0x4ea41c45 // orr v5.16b, v2.16b, v4.16b
-	FMOVS F5, ret+16(FP)
+	WORD $0x6e004010 // ext v16.16b, v0.16b, v0.16b, #8
+	WORD $0x4eb01c11 // orr v17.16b, v0.16b, v16.16b
+	WORD $0x4ea00a32 // rev64 v18.4s, v17.4s
+	WORD $0x4eb21e33 // orr v19.16b, v17.16b, v18.16b
+	FMOVS F19, ret+24(FP)
 	RET
 
 TEXT ·Quantize0(SB), 0, $0-28
@@ -1322,7 +1304,7 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·Column(SB), 0, $0-44
+TEXT ·Column(SB), 0, $0-52
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc03000 // ldr q0, [x0, #192]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
@@ -1351,10 +1333,10 @@ loop1:
 	WORD $0x6e2cfdf0 // fdiv v16.4s, v15.4s, v12.4s
 	MOVD dst+0(FP), R3
 	MOVD x+8(FP), R4
-	MOVD stride+24(FP), R5
-	FMOVS mask+32(FP), F17
+	MOVD stride+32(FP), R5
+	FMOVS mask+40(FP), F17
 	WORD $0x4e040632 // dup v18.4s, v17.s[0]
-	FMOVS others+36(FP), F19
+	FMOVS others+44(FP), F19
 	WORD $0x4e040674 // dup v20.4s, v19.s[0]
 	MOVD runs+16(FP), R6
 loop2:
@@ -1388,10 +1370,10 @@ loop2:
 	WORD $0x3d80046c // str q12, [x3, #16]
 	WORD $0x8b050063 // add x3, x3, x5
 	BNE loop2
-	FMOVS F14, ret+40(FP)
+	FMOVS F14, ret+48(FP)
 	RET
 
-TEXT ·StreamF32x1(SB), 0, $0-68
+TEXT ·StreamF32x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -1399,7 +1381,7 @@ TEXT ·StreamF32x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
@@ -1451,14 +1433,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamF32x2(SB), 0, $0-68
+TEXT ·StreamF32x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -1466,16 +1448,16 @@ TEXT ·StreamF32x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00126 // ldr q6, [x9, #0]
@@ -1547,19 +1529,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800187 // str q7, [x12, #0]
 	WORD $0x3d800589 // str q9, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamF32x3(SB), 0, $0-68
+TEXT ·StreamF32x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -1567,26 +1549,26 @@ TEXT ·StreamF32x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00166 // ldr q6, [x11, #0]
 	WORD $0x3dc00568 // ldr q8, [x11, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001aa // ldr q10, [x13, #0]
@@ -1677,24 +1659,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800207 // str q7, [x16, #0]
 	WORD $0x3d800609 // str q9, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d80000b // str q11, [x0, #0]
 	WORD $0x3d80040d // str q13, [x0, #16]
-	MOVD wStride+40(FP), R6
+	MOVD wStride+48(FP), R6
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamF32x4(SB), 0, $0-68
+TEXT ·StreamF32x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -1702,36 +1684,36 @@ TEXT ·StreamF32x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a6 // ldr q6, [x13, #0]
 	WORD $0x3dc005a8 // ldr q8, [x13, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ea // ldr q10, [x15, #0]
 	WORD $0x3dc005ec // ldr q12, [x15, #16]
 	WORD $0x4e2a1c2b // and v11.16b, v1.16b, v10.16b
 	WORD $0x4e2c1c2d // and v13.16b, v1.16b, v12.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022e // ldr q14, [x17, #0]
@@ -1841,29 +1823,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000048 // add x8, x2, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d800107 // str q7, [x8, #0]
 	WORD $0x3d800509 // str q9, [x8, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100010c // add x12, x8, #0
 	WORD $0x8b0a018c // add x12, x12, x10
 	WORD $0x3d80018b // str q11, [x12, #0]
 	WORD $0x3d80058d // str q13, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001cf // str q15, [x14, #0]
 	WORD $0x3d8005d1 // str q17, [x14, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackF32(SB), 0, $0-24
+TEXT ·UnpackF32(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
@@ -1911,46 +1893,46 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·TileF32(SB), 0, $0-76
+TEXT ·TileF32(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F0
+	FMOVS keep+80(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e6 // ldr q6, [x15, #0]
 	WORD $0x3dc005e8 // ldr q8, [x15, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022a // ldr q10, [x17, #0]
 	WORD $0x3dc0062c // ldr q12, [x17, #16]
 	WORD $0x4e2a1c2b // and v11.16b, v1.16b, v10.16b
 	WORD $0x4e2c1c2d // and v13.16b, v1.16b, v12.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010e // ldr q14, [x8, #0]
@@ -2058,23 +2040,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+64(FP), R12
+	MOVD outStride+72(FP), R12
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0c01ce // add x14, x14, x12
 	WORD $0x3d8001c7 // str q7, [x14, #0]
 	WORD $0x3d8005c9 // str q9, [x14, #16]
-	MOVD outStride+64(FP), R15
+	MOVD outStride+72(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d80020b // str q11, [x16, #0]
 	WORD $0x3d80060d // str q13, [x16, #16]
-	MOVD outStride+64(FP), R17
+	MOVD outStride+72(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d80000f // str q15, [x0, #0]
 	WORD $0x3d800411 // str q17, [x0, #16]
-	MOVD xStride+56(FP), R8
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R8
+	MOVD outStride+72(FP), R6
 	WORD $0x8b080021 // add x1, x1, x8
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -2087,7 +2069,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamF16x1(SB), 0, $0-68
+TEXT ·StreamF16x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -2095,7 +2077,7 @@ TEXT ·StreamF16x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
@@ -2161,14 +2143,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamF16x2(SB), 0, $0-68
+TEXT ·StreamF16x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -2176,16 +2158,16 @@ TEXT ·StreamF16x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00126 // ldr q6, [x9, #0]
@@ -2271,19 +2253,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800187 // str q7, [x12, #0]
 	WORD $0x3d800589 // str q9, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamF16x3(SB), 0, $0-68
+TEXT ·StreamF16x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -2291,26 +2273,26 @@ TEXT ·StreamF16x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00166 // ldr q6, [x11, #0]
 	WORD $0x3dc00568 // ldr q8, [x11, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001aa // ldr q10, [x13, #0]
@@ -2415,24 +2397,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800207 // str q7, [x16, #0]
 	WORD $0x3d800609 // str q9, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d80000b // str q11, [x0, #0]
 	WORD $0x3d80040d // str q13, [x0, #16]
-	MOVD wStride+40(FP), R6
+	MOVD wStride+48(FP), R6
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamF16x4(SB), 0, $0-68
+TEXT ·StreamF16x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -2440,36 +2422,36 @@ TEXT ·StreamF16x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a6 // ldr q6, [x13, #0]
 	WORD $0x3dc005a8 // ldr q8, [x13, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ea // ldr q10, [x15, #0]
 	WORD $0x3dc005ec // ldr q12, [x15, #16]
 	WORD $0x4e2a1c2b // and v11.16b, v1.16b, v10.16b
 	WORD $0x4e2c1c2d // and v13.16b, v1.16b, v12.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022e // ldr q14, [x17, #0]
@@ -2593,29 +2575,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000048 // add x8, x2, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d800107 // str q7, [x8, #0]
 	WORD $0x3d800509 // str q9, [x8, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100010c // add x12, x8, #0
 	WORD $0x8b0a018c // add x12, x12, x10
 	WORD $0x3d80018b // str q11, [x12, #0]
 	WORD $0x3d80058d // str q13, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001cf // str q15, [x14, #0]
 	WORD $0x3d8005d1 // str q17, [x14, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackF16(SB), 0, $0-24
+TEXT ·UnpackF16(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
@@ -2677,7 +2659,7 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_0x1(SB), 0, $0-68
+TEXT ·StreamQ4_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -2687,7 +2669,7 @@ TEXT ·StreamQ4_0x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -2793,14 +2775,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_0x2(SB), 0, $0-68
+TEXT ·StreamQ4_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -2810,16 +2792,16 @@ TEXT ·StreamQ4_0x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -2988,19 +2970,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800229 // str q9, [x17, #0]
 	WORD $0x3d80062b // str q11, [x17, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_0x3(SB), 0, $0-68
+TEXT ·StreamQ4_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -3010,26 +2992,26 @@ TEXT ·StreamQ4_0x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -3260,24 +3242,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000048 // add x8, x2, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d800109 // str q9, [x8, #0]
 	WORD $0x3d80050b // str q11, [x8, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100010b // add x11, x8, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3d80016d // str q13, [x11, #0]
 	WORD $0x3d80056f // str q15, [x11, #16]
-	MOVD wStride+40(FP), R12
+	MOVD wStride+48(FP), R12
 	WORD $0x8b0c0021 // add x1, x1, x12
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_0x4(SB), 0, $0-68
+TEXT ·StreamQ4_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -3287,36 +3269,36 @@ TEXT ·StreamQ4_0x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -3609,29 +3591,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001e9 // str q9, [x15, #0]
 	WORD $0x3d8005eb // str q11, [x15, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022d // str q13, [x17, #0]
 	WORD $0x3d80062f // str q15, [x17, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d800111 // str q17, [x8, #0]
 	WORD $0x3d800513 // str q19, [x8, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ4_0(SB), 0, $0-24
+TEXT ·UnpackQ4_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	MOVD dst+0(FP), R1
@@ -3693,47 +3675,47 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·TileQ4_0(SB), 0, $0-76
+TEXT ·TileQ4_0(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010f // ldr q15, [x8, #0]
@@ -4015,23 +3997,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R17
+	MOVD outStride+72(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800008 // str q8, [x0, #0]
 	WORD $0x3d80040a // str q10, [x0, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100000c // add x12, x0, #0
 	WORD $0x8b08018c // add x12, x12, x8
 	WORD $0x3d80018c // str q12, [x12, #0]
 	WORD $0x3d80058e // str q14, [x12, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100018f // add x15, x12, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD xStride+56(FP), R16
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R16
+	MOVD outStride+72(FP), R6
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -4044,7 +4026,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_1x1(SB), 0, $0-68
+TEXT ·StreamQ4_1x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -4054,7 +4036,7 @@ TEXT ·StreamQ4_1x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -4166,14 +4148,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_1x2(SB), 0, $0-68
+TEXT ·StreamQ4_1x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -4183,16 +4165,16 @@ TEXT ·StreamQ4_1x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -4369,19 +4351,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000046 // add x6, x2, #0
 	WORD $0x8b1100c6 // add x6, x6, x17
 	WORD $0x3d8000c9 // str q9, [x6, #0]
 	WORD $0x3d8004cb // str q11, [x6, #16]
-	MOVD wStride+40(FP), R8
+	MOVD wStride+48(FP), R8
 	WORD $0x8b080021 // add x1, x1, x8
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_1x3(SB), 0, $0-68
+TEXT ·StreamQ4_1x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -4391,26 +4373,26 @@ TEXT ·StreamQ4_1x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -4651,24 +4633,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800189 // str q9, [x12, #0]
 	WORD $0x3d80058b // str q11, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018f // add x15, x12, #0
 	WORD $0x8b0d01ef // add x15, x15, x13
 	WORD $0x3d8001ed // str q13, [x15, #0]
 	WORD $0x3d8005ef // str q15, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_1x4(SB), 0, $0-68
+TEXT ·StreamQ4_1x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -4678,36 +4660,36 @@ TEXT ·StreamQ4_1x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -5012,29 +4994,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800149 // str q9, [x10, #0]
 	WORD $0x3d80054b // str q11, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ad // str q13, [x13, #0]
 	WORD $0x3d8005af // str q15, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f1 // str q17, [x15, #0]
 	WORD $0x3d8005f3 // str q19, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ4_1(SB), 0, $0-24
+TEXT ·UnpackQ4_1(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	MOVD dst+0(FP), R1
@@ -5102,47 +5084,47 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·TileQ4_1(SB), 0, $0-76
+TEXT ·TileQ4_1(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3dc0014f // ldr q15, [x10, #0]
@@ -5434,23 +5416,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800228 // str q8, [x17, #0]
 	WORD $0x3d80062a // str q10, [x17, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d80014c // str q12, [x10, #0]
 	WORD $0x3d80054e // str q14, [x10, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100014f // add x15, x10, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD xStride+56(FP), R6
-	MOVD outStride+64(FP), R7
+	MOVD xStride+64(FP), R6
+	MOVD outStride+72(FP), R7
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x8b070042 // add x2, x2, x7
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -5463,7 +5445,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_0x1(SB), 0, $0-68
+TEXT ·StreamQ5_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -5474,7 +5456,7 @@ TEXT ·StreamQ5_0x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
@@ -5632,14 +5614,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_0x2(SB), 0, $0-68
+TEXT ·StreamQ5_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -5650,16 +5632,16 @@ TEXT ·StreamQ5_0x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00129 // ldr q9, [x9, #0]
@@ -5884,19 +5866,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022a // str q10, [x17, #0]
 	WORD $0x3d80062c // str q12, [x17, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_0x3(SB), 0, $0-68
+TEXT ·StreamQ5_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -5907,26 +5889,26 @@ TEXT ·StreamQ5_0x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00169 // ldr q9, [x11, #0]
 	WORD $0x3dc0056b // ldr q11, [x11, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ad // ldr q13, [x13, #0]
@@ -6217,24 +6199,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000048 // add x8, x2, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d80010a // str q10, [x8, #0]
 	WORD $0x3d80050c // str q12, [x8, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100010b // add x11, x8, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3d80016e // str q14, [x11, #0]
 	WORD $0x3d800570 // str q16, [x11, #16]
-	MOVD wStride+40(FP), R12
+	MOVD wStride+48(FP), R12
 	WORD $0x8b0c0021 // add x1, x1, x12
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_0x4(SB), 0, $0-68
+TEXT ·StreamQ5_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	MOVD w+0(FP), R1
@@ -6243,36 +6225,36 @@ TEXT ·StreamQ5_0x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a7 // ldr q7, [x13, #0]
 	WORD $0x3dc005a9 // ldr q9, [x13, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001eb // ldr q11, [x15, #0]
 	WORD $0x3dc005ed // ldr q13, [x15, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022f // ldr q15, [x17, #0]
@@ -6645,29 +6627,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800148 // str q8, [x10, #0]
 	WORD $0x3d80054a // str q10, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ac // str q12, [x13, #0]
 	WORD $0x3d8005ae // str q14, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ5_0(SB), 0, $0-24
+TEXT ·UnpackQ5_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -6778,47 +6760,47 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·TileQ5_0(SB), 0, $0-76
+TEXT ·TileQ5_0(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010f // ldr q15, [x8, #0]
@@ -7116,23 +7098,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R17
+	MOVD outStride+72(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800008 // str q8, [x0, #0]
 	WORD $0x3d80040a // str q10, [x0, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100000c // add x12, x0, #0
 	WORD $0x8b08018c // add x12, x12, x8
 	WORD $0x3d80018c // str q12, [x12, #0]
 	WORD $0x3d80058e // str q14, [x12, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100018f // add x15, x12, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD xStride+56(FP), R16
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R16
+	MOVD outStride+72(FP), R6
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -7145,7 +7127,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_1x1(SB), 0, $0-68
+TEXT ·StreamQ5_1x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -7156,7 +7138,7 @@ TEXT ·StreamQ5_1x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
@@ -7318,14 +7300,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_1x2(SB), 0, $0-68
+TEXT ·StreamQ5_1x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -7336,16 +7318,16 @@ TEXT ·StreamQ5_1x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00129 // ldr q9, [x9, #0]
@@ -7574,19 +7556,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022a // str q10, [x17, #0]
 	WORD $0x3d80062c // str q12, [x17, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_1x3(SB), 0, $0-68
+TEXT ·StreamQ5_1x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -7597,26 +7579,26 @@ TEXT ·StreamQ5_1x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00169 // ldr q9, [x11, #0]
 	WORD $0x3dc0056b // ldr q11, [x11, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ad // ldr q13, [x13, #0]
@@ -7911,24 +7893,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000048 // add x8, x2, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d80010a // str q10, [x8, #0]
 	WORD $0x3d80050c // str q12, [x8, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100010b // add x11, x8, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3d80016e // str q14, [x11, #0]
 	WORD $0x3d800570 // str q16, [x11, #16]
-	MOVD wStride+40(FP), R12
+	MOVD wStride+48(FP), R12
 	WORD $0x8b0c0021 // add x1, x1, x12
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_1x4(SB), 0, $0-68
+TEXT ·StreamQ5_1x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -7936,36 +7918,36 @@ TEXT ·StreamQ5_1x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a6 // ldr q6, [x13, #0]
 	WORD $0x3dc005a8 // ldr q8, [x13, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ea // ldr q10, [x15, #0]
 	WORD $0x3dc005ec // ldr q12, [x15, #16]
 	WORD $0x4e2a1c2b // and v11.16b, v1.16b, v10.16b
 	WORD $0x4e2c1c2d // and v13.16b, v1.16b, v12.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022e // ldr q14, [x17, #0]
@@ -8366,29 +8348,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800147 // str q7, [x10, #0]
 	WORD $0x3d800549 // str q9, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ab // str q11, [x13, #0]
 	WORD $0x3d8005ad // str q13, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ef // str q15, [x15, #0]
 	WORD $0x3d8005f1 // str q17, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ5_1(SB), 0, $0-24
+TEXT ·UnpackQ5_1(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -8505,47 +8487,47 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·TileQ5_1(SB), 0, $0-76
+TEXT ·TileQ5_1(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010f // ldr q15, [x8, #0]
@@ -8845,23 +8827,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R17
+	MOVD outStride+72(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800008 // str q8, [x0, #0]
 	WORD $0x3d80040a // str q10, [x0, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100000c // add x12, x0, #0
 	WORD $0x8b08018c // add x12, x12, x8
 	WORD $0x3d80018c // str q12, [x12, #0]
 	WORD $0x3d80058e // str q14, [x12, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100018f // add x15, x12, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD xStride+56(FP), R16
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R16
+	MOVD outStride+72(FP), R6
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -8874,7 +8856,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ8_0x1(SB), 0, $0-68
+TEXT ·StreamQ8_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -8883,7 +8865,7 @@ TEXT ·StreamQ8_0x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
@@ -8997,14 +8979,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ8_0x2(SB), 0, $0-68
+TEXT ·StreamQ8_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -9013,16 +8995,16 @@ TEXT ·StreamQ8_0x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00127 // ldr q7, [x9, #0]
@@ -9213,19 +9195,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800228 // str q8, [x17, #0]
 	WORD $0x3d80062a // str q10, [x17, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ8_0x3(SB), 0, $112-68
+TEXT ·StreamQ8_0x3(SB), 0, $112-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -9235,13 +9217,13 @@ TEXT ·StreamQ8_0x3(SB), 0, $112-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
@@ -9249,7 +9231,7 @@ loop1:
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
 	WORD $0x3d800466 // str q6, [x3, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc00187 // ldr q7, [x12, #0]
@@ -9258,7 +9240,7 @@ loop1:
 	WORD $0x3dc00589 // ldr q9, [x12, #16]
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
 	WORD $0x3d800c6a // str q10, [x3, #48]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cb // ldr q11, [x14, #0]
@@ -9541,28 +9523,28 @@ loop2:
 	WORD $0x3d80004b // str q11, [x2, #0]
 	WORD $0x3dc00470 // ldr q16, [x3, #16]
 	WORD $0x3d800450 // str q16, [x2, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x3dc00861 // ldr q1, [x3, #32]
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001a1 // str q1, [x13, #0]
 	WORD $0x3dc00c6d // ldr q13, [x3, #48]
 	WORD $0x3d8005ad // str q13, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001b0 // add x16, x13, #0
 	WORD $0x3dc0107b // ldr q27, [x3, #64]
 	WORD $0x8b0e0210 // add x16, x16, x14
 	WORD $0x3d80021b // str q27, [x16, #0]
 	WORD $0x3dc0147e // ldr q30, [x3, #80]
 	WORD $0x3d80061e // str q30, [x16, #16]
-	MOVD wStride+40(FP), R17
+	MOVD wStride+48(FP), R17
 	WORD $0x8b110021 // add x1, x1, x17
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ8_0x4(SB), 0, $0-68
+TEXT ·StreamQ8_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -9571,36 +9553,36 @@ TEXT ·StreamQ8_0x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a7 // ldr q7, [x13, #0]
 	WORD $0x3dc005a9 // ldr q9, [x13, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001eb // ldr q11, [x15, #0]
 	WORD $0x3dc005ed // ldr q13, [x15, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022f // ldr q15, [x17, #0]
@@ -10011,29 +9993,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800148 // str q8, [x10, #0]
 	WORD $0x3d80054a // str q10, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ac // str q12, [x13, #0]
 	WORD $0x3d8005ae // str q14, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ8_0(SB), 0, $0-24
+TEXT ·UnpackQ8_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
@@ -10088,47 +10070,47 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·TileQ8_0(SB), 0, $0-76
+TEXT ·TileQ8_0(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010f // ldr q15, [x8, #0]
@@ -10534,23 +10516,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001e8 // str q8, [x15, #0]
 	WORD $0x3d8005ea // str q10, [x15, #16]
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022c // str q12, [x17, #0]
 	WORD $0x3d80062e // str q14, [x17, #16]
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3d800110 // str q16, [x8, #0]
 	WORD $0x3d800512 // str q18, [x8, #16]
-	MOVD xStride+56(FP), R12
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R12
+	MOVD outStride+72(FP), R6
 	WORD $0x8b0c0021 // add x1, x1, x12
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -10563,7 +10545,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_Kx1(SB), 0, $1040-68
+TEXT ·StreamQ2_Kx1(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
@@ -10577,7 +10559,7 @@ TEXT ·StreamQ2_Kx1(SB), 0, $1040-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
@@ -11046,14 +11028,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800048 // str q8, [x2, #0]
 	WORD $0x3d80044a // str q10, [x2, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_Kx2(SB), 0, $1040-68
+TEXT ·StreamQ2_Kx2(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -11067,16 +11049,16 @@ TEXT ·StreamQ2_Kx2(SB), 0, $1040-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
 	WORD $0x4e271cc8 // and v8.16b, v6.16b, v7.16b
 	WORD $0x4e291cca // and v10.16b, v6.16b, v9.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014b // ldr q11, [x10, #0]
@@ -11625,19 +11607,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800048 // str q8, [x2, #0]
 	WORD $0x3d80044a // str q10, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022c // str q12, [x17, #0]
 	WORD $0x3d80062e // str q14, [x17, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_Kx3(SB), 0, $1040-68
+TEXT ·StreamQ2_Kx3(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc05c01 // ldr q1, [x0, #368]
@@ -11651,26 +11633,26 @@ TEXT ·StreamQ2_Kx3(SB), 0, $1040-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
 	WORD $0x4e271cc8 // and v8.16b, v6.16b, v7.16b
 	WORD $0x4e291cca // and v10.16b, v6.16b, v9.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018b // ldr q11, [x12, #0]
 	WORD $0x3dc0058d // ldr q13, [x12, #16]
 	WORD $0x4e2b1ccc // and v12.16b, v6.16b, v11.16b
 	WORD $0x4e2d1cce // and v14.16b, v6.16b, v13.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cf // ldr q15, [x14, #0]
@@ -12298,24 +12280,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800048 // str q8, [x2, #0]
 	WORD $0x3d80044a // str q10, [x2, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b070129 // add x9, x9, x7
 	WORD $0x3d80012c // str q12, [x9, #0]
 	WORD $0x3d80052e // str q14, [x9, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100012c // add x12, x9, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800190 // str q16, [x12, #0]
 	WORD $0x3d800592 // str q18, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_Kx4(SB), 0, $1040-68
+TEXT ·StreamQ2_Kx4(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc05c01 // ldr q1, [x0, #368]
@@ -12327,36 +12309,36 @@ TEXT ·StreamQ2_Kx4(SB), 0, $1040-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001c9 // ldr q9, [x14, #0]
 	WORD $0x3dc005cb // ldr q11, [x14, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc0020d // ldr q13, [x16, #0]
 	WORD $0x3dc0060f // ldr q15, [x16, #16]
 	WORD $0x4e2d1c8e // and v14.16b, v4.16b, v13.16b
 	WORD $0x4e2f1c90 // and v16.16b, v4.16b, v15.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000f1 // ldr q17, [x7, #0]
@@ -13081,29 +13063,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022a // str q10, [x17, #0]
 	WORD $0x3d80062c // str q12, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022e // add x14, x17, #0
 	WORD $0x8b0701ce // add x14, x14, x7
 	WORD $0x3d8001ce // str q14, [x14, #0]
 	WORD $0x3d8005d0 // str q16, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001cb // add x11, x14, #0
 	WORD $0x8b0f016b // add x11, x11, x15
 	WORD $0x3d800172 // str q18, [x11, #0]
 	WORD $0x3d800574 // str q20, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ2_K(SB), 0, $1040-24
+TEXT ·UnpackQ2_K(SB), 0, $1040-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
@@ -13521,47 +13503,47 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·TileQ2_K(SB), 0, $0-76
+TEXT ·TileQ2_K(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3dc0014f // ldr q15, [x10, #0]
@@ -13917,23 +13899,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800228 // str q8, [x17, #0]
 	WORD $0x3d80062a // str q10, [x17, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d80014c // str q12, [x10, #0]
 	WORD $0x3d80054e // str q14, [x10, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100014f // add x15, x10, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD xStride+56(FP), R6
-	MOVD outStride+64(FP), R7
+	MOVD xStride+64(FP), R6
+	MOVD outStride+72(FP), R7
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x8b070042 // add x2, x2, x7
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -13946,7 +13928,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ3_Kx1(SB), 0, $528-68
+TEXT ·StreamQ3_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06800 // ldr q0, [x0, #416]
 	WORD $0x3dc05c01 // ldr q1, [x0, #368]
@@ -13962,7 +13944,7 @@ TEXT ·StreamQ3_Kx1(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
@@ -14361,14 +14343,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ3_Kx2(SB), 0, $528-68
+TEXT ·StreamQ3_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06800 // ldr q0, [x0, #416]
 	WORD $0x3dc05c01 // ldr q1, [x0, #368]
@@ -14384,16 +14366,16 @@ TEXT ·StreamQ3_Kx2(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
 	WORD $0x4e291d0a // and v10.16b, v8.16b, v9.16b
 	WORD $0x4e2b1d0c // and v12.16b, v8.16b, v11.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014d // ldr q13, [x10, #0]
@@ -14868,19 +14850,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ee // str q14, [x15, #0]
 	WORD $0x3d8005f0 // str q16, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ3_Kx3(SB), 0, $528-68
+TEXT ·StreamQ3_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06800 // ldr q0, [x0, #416]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -14896,26 +14878,26 @@ TEXT ·StreamQ3_Kx3(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
 	WORD $0x4e291d0a // and v10.16b, v8.16b, v9.16b
 	WORD $0x4e2b1d0c // and v12.16b, v8.16b, v11.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018d // ldr q13, [x12, #0]
 	WORD $0x3dc0058f // ldr q15, [x12, #16]
 	WORD $0x4e2d1d0e // and v14.16b, v8.16b, v13.16b
 	WORD $0x4e2f1d10 // and v16.16b, v8.16b, v15.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001d1 // ldr q17, [x14, #0]
@@ -15465,24 +15447,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d80018e // str q14, [x12, #0]
 	WORD $0x3d800590 // str q16, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001d2 // str q18, [x14, #0]
 	WORD $0x3d8005d4 // str q20, [x14, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ3_Kx4(SB), 0, $528-68
+TEXT ·StreamQ3_Kx4(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -15491,36 +15473,36 @@ TEXT ·StreamQ3_Kx4(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001c6 // ldr q6, [x14, #0]
 	WORD $0x3dc005c8 // ldr q8, [x14, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc0020a // ldr q10, [x16, #0]
 	WORD $0x3dc0060c // ldr q12, [x16, #16]
 	WORD $0x4e2a1c2b // and v11.16b, v1.16b, v10.16b
 	WORD $0x4e2c1c2d // and v13.16b, v1.16b, v12.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000ee // ldr q14, [x7, #0]
@@ -16261,29 +16243,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800227 // str q7, [x17, #0]
 	WORD $0x3d800629 // str q9, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022e // add x14, x17, #0
 	WORD $0x8b0701ce // add x14, x14, x7
 	WORD $0x3d8001cb // str q11, [x14, #0]
 	WORD $0x3d8005cd // str q13, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001cb // add x11, x14, #0
 	WORD $0x8b0f016b // add x11, x11, x15
 	WORD $0x3d80016f // str q15, [x11, #0]
 	WORD $0x3d800571 // str q17, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ3_K(SB), 0, $528-24
+TEXT ·UnpackQ3_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06800 // ldr q0, [x0, #416]
 	WORD $0x3dc05c01 // ldr q1, [x0, #368]
@@ -16633,47 +16615,47 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·TileQ3_K(SB), 0, $0-76
+TEXT ·TileQ3_K(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010f // ldr q15, [x8, #0]
@@ -17009,23 +16991,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R17
+	MOVD outStride+72(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800008 // str q8, [x0, #0]
 	WORD $0x3d80040a // str q10, [x0, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100000c // add x12, x0, #0
 	WORD $0x8b08018c // add x12, x12, x8
 	WORD $0x3d80018c // str q12, [x12, #0]
 	WORD $0x3d80058e // str q14, [x12, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100018f // add x15, x12, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD xStride+56(FP), R16
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R16
+	MOVD outStride+72(FP), R6
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -17038,7 +17020,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_Kx1(SB), 0, $528-68
+TEXT ·StreamQ4_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
@@ -17053,7 +17035,7 @@ TEXT ·StreamQ4_Kx1(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F6
+	FMOVS keep+72(FP), F6
 	WORD $0x4e0404c7 // dup v7.4s, v6.s[0]
 	WORD $0x3dc00048 // ldr q8, [x2, #0]
 	WORD $0x3dc0044a // ldr q10, [x2, #16]
@@ -17351,14 +17333,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800049 // str q9, [x2, #0]
 	WORD $0x3d80044b // str q11, [x2, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_Kx2(SB), 0, $528-68
+TEXT ·StreamQ4_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -17373,16 +17355,16 @@ TEXT ·StreamQ4_Kx2(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F6
+	FMOVS keep+72(FP), F6
 	WORD $0x4e0404c7 // dup v7.4s, v6.s[0]
 	WORD $0x3dc00048 // ldr q8, [x2, #0]
 	WORD $0x3dc0044a // ldr q10, [x2, #16]
 	WORD $0x4e281ce9 // and v9.16b, v7.16b, v8.16b
 	WORD $0x4e2a1ceb // and v11.16b, v7.16b, v10.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014c // ldr q12, [x10, #0]
@@ -17745,19 +17727,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800049 // str q9, [x2, #0]
 	WORD $0x3d80044b // str q11, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022d // str q13, [x17, #0]
 	WORD $0x3d80062f // str q15, [x17, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_Kx3(SB), 0, $528-68
+TEXT ·StreamQ4_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -17772,26 +17754,26 @@ TEXT ·StreamQ4_Kx3(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F6
+	FMOVS keep+72(FP), F6
 	WORD $0x4e0404c7 // dup v7.4s, v6.s[0]
 	WORD $0x3dc00048 // ldr q8, [x2, #0]
 	WORD $0x3dc0044a // ldr q10, [x2, #16]
 	WORD $0x4e281ce9 // and v9.16b, v7.16b, v8.16b
 	WORD $0x4e2a1ceb // and v11.16b, v7.16b, v10.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018c // ldr q12, [x12, #0]
 	WORD $0x3dc0058e // ldr q14, [x12, #16]
 	WORD $0x4e2c1ced // and v13.16b, v7.16b, v12.16b
 	WORD $0x4e2e1cef // and v15.16b, v7.16b, v14.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001d0 // ldr q16, [x14, #0]
@@ -18218,24 +18200,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800049 // str q9, [x2, #0]
 	WORD $0x3d80044b // str q11, [x2, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b070129 // add x9, x9, x7
 	WORD $0x3d80012d // str q13, [x9, #0]
 	WORD $0x3d80052f // str q15, [x9, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100012c // add x12, x9, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800191 // str q17, [x12, #0]
 	WORD $0x3d800593 // str q19, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_Kx4(SB), 0, $528-68
+TEXT ·StreamQ4_Kx4(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -18247,36 +18229,36 @@ TEXT ·StreamQ4_Kx4(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001c9 // ldr q9, [x14, #0]
 	WORD $0x3dc005cb // ldr q11, [x14, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc0020d // ldr q13, [x16, #0]
 	WORD $0x3dc0060f // ldr q15, [x16, #16]
 	WORD $0x4e2d1c8e // and v14.16b, v4.16b, v13.16b
 	WORD $0x4e2f1c90 // and v16.16b, v4.16b, v15.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000f1 // ldr q17, [x7, #0]
@@ -18777,29 +18759,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022a // str q10, [x17, #0]
 	WORD $0x3d80062c // str q12, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022e // add x14, x17, #0
 	WORD $0x8b0701ce // add x14, x14, x7
 	WORD $0x3d8001ce // str q14, [x14, #0]
 	WORD $0x3d8005d0 // str q16, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001cb // add x11, x14, #0
 	WORD $0x8b0f016b // add x11, x11, x15
 	WORD $0x3d800172 // str q18, [x11, #0]
 	WORD $0x3d800574 // str q20, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ4_K(SB), 0, $528-24
+TEXT ·UnpackQ4_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
@@ -19058,7 +19040,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_Kx1(SB), 0, $528-68
+TEXT ·StreamQ5_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -19074,7 +19056,7 @@ TEXT ·StreamQ5_Kx1(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
@@ -19423,14 +19405,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_Kx2(SB), 0, $528-68
+TEXT ·StreamQ5_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -19446,16 +19428,16 @@ TEXT ·StreamQ5_Kx2(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
 	WORD $0x4e291d0a // and v10.16b, v8.16b, v9.16b
 	WORD $0x4e2b1d0c // and v12.16b, v8.16b, v11.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014d // ldr q13, [x10, #0]
@@ -19871,19 +19853,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ee // str q14, [x15, #0]
 	WORD $0x3d8005f0 // str q16, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_Kx3(SB), 0, $528-68
+TEXT ·StreamQ5_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -19899,26 +19881,26 @@ TEXT ·StreamQ5_Kx3(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
 	WORD $0x4e291d0a // and v10.16b, v8.16b, v9.16b
 	WORD $0x4e2b1d0c // and v12.16b, v8.16b, v11.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018d // ldr q13, [x12, #0]
 	WORD $0x3dc0058f // ldr q15, [x12, #16]
 	WORD $0x4e2d1d0e // and v14.16b, v8.16b, v13.16b
 	WORD $0x4e2f1d10 // and v16.16b, v8.16b, v15.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001d1 // ldr q17, [x14, #0]
@@ -20400,24 +20382,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d80018e // str q14, [x12, #0]
 	WORD $0x3d800590 // str q16, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001d2 // str q18, [x14, #0]
 	WORD $0x3d8005d4 // str q20, [x14, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_Kx4(SB), 0, $528-68
+TEXT ·StreamQ5_Kx4(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -20426,36 +20408,36 @@ TEXT ·StreamQ5_Kx4(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001c6 // ldr q6, [x14, #0]
 	WORD $0x3dc005c8 // ldr q8, [x14, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc0020a // ldr q10, [x16, #0]
 	WORD $0x3dc0060c // ldr q12, [x16, #16]
 	WORD $0x4e2a1c2b // and v11.16b, v1.16b, v10.16b
 	WORD $0x4e2c1c2d // and v13.16b, v1.16b, v12.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000ee // ldr q14, [x7, #0]
@@ -21081,29 +21063,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800227 // str q7, [x17, #0]
 	WORD $0x3d800629 // str q9, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022e // add x14, x17, #0
 	WORD $0x8b0701ce // add x14, x14, x7
 	WORD $0x3d8001cb // str q11, [x14, #0]
 	WORD $0x3d8005cd // str q13, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001cb // add x11, x14, #0
 	WORD $0x8b0f016b // add x11, x11, x15
 	WORD $0x3d80016f // str q15, [x11, #0]
 	WORD $0x3d800571 // str q17, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ5_K(SB), 0, $528-24
+TEXT ·UnpackQ5_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -21412,7 +21394,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ6_Kx1(SB), 0, $528-68
+TEXT ·StreamQ6_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -21425,7 +21407,7 @@ TEXT ·StreamQ6_Kx1(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F4
+	FMOVS keep+72(FP), F4
 	WORD $0x4e040485 // dup v5.4s, v4.s[0]
 	WORD $0x3dc00046 // ldr q6, [x2, #0]
 	WORD $0x3dc00448 // ldr q8, [x2, #16]
@@ -21782,14 +21764,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800047 // str q7, [x2, #0]
 	WORD $0x3d800449 // str q9, [x2, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ6_Kx2(SB), 0, $528-68
+TEXT ·StreamQ6_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -21802,16 +21784,16 @@ TEXT ·StreamQ6_Kx2(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F4
+	FMOVS keep+72(FP), F4
 	WORD $0x4e040485 // dup v5.4s, v4.s[0]
 	WORD $0x3dc00046 // ldr q6, [x2, #0]
 	WORD $0x3dc00448 // ldr q8, [x2, #16]
 	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
 	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014a // ldr q10, [x10, #0]
@@ -22252,19 +22234,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800047 // str q7, [x2, #0]
 	WORD $0x3d800449 // str q9, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001eb // str q11, [x15, #0]
 	WORD $0x3d8005ed // str q13, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ6_Kx3(SB), 0, $528-68
+TEXT ·StreamQ6_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -22277,26 +22259,26 @@ TEXT ·StreamQ6_Kx3(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F4
+	FMOVS keep+72(FP), F4
 	WORD $0x4e040485 // dup v5.4s, v4.s[0]
 	WORD $0x3dc00046 // ldr q6, [x2, #0]
 	WORD $0x3dc00448 // ldr q8, [x2, #16]
 	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
 	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018a // ldr q10, [x12, #0]
 	WORD $0x3dc0058c // ldr q12, [x12, #16]
 	WORD $0x4e2a1cab // and v11.16b, v5.16b, v10.16b
 	WORD $0x4e2c1cad // and v13.16b, v5.16b, v12.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001ce // ldr q14, [x14, #0]
@@ -22820,24 +22802,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800047 // str q7, [x2, #0]
 	WORD $0x3d800449 // str q9, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d80018b // str q11, [x12, #0]
 	WORD $0x3d80058d // str q13, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001cf // str q15, [x14, #0]
 	WORD $0x3d8005d1 // str q17, [x14, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ6_Kx4(SB), 0, $528-68
+TEXT ·StreamQ6_Kx4(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -22847,36 +22829,36 @@ TEXT ·StreamQ6_Kx4(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001c7 // ldr q7, [x14, #0]
 	WORD $0x3dc005c9 // ldr q9, [x14, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc0020b // ldr q11, [x16, #0]
 	WORD $0x3dc0060d // ldr q13, [x16, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000ef // ldr q15, [x7, #0]
@@ -23515,29 +23497,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800228 // str q8, [x17, #0]
 	WORD $0x3d80062a // str q10, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022e // add x14, x17, #0
 	WORD $0x8b0701ce // add x14, x14, x7
 	WORD $0x3d8001cc // str q12, [x14, #0]
 	WORD $0x3d8005ce // str q14, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001cb // add x11, x14, #0
 	WORD $0x8b0f016b // add x11, x11, x15
 	WORD $0x3d800170 // str q16, [x11, #0]
 	WORD $0x3d800572 // str q18, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ6_K(SB), 0, $528-24
+TEXT ·UnpackQ6_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -23834,47 +23816,47 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·TileQ6_K(SB), 0, $0-76
+TEXT ·TileQ6_K(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010f // ldr q15, [x8, #0]
@@ -24242,23 +24224,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R17
+	MOVD outStride+72(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800008 // str q8, [x0, #0]
 	WORD $0x3d80040a // str q10, [x0, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100000c // add x12, x0, #0
 	WORD $0x8b08018c // add x12, x12, x8
 	WORD $0x3d80018c // str q12, [x12, #0]
 	WORD $0x3d80058e // str q14, [x12, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100018f // add x15, x12, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD xStride+56(FP), R16
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R16
+	MOVD outStride+72(FP), R6
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -24271,7 +24253,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_NLx1(SB), 0, $0-68
+TEXT ·StreamIQ4_NLx1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -24282,7 +24264,7 @@ TEXT ·StreamIQ4_NLx1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
@@ -24418,14 +24400,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_NLx2(SB), 0, $0-68
+TEXT ·StreamIQ4_NLx2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -24436,16 +24418,16 @@ TEXT ·StreamIQ4_NLx2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00129 // ldr q9, [x9, #0]
@@ -24658,19 +24640,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022a // str q10, [x17, #0]
 	WORD $0x3d80062c // str q12, [x17, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_NLx3(SB), 0, $112-68
+TEXT ·StreamIQ4_NLx3(SB), 0, $112-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -24682,13 +24664,13 @@ TEXT ·StreamIQ4_NLx3(SB), 0, $112-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
@@ -24696,7 +24678,7 @@ loop1:
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
 	WORD $0x3d800468 // str q8, [x3, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc00189 // ldr q9, [x12, #0]
@@ -24705,7 +24687,7 @@ loop1:
 	WORD $0x3dc0058b // ldr q11, [x12, #16]
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
 	WORD $0x3d800c6c // str q12, [x3, #48]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cd // ldr q13, [x14, #0]
@@ -25010,28 +24992,28 @@ loop2:
 	WORD $0x3d80005f // str q31, [x2, #0]
 	WORD $0x3dc00463 // ldr q3, [x3, #16]
 	WORD $0x3d800443 // str q3, [x2, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x3dc0086e // ldr q14, [x3, #32]
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ae // str q14, [x13, #0]
 	WORD $0x3dc00c64 // ldr q4, [x3, #48]
 	WORD $0x3d8005a4 // str q4, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001b0 // add x16, x13, #0
 	WORD $0x3dc01073 // ldr q19, [x3, #64]
 	WORD $0x8b0e0210 // add x16, x16, x14
 	WORD $0x3d800213 // str q19, [x16, #0]
 	WORD $0x3dc01476 // ldr q22, [x3, #80]
 	WORD $0x3d800616 // str q22, [x16, #16]
-	MOVD wStride+40(FP), R17
+	MOVD wStride+48(FP), R17
 	WORD $0x8b110021 // add x1, x1, x17
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_NLx4(SB), 0, $0-68
+TEXT ·StreamIQ4_NLx4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc07401 // ldr q1, [x0, #464]
@@ -25042,36 +25024,36 @@ TEXT ·StreamIQ4_NLx4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a9 // ldr q9, [x13, #0]
 	WORD $0x3dc005ab // ldr q11, [x13, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ed // ldr q13, [x15, #0]
 	WORD $0x3dc005ef // ldr q15, [x15, #16]
 	WORD $0x4e2d1c8e // and v14.16b, v4.16b, v13.16b
 	WORD $0x4e2f1c90 // and v16.16b, v4.16b, v15.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00231 // ldr q17, [x17, #0]
@@ -25504,29 +25486,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d80014a // str q10, [x10, #0]
 	WORD $0x3d80054c // str q12, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ae // str q14, [x13, #0]
 	WORD $0x3d8005b0 // str q16, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f2 // str q18, [x15, #0]
 	WORD $0x3d8005f4 // str q20, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackIQ4_NL(SB), 0, $0-24
+TEXT ·UnpackIQ4_NL(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -25605,7 +25587,7 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_XSx1(SB), 0, $272-68
+TEXT ·StreamIQ4_XSx1(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -25627,7 +25609,7 @@ TEXT ·StreamIQ4_XSx1(SB), 0, $272-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F13
+	FMOVS keep+72(FP), F13
 	WORD $0x4e0405ae // dup v14.4s, v13.s[0]
 	WORD $0x3dc0004f // ldr q15, [x2, #0]
 	WORD $0x3dc00451 // ldr q17, [x2, #16]
@@ -25955,14 +25937,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800050 // str q16, [x2, #0]
 	WORD $0x3d800452 // str q18, [x2, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_XSx2(SB), 0, $272-68
+TEXT ·StreamIQ4_XSx2(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -25980,16 +25962,16 @@ TEXT ·StreamIQ4_XSx2(SB), 0, $272-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F9
+	FMOVS keep+72(FP), F9
 	WORD $0x4e04052a // dup v10.4s, v9.s[0]
 	WORD $0x3dc0004b // ldr q11, [x2, #0]
 	WORD $0x3dc0044d // ldr q13, [x2, #16]
 	WORD $0x4e2b1d4c // and v12.16b, v10.16b, v11.16b
 	WORD $0x4e2d1d4e // and v14.16b, v10.16b, v13.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014f // ldr q15, [x10, #0]
@@ -26410,19 +26392,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004c // str q12, [x2, #0]
 	WORD $0x3d80044e // str q14, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800230 // str q16, [x17, #0]
 	WORD $0x3d800632 // str q18, [x17, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_XSx3(SB), 0, $368-68
+TEXT ·StreamIQ4_XSx3(SB), 0, $368-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -26436,13 +26418,13 @@ TEXT ·StreamIQ4_XSx3(SB), 0, $368-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x4e271cc8 // and v8.16b, v6.16b, v7.16b
@@ -26450,7 +26432,7 @@ loop1:
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
 	WORD $0x4e291cca // and v10.16b, v6.16b, v9.16b
 	WORD $0x3d80046a // str q10, [x3, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018b // ldr q11, [x12, #0]
@@ -26459,7 +26441,7 @@ loop1:
 	WORD $0x3dc0058d // ldr q13, [x12, #16]
 	WORD $0x4e2d1cce // and v14.16b, v6.16b, v13.16b
 	WORD $0x3d800c6e // str q14, [x3, #48]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cf // ldr q15, [x14, #0]
@@ -26988,28 +26970,28 @@ loop3:
 	WORD $0x3d800051 // str q17, [x2, #0]
 	WORD $0x3dc0046d // ldr q13, [x3, #16]
 	WORD $0x3d80044d // str q13, [x2, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x3dc0087b // ldr q27, [x3, #32]
 	WORD $0x8b070129 // add x9, x9, x7
 	WORD $0x3d80013b // str q27, [x9, #0]
 	WORD $0x3dc00c6e // ldr q14, [x3, #48]
 	WORD $0x3d80052e // str q14, [x9, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100012c // add x12, x9, #0
 	WORD $0x3dc01065 // ldr q5, [x3, #64]
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800185 // str q5, [x12, #0]
 	WORD $0x3dc01477 // ldr q23, [x3, #80]
 	WORD $0x3d800597 // str q23, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_XSx4(SB), 0, $272-68
+TEXT ·StreamIQ4_XSx4(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc07401 // ldr q1, [x0, #464]
@@ -27024,36 +27006,36 @@ TEXT ·StreamIQ4_XSx4(SB), 0, $272-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F6
+	FMOVS keep+72(FP), F6
 	WORD $0x4e0404c7 // dup v7.4s, v6.s[0]
 	WORD $0x3dc00048 // ldr q8, [x2, #0]
 	WORD $0x3dc0044a // ldr q10, [x2, #16]
 	WORD $0x4e281ce9 // and v9.16b, v7.16b, v8.16b
 	WORD $0x4e2a1ceb // and v11.16b, v7.16b, v10.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cc // ldr q12, [x14, #0]
 	WORD $0x3dc005ce // ldr q14, [x14, #16]
 	WORD $0x4e2c1ced // and v13.16b, v7.16b, v12.16b
 	WORD $0x4e2e1cef // and v15.16b, v7.16b, v14.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc00210 // ldr q16, [x16, #0]
 	WORD $0x3dc00612 // ldr q18, [x16, #16]
 	WORD $0x4e301cf1 // and v17.16b, v7.16b, v16.16b
 	WORD $0x4e321cf3 // and v19.16b, v7.16b, v18.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000f4 // ldr q20, [x7, #0]
@@ -27706,29 +27688,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800049 // str q9, [x2, #0]
 	WORD $0x3d80044b // str q11, [x2, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0701ce // add x14, x14, x7
 	WORD $0x3d8001cd // str q13, [x14, #0]
 	WORD $0x3d8005cf // str q15, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800211 // str q17, [x16, #0]
 	WORD $0x3d800613 // str q19, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x9100020b // add x11, x16, #0
 	WORD $0x8b11016b // add x11, x11, x17
 	WORD $0x3d800175 // str q21, [x11, #0]
 	WORD $0x3d800577 // str q23, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackIQ4_XS(SB), 0, $272-24
+TEXT ·UnpackIQ4_XS(SB), 0, $272-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -28010,7 +27992,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamBF16x1(SB), 0, $0-68
+TEXT ·StreamBF16x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -28018,7 +28000,7 @@ TEXT ·StreamBF16x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
@@ -28084,14 +28066,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamBF16x2(SB), 0, $0-68
+TEXT ·StreamBF16x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -28099,16 +28081,16 @@ TEXT ·StreamBF16x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00126 // ldr q6, [x9, #0]
@@ -28194,19 +28176,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800187 // str q7, [x12, #0]
 	WORD $0x3d800589 // str q9, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamBF16x3(SB), 0, $0-68
+TEXT ·StreamBF16x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -28214,26 +28196,26 @@ TEXT ·StreamBF16x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00166 // ldr q6, [x11, #0]
 	WORD $0x3dc00568 // ldr q8, [x11, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001aa // ldr q10, [x13, #0]
@@ -28338,24 +28320,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800207 // str q7, [x16, #0]
 	WORD $0x3d800609 // str q9, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d80000b // str q11, [x0, #0]
 	WORD $0x3d80040d // str q13, [x0, #16]
-	MOVD wStride+40(FP), R6
+	MOVD wStride+48(FP), R6
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamBF16x4(SB), 0, $0-68
+TEXT ·StreamBF16x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -28363,36 +28345,36 @@ TEXT ·StreamBF16x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F0
+	FMOVS keep+72(FP), F0
 	WORD $0x4e040401 // dup v1.4s, v0.s[0]
 	WORD $0x3dc00042 // ldr q2, [x2, #0]
 	WORD $0x3dc00444 // ldr q4, [x2, #16]
 	WORD $0x4e221c23 // and v3.16b, v1.16b, v2.16b
 	WORD $0x4e241c25 // and v5.16b, v1.16b, v4.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a6 // ldr q6, [x13, #0]
 	WORD $0x3dc005a8 // ldr q8, [x13, #16]
 	WORD $0x4e261c27 // and v7.16b, v1.16b, v6.16b
 	WORD $0x4e281c29 // and v9.16b, v1.16b, v8.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ea // ldr q10, [x15, #0]
 	WORD $0x3dc005ec // ldr q12, [x15, #16]
 	WORD $0x4e2a1c2b // and v11.16b, v1.16b, v10.16b
 	WORD $0x4e2c1c2d // and v13.16b, v1.16b, v12.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022e // ldr q14, [x17, #0]
@@ -28516,29 +28498,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800043 // str q3, [x2, #0]
 	WORD $0x3d800445 // str q5, [x2, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000048 // add x8, x2, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d800107 // str q7, [x8, #0]
 	WORD $0x3d800509 // str q9, [x8, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100010c // add x12, x8, #0
 	WORD $0x8b0a018c // add x12, x12, x10
 	WORD $0x3d80018b // str q11, [x12, #0]
 	WORD $0x3d80058d // str q13, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001cf // str q15, [x14, #0]
 	WORD $0x3d8005d1 // str q17, [x14, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackBF16(SB), 0, $0-24
+TEXT ·UnpackBF16(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
@@ -28600,7 +28582,7 @@ loop1:
 	BNE loop1
 	RET
 
-TEXT ·StreamTQ2_0x1(SB), 0, $0-68
+TEXT ·StreamTQ2_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -28610,7 +28592,7 @@ TEXT ·StreamTQ2_0x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -28725,14 +28707,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R17
+	MOVD wStride+48(FP), R17
 	WORD $0x8b110021 // add x1, x1, x17
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamTQ2_0x2(SB), 0, $0-68
+TEXT ·StreamTQ2_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -28742,16 +28724,16 @@ TEXT ·StreamTQ2_0x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -28929,19 +28911,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3d800129 // str q9, [x9, #0]
 	WORD $0x3d80052b // str q11, [x9, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamTQ2_0x3(SB), 0, $0-68
+TEXT ·StreamTQ2_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -28951,26 +28933,26 @@ TEXT ·StreamTQ2_0x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -29210,24 +29192,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800009 // str q9, [x0, #0]
 	WORD $0x3d80040b // str q11, [x0, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000008 // add x8, x0, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d80010d // str q13, [x8, #0]
 	WORD $0x3d80050f // str q15, [x8, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamTQ2_0x4(SB), 0, $0-68
+TEXT ·StreamTQ2_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -29237,36 +29219,36 @@ TEXT ·StreamTQ2_0x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -29568,29 +29550,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800209 // str q9, [x16, #0]
 	WORD $0x3d80060b // str q11, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x9100020a // add x10, x16, #0
 	WORD $0x8b11014a // add x10, x10, x17
 	WORD $0x3d80014d // str q13, [x10, #0]
 	WORD $0x3d80054f // str q15, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001b1 // str q17, [x13, #0]
 	WORD $0x3d8005b3 // str q19, [x13, #16]
-	MOVD wStride+40(FP), R14
+	MOVD wStride+48(FP), R14
 	WORD $0x8b0e0021 // add x1, x1, x14
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackTQ2_0(SB), 0, $0-24
+TEXT ·UnpackTQ2_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	MOVD dst+0(FP), R1
@@ -29661,7 +29643,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ1_0x1(SB), 0, $0-68
+TEXT ·StreamQ1_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09800 // ldr q0, [x0, #608]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -29671,7 +29653,7 @@ TEXT ·StreamQ1_0x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -29790,14 +29772,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R17
+	MOVD wStride+48(FP), R17
 	WORD $0x8b110021 // add x1, x1, x17
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ1_0x2(SB), 0, $0-68
+TEXT ·StreamQ1_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09800 // ldr q0, [x0, #608]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -29807,16 +29789,16 @@ TEXT ·StreamQ1_0x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -29998,19 +29980,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3d800129 // str q9, [x9, #0]
 	WORD $0x3d80052b // str q11, [x9, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ1_0x3(SB), 0, $0-68
+TEXT ·StreamQ1_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09800 // ldr q0, [x0, #608]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -30020,26 +30002,26 @@ TEXT ·StreamQ1_0x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -30283,24 +30265,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800009 // str q9, [x0, #0]
 	WORD $0x3d80040b // str q11, [x0, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000008 // add x8, x0, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d80010d // str q13, [x8, #0]
 	WORD $0x3d80050f // str q15, [x8, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ1_0x4(SB), 0, $0-68
+TEXT ·StreamQ1_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09800 // ldr q0, [x0, #608]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -30310,36 +30292,36 @@ TEXT ·StreamQ1_0x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -30645,29 +30627,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800209 // str q9, [x16, #0]
 	WORD $0x3d80060b // str q11, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x9100020a // add x10, x16, #0
 	WORD $0x8b11014a // add x10, x10, x17
 	WORD $0x3d80014d // str q13, [x10, #0]
 	WORD $0x3d80054f // str q15, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001b1 // str q17, [x13, #0]
 	WORD $0x3d8005b3 // str q19, [x13, #16]
-	MOVD wStride+40(FP), R14
+	MOVD wStride+48(FP), R14
 	WORD $0x8b0e0021 // add x1, x1, x14
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ1_0(SB), 0, $0-24
+TEXT ·UnpackQ1_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09800 // ldr q0, [x0, #608]
 	MOVD dst+0(FP), R1
@@ -30742,7 +30724,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_0x1(SB), 0, $0-68
+TEXT ·StreamQ2_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -30752,7 +30734,7 @@ TEXT ·StreamQ2_0x1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -30867,14 +30849,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R17
+	MOVD wStride+48(FP), R17
 	WORD $0x8b110021 // add x1, x1, x17
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_0x2(SB), 0, $0-68
+TEXT ·StreamQ2_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -30884,16 +30866,16 @@ TEXT ·StreamQ2_0x2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -31071,19 +31053,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3d800129 // str q9, [x9, #0]
 	WORD $0x3d80052b // str q11, [x9, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_0x3(SB), 0, $0-68
+TEXT ·StreamQ2_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -31093,26 +31075,26 @@ TEXT ·StreamQ2_0x3(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -31352,24 +31334,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800009 // str q9, [x0, #0]
 	WORD $0x3d80040b // str q11, [x0, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000008 // add x8, x0, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d80010d // str q13, [x8, #0]
 	WORD $0x3d80050f // str q15, [x8, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_0x4(SB), 0, $0-68
+TEXT ·StreamQ2_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -31379,36 +31361,36 @@ TEXT ·StreamQ2_0x4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -31710,29 +31692,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800209 // str q9, [x16, #0]
 	WORD $0x3d80060b // str q11, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x9100020a // add x10, x16, #0
 	WORD $0x8b11014a // add x10, x10, x17
 	WORD $0x3d80014d // str q13, [x10, #0]
 	WORD $0x3d80054f // str q15, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001b1 // str q17, [x13, #0]
 	WORD $0x3d8005b3 // str q19, [x13, #16]
-	MOVD wStride+40(FP), R14
+	MOVD wStride+48(FP), R14
 	WORD $0x8b0e0021 // add x1, x1, x14
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ2_0(SB), 0, $0-24
+TEXT ·UnpackQ2_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	MOVD dst+0(FP), R1
@@ -31803,7 +31785,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamValuesx1(SB), 0, $0-68
+TEXT ·StreamValuesx1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -31812,7 +31794,7 @@ TEXT ·StreamValuesx1(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
@@ -31919,14 +31901,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamValuesx2(SB), 0, $0-68
+TEXT ·StreamValuesx2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -31935,16 +31917,16 @@ TEXT ·StreamValuesx2(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00127 // ldr q7, [x9, #0]
@@ -32126,19 +32108,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x91000051 // add x17, x2, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800228 // str q8, [x17, #0]
 	WORD $0x3d80062a // str q10, [x17, #16]
-	MOVD wStride+40(FP), R0
+	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamValuesx3(SB), 0, $112-68
+TEXT ·StreamValuesx3(SB), 0, $112-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -32148,13 +32130,13 @@ TEXT ·StreamValuesx3(SB), 0, $112-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
@@ -32162,7 +32144,7 @@ loop1:
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
 	WORD $0x3d800466 // str q6, [x3, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc00187 // ldr q7, [x12, #0]
@@ -32171,7 +32153,7 @@ loop1:
 	WORD $0x3dc00589 // ldr q9, [x12, #16]
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
 	WORD $0x3d800c6a // str q10, [x3, #48]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cb // ldr q11, [x14, #0]
@@ -32443,28 +32425,28 @@ loop2:
 	WORD $0x3d800054 // str q20, [x2, #0]
 	WORD $0x3dc00475 // ldr q21, [x3, #16]
 	WORD $0x3d800455 // str q21, [x2, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x3dc00864 // ldr q4, [x3, #32]
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001a4 // str q4, [x13, #0]
 	WORD $0x3dc00c77 // ldr q23, [x3, #48]
 	WORD $0x3d8005b7 // str q23, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001b0 // add x16, x13, #0
 	WORD $0x3dc01078 // ldr q24, [x3, #64]
 	WORD $0x8b0e0210 // add x16, x16, x14
 	WORD $0x3d800218 // str q24, [x16, #0]
 	WORD $0x3dc0146a // ldr q10, [x3, #80]
 	WORD $0x3d80060a // str q10, [x16, #16]
-	MOVD wStride+40(FP), R17
+	MOVD wStride+48(FP), R17
 	WORD $0x8b110021 // add x1, x1, x17
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamValuesx4(SB), 0, $0-68
+TEXT ·StreamValuesx4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -32473,36 +32455,36 @@ TEXT ·StreamValuesx4(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a7 // ldr q7, [x13, #0]
 	WORD $0x3dc005a9 // ldr q9, [x13, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001eb // ldr q11, [x15, #0]
 	WORD $0x3dc005ed // ldr q13, [x15, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022f // ldr q15, [x17, #0]
@@ -32900,69 +32882,69 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800148 // str q8, [x10, #0]
 	WORD $0x3d80054a // str q10, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ac // str q12, [x13, #0]
 	WORD $0x3d8005ae // str q14, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·TileValues(SB), 0, $0-76
+TEXT ·TileValues(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010f // ldr q15, [x8, #0]
@@ -33358,23 +33340,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001e8 // str q8, [x15, #0]
 	WORD $0x3d8005ea // str q10, [x15, #16]
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022c // str q12, [x17, #0]
 	WORD $0x3d80062e // str q14, [x17, #16]
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3d800110 // str q16, [x8, #0]
 	WORD $0x3d800512 // str q18, [x8, #16]
-	MOVD xStride+56(FP), R12
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R12
+	MOVD outStride+72(FP), R6
 	WORD $0x8b0c0021 // add x1, x1, x12
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -33387,7 +33369,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_0x1Dot(SB), 0, $0-68
+TEXT ·StreamQ4_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -33397,7 +33379,7 @@ TEXT ·StreamQ4_0x1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -33469,14 +33451,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_0x2Dot(SB), 0, $0-68
+TEXT ·StreamQ4_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -33486,16 +33468,16 @@ TEXT ·StreamQ4_0x2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -33596,19 +33578,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800189 // str q9, [x12, #0]
 	WORD $0x3d80058b // str q11, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_0x3Dot(SB), 0, $0-68
+TEXT ·StreamQ4_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -33618,26 +33600,26 @@ TEXT ·StreamQ4_0x3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -33766,24 +33748,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800209 // str q9, [x16, #0]
 	WORD $0x3d80060b // str q11, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d80000d // str q13, [x0, #0]
 	WORD $0x3d80040f // str q15, [x0, #16]
-	MOVD wStride+40(FP), R6
+	MOVD wStride+48(FP), R6
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_0x4Dot(SB), 0, $0-68
+TEXT ·StreamQ4_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -33793,36 +33775,36 @@ TEXT ·StreamQ4_0x4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -33979,69 +33961,69 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000048 // add x8, x2, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d800109 // str q9, [x8, #0]
 	WORD $0x3d80050b // str q11, [x8, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100010c // add x12, x8, #0
 	WORD $0x8b0a018c // add x12, x12, x10
 	WORD $0x3d80018d // str q13, [x12, #0]
 	WORD $0x3d80058f // str q15, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001d1 // str q17, [x14, #0]
 	WORD $0x3d8005d3 // str q19, [x14, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·TileQ4_0Dot(SB), 0, $0-76
+TEXT ·TileQ4_0Dot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010f // ldr q15, [x8, #0]
@@ -34187,23 +34169,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R12
+	MOVD outStride+72(FP), R12
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0c01ce // add x14, x14, x12
 	WORD $0x3d8001c8 // str q8, [x14, #0]
 	WORD $0x3d8005ca // str q10, [x14, #16]
-	MOVD outStride+64(FP), R15
+	MOVD outStride+72(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d80020c // str q12, [x16, #0]
 	WORD $0x3d80060e // str q14, [x16, #16]
-	MOVD outStride+64(FP), R17
+	MOVD outStride+72(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800010 // str q16, [x0, #0]
 	WORD $0x3d800412 // str q18, [x0, #16]
-	MOVD xStride+56(FP), R8
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R8
+	MOVD outStride+72(FP), R6
 	WORD $0x8b080021 // add x1, x1, x8
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -34216,7 +34198,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_1x1Dot(SB), 0, $0-68
+TEXT ·StreamQ4_1x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -34226,7 +34208,7 @@ TEXT ·StreamQ4_1x1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -34304,14 +34286,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_1x2Dot(SB), 0, $0-68
+TEXT ·StreamQ4_1x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -34321,16 +34303,16 @@ TEXT ·StreamQ4_1x2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -34439,19 +34421,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800189 // str q9, [x12, #0]
 	WORD $0x3d80058b // str q11, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_1x3Dot(SB), 0, $0-68
+TEXT ·StreamQ4_1x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -34461,26 +34443,26 @@ TEXT ·StreamQ4_1x3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -34619,24 +34601,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800209 // str q9, [x16, #0]
 	WORD $0x3d80060b // str q11, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000206 // add x6, x16, #0
 	WORD $0x8b1100c6 // add x6, x6, x17
 	WORD $0x3d8000cd // str q13, [x6, #0]
 	WORD $0x3d8004cf // str q15, [x6, #16]
-	MOVD wStride+40(FP), R8
+	MOVD wStride+48(FP), R8
 	WORD $0x8b080021 // add x1, x1, x8
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_1x4Dot(SB), 0, $0-68
+TEXT ·StreamQ4_1x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -34646,36 +34628,36 @@ TEXT ·StreamQ4_1x4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -34844,69 +34826,69 @@ loop2:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800149 // str q9, [x10, #0]
 	WORD $0x3d80054b // str q11, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ad // str q13, [x13, #0]
 	WORD $0x3d8005af // str q15, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f1 // str q17, [x15, #0]
 	WORD $0x3d8005f3 // str q19, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·TileQ4_1Dot(SB), 0, $0-76
+TEXT ·TileQ4_1Dot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3dc0014f // ldr q15, [x10, #0]
@@ -35062,23 +35044,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001e8 // str q8, [x15, #0]
 	WORD $0x3d8005ea // str q10, [x15, #16]
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022c // str q12, [x17, #0]
 	WORD $0x3d80062e // str q14, [x17, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800150 // str q16, [x10, #0]
 	WORD $0x3d800552 // str q18, [x10, #16]
-	MOVD xStride+56(FP), R6
-	MOVD outStride+64(FP), R7
+	MOVD xStride+64(FP), R6
+	MOVD outStride+72(FP), R7
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x8b070042 // add x2, x2, x7
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -35091,7 +35073,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_0x1Dot(SB), 0, $0-68
+TEXT ·StreamQ5_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -35102,7 +35084,7 @@ TEXT ·StreamQ5_0x1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
@@ -35222,14 +35204,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_0x2Dot(SB), 0, $0-68
+TEXT ·StreamQ5_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -35240,16 +35222,16 @@ TEXT ·StreamQ5_0x2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00129 // ldr q9, [x9, #0]
@@ -35398,19 +35380,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d80018a // str q10, [x12, #0]
 	WORD $0x3d80058c // str q12, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_0x3Dot(SB), 0, $0-68
+TEXT ·StreamQ5_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -35421,26 +35403,26 @@ TEXT ·StreamQ5_0x3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00169 // ldr q9, [x11, #0]
 	WORD $0x3dc0056b // ldr q11, [x11, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ad // ldr q13, [x13, #0]
@@ -35617,24 +35599,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d80020a // str q10, [x16, #0]
 	WORD $0x3d80060c // str q12, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d80000e // str q14, [x0, #0]
 	WORD $0x3d800410 // str q16, [x0, #16]
-	MOVD wStride+40(FP), R6
+	MOVD wStride+48(FP), R6
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_0x4Dot(SB), 0, $0-68
+TEXT ·StreamQ5_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -35645,36 +35627,36 @@ TEXT ·StreamQ5_0x4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a9 // ldr q9, [x13, #0]
 	WORD $0x3dc005ab // ldr q11, [x13, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ed // ldr q13, [x15, #0]
 	WORD $0x3dc005ef // ldr q15, [x15, #16]
 	WORD $0x4e2d1c8e // and v14.16b, v4.16b, v13.16b
 	WORD $0x4e2f1c90 // and v16.16b, v4.16b, v15.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00231 // ldr q17, [x17, #0]
@@ -35879,29 +35861,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000048 // add x8, x2, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d80010a // str q10, [x8, #0]
 	WORD $0x3d80050c // str q12, [x8, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100010c // add x12, x8, #0
 	WORD $0x8b0a018c // add x12, x12, x10
 	WORD $0x3d80018e // str q14, [x12, #0]
 	WORD $0x3d800590 // str q16, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001d2 // str q18, [x14, #0]
 	WORD $0x3d8005d4 // str q20, [x14, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_1x1Dot(SB), 0, $0-68
+TEXT ·StreamQ5_1x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -35912,7 +35894,7 @@ TEXT ·StreamQ5_1x1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
@@ -36038,14 +36020,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_1x2Dot(SB), 0, $0-68
+TEXT ·StreamQ5_1x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -36056,16 +36038,16 @@ TEXT ·StreamQ5_1x2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00129 // ldr q9, [x9, #0]
@@ -36222,19 +36204,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d80018a // str q10, [x12, #0]
 	WORD $0x3d80058c // str q12, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_1x3Dot(SB), 0, $0-68
+TEXT ·StreamQ5_1x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -36245,26 +36227,26 @@ TEXT ·StreamQ5_1x3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00169 // ldr q9, [x11, #0]
 	WORD $0x3dc0056b // ldr q11, [x11, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ad // ldr q13, [x13, #0]
@@ -36451,24 +36433,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d80020a // str q10, [x16, #0]
 	WORD $0x3d80060c // str q12, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000206 // add x6, x16, #0
 	WORD $0x8b1100c6 // add x6, x6, x17
 	WORD $0x3d8000ce // str q14, [x6, #0]
 	WORD $0x3d8004d0 // str q16, [x6, #16]
-	MOVD wStride+40(FP), R8
+	MOVD wStride+48(FP), R8
 	WORD $0x8b080021 // add x1, x1, x8
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_1x4Dot(SB), 0, $0-68
+TEXT ·StreamQ5_1x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -36479,36 +36461,36 @@ TEXT ·StreamQ5_1x4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a9 // ldr q9, [x13, #0]
 	WORD $0x3dc005ab // ldr q11, [x13, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ed // ldr q13, [x15, #0]
 	WORD $0x3dc005ef // ldr q15, [x15, #16]
 	WORD $0x4e2d1c8e // and v14.16b, v4.16b, v13.16b
 	WORD $0x4e2f1c90 // and v16.16b, v4.16b, v15.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00231 // ldr q17, [x17, #0]
@@ -36725,29 +36707,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d80014a // str q10, [x10, #0]
 	WORD $0x3d80054c // str q12, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ae // str q14, [x13, #0]
 	WORD $0x3d8005b0 // str q16, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f2 // str q18, [x15, #0]
 	WORD $0x3d8005f4 // str q20, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ8_0x1Dot(SB), 0, $0-68
+TEXT ·StreamQ8_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -36756,7 +36738,7 @@ TEXT ·StreamQ8_0x1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
@@ -36822,14 +36804,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ8_0x2Dot(SB), 0, $0-68
+TEXT ·StreamQ8_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -36838,16 +36820,16 @@ TEXT ·StreamQ8_0x2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00127 // ldr q7, [x9, #0]
@@ -36942,19 +36924,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800188 // str q8, [x12, #0]
 	WORD $0x3d80058a // str q10, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ8_0x3Dot(SB), 0, $0-68
+TEXT ·StreamQ8_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -36963,26 +36945,26 @@ TEXT ·StreamQ8_0x3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00167 // ldr q7, [x11, #0]
 	WORD $0x3dc00569 // ldr q9, [x11, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ab // ldr q11, [x13, #0]
@@ -37105,24 +37087,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800208 // str q8, [x16, #0]
 	WORD $0x3d80060a // str q10, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000206 // add x6, x16, #0
 	WORD $0x8b1100c6 // add x6, x6, x17
 	WORD $0x3d8000cc // str q12, [x6, #0]
 	WORD $0x3d8004ce // str q14, [x6, #16]
-	MOVD wStride+40(FP), R8
+	MOVD wStride+48(FP), R8
 	WORD $0x8b080021 // add x1, x1, x8
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ8_0x4Dot(SB), 0, $0-68
+TEXT ·StreamQ8_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -37131,36 +37113,36 @@ TEXT ·StreamQ8_0x4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a7 // ldr q7, [x13, #0]
 	WORD $0x3dc005a9 // ldr q9, [x13, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001eb // ldr q11, [x15, #0]
 	WORD $0x3dc005ed // ldr q13, [x15, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022f // ldr q15, [x17, #0]
@@ -37311,69 +37293,69 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800148 // str q8, [x10, #0]
 	WORD $0x3d80054a // str q10, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ac // str q12, [x13, #0]
 	WORD $0x3d8005ae // str q14, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·TileQ8_0Dot(SB), 0, $0-76
+TEXT ·TileQ8_0Dot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3dc0014f // ldr q15, [x10, #0]
@@ -37519,23 +37501,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001e8 // str q8, [x15, #0]
 	WORD $0x3d8005ea // str q10, [x15, #16]
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022c // str q12, [x17, #0]
 	WORD $0x3d80062e // str q14, [x17, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800150 // str q16, [x10, #0]
 	WORD $0x3d800552 // str q18, [x10, #16]
-	MOVD xStride+56(FP), R6
-	MOVD outStride+64(FP), R7
+	MOVD xStride+64(FP), R6
+	MOVD outStride+72(FP), R7
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x8b070042 // add x2, x2, x7
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -37548,7 +37530,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_Kx1Dot(SB), 0, $1040-68
+TEXT ·StreamQ2_Kx1Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
@@ -37562,7 +37544,7 @@ TEXT ·StreamQ2_Kx1Dot(SB), 0, $1040-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
@@ -37993,14 +37975,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800048 // str q8, [x2, #0]
 	WORD $0x3d80044a // str q10, [x2, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_Kx2Dot(SB), 0, $1040-68
+TEXT ·StreamQ2_Kx2Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -38014,16 +37996,16 @@ TEXT ·StreamQ2_Kx2Dot(SB), 0, $1040-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
 	WORD $0x4e271cc8 // and v8.16b, v6.16b, v7.16b
 	WORD $0x4e291cca // and v10.16b, v6.16b, v9.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014b // ldr q11, [x10, #0]
@@ -38496,19 +38478,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800048 // str q8, [x2, #0]
 	WORD $0x3d80044a // str q10, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ec // str q12, [x15, #0]
 	WORD $0x3d8005ee // str q14, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_Kx3Dot(SB), 0, $1040-68
+TEXT ·StreamQ2_Kx3Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc05c01 // ldr q1, [x0, #368]
@@ -38522,26 +38504,26 @@ TEXT ·StreamQ2_Kx3Dot(SB), 0, $1040-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
 	WORD $0x4e271cc8 // and v8.16b, v6.16b, v7.16b
 	WORD $0x4e291cca // and v10.16b, v6.16b, v9.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018b // ldr q11, [x12, #0]
 	WORD $0x3dc0058d // ldr q13, [x12, #16]
 	WORD $0x4e2b1ccc // and v12.16b, v6.16b, v11.16b
 	WORD $0x4e2d1cce // and v14.16b, v6.16b, v13.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cf // ldr q15, [x14, #0]
@@ -39055,24 +39037,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800048 // str q8, [x2, #0]
 	WORD $0x3d80044a // str q10, [x2, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b070129 // add x9, x9, x7
 	WORD $0x3d80012c // str q12, [x9, #0]
 	WORD $0x3d80052e // str q14, [x9, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100012c // add x12, x9, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800190 // str q16, [x12, #0]
 	WORD $0x3d800592 // str q18, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_Kx4Dot(SB), 0, $1040-68
+TEXT ·StreamQ2_Kx4Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc05c01 // ldr q1, [x0, #368]
@@ -39086,36 +39068,36 @@ TEXT ·StreamQ2_Kx4Dot(SB), 0, $1040-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
 	WORD $0x4e271cc8 // and v8.16b, v6.16b, v7.16b
 	WORD $0x4e291cca // and v10.16b, v6.16b, v9.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cb // ldr q11, [x14, #0]
 	WORD $0x3dc005cd // ldr q13, [x14, #16]
 	WORD $0x4e2b1ccc // and v12.16b, v6.16b, v11.16b
 	WORD $0x4e2d1cce // and v14.16b, v6.16b, v13.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc0020f // ldr q15, [x16, #0]
 	WORD $0x3dc00611 // ldr q17, [x16, #16]
 	WORD $0x4e2f1cd0 // and v16.16b, v6.16b, v15.16b
 	WORD $0x4e311cd2 // and v18.16b, v6.16b, v17.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000f3 // ldr q19, [x7, #0]
@@ -39670,69 +39652,69 @@ loop3:
 	BNE loop2
 	WORD $0x3d800048 // str q8, [x2, #0]
 	WORD $0x3d80044a // str q10, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ec // str q12, [x15, #0]
 	WORD $0x3d8005ee // str q14, [x15, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800230 // str q16, [x17, #0]
 	WORD $0x3d800632 // str q18, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022b // add x11, x17, #0
 	WORD $0x8b07016b // add x11, x11, x7
 	WORD $0x3d800174 // str q20, [x11, #0]
 	WORD $0x3d800576 // str q22, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·TileQ2_KDot(SB), 0, $0-76
+TEXT ·TileQ2_KDot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3dc0014f // ldr q15, [x10, #0]
@@ -39936,23 +39918,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001e8 // str q8, [x15, #0]
 	WORD $0x3d8005ea // str q10, [x15, #16]
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022c // str q12, [x17, #0]
 	WORD $0x3d80062e // str q14, [x17, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800150 // str q16, [x10, #0]
 	WORD $0x3d800552 // str q18, [x10, #16]
-	MOVD xStride+56(FP), R6
-	MOVD outStride+64(FP), R7
+	MOVD xStride+64(FP), R6
+	MOVD outStride+72(FP), R7
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x8b070042 // add x2, x2, x7
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -39965,7 +39947,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ3_Kx1Dot(SB), 0, $528-68
+TEXT ·StreamQ3_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06800 // ldr q0, [x0, #416]
 	WORD $0x3dc05c01 // ldr q1, [x0, #368]
@@ -39981,7 +39963,7 @@ TEXT ·StreamQ3_Kx1Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
@@ -40342,14 +40324,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ3_Kx2Dot(SB), 0, $528-68
+TEXT ·StreamQ3_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06800 // ldr q0, [x0, #416]
 	WORD $0x3dc05c01 // ldr q1, [x0, #368]
@@ -40365,16 +40347,16 @@ TEXT ·StreamQ3_Kx2Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
 	WORD $0x4e291d0a // and v10.16b, v8.16b, v9.16b
 	WORD $0x4e2b1d0c // and v12.16b, v8.16b, v11.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014d // ldr q13, [x10, #0]
@@ -40773,19 +40755,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ee // str q14, [x15, #0]
 	WORD $0x3d8005f0 // str q16, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ3_Kx3Dot(SB), 0, $528-68
+TEXT ·StreamQ3_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06800 // ldr q0, [x0, #416]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -40801,26 +40783,26 @@ TEXT ·StreamQ3_Kx3Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
 	WORD $0x4e291d0a // and v10.16b, v8.16b, v9.16b
 	WORD $0x4e2b1d0c // and v12.16b, v8.16b, v11.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018d // ldr q13, [x12, #0]
 	WORD $0x3dc0058f // ldr q15, [x12, #16]
 	WORD $0x4e2d1d0e // and v14.16b, v8.16b, v13.16b
 	WORD $0x4e2f1d10 // and v16.16b, v8.16b, v15.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001d1 // ldr q17, [x14, #0]
@@ -41256,24 +41238,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD outStride+56(FP), R0
+	MOVD outStride+64(FP), R0
 	WORD $0x91000047 // add x7, x2, #0
 	WORD $0x8b0000e7 // add x7, x7, x0
 	WORD $0x3d8000ee // str q14, [x7, #0]
 	WORD $0x3d8004f0 // str q16, [x7, #16]
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x910000eb // add x11, x7, #0
 	WORD $0x8b09016b // add x11, x11, x9
 	WORD $0x3d800172 // str q18, [x11, #0]
 	WORD $0x3d800574 // str q20, [x11, #16]
-	MOVD wStride+40(FP), R12
+	MOVD wStride+48(FP), R12
 	WORD $0x8b0c0021 // add x1, x1, x12
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ3_Kx4Dot(SB), 0, $528-68
+TEXT ·StreamQ3_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc06801 // ldr q1, [x0, #416]
@@ -41287,36 +41269,36 @@ TEXT ·StreamQ3_Kx4Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
 	WORD $0x4e271cc8 // and v8.16b, v6.16b, v7.16b
 	WORD $0x4e291cca // and v10.16b, v6.16b, v9.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cb // ldr q11, [x14, #0]
 	WORD $0x3dc005cd // ldr q13, [x14, #16]
 	WORD $0x4e2b1ccc // and v12.16b, v6.16b, v11.16b
 	WORD $0x4e2d1cce // and v14.16b, v6.16b, v13.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc0020f // ldr q15, [x16, #0]
 	WORD $0x3dc00611 // ldr q17, [x16, #16]
 	WORD $0x4e2f1cd0 // and v16.16b, v6.16b, v15.16b
 	WORD $0x4e311cd2 // and v18.16b, v6.16b, v17.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000f3 // ldr q19, [x7, #0]
@@ -41805,69 +41787,69 @@ loop3:
 	BNE loop2
 	WORD $0x3d800048 // str q8, [x2, #0]
 	WORD $0x3d80044a // str q10, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ec // str q12, [x15, #0]
 	WORD $0x3d8005ee // str q14, [x15, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800230 // str q16, [x17, #0]
 	WORD $0x3d800632 // str q18, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022b // add x11, x17, #0
 	WORD $0x8b07016b // add x11, x11, x7
 	WORD $0x3d800174 // str q20, [x11, #0]
 	WORD $0x3d800576 // str q22, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·TileQ3_KDot(SB), 0, $0-76
+TEXT ·TileQ3_KDot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R0
+	MOVD outStride+72(FP), R0
 	WORD $0x91000228 // add x8, x17, #0
 	WORD $0x8b000108 // add x8, x8, x0
 	WORD $0x3dc0010f // ldr q15, [x8, #0]
@@ -42051,23 +42033,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R12
+	MOVD outStride+72(FP), R12
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0c01ce // add x14, x14, x12
 	WORD $0x3d8001c8 // str q8, [x14, #0]
 	WORD $0x3d8005ca // str q10, [x14, #16]
-	MOVD outStride+64(FP), R15
+	MOVD outStride+72(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d80020c // str q12, [x16, #0]
 	WORD $0x3d80060e // str q14, [x16, #16]
-	MOVD outStride+64(FP), R17
+	MOVD outStride+72(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800010 // str q16, [x0, #0]
 	WORD $0x3d800412 // str q18, [x0, #16]
-	MOVD xStride+56(FP), R8
-	MOVD outStride+64(FP), R6
+	MOVD xStride+64(FP), R8
+	MOVD outStride+72(FP), R6
 	WORD $0x8b080021 // add x1, x1, x8
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0xf10004a5 // subs x5, x5, #1
@@ -42080,7 +42062,7 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_Kx1Dot(SB), 0, $528-68
+TEXT ·StreamQ4_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
@@ -42095,7 +42077,7 @@ TEXT ·StreamQ4_Kx1Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F6
+	FMOVS keep+72(FP), F6
 	WORD $0x4e0404c7 // dup v7.4s, v6.s[0]
 	WORD $0x3dc00048 // ldr q8, [x2, #0]
 	WORD $0x3dc0044a // ldr q10, [x2, #16]
@@ -42359,14 +42341,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800049 // str q9, [x2, #0]
 	WORD $0x3d80044b // str q11, [x2, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_Kx2Dot(SB), 0, $528-68
+TEXT ·StreamQ4_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -42381,16 +42363,16 @@ TEXT ·StreamQ4_Kx2Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F6
+	FMOVS keep+72(FP), F6
 	WORD $0x4e0404c7 // dup v7.4s, v6.s[0]
 	WORD $0x3dc00048 // ldr q8, [x2, #0]
 	WORD $0x3dc0044a // ldr q10, [x2, #16]
 	WORD $0x4e281ce9 // and v9.16b, v7.16b, v8.16b
 	WORD $0x4e2a1ceb // and v11.16b, v7.16b, v10.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014c // ldr q12, [x10, #0]
@@ -42685,19 +42667,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800049 // str q9, [x2, #0]
 	WORD $0x3d80044b // str q11, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ed // str q13, [x15, #0]
 	WORD $0x3d8005ef // str q15, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_Kx3Dot(SB), 0, $528-68
+TEXT ·StreamQ4_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -42712,26 +42694,26 @@ TEXT ·StreamQ4_Kx3Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F6
+	FMOVS keep+72(FP), F6
 	WORD $0x4e0404c7 // dup v7.4s, v6.s[0]
 	WORD $0x3dc00048 // ldr q8, [x2, #0]
 	WORD $0x3dc0044a // ldr q10, [x2, #16]
 	WORD $0x4e281ce9 // and v9.16b, v7.16b, v8.16b
 	WORD $0x4e2a1ceb // and v11.16b, v7.16b, v10.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018c // ldr q12, [x12, #0]
 	WORD $0x3dc0058e // ldr q14, [x12, #16]
 	WORD $0x4e2c1ced // and v13.16b, v7.16b, v12.16b
 	WORD $0x4e2e1cef // and v15.16b, v7.16b, v14.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001d0 // ldr q16, [x14, #0]
@@ -43056,24 +43038,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800049 // str q9, [x2, #0]
 	WORD $0x3d80044b // str q11, [x2, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b070129 // add x9, x9, x7
 	WORD $0x3d80012d // str q13, [x9, #0]
 	WORD $0x3d80052f // str q15, [x9, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100012c // add x12, x9, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800191 // str q17, [x12, #0]
 	WORD $0x3d800593 // str q19, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ4_Kx4Dot(SB), 0, $528-68
+TEXT ·StreamQ4_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -43088,36 +43070,36 @@ TEXT ·StreamQ4_Kx4Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F6
+	FMOVS keep+72(FP), F6
 	WORD $0x4e0404c7 // dup v7.4s, v6.s[0]
 	WORD $0x3dc00048 // ldr q8, [x2, #0]
 	WORD $0x3dc0044a // ldr q10, [x2, #16]
 	WORD $0x4e281ce9 // and v9.16b, v7.16b, v8.16b
 	WORD $0x4e2a1ceb // and v11.16b, v7.16b, v10.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cc // ldr q12, [x14, #0]
 	WORD $0x3dc005ce // ldr q14, [x14, #16]
 	WORD $0x4e2c1ced // and v13.16b, v7.16b, v12.16b
 	WORD $0x4e2e1cef // and v15.16b, v7.16b, v14.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc00210 // ldr q16, [x16, #0]
 	WORD $0x3dc00612 // ldr q18, [x16, #16]
 	WORD $0x4e301cf1 // and v17.16b, v7.16b, v16.16b
 	WORD $0x4e321cf3 // and v19.16b, v7.16b, v18.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000f4 // ldr q20, [x7, #0]
@@ -43472,29 +43454,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800049 // str q9, [x2, #0]
 	WORD $0x3d80044b // str q11, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ed // str q13, [x15, #0]
 	WORD $0x3d8005ef // str q15, [x15, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800231 // str q17, [x17, #0]
 	WORD $0x3d800633 // str q19, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022b // add x11, x17, #0
 	WORD $0x8b07016b // add x11, x11, x7
 	WORD $0x3d800175 // str q21, [x11, #0]
 	WORD $0x3d800577 // str q23, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_Kx1Dot(SB), 0, $528-68
+TEXT ·StreamQ5_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -43510,7 +43492,7 @@ TEXT ·StreamQ5_Kx1Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
@@ -43823,14 +43805,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_Kx2Dot(SB), 0, $528-68
+TEXT ·StreamQ5_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -43846,16 +43828,16 @@ TEXT ·StreamQ5_Kx2Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
 	WORD $0x4e291d0a // and v10.16b, v8.16b, v9.16b
 	WORD $0x4e2b1d0c // and v12.16b, v8.16b, v11.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014d // ldr q13, [x10, #0]
@@ -44199,19 +44181,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ee // str q14, [x15, #0]
 	WORD $0x3d8005f0 // str q16, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_Kx3Dot(SB), 0, $528-68
+TEXT ·StreamQ5_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -44227,26 +44209,26 @@ TEXT ·StreamQ5_Kx3Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F7
+	FMOVS keep+72(FP), F7
 	WORD $0x4e0404e8 // dup v8.4s, v7.s[0]
 	WORD $0x3dc00049 // ldr q9, [x2, #0]
 	WORD $0x3dc0044b // ldr q11, [x2, #16]
 	WORD $0x4e291d0a // and v10.16b, v8.16b, v9.16b
 	WORD $0x4e2b1d0c // and v12.16b, v8.16b, v11.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018d // ldr q13, [x12, #0]
 	WORD $0x3dc0058f // ldr q15, [x12, #16]
 	WORD $0x4e2d1d0e // and v14.16b, v8.16b, v13.16b
 	WORD $0x4e2f1d10 // and v16.16b, v8.16b, v15.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001d1 // ldr q17, [x14, #0]
@@ -44620,24 +44602,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004a // str q10, [x2, #0]
 	WORD $0x3d80044c // str q12, [x2, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b070129 // add x9, x9, x7
 	WORD $0x3d80012e // str q14, [x9, #0]
 	WORD $0x3d800530 // str q16, [x9, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100012c // add x12, x9, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800192 // str q18, [x12, #0]
 	WORD $0x3d800594 // str q20, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ5_Kx4Dot(SB), 0, $528-68
+TEXT ·StreamQ5_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05400 // ldr q0, [x0, #336]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -44651,36 +44633,36 @@ TEXT ·StreamQ5_Kx4Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F5
+	FMOVS keep+72(FP), F5
 	WORD $0x4e0404a6 // dup v6.4s, v5.s[0]
 	WORD $0x3dc00047 // ldr q7, [x2, #0]
 	WORD $0x3dc00449 // ldr q9, [x2, #16]
 	WORD $0x4e271cc8 // and v8.16b, v6.16b, v7.16b
 	WORD $0x4e291cca // and v10.16b, v6.16b, v9.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001cb // ldr q11, [x14, #0]
 	WORD $0x3dc005cd // ldr q13, [x14, #16]
 	WORD $0x4e2b1ccc // and v12.16b, v6.16b, v11.16b
 	WORD $0x4e2d1cce // and v14.16b, v6.16b, v13.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc0020f // ldr q15, [x16, #0]
 	WORD $0x3dc00611 // ldr q17, [x16, #16]
 	WORD $0x4e2f1cd0 // and v16.16b, v6.16b, v15.16b
 	WORD $0x4e311cd2 // and v18.16b, v6.16b, v17.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000f3 // ldr q19, [x7, #0]
@@ -45090,29 +45072,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800048 // str q8, [x2, #0]
 	WORD $0x3d80044a // str q10, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ec // str q12, [x15, #0]
 	WORD $0x3d8005ee // str q14, [x15, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800230 // str q16, [x17, #0]
 	WORD $0x3d800632 // str q18, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022b // add x11, x17, #0
 	WORD $0x8b07016b // add x11, x11, x7
 	WORD $0x3d800174 // str q20, [x11, #0]
 	WORD $0x3d800576 // str q22, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ6_Kx1Dot(SB), 0, $528-68
+TEXT ·StreamQ6_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -45125,7 +45107,7 @@ TEXT ·StreamQ6_Kx1Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F4
+	FMOVS keep+72(FP), F4
 	WORD $0x4e040485 // dup v5.4s, v4.s[0]
 	WORD $0x3dc00046 // ldr q6, [x2, #0]
 	WORD $0x3dc00448 // ldr q8, [x2, #16]
@@ -45436,14 +45418,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800047 // str q7, [x2, #0]
 	WORD $0x3d800449 // str q9, [x2, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ6_Kx2Dot(SB), 0, $528-68
+TEXT ·StreamQ6_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -45456,16 +45438,16 @@ TEXT ·StreamQ6_Kx2Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F4
+	FMOVS keep+72(FP), F4
 	WORD $0x4e040485 // dup v5.4s, v4.s[0]
 	WORD $0x3dc00046 // ldr q6, [x2, #0]
 	WORD $0x3dc00448 // ldr q8, [x2, #16]
 	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
 	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc0014a // ldr q10, [x10, #0]
@@ -45814,19 +45796,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800047 // str q7, [x2, #0]
 	WORD $0x3d800449 // str q9, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001eb // str q11, [x15, #0]
 	WORD $0x3d8005ed // str q13, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ6_Kx3Dot(SB), 0, $528-68
+TEXT ·StreamQ6_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -45839,26 +45821,26 @@ TEXT ·StreamQ6_Kx3Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F4
+	FMOVS keep+72(FP), F4
 	WORD $0x4e040485 // dup v5.4s, v4.s[0]
 	WORD $0x3dc00046 // ldr q6, [x2, #0]
 	WORD $0x3dc00448 // ldr q8, [x2, #16]
 	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
 	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc0018a // ldr q10, [x12, #0]
 	WORD $0x3dc0058c // ldr q12, [x12, #16]
 	WORD $0x4e2a1cab // and v11.16b, v5.16b, v10.16b
 	WORD $0x4e2c1cad // and v13.16b, v5.16b, v12.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001ce // ldr q14, [x14, #0]
@@ -46244,24 +46226,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800047 // str q7, [x2, #0]
 	WORD $0x3d800449 // str q9, [x2, #16]
-	MOVD outStride+56(FP), R0
+	MOVD outStride+64(FP), R0
 	WORD $0x91000047 // add x7, x2, #0
 	WORD $0x8b0000e7 // add x7, x7, x0
 	WORD $0x3d8000eb // str q11, [x7, #0]
 	WORD $0x3d8004ed // str q13, [x7, #16]
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x910000eb // add x11, x7, #0
 	WORD $0x8b09016b // add x11, x11, x9
 	WORD $0x3d80016f // str q15, [x11, #0]
 	WORD $0x3d800571 // str q17, [x11, #16]
-	MOVD wStride+40(FP), R12
+	MOVD wStride+48(FP), R12
 	WORD $0x8b0c0021 // add x1, x1, x12
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ6_Kx4Dot(SB), 0, $528-68
+TEXT ·StreamQ6_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	WORD $0x3dc06001 // ldr q1, [x0, #384]
@@ -46274,36 +46256,36 @@ TEXT ·StreamQ6_Kx4Dot(SB), 0, $528-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F4
+	FMOVS keep+72(FP), F4
 	WORD $0x4e040485 // dup v5.4s, v4.s[0]
 	WORD $0x3dc00046 // ldr q6, [x2, #0]
 	WORD $0x3dc00448 // ldr q8, [x2, #16]
 	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
 	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001ca // ldr q10, [x14, #0]
 	WORD $0x3dc005cc // ldr q12, [x14, #16]
 	WORD $0x4e2a1cab // and v11.16b, v5.16b, v10.16b
 	WORD $0x4e2c1cad // and v13.16b, v5.16b, v12.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc0020e // ldr q14, [x16, #0]
 	WORD $0x3dc00610 // ldr q16, [x16, #16]
 	WORD $0x4e2e1caf // and v15.16b, v5.16b, v14.16b
 	WORD $0x4e301cb1 // and v17.16b, v5.16b, v16.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3dc00012 // ldr q18, [x0, #0]
@@ -46726,29 +46708,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800047 // str q7, [x2, #0]
 	WORD $0x3d800449 // str q9, [x2, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001cb // str q11, [x14, #0]
 	WORD $0x3d8005cd // str q13, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d80020f // str q15, [x16, #0]
 	WORD $0x3d800611 // str q17, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800013 // str q19, [x0, #0]
 	WORD $0x3d800415 // str q21, [x0, #16]
-	MOVD wStride+40(FP), R9
+	MOVD wStride+48(FP), R9
 	WORD $0x8b090021 // add x1, x1, x9
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_NLx1Dot(SB), 0, $0-68
+TEXT ·StreamIQ4_NLx1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -46759,7 +46741,7 @@ TEXT ·StreamIQ4_NLx1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
@@ -46847,14 +46829,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_NLx2Dot(SB), 0, $0-68
+TEXT ·StreamIQ4_NLx2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -46865,16 +46847,16 @@ TEXT ·StreamIQ4_NLx2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00129 // ldr q9, [x9, #0]
@@ -46991,19 +46973,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d80018a // str q10, [x12, #0]
 	WORD $0x3d80058c // str q12, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_NLx3Dot(SB), 0, $0-68
+TEXT ·StreamIQ4_NLx3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -47014,26 +46996,26 @@ TEXT ·StreamIQ4_NLx3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00169 // ldr q9, [x11, #0]
 	WORD $0x3dc0056b // ldr q11, [x11, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ad // ldr q13, [x13, #0]
@@ -47178,24 +47160,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d80020a // str q10, [x16, #0]
 	WORD $0x3d80060c // str q12, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000206 // add x6, x16, #0
 	WORD $0x8b1100c6 // add x6, x6, x17
 	WORD $0x3d8000ce // str q14, [x6, #0]
 	WORD $0x3d8004d0 // str q16, [x6, #16]
-	MOVD wStride+40(FP), R8
+	MOVD wStride+48(FP), R8
 	WORD $0x8b080021 // add x1, x1, x8
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_NLx4Dot(SB), 0, $0-68
+TEXT ·StreamIQ4_NLx4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -47206,36 +47188,36 @@ TEXT ·StreamIQ4_NLx4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F3
+	FMOVS keep+72(FP), F3
 	WORD $0x4e040464 // dup v4.4s, v3.s[0]
 	WORD $0x3dc00045 // ldr q5, [x2, #0]
 	WORD $0x3dc00447 // ldr q7, [x2, #16]
 	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
 	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a9 // ldr q9, [x13, #0]
 	WORD $0x3dc005ab // ldr q11, [x13, #16]
 	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
 	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ed // ldr q13, [x15, #0]
 	WORD $0x3dc005ef // ldr q15, [x15, #16]
 	WORD $0x4e2d1c8e // and v14.16b, v4.16b, v13.16b
 	WORD $0x4e2f1c90 // and v16.16b, v4.16b, v15.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00231 // ldr q17, [x17, #0]
@@ -47408,29 +47390,29 @@ loop2:
 	BNE loop2
 	WORD $0x3d800046 // str q6, [x2, #0]
 	WORD $0x3d800448 // str q8, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d80014a // str q10, [x10, #0]
 	WORD $0x3d80054c // str q12, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ae // str q14, [x13, #0]
 	WORD $0x3d8005b0 // str q16, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f2 // str q18, [x15, #0]
 	WORD $0x3d8005f4 // str q20, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_XSx1Dot(SB), 0, $272-68
+TEXT ·StreamIQ4_XSx1Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -47452,7 +47434,7 @@ TEXT ·StreamIQ4_XSx1Dot(SB), 0, $272-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+64(FP), F13
+	FMOVS keep+72(FP), F13
 	WORD $0x4e0405ae // dup v14.4s, v13.s[0]
 	WORD $0x3dc0004f // ldr q15, [x2, #0]
 	WORD $0x3dc00451 // ldr q17, [x2, #16]
@@ -47732,14 +47714,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800050 // str q16, [x2, #0]
 	WORD $0x3d800452 // str q18, [x2, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_XSx2Dot(SB), 0, $272-68
+TEXT ·StreamIQ4_XSx2Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -47761,16 +47743,16 @@ TEXT ·StreamIQ4_XSx2Dot(SB), 0, $272-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+64(FP), F13
+	FMOVS keep+72(FP), F13
 	WORD $0x4e0405ae // dup v14.4s, v13.s[0]
 	WORD $0x3dc0004f // ldr q15, [x2, #0]
 	WORD $0x3dc00451 // ldr q17, [x2, #16]
 	WORD $0x4e2f1dd0 // and v16.16b, v14.16b, v15.16b
 	WORD $0x4e311dd2 // and v18.16b, v14.16b, v17.16b
-	MOVD outStride+56(FP), R9
+	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
 	WORD $0x3dc00153 // ldr q19, [x10, #0]
@@ -48079,19 +48061,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800050 // str q16, [x2, #0]
 	WORD $0x3d800452 // str q18, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f4 // str q20, [x15, #0]
 	WORD $0x3d8005f6 // str q22, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_XSx3Dot(SB), 0, $272-68
+TEXT ·StreamIQ4_XSx3Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
@@ -48113,26 +48095,26 @@ TEXT ·StreamIQ4_XSx3Dot(SB), 0, $272-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+64(FP), F13
+	FMOVS keep+72(FP), F13
 	WORD $0x4e0405ae // dup v14.4s, v13.s[0]
 	WORD $0x3dc0004f // ldr q15, [x2, #0]
 	WORD $0x3dc00451 // ldr q17, [x2, #16]
 	WORD $0x4e2f1dd0 // and v16.16b, v14.16b, v15.16b
 	WORD $0x4e311dd2 // and v18.16b, v14.16b, v17.16b
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3dc00193 // ldr q19, [x12, #0]
 	WORD $0x3dc00595 // ldr q21, [x12, #16]
 	WORD $0x4e331dd4 // and v20.16b, v14.16b, v19.16b
 	WORD $0x4e351dd6 // and v22.16b, v14.16b, v21.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001d7 // ldr q23, [x14, #0]
@@ -48469,24 +48451,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800050 // str q16, [x2, #0]
 	WORD $0x3d800452 // str q18, [x2, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b070129 // add x9, x9, x7
 	WORD $0x3d800134 // str q20, [x9, #0]
 	WORD $0x3d800536 // str q22, [x9, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100012c // add x12, x9, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800198 // str q24, [x12, #0]
 	WORD $0x3d80059a // str q26, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamIQ4_XSx4Dot(SB), 0, $272-68
+TEXT ·StreamIQ4_XSx4Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07400 // ldr q0, [x0, #464]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -48503,36 +48485,36 @@ TEXT ·StreamIQ4_XSx4Dot(SB), 0, $272-68
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	MOVD xStride+48(FP), R7
+	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	MOVD xStride+48(FP), R9
+	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	MOVD xStride+48(FP), R11
+	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+64(FP), F8
+	FMOVS keep+72(FP), F8
 	WORD $0x4e040509 // dup v9.4s, v8.s[0]
 	WORD $0x3dc0004a // ldr q10, [x2, #0]
 	WORD $0x3dc0044c // ldr q12, [x2, #16]
 	WORD $0x4e2a1d2b // and v11.16b, v9.16b, v10.16b
 	WORD $0x4e2c1d2d // and v13.16b, v9.16b, v12.16b
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3dc001ce // ldr q14, [x14, #0]
 	WORD $0x3dc005d0 // ldr q16, [x14, #16]
 	WORD $0x4e2e1d2f // and v15.16b, v9.16b, v14.16b
 	WORD $0x4e301d31 // and v17.16b, v9.16b, v16.16b
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3dc00212 // ldr q18, [x16, #0]
 	WORD $0x3dc00614 // ldr q20, [x16, #16]
 	WORD $0x4e321d33 // and v19.16b, v9.16b, v18.16b
 	WORD $0x4e341d35 // and v21.16b, v9.16b, v20.16b
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000207 // add x7, x16, #0
 	WORD $0x8b1100e7 // add x7, x7, x17
 	WORD $0x3dc000f6 // ldr q22, [x7, #0]
@@ -48917,29 +48899,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d80004b // str q11, [x2, #0]
 	WORD $0x3d80044d // str q13, [x2, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001ef // str q15, [x15, #0]
 	WORD $0x3d8005f1 // str q17, [x15, #16]
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d800233 // str q19, [x17, #0]
 	WORD $0x3d800635 // str q21, [x17, #16]
-	MOVD outStride+56(FP), R7
+	MOVD outStride+64(FP), R7
 	WORD $0x9100022b // add x11, x17, #0
 	WORD $0x8b07016b // add x11, x11, x7
 	WORD $0x3d800177 // str q23, [x11, #0]
 	WORD $0x3d800579 // str q25, [x11, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamTQ2_0x1Dot(SB), 0, $0-68
+TEXT ·StreamTQ2_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -48949,7 +48931,7 @@ TEXT ·StreamTQ2_0x1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -49030,14 +49012,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R9
+	MOVD wStride+48(FP), R9
 	WORD $0x8b090021 // add x1, x1, x9
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamTQ2_0x2Dot(SB), 0, $0-68
+TEXT ·StreamTQ2_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -49047,16 +49029,16 @@ TEXT ·StreamTQ2_0x2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -49166,19 +49148,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001c9 // str q9, [x14, #0]
 	WORD $0x3d8005cb // str q11, [x14, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamTQ2_0x3Dot(SB), 0, $0-68
+TEXT ·StreamTQ2_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -49188,26 +49170,26 @@ TEXT ·StreamTQ2_0x3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -49345,24 +49327,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800009 // str q9, [x0, #0]
 	WORD $0x3d80040b // str q11, [x0, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000008 // add x8, x0, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d80010d // str q13, [x8, #0]
 	WORD $0x3d80050f // str q15, [x8, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamTQ2_0x4Dot(SB), 0, $0-68
+TEXT ·StreamTQ2_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -49372,36 +49354,36 @@ TEXT ·StreamTQ2_0x4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -49567,29 +49549,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0a018c // add x12, x12, x10
 	WORD $0x3d800189 // str q9, [x12, #0]
 	WORD $0x3d80058b // str q11, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001cd // str q13, [x14, #0]
 	WORD $0x3d8005cf // str q15, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800211 // str q17, [x16, #0]
 	WORD $0x3d800613 // str q19, [x16, #16]
-	MOVD wStride+40(FP), R17
+	MOVD wStride+48(FP), R17
 	WORD $0x8b110021 // add x1, x1, x17
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ1_0x1Dot(SB), 0, $0-68
+TEXT ·StreamQ1_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09800 // ldr q0, [x0, #608]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -49599,7 +49581,7 @@ TEXT ·StreamQ1_0x1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -49684,14 +49666,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R9
+	MOVD wStride+48(FP), R9
 	WORD $0x8b090021 // add x1, x1, x9
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ1_0x2Dot(SB), 0, $0-68
+TEXT ·StreamQ1_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09800 // ldr q0, [x0, #608]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -49701,16 +49683,16 @@ TEXT ·StreamQ1_0x2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -49824,19 +49806,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001c9 // str q9, [x14, #0]
 	WORD $0x3d8005cb // str q11, [x14, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ1_0x3Dot(SB), 0, $0-68
+TEXT ·StreamQ1_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09800 // ldr q0, [x0, #608]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -49846,26 +49828,26 @@ TEXT ·StreamQ1_0x3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -50007,24 +49989,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800009 // str q9, [x0, #0]
 	WORD $0x3d80040b // str q11, [x0, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000008 // add x8, x0, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d80010d // str q13, [x8, #0]
 	WORD $0x3d80050f // str q15, [x8, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ1_0x4Dot(SB), 0, $0-68
+TEXT ·StreamQ1_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09800 // ldr q0, [x0, #608]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -50034,36 +50016,36 @@ TEXT ·StreamQ1_0x4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -50233,29 +50215,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0a018c // add x12, x12, x10
 	WORD $0x3d800189 // str q9, [x12, #0]
 	WORD $0x3d80058b // str q11, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001cd // str q13, [x14, #0]
 	WORD $0x3d8005cf // str q15, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800211 // str q17, [x16, #0]
 	WORD $0x3d800613 // str q19, [x16, #16]
-	MOVD wStride+40(FP), R17
+	MOVD wStride+48(FP), R17
 	WORD $0x8b110021 // add x1, x1, x17
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_0x1Dot(SB), 0, $0-68
+TEXT ·StreamQ2_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -50265,7 +50247,7 @@ TEXT ·StreamQ2_0x1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
@@ -50346,14 +50328,14 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD wStride+40(FP), R9
+	MOVD wStride+48(FP), R9
 	WORD $0x8b090021 // add x1, x1, x9
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_0x2Dot(SB), 0, $0-68
+TEXT ·StreamQ2_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -50363,16 +50345,16 @@ TEXT ·StreamQ2_0x2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00128 // ldr q8, [x9, #0]
@@ -50482,19 +50464,19 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001c9 // str q9, [x14, #0]
 	WORD $0x3d8005cb // str q11, [x14, #16]
-	MOVD wStride+40(FP), R15
+	MOVD wStride+48(FP), R15
 	WORD $0x8b0f0021 // add x1, x1, x15
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_0x3Dot(SB), 0, $0-68
+TEXT ·StreamQ2_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -50504,26 +50486,26 @@ TEXT ·StreamQ2_0x3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
 	WORD $0x3dc0056a // ldr q10, [x11, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ac // ldr q12, [x13, #0]
@@ -50661,24 +50643,24 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000040 // add x0, x2, #0
 	WORD $0x8b110000 // add x0, x0, x17
 	WORD $0x3d800009 // str q9, [x0, #0]
 	WORD $0x3d80040b // str q11, [x0, #16]
-	MOVD outStride+56(FP), R6
+	MOVD outStride+64(FP), R6
 	WORD $0x91000008 // add x8, x0, #0
 	WORD $0x8b060108 // add x8, x8, x6
 	WORD $0x3d80010d // str q13, [x8, #0]
 	WORD $0x3d80050f // str q15, [x8, #16]
-	MOVD wStride+40(FP), R10
+	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamQ2_0x4Dot(SB), 0, $0-68
+TEXT ·StreamQ2_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05c00 // ldr q0, [x0, #368]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
@@ -50688,36 +50670,36 @@ TEXT ·StreamQ2_0x4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F2
+	FMOVS keep+72(FP), F2
 	WORD $0x4e040443 // dup v3.4s, v2.s[0]
 	WORD $0x3dc00044 // ldr q4, [x2, #0]
 	WORD $0x3dc00446 // ldr q6, [x2, #16]
 	WORD $0x4e241c65 // and v5.16b, v3.16b, v4.16b
 	WORD $0x4e261c67 // and v7.16b, v3.16b, v6.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a8 // ldr q8, [x13, #0]
 	WORD $0x3dc005aa // ldr q10, [x13, #16]
 	WORD $0x4e281c69 // and v9.16b, v3.16b, v8.16b
 	WORD $0x4e2a1c6b // and v11.16b, v3.16b, v10.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001ec // ldr q12, [x15, #0]
 	WORD $0x3dc005ee // ldr q14, [x15, #16]
 	WORD $0x4e2c1c6d // and v13.16b, v3.16b, v12.16b
 	WORD $0x4e2e1c6f // and v15.16b, v3.16b, v14.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc00230 // ldr q16, [x17, #0]
@@ -50883,29 +50865,29 @@ loop3:
 	BNE loop2
 	WORD $0x3d800045 // str q5, [x2, #0]
 	WORD $0x3d800447 // str q7, [x2, #16]
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0a018c // add x12, x12, x10
 	WORD $0x3d800189 // str q9, [x12, #0]
 	WORD $0x3d80058b // str q11, [x12, #16]
-	MOVD outStride+56(FP), R13
+	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
 	WORD $0x3d8001cd // str q13, [x14, #0]
 	WORD $0x3d8005cf // str q15, [x14, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800211 // str q17, [x16, #0]
 	WORD $0x3d800613 // str q19, [x16, #16]
-	MOVD wStride+40(FP), R17
+	MOVD wStride+48(FP), R17
 	WORD $0x8b110021 // add x1, x1, x17
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamValuesx1Dot(SB), 0, $0-68
+TEXT ·StreamValuesx1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -50914,7 +50896,7 @@ TEXT ·StreamValuesx1Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
@@ -50973,14 +50955,14 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD wStride+40(FP), R7
+	MOVD wStride+48(FP), R7
 	WORD $0x8b070021 // add x1, x1, x7
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamValuesx2Dot(SB), 0, $0-68
+TEXT ·StreamValuesx2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -50989,16 +50971,16 @@ TEXT ·StreamValuesx2Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x91000049 // add x9, x2, #0
 	WORD $0x8b080129 // add x9, x9, x8
 	WORD $0x3dc00127 // ldr q7, [x9, #0]
@@ -51084,19 +51066,19 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R11
+	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
 	WORD $0x3d800188 // str q8, [x12, #0]
 	WORD $0x3d80058a // str q10, [x12, #16]
-	MOVD wStride+40(FP), R13
+	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamValuesx3Dot(SB), 0, $0-68
+TEXT ·StreamValuesx3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -51105,26 +51087,26 @@ TEXT ·StreamValuesx3Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R10
+	MOVD outStride+64(FP), R10
 	WORD $0x9100004b // add x11, x2, #0
 	WORD $0x8b0a016b // add x11, x11, x10
 	WORD $0x3dc00167 // ldr q7, [x11, #0]
 	WORD $0x3dc00569 // ldr q9, [x11, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001ab // ldr q11, [x13, #0]
@@ -51236,24 +51218,24 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R15
+	MOVD outStride+64(FP), R15
 	WORD $0x91000050 // add x16, x2, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
 	WORD $0x3d800208 // str q8, [x16, #0]
 	WORD $0x3d80060a // str q10, [x16, #16]
-	MOVD outStride+56(FP), R17
+	MOVD outStride+64(FP), R17
 	WORD $0x91000206 // add x6, x16, #0
 	WORD $0x8b1100c6 // add x6, x6, x17
 	WORD $0x3d8000cc // str q12, [x6, #0]
 	WORD $0x3d8004ce // str q14, [x6, #16]
-	MOVD wStride+40(FP), R8
+	MOVD wStride+48(FP), R8
 	WORD $0x8b080021 // add x1, x1, x8
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·StreamValuesx4Dot(SB), 0, $0-68
+TEXT ·StreamValuesx4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD w+0(FP), R1
@@ -51262,36 +51244,36 @@ TEXT ·StreamValuesx4Dot(SB), 0, $0-68
 loop1:
 	WORD $0x91000024 // add x4, x1, #0
 	MOVD x+8(FP), R5
-	MOVD xStride+48(FP), R6
+	MOVD xStride+56(FP), R6
 	WORD $0x910000a7 // add x7, x5, #0
 	WORD $0x8b0600e7 // add x7, x7, x6
-	MOVD xStride+48(FP), R8
+	MOVD xStride+56(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+48(FP), R10
+	MOVD xStride+56(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	FMOVS keep+64(FP), F1
+	FMOVS keep+72(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100004d // add x13, x2, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3dc001a7 // ldr q7, [x13, #0]
 	WORD $0x3dc005a9 // ldr q9, [x13, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001eb // ldr q11, [x15, #0]
 	WORD $0x3dc005ed // ldr q13, [x15, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+56(FP), R16
+	MOVD outStride+64(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022f // ldr q15, [x17, #0]
@@ -51429,69 +51411,69 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+56(FP), R8
+	MOVD outStride+64(FP), R8
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800148 // str q8, [x10, #0]
 	WORD $0x3d80054a // str q10, [x10, #16]
-	MOVD outStride+56(FP), R12
+	MOVD outStride+64(FP), R12
 	WORD $0x9100014d // add x13, x10, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
 	WORD $0x3d8001ac // str q12, [x13, #0]
 	WORD $0x3d8005ae // str q14, [x13, #16]
-	MOVD outStride+56(FP), R14
+	MOVD outStride+64(FP), R14
 	WORD $0x910001af // add x15, x13, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001f0 // str q16, [x15, #0]
 	WORD $0x3d8005f2 // str q18, [x15, #16]
-	MOVD wStride+40(FP), R16
+	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
-TEXT ·TileValuesDot(SB), 0, $0-76
+TEXT ·TileValuesDot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
-	MOVD pace+48(FP), R4
+	MOVD pace+56(FP), R4
 	MOVD tiles+40(FP), R5
 loop1:
 	MOVD w+0(FP), R6
 	WORD $0x91000027 // add x7, x1, #0
-	MOVD xStride+56(FP), R8
+	MOVD xStride+64(FP), R8
 	WORD $0x910000e9 // add x9, x7, #0
 	WORD $0x8b080129 // add x9, x9, x8
-	MOVD xStride+56(FP), R10
+	MOVD xStride+64(FP), R10
 	WORD $0x9100012b // add x11, x9, #0
 	WORD $0x8b0a016b // add x11, x11, x10
-	MOVD xStride+56(FP), R12
+	MOVD xStride+64(FP), R12
 	WORD $0x9100016d // add x13, x11, #0
 	WORD $0x8b0c01ad // add x13, x13, x12
-	FMOVS keep+72(FP), F1
+	FMOVS keep+80(FP), F1
 	WORD $0x4e040422 // dup v2.4s, v1.s[0]
 	WORD $0x3dc00043 // ldr q3, [x2, #0]
 	WORD $0x3dc00445 // ldr q5, [x2, #16]
 	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3dc001e7 // ldr q7, [x15, #0]
 	WORD $0x3dc005e9 // ldr q9, [x15, #16]
 	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3dc0022b // ldr q11, [x17, #0]
 	WORD $0x3dc0062d // ldr q13, [x17, #16]
 	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3dc0014f // ldr q15, [x10, #0]
@@ -51627,23 +51609,23 @@ loop2:
 	BNE loop2
 	WORD $0x3d800044 // str q4, [x2, #0]
 	WORD $0x3d800446 // str q6, [x2, #16]
-	MOVD outStride+64(FP), R14
+	MOVD outStride+72(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
 	WORD $0x3d8001e8 // str q8, [x15, #0]
 	WORD $0x3d8005ea // str q10, [x15, #16]
-	MOVD outStride+64(FP), R16
+	MOVD outStride+72(FP), R16
 	WORD $0x910001f1 // add x17, x15, #0
 	WORD $0x8b100231 // add x17, x17, x16
 	WORD $0x3d80022c // str q12, [x17, #0]
 	WORD $0x3d80062e // str q14, [x17, #16]
-	MOVD outStride+64(FP), R8
+	MOVD outStride+72(FP), R8
 	WORD $0x9100022a // add x10, x17, #0
 	WORD $0x8b08014a // add x10, x10, x8
 	WORD $0x3d800150 // str q16, [x10, #0]
 	WORD $0x3d800552 // str q18, [x10, #16]
-	MOVD xStride+56(FP), R6
-	MOVD outStride+64(FP), R7
+	MOVD xStride+64(FP), R6
+	MOVD outStride+72(FP), R7
 	WORD $0x8b060021 // add x1, x1, x6
 	WORD $0x8b070042 // add x2, x2, x7
 	WORD $0xf10004a5 // subs x5, x5, #1

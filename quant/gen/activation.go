@@ -70,7 +70,7 @@ func (k kit) hadamard(xs []*value) []*value {
 // columnKernel quantizes x, which is "runs" panels long, as one column of packing.Values, and
 // returns its scale. dst is the column's word in the first panel, and mask is its byte in that word.
 func columnKernel() kernel {
-	s := signature{pointers: "dst x", integers: "runs stride", masks: "mask others", result: true}
+	s := signature{pointers: "dst x", integers: "runs apart stride", masks: "mask others", result: true}
 	return kernel{"Column", s, []func(kit){func(k kit) {
 		rows := packing.Vectors * k.lanes()
 		x, peaks := k.arg("x"), k.hold(number(0))
@@ -80,17 +80,19 @@ func columnKernel() kernel {
 			}
 		})
 		scale, inverse := k.scaleFor(peaks)
-		dst, x, stride := k.arg("dst"), k.arg("x"), k.arg("stride")
+		dst, x, stride := k.open(k.arg("dst")), k.arg("x"), k.arg("stride")
 		mask, others := k.splatArg("mask"), k.splatArg("others")
 		k.runs(rows, []*value{x}, func() {
 			for i, v := range k.loadAll(x, rows) {
 				level := k.do(and, k.unary(toInt, k.do(mul, inverse, v)), bits(0xff))
 				level = k.do(or, level, k.shift(left, level, 8))
 				level = k.do(or, level, k.shift(left, level, 16))
-				home := dst.at(i * k.bytes())
+				home := k.packed(dst, 0, 4, i)
 				k.store(home, k.do(or, k.do(and, level, mask), k.do(and, others, load(home))))
 			}
-			k.advanceBy(dst, stride)
+			for _, strip := range dst {
+				k.advanceBy(strip, stride)
+			}
 		})
 		k.result(scale)
 	}}}

@@ -24,6 +24,10 @@ func (avx2) foldsLoads() bool { return true }
 
 func (avx2) record(signed bool) packing.Record { return packing.Record{SeedBytes: 4, Split: signed} }
 
+// An x86 core's prefetchers draw about a tenth more from memory on two streams than on one.
+func (avx2) streams() int   { return 2 }
+func (avx2) lookAhead() int { return 1024 }
+
 func (m avx2) finish() bool {
 	m.inst("VZEROUPPER", nil)
 	return m.allocate(len(x86Scalars), 16)

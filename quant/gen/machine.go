@@ -10,6 +10,10 @@ import (
 // integers or bytes as each operation needs. Methods return a new value unless they say otherwise.
 type machine interface {
 	lanes() int
+	// streams is the number of places in memory that a packed panel is read from at once, 1 or 2,
+	// and lookAhead the bytes that each has on their way.
+	streams() int
+	lookAhead() int
 	record(signed bool) packing.Record // for formats that are packing.Format.Signed, or are not
 	// foldsLoads reports whether arithmetic takes operands from memory at no extra cost.
 	foldsLoads() bool
@@ -106,6 +110,13 @@ func (k kit) do(o op, a, b *value) *value {
 }
 
 func (k kit) update(o op, acc, x *value) { k.binary(o, acc, acc, x) }
+
+// offset returns a new pointer, some bytes after p.
+func (k kit) offset(p, bytes *value) *value {
+	p = k.clone(p)
+	k.advanceBy(p, bytes)
+	return p
+}
 
 // loadAll gives count floats from p, a vector at a time.
 func (k kit) loadAll(p *value, count int) []*value {

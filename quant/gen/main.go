@@ -79,8 +79,8 @@ func (l *library) table(tier, suffix string, m machine, build func(kernel) strin
 		return path.Base(l.dir) + "." + l.names[body]
 	}
 	var b strings.Builder
-	fmt.Fprintf(&b, "func %sRoutines() routines {\nreturn routines{\nlanes: %d,\nrecord: %#v,\nsignedRecord: %#v,\n",
-		tier, m.lanes(), m.record(false), m.record(true))
+	fmt.Fprintf(&b, "func %sRoutines() routines {\nreturn routines{\nlanes: %d,\nstreams: %d,\nrecord: %#v,\nsignedRecord: %#v,\n",
+		tier, m.lanes(), m.streams(), m.record(false), m.record(true))
 	for _, k := range vectorKernels() {
 		fmt.Fprintf(&b, "%s%s: %s,\n", strings.ToLower(k.name[:1]), k.name[1:], add(k))
 	}

@@ -14,12 +14,12 @@ import (
 
 // streamKernel multiplies "panels" packed panels by a few tokens, unpacking in registers.
 func streamKernel(f packing.Format, tokens int) kernel {
-	s := signature{pointers: "w x out", integers: "blocks panels wStride xStride outStride", masks: "keep"}
+	s := signature{pointers: "w x out", integers: "blocks panels apart wStride xStride outStride", masks: "keep"}
 	return kernel{fmt.Sprintf("Stream%sx%d", f.Name, tokens), s, variants(f, tokens, func(t *tile) {
 		first, out := t.arg("w"), t.arg("out")
 		scratch := t.reserve(t.expandedBytes())
 		t.repeat(t.arg("panels"), func() {
-			w := t.clone(first)
+			w := t.open(t.clone(first))
 			t.run(t.arg("x"), out, func() { t.block(w, scratch, t.multiply) })
 			t.advanceBy(first, t.arg("wStride"))
 			t.advance(out, t.wordBytes())
@@ -28,19 +28,21 @@ func streamKernel(f packing.Format, tokens int) kernel {
 }
 
 // tileKernel multiplies one unpacked panel, of "blocks" steps, by "tiles" tiles of tokens.
-// Meanwhile it prefetches from "ahead", which moves on by "pace" bytes a step.
+// Meanwhile it prefetches the packed panel at "ahead", which moves on by "pace" bytes a step.
 func tileKernel(f packing.Format) kernel {
-	s := signature{pointers: "w x out ahead", integers: "blocks tiles pace xStride outStride", masks: "keep"}
+	s := signature{pointers: "w x out ahead", integers: "blocks tiles apart pace xStride outStride", masks: "keep"}
 	return kernel{"Tile" + f.Name, s, variants(f, packing.Tile, func(t *tile) {
-		x, out, ahead, pace := t.arg("x"), t.arg("out"), t.arg("ahead"), t.arg("pace")
+		x, out, ahead, pace := t.arg("x"), t.arg("out"), t.open(t.arg("ahead")), t.arg("pace")
 		t.reserve(0)
 		t.repeat(t.arg("tiles"), func() {
 			w := t.arg("w")
 			t.run(t.clone(x), out, func() {
-				t.prefetch(ahead.at(0))
 				t.multiply(t.unpacked(w.at(0)))
 				t.advance(w, t.unpackedBytes())
-				t.advanceBy(ahead, pace)
+				for _, strip := range ahead {
+					t.prefetch(strip.at(0))
+					t.advanceBy(strip, pace)
+				}
 			})
 			xStride, outStride := t.arg("xStride"), t.arg("outStride")
 			for range t.tokens {
@@ -99,12 +101,6 @@ func (t *tile) run(x, out *value, block func()) {
 	t.outputs(out, func(token, v int, a address) { t.setTotal(token, v, t.do(and, keep, load(a))) })
 	t.repeat(t.arg("blocks"), block)
 	t.outputs(out, func(token, v int, a address) { t.store(a, t.totals[token][v]) })
-}
-
-func (t *tile) offset(p, bytes *value) *value {
-	p = t.clone(p)
-	t.advanceBy(p, bytes)
-	return p
 }
 
 func (t *tile) outputs(out *value, use func(token, v int, a address)) {

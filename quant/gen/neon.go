@@ -26,6 +26,10 @@ func (neon) lanes() int                 { return 4 }
 func (neon) record(bool) packing.Record { return packing.Record{SeedBytes: 16} }
 func (neon) foldsLoads() bool           { return false }
 
+// A board's memory gets slower with more streams. The distance is about its bandwidth times its latency.
+func (neon) streams() int   { return 1 }
+func (neon) lookAhead() int { return 1536 }
+
 func (m neon) finish() bool {
 	const scalars = 18 // R18 belongs to the platform
 	if !m.allocate(scalars, 32) {

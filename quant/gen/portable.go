@@ -25,6 +25,8 @@ func translate(k kernel) string {
 
 func (*portable) lanes() int                 { return 1 }
 func (*portable) record(bool) packing.Record { return packing.Record{SeedBytes: 4} }
+func (*portable) streams() int               { return 1 }
+func (*portable) lookAhead() int             { return 0 }
 func (*portable) foldsLoads() bool           { return false }
 
 func (m *portable) line(format string, args ...any) { fmt.Fprintf(&m.source, format+"\n", args...) }

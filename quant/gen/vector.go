@@ -21,7 +21,7 @@ func vectorKernels() []kernel {
 		one("Blend", signature{pointers: "dst x y", integers: "runs", floats: "a b"}, blend),
 		one("RopeSplit", signature{pointers: "x y cos sin", integers: "runs"}, ropeSplit),
 		one("RopePaired", signature{pointers: "x cos sin", integers: "runs"}, ropePaired),
-		one("Read", signature{pointers: "x", integers: "runs", result: true}, read),
+		one("Read", signature{pointers: "x", integers: "runs apart", result: true}, read),
 		quantizeKernel("Quantize0", 0, false, false),
 		quantizeKernel("Quantize1", 1, false, false),
 		quantizeKernel("Quantize2", 2, false, false),
@@ -105,7 +105,7 @@ func norm(k kit) {
 	squares := each(packing.Run/k.lanes(), func(int) *value { return k.hold(number(0)) })
 	k.elementwise([]*value{x}, func(offset int) {
 		if offset == 0 {
-			k.prefetch(x.at(lookAhead)) // other threads wrote much of it
+			k.prefetch(x.at(2 * k.lookAhead())) // other threads wrote much of it
 		}
 		v := k.hold(load(x.at(offset)))
 		k.addMul(squares[offset/k.bytes()], v, v)
@@ -167,15 +167,16 @@ func ropePaired(k kit) {
 	})
 }
 
-// read is the bandwidth probe: it ORs together "runs" stretches of four cache lines.
+// read is the bandwidth probe. It ORs together "runs" pairs of cache lines from each of its streams.
 func read(k kit) {
-	const floats = cacheLine
-	x, seen := k.arg("x"), k.hold(number(0))
-	k.runs(floats, []*value{x}, func() {
-		for offset := 0; offset < 4*floats; offset += cacheLine {
-			k.prefetch(x.at(lookAhead + offset))
+	const floats = 2 * cacheLine / 4
+	x, seen := k.open(k.arg("x")), k.hold(number(0))
+	k.runs(floats, x, func() {
+		for _, strip := range x {
+			k.prefetch(strip.at(k.lookAhead()))
+			k.prefetch(strip.at(k.lookAhead() + cacheLine))
+			k.update(or, seen, k.fold(or, k.loadAll(strip, floats)))
 		}
-		k.update(or, seen, k.fold(or, k.loadAll(x, floats)))
 	})
 	k.result(k.across(or, seen))
 }

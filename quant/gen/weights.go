@@ -5,12 +5,7 @@ import (
 	"github.com/pipit/pipit/quant/packing"
 )
 
-const (
-	cacheLine = 64
-	// lookAhead is how many bytes of weights are on their way from memory: about the
-	// product of a core's bandwidth and the memory's latency.
-	lookAhead = 1536
-)
+const cacheLine = 64
 
 // step gives access to the weights of one step of a panel. v picks the vector of rows.
 type step struct {
@@ -26,8 +21,6 @@ type panel struct {
 
 // wordBytes is the size of one word for every row.
 func (p panel) wordBytes() int { return packing.Vectors * p.bytes() }
-
-func (p panel) rows() int { return packing.Vectors * p.lanes() }
 
 // word locates the index-th word from a, for one vector of rows.
 func (p panel) word(a address, index, v int) address {
@@ -60,20 +53,39 @@ func (p panel) expandedBytes() int {
 	return p.Weights / packing.Step * p.Factors() * p.wordBytes()
 }
 
+// strips points into a packed panel: one pointer for each of the machine's streams.
+type strips []*value
+
+// open finds the strips of the panel at w, which it uses up. They are "apart" bytes apart.
+func (k kit) open(w *value) strips {
+	if k.streams() == 1 {
+		return strips{w}
+	}
+	return strips{w, k.offset(w, k.arg("apart"))}
+}
+
+// stripRows is the number of rows in a strip.
+func (k kit) stripRows() int { return packing.Vectors * k.lanes() / k.streams() }
+
+// packed locates a vector's elements of the given size, which come after rowBytes of each row.
+func (k kit) packed(w strips, rowBytes, size, v int) address {
+	row := v * k.lanes()
+	return w[row/k.stripRows()].at(rowBytes*k.stripRows() + row%k.stripRows()*size)
+}
+
 // block calls use for each step of the packed block at w, and moves w past it.
-func (p panel) block(w *value, scratch address, use func(step)) {
+func (p panel) block(w strips, scratch address, use func(step)) {
 	switch {
 	case p.Float():
-		p.stream(w, p.BlockBytes(), func() { use(step{codes: p.floats(w.at(0))}) })
+		p.stream(w, p.BlockBytes(), func() { use(step{codes: p.floats(w)}) })
 	case p.Weights == packing.Step:
-		codes := w.at(p.HeaderBytes() * p.rows())
-		p.stream(w, p.BlockBytes(), func() { use(step{p.planes(codes), p.halves(w.at(0))}) })
+		p.stream(w, p.BlockBytes(), func() { use(step{p.planes(w, p.HeaderBytes()), p.halves(w)}) })
 	case p.Scale.Field == nil:
-		header := p.clone(w)
+		header := each(len(w), func(i int) *value { return p.clone(w[i]) })
 		p.stream(w, p.HeaderBytes(), func() {})
-		p.steps(w, p.halves(header.at(0)), use)
+		p.steps(w, p.halves(header), use)
 	default:
-		p.stream(w, p.HeaderBytes(), func() { p.expand(w.at(0), scratch) })
+		p.stream(w, p.HeaderBytes(), func() { p.expand(w, scratch) })
 		next := p.clone(scratch.base)
 		p.steps(w, p.unpacked(next.at(scratch.offset)).factor, func(s step) {
 			use(s)
@@ -82,24 +94,28 @@ func (p panel) block(w *value, scratch address, use func(step)) {
 	}
 }
 
-func (p panel) steps(w *value, factor func(index, v int) *value, use func(step)) {
+func (p panel) steps(w strips, factor func(index, v int) *value, use func(step)) {
 	p.repeat(p.integer(p.Weights/packing.Step), func() {
-		p.stream(w, p.StepBytes(), func() { use(step{p.planes(w.at(0)), factor}) })
+		p.stream(w, p.StepBytes(), func() { use(step{p.planes(w, 0), factor}) })
 	})
 }
 
 // stream runs body on the next rowBytes of each row, having asked for what lies further on.
-func (p panel) stream(w *value, rowBytes int, body func()) {
-	for offset := 0; offset < rowBytes*p.rows(); offset += cacheLine {
-		p.prefetch(w.at(lookAhead + offset))
+func (p panel) stream(w strips, rowBytes int, body func()) {
+	for offset := 0; offset < rowBytes*p.stripRows(); offset += cacheLine {
+		for _, strip := range w {
+			p.prefetch(strip.at(p.lookAhead() + offset))
+		}
 	}
 	body()
-	p.advance(w, rowBytes*p.rows())
+	for _, strip := range w {
+		p.advance(strip, rowBytes*p.stripRows())
+	}
 }
 
-func (p panel) floats(a address) func(column, v int) *value {
+func (p panel) floats(w strips) func(column, v int) *value {
 	return func(column, v int) *value {
-		at := a.plus((column*p.rows() + v*p.lanes()) * p.Bytes)
+		at := p.packed(w, column*p.Bytes, p.Bytes, v)
 		switch p.Layout {
 		case quant.F16.Layout():
 			return p.loadHalves(at)
@@ -110,8 +126,8 @@ func (p panel) floats(a address) func(column, v int) *value {
 	}
 }
 
-func (p panel) halves(header address) func(index, v int) *value {
-	return func(index, v int) *value { return p.loadHalves(header.plus(2 * (index*p.rows() + v*p.lanes()))) }
+func (p panel) halves(header strips) func(index, v int) *value {
+	return func(index, v int) *value { return p.loadHalves(p.packed(header, 2*index, 2, v)) }
 }
 
 // shared returns a loader for words that are read several times running.
@@ -128,18 +144,19 @@ func (p panel) shared() func(address) *value {
 	}
 }
 
-// planes gathers the codes of the packed step at a from its bit planes.
-func (p panel) planes(a address) func(word, v int) *value {
+// planes gathers the codes of the packed step that starts skip bytes into each row.
+func (p panel) planes(w strips, skip int) func(word, v int) *value {
 	fetch := p.shared()
 	return func(word, v int) *value {
+		at := func(index int) address { return p.packed(w, skip+4*index, 4, v) }
 		if p.Code.Signed {
-			return load(p.word(a, word, v))
+			return load(at(word))
 		}
 		var parts []*value
 		first, to := 0, p.Code.Factor()/2 // a step of 2 is a shift by 1
 		for _, plane := range p.Code.Field(0) {
 			bit := word * plane.Count
-			parts = append(parts, p.byteField(fetch(p.word(a, first+bit/8, v)), bit%8, plane.Count, to))
+			parts = append(parts, p.byteField(fetch(at(first+bit/8)), bit%8, plane.Count, to))
 			first, to = first+plane.Count, to+plane.Count
 		}
 		if p.Table != nil {
@@ -150,8 +167,7 @@ func (p panel) planes(a address) func(word, v int) *value {
 }
 
 // expand writes the float factors of all the groups of the block at header.
-func (p panel) expand(header, dst address) {
-	words := header.plus(2 * len(p.Halves()) * p.rows())
+func (p panel) expand(header strips, dst address) {
 	for v := range packing.Vectors {
 		fetch := p.shared()
 		for which, n := range []quant.Number{p.Scale, p.Min}[:len(p.Halves())] {
@@ -160,7 +176,7 @@ func (p panel) expand(header, dst address) {
 				half = p.do(mul, half, number(float32(n.Factor())))
 			}
 			for g := 0; g < p.Weights/p.Group; g += 4 {
-				four := p.gather(n, g, func(word int) *value { return fetch(p.word(words, word, v)) })
+				four := p.gather(n, g, func(word int) *value { return fetch(p.packed(header, 2*len(p.Halves())+4*word, 4, v)) })
 				for i := range 4 {
 					x := p.unary(toFloat, p.widenByte(four, i, n))
 					p.store(p.word(dst, (g+i)*len(p.Halves())+which, v), p.do(mul, x, half))
@@ -210,9 +226,9 @@ func (p panel) widenByte(x *value, i int, n quant.Number) *value {
 
 // unpackKernel turns "blocks" blocks of a packed panel into unpacked steps.
 func unpackKernel(f packing.Format) kernel {
-	return kernel{"Unpack" + f.Name, signature{pointers: "dst w", integers: "blocks"}, []func(kit){func(k kit) {
+	return kernel{"Unpack" + f.Name, signature{pointers: "dst w", integers: "blocks apart"}, []func(kit){func(k kit) {
 		p := panel{k, f}
-		dst, w := k.arg("dst"), k.arg("w")
+		dst, w := k.arg("dst"), k.open(k.arg("w"))
 		var scratch address
 		if p.expandedBytes() > 0 {
 			scratch = k.scratch(p.expandedBytes()).at(0)

@@ -18,8 +18,9 @@ type Format struct {
 
 	encoding   Encoding
 	height     int // rows in a panel
+	stripRows  int // in each of its strips
 	columns    int // in a packed block
-	blockBytes int // of a panel's packed block
+	blockBytes int // of a strip's packed block
 	steps      int // unpacked steps in a packed block
 	stepBytes  int // of a panel's unpacked step
 	slab       int // packed blocks that are unpacked at a time
@@ -35,7 +36,8 @@ func (t *Tier) Values() *Format { return t.newFormat(packing.Values) }
 func (t *Tier) newFormat(p packing.Format) *Format {
 	f := &Format{formatRoutines: t.formats[p.Name], packed: p, pack: packers[p.Name], tier: t,
 		height: packing.Vectors * t.lanes, columns: p.Columns(), steps: 1, encoding: Encoding{tier: t, float: p.Float()}}
-	f.blockBytes, f.stepBytes = f.height*p.BlockBytes(), 4*f.height*packing.FloatBlock
+	f.stripRows = f.height / t.streams
+	f.blockBytes, f.stepBytes = f.stripRows*p.BlockBytes(), 4*f.height*packing.FloatBlock
 	if !p.Float() {
 		f.steps, f.stepBytes = p.Weights/packing.Step, f.height*(4*p.Factors()+packing.Step)
 		f.encoding.zero, f.encoding.signed = p.Code.Zero, p.Signed()
@@ -52,10 +54,10 @@ func (f *Format) Encoding() Encoding { return f.encoding }
 
 // Bytes is the size of a packed matrix.
 func (f *Format) Bytes(rows, cols int) int64 {
-	return int64(RoundUp(rows, RowAlign)/f.height) * int64(f.panelBytes(cols))
+	return int64(RoundUp(rows, RowAlign)/f.stripRows) * int64(f.stripBytes(cols))
 }
 
-func (f *Format) panelBytes(cols int) int { return cols / f.columns * f.blockBytes }
+func (f *Format) stripBytes(cols int) int { return cols / f.columns * f.blockBytes }
 
 // RoundUp returns the first multiple of unit from n on.
 func RoundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

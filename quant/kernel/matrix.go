@@ -16,11 +16,20 @@ type Matrix struct {
 	*Format
 	data   []byte
 	stride int // bytes between panels
+	apart  int // bytes between the strips of a panel, if it has two
 }
 
 // Matrix lays a matrix over data, which the caller owns: f.Bytes(rows, cols) bytes that start as zeros.
 func (f *Format) Matrix(data []byte, rows, cols int) Matrix {
-	return Matrix{rows, cols, f, data, f.panelBytes(cols)}
+	return f.Spread(data, int(f.Bytes(rows, cols))/f.Streams(), rows, cols)
+}
+
+// Streams is the number of equal parts, 1 or 2, that a matrix is read from at once.
+func (f *Format) Streams() int { return f.tier.streams }
+
+// Spread is Matrix with a second part, if there is one, that starts apart bytes into data.
+func (f *Format) Spread(data []byte, apart, rows, cols int) Matrix {
+	return Matrix{rows, cols, f, data, f.stripBytes(cols), apart * (f.Streams() - 1)}
 }
 
 // Slice returns count rows from first, which is a multiple of RowAlign, or as many as there are.
@@ -29,23 +38,24 @@ func (m Matrix) Slice(first, count int) Matrix {
 	return m
 }
 
-// panel returns a row's panel from a column on, and the row's place in it.
-func (m *Matrix) panel(row, col int) (data []byte, place int) {
-	return m.data[row/m.height*m.stride:][m.panelBytes(col):m.stride], row % m.height
+// strip returns a row's strip from a column on, and the row's place in it.
+func (m *Matrix) strip(row, col int) (data []byte, place int) {
+	start := row/m.height*m.stride + row%m.height/m.stripRows*m.apart
+	return m.data[start:][m.stripBytes(col):m.stride], row % m.stripRows
 }
 
 // SetRows packs the rows from first on, which src holds as a file does.
 // Different panels may be set at the same time.
 func (m *Matrix) SetRows(first int, src []byte) {
-	const piece = 1024 // columns: this much of a panel stays in L1 while its rows arrive
+	const piece = 1024 // columns: this much of a strip stays in L1 while its rows arrive
 	size := func(cols int) int { return cols / m.packed.Weights * m.packed.Bytes }
 	for rowBytes := size(m.Cols); len(src) > 0; {
-		rows := min(len(src)/rowBytes, m.height-first%m.height)
+		rows := min(len(src)/rowBytes, m.stripRows-first%m.stripRows)
 		for col := 0; col < m.Cols; col += piece {
 			cols := min(piece, m.Cols-col)
-			dst, place := m.panel(first, col)
+			dst, place := m.strip(first, col)
 			for r := range rows {
-				m.pack(span(dst, m.panelBytes(cols)), src[r*rowBytes+size(col):][:size(cols)], place+r, m.height)
+				m.pack(span(dst, m.stripBytes(cols)), src[r*rowBytes+size(col):][:size(cols)], place+r, m.stripRows)
 			}
 		}
 		first, src = first+rows, src[rows*rowBytes:]
@@ -54,10 +64,10 @@ func (m *Matrix) SetRows(first int, src []byte) {
 
 // SetRow makes a row of a Q8_0 or F16 matrix from a token of an input in the matrix's encoding.
 func (m *Matrix) SetRow(row int, in *Input, token int) {
-	dst, place := m.panel(row, 0)
+	dst, place := m.strip(row, 0)
 	if in.float {
 		for col := range m.Cols {
-			native.PutUint16(dst[2*(col*m.height+place):], finiteHalf(floatAt(in.data, token*in.stride+4*col)))
+			native.PutUint16(dst[2*(col*m.stripRows+place):], finiteHalf(floatAt(in.data, token*in.stride+4*col)))
 		}
 		return
 	}
@@ -66,7 +76,7 @@ func (m *Matrix) SetRow(row int, in *Input, token int) {
 		block := dst[step*m.blockBytes:]
 		native.PutUint16(block[2*place:], quant.ToHalf(scale))
 		for i, word := range words {
-			native.PutUint32(block[(2+4*i)*m.height+4*place:], word)
+			native.PutUint32(block[(2+4*i)*m.stripRows+4*place:], word)
 		}
 	}
 }
@@ -76,13 +86,14 @@ func (m *Matrix) SetRow(row int, in *Input, token int) {
 func (m *Matrix) SetColumn(col int, x []float32) (scale float32) {
 	if m.packed.Float() {
 		for row, v := range x[:m.Rows] {
-			native.PutUint16(m.data[row/m.height*m.stride+2*(col*m.height+row%m.height):], finiteHalf(v))
+			dst, place := m.strip(row, 0)
+			native.PutUint16(dst[2*(col*m.stripRows+place):], finiteHalf(v))
 		}
 		return 1
 	}
 	panels, mask := m.Rows/m.height, uint32(0xff)<<(col%4*8)
-	dst := span(m.data[col/4*4*m.height:], (panels-1)*m.stride+4*m.height)
-	return m.tier.column(dst, span(x, m.Rows), panels, m.stride, mask, ^mask)
+	dst := span(m.data[col/4*4*m.stripRows:], m.apart+(panels-1)*m.stride+4*m.stripRows)
+	return m.tier.column(dst, span(x, m.Rows), panels, m.apart, m.stride, mask, ^mask)
 }
 
 // finiteHalf rounds to a finite float16. Cache entries past a sequence's end are
@@ -99,8 +110,8 @@ func finiteHalf(x float32) uint16 {
 func (m *Matrix) Row(dst []float32, row int, scratch []byte) {
 	for col := 0; col < m.Cols; col += m.slab * m.columns {
 		blocks := min(m.slab, (m.Cols-col)/m.columns)
-		src, place := m.panel(row, col)
-		m.unpack(span(scratch, ScratchBytes), span(src, blocks*m.blockBytes), blocks)
+		src, place := m.data[row/m.height*m.stride+m.stripBytes(col):], row%m.height
+		m.unpack(span(scratch, ScratchBytes), span(src, m.apart+blocks*m.blockBytes), blocks, m.apart)
 		for step := range blocks * m.steps {
 			m.readStep(dst[col+step*m.columns/m.steps:], scratch[step*m.stepBytes+4*place:])
 		}

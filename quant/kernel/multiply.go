@@ -31,7 +31,7 @@ const (
 // It writes whole panels, so the rows of out are padded to RowAlign. scratch is ScratchBytes long.
 func (m *Matrix) Mul(out Rows, mode Mode, in *Input, tokens int, scratch []byte) {
 	p := product{panels: (m.Rows + m.height - 1) / m.height, blocks: m.Cols / m.columns, outStride: 4 * out.Stride}
-	p.w = span(m.data, (p.panels-1)*m.stride+p.blocks*m.blockBytes)
+	p.w = span(m.data, m.apart+(p.panels-1)*m.stride+p.blocks*m.blockBytes)
 	p.x = span(in.data, (tokens-1)*in.stride+in.offset(m.Cols))
 	p.out = span(out.Data, (tokens-1)*out.Stride+p.panels*m.height)
 
@@ -42,7 +42,7 @@ func (m *Matrix) Mul(out Rows, mode Mode, in *Input, tokens int, scratch []byte)
 	}
 	for ; done < tokens; done += packing.Tile {
 		m.stream[min(tokens-done, packing.Tile)-1](p.w, unsafe.Add(p.x, done*in.stride), unsafe.Add(p.out, done*p.outStride),
-			p.blocks, p.panels, m.stride, in.stride, p.outStride, uint32(mode))
+			p.blocks, p.panels, m.apart, m.stride, in.stride, p.outStride, uint32(mode))
 	}
 }
 
@@ -69,9 +69,9 @@ func (m *Matrix) tiles(p *product, in *Input, tiles int, mode Mode, scratch unsa
 			} else if first+slab < p.blocks {
 				next = unsafe.Add(p.w, (first+slab)*m.blockBytes)
 			}
-			m.unpack(scratch, w, blocks)
+			m.unpack(scratch, w, blocks, m.apart)
 			m.tile(scratch, x, unsafe.Add(p.out, 4*panel*m.height), next,
-				blocks*m.steps, tiles, pace, in.stride, p.outStride, uint32(mode))
+				blocks*m.steps, tiles, m.apart, pace, in.stride, p.outStride, uint32(mode))
 		}
 		mode = Add
 	}

@@ -10,6 +10,7 @@ import (
 func portableRoutines() routines {
 	return routines{
 		lanes:           1,
+		streams:         1,
 		record:          packing.Record{SeedBytes: 4, Split: false},
 		signedRecord:    packing.Record{SeedBytes: 4, Split: false},
 		largest:         portable.Largest,

@@ -10,6 +10,7 @@ import (
 func avx2Routines() routines {
 	return routines{
 		lanes:           8,
+		streams:         2,
 		record:          packing.Record{SeedBytes: 4, Split: false},
 		signedRecord:    packing.Record{SeedBytes: 4, Split: true},
 		largest:         avx2.Largest,

@@ -10,6 +10,7 @@ import (
 func neonRoutines() routines {
 	return routines{
 		lanes:           4,
+		streams:         1,
 		record:          packing.Record{SeedBytes: 16, Split: false},
 		signedRecord:    packing.Record{SeedBytes: 16, Split: false},
 		largest:         arm.Largest,
@@ -130,6 +131,7 @@ func neonRoutines() routines {
 func neonDotRoutines() routines {
 	return routines{
 		lanes:           4,
+		streams:         1,
 		record:          packing.Record{SeedBytes: 16, Split: false},
 		signedRecord:    packing.Record{SeedBytes: 16, Split: false},
 		largest:         arm.Largest,

@@ -52,18 +52,19 @@ func Select(name string) (*Tier, error) {
 
 // routines holds a tier's generated functions. quant/gen documents each.
 type routines struct {
-	lanes                int
+	lanes, streams       int
 	record, signedRecord packing.Record
 
-	largest, read func(x unsafe.Pointer, runs int) float32
-	exp           func(dst, x unsafe.Pointer, runs int, top, scale float32) float32
-	weigh         func(dst, x, by unsafe.Pointer, runs int, top, scale float32) float32
-	norm          func(dst, x, weight unsafe.Pointer, runs int, share, epsilon float32)
-	gate          func(dst, gate, up unsafe.Pointer, runs int)
-	blend         func(dst, x, y unsafe.Pointer, runs int, a, b float32)
-	ropeSplit     func(x, y, cos, sin unsafe.Pointer, runs int)
-	ropePaired    func(x, cos, sin unsafe.Pointer, runs int)
-	column        func(dst, x unsafe.Pointer, runs, stride int, mask, others uint32) float32
+	largest    func(x unsafe.Pointer, runs int) float32
+	read       func(x unsafe.Pointer, runs, apart int) float32
+	exp        func(dst, x unsafe.Pointer, runs int, top, scale float32) float32
+	weigh      func(dst, x, by unsafe.Pointer, runs int, top, scale float32) float32
+	norm       func(dst, x, weight unsafe.Pointer, runs int, share, epsilon float32)
+	gate       func(dst, gate, up unsafe.Pointer, runs int)
+	blend      func(dst, x, y unsafe.Pointer, runs int, a, b float32)
+	ropeSplit  func(x, y, cos, sin unsafe.Pointer, runs int)
+	ropePaired func(x, cos, sin unsafe.Pointer, runs int)
+	column     func(dst, x unsafe.Pointer, runs, apart, stride int, mask, others uint32) float32
 
 	quantize0, quantize1, quantize2, quantizeSigned, quantizeRotated quantizeRoutine
 
@@ -71,13 +72,13 @@ type routines struct {
 }
 
 type formatRoutines struct {
-	unpack func(dst, w unsafe.Pointer, blocks int)
-	tile   func(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+	unpack func(dst, w unsafe.Pointer, blocks, apart int)
+	tile   func(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 	stream [packing.Tile]streamRoutine
 }
 
 type (
-	streamRoutine   func(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+	streamRoutine   func(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 	quantizeRoutine func(dst, x unsafe.Pointer, runs int, minusZero float32)
 	packRoutine     func(dst unsafe.Pointer, src []byte, row, rows int)
 )

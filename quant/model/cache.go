@@ -20,10 +20,14 @@ type cache struct {
 	keyEncoding            kernel.Encoding // of queries too
 	scoreScale             float32         // from a query's product with a key to its score
 
-	pages                           []byte
-	pagesPerSequence                int
-	keyBytes, valueBytes, pageBytes int
+	// pages has the first part of every page, with its scales. On a tier that reads
+	// matrices as two streams, all the second parts follow, so that both streams run on from page to page.
+	pages                       []byte
+	pageCount, pagesPerSequence int
+	keyBytes, valueBytes        int // in one part
 }
+
+const scaleBytes = 4 * pageSize
 
 // page is the keys and values of one head of one layer.
 type page struct {
@@ -44,21 +48,22 @@ func newCache(m *Model, float bool) (c cache) {
 	encoding, gain := c.keyFormat.Encoding().Rotated()
 	c.keyEncoding, c.scoreScale = encoding, float32(1/math.Sqrt(float64(dim)))/gain
 
-	c.keyBytes, c.valueBytes = int(c.keyFormat.Bytes(pageSize, dim)), int(c.valueFormat.Bytes(dim, pageSize))
-	c.pageBytes = c.keyBytes + 4*pageSize + c.valueBytes
+	parts := c.keyFormat.Streams()
+	c.keyBytes, c.valueBytes = int(c.keyFormat.Bytes(pageSize, dim))/parts, int(c.valueFormat.Bytes(dim, pageSize))/parts
 	c.pagesPerSequence = (m.limits.Context + pageSize - 1) / pageSize
-	pages := int64(m.limits.Sequences*c.pagesPerSequence) * int64(m.config.Layers*m.config.KVHeads)
-	c.pages = m.arena.Bytes(pages * int64(c.pageBytes))
+	count := int64(m.limits.Sequences*c.pagesPerSequence) * int64(m.config.Layers*m.config.KVHeads)
+	c.pages, c.pageCount = m.arena.Bytes(count*int64(parts*(c.keyBytes+c.valueBytes)+scaleBytes)), int(count)
 	return c
 }
 
 // page returns a sequence's index-th page, for a head of the current layer.
 func (m *Model) page(sequence, index, head int) page {
 	at := ((sequence*m.pagesPerSequence+index)*m.config.Layers+m.layer)*m.config.KVHeads + head
-	data := m.pages[at*m.pageBytes:][:m.pageBytes]
+	part := m.keyBytes + m.valueBytes
+	data, apart := m.pages[at*(part+scaleBytes):], m.pageCount*(part+scaleBytes)-at*scaleBytes
 	return page{
-		keys:   m.keyFormat.Matrix(data[:m.keyBytes], pageSize, m.config.HeadDim),
-		scales: kernel.View[float32](data[m.keyBytes:][:4*pageSize]),
-		values: m.valueFormat.Matrix(data[m.pageBytes-m.valueBytes:], m.config.HeadDim, pageSize),
+		keys:   m.keyFormat.Spread(data, apart, pageSize, m.config.HeadDim),
+		scales: kernel.View[float32](data[m.keyBytes:][:scaleBytes]),
+		values: m.valueFormat.Spread(data[m.keyBytes+scaleBytes:], apart-scaleBytes, m.config.HeadDim, pageSize),
 	}
 }

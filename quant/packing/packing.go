@@ -9,6 +9,7 @@
 //	steps of 32 weights         bit planes of 8, 4, 2 or 1 bits, as words; each word for every row in turn
 //
 // Code i of a step is in byte i%4 of its plane's words, at bit (i/4 × bits) of those bytes.
+// A tier may pack each vector of rows as a strip of its own, and keep the two strips far apart.
 // For many tokens a panel is first unpacked to one byte per weight and float32 factors.
 package packing
 

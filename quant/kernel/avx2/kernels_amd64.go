@@ -31,7 +31,7 @@ func RopeSplit(x, y, cos, sin unsafe.Pointer, runs int)
 func RopePaired(x, cos, sin unsafe.Pointer, runs int)
 
 //go:noescape
-func Read(x unsafe.Pointer, runs int) float32
+func Read(x unsafe.Pointer, runs, apart int) float32
 
 //go:noescape
 func Quantize0(dst, x unsafe.Pointer, runs int, minusZero float32)
@@ -49,310 +49,310 @@ func QuantizeSigned(dst, x unsafe.Pointer, runs int, minusZero float32)
 func QuantizeRotated(dst, x unsafe.Pointer, runs int, minusZero float32)
 
 //go:noescape
-func Column(dst, x unsafe.Pointer, runs, stride int, mask, others uint32) float32
+func Column(dst, x unsafe.Pointer, runs, apart, stride int, mask, others uint32) float32
 
 //go:noescape
-func StreamF32x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamF32x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamF32x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamF32x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamF32x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamF32x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamF32x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamF32x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackF32(dst, w unsafe.Pointer, blocks int)
+func UnpackF32(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func TileF32(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+func TileF32(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamF16x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamF16x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamF16x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamF16x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamF16x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamF16x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamF16x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamF16x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackF16(dst, w unsafe.Pointer, blocks int)
+func UnpackF16(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamQ4_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ4_0(dst, w unsafe.Pointer, blocks int)
+func UnpackQ4_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func TileQ4_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+func TileQ4_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_1x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_1x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_1x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_1x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_1x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_1x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_1x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_1x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ4_1(dst, w unsafe.Pointer, blocks int)
+func UnpackQ4_1(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func TileQ4_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+func TileQ4_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ5_0(dst, w unsafe.Pointer, blocks int)
+func UnpackQ5_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamQ5_1x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_1x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_1x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_1x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_1x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_1x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_1x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_1x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ5_1(dst, w unsafe.Pointer, blocks int)
+func UnpackQ5_1(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func TileQ5_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+func TileQ5_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ8_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ8_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ8_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ8_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ8_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ8_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ8_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ8_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ8_0(dst, w unsafe.Pointer, blocks int)
+func UnpackQ8_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func TileQ8_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+func TileQ8_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ2_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ2_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ2_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ2_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ2_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ2_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ2_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ2_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ2_K(dst, w unsafe.Pointer, blocks int)
+func UnpackQ2_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func TileQ2_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+func TileQ2_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ3_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ3_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ3_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ3_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ3_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ3_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ3_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ3_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ3_K(dst, w unsafe.Pointer, blocks int)
+func UnpackQ3_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func TileQ3_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+func TileQ3_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ4_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ4_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ4_K(dst, w unsafe.Pointer, blocks int)
+func UnpackQ4_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamQ5_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ5_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ5_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ5_K(dst, w unsafe.Pointer, blocks int)
+func UnpackQ5_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamQ6_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ6_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ6_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ6_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ6_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ6_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ6_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ6_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ6_K(dst, w unsafe.Pointer, blocks int)
+func UnpackQ6_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamIQ4_NLx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamIQ4_NLx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamIQ4_NLx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamIQ4_NLx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamIQ4_NLx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamIQ4_NLx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamIQ4_NLx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamIQ4_NLx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackIQ4_NL(dst, w unsafe.Pointer, blocks int)
+func UnpackIQ4_NL(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamIQ4_XSx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamIQ4_XSx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamIQ4_XSx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamIQ4_XSx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamIQ4_XSx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamIQ4_XSx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamIQ4_XSx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamIQ4_XSx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackIQ4_XS(dst, w unsafe.Pointer, blocks int)
+func UnpackIQ4_XS(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamBF16x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamBF16x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamBF16x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamBF16x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamBF16x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamBF16x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamBF16x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamBF16x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackBF16(dst, w unsafe.Pointer, blocks int)
+func UnpackBF16(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamTQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamTQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamTQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamTQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamTQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamTQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamTQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamTQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackTQ2_0(dst, w unsafe.Pointer, blocks int)
+func UnpackTQ2_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamQ1_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ1_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ1_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ1_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ1_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ1_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ1_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ1_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ1_0(dst, w unsafe.Pointer, blocks int)
+func UnpackQ1_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ2_0(dst, w unsafe.Pointer, blocks int)
+func UnpackQ2_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
-func StreamValuesx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamValuesx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamValuesx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamValuesx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamValuesx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamValuesx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func StreamValuesx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32)
+func StreamValuesx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func TileValues(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32)
+func TileValues(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)

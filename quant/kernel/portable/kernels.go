@@ -2105,7 +2105,7 @@ func RopePaired(x, cos, sin unsafe.Pointer, runs int) {
 	}
 }
 
-func Read(x unsafe.Pointer, runs int) float32 {
+func Read(x unsafe.Pointer, runs, apart int) float32 {
 	v1 := 0
 	v2 := float32(0)
 	v3 := runs
@@ -2141,40 +2141,8 @@ func Read(x unsafe.Pointer, runs int) float32 {
 		v32 := v28 | v31
 		v33 := v25 | v32
 		v34 := v18 | v33
-		v35 := *(*uint32)(unsafe.Add(x, v1+128)) | *(*uint32)(unsafe.Add(x, v1+132))
-		v36 := *(*uint32)(unsafe.Add(x, v1+136)) | *(*uint32)(unsafe.Add(x, v1+140))
-		v37 := v35 | v36
-		v38 := *(*uint32)(unsafe.Add(x, v1+144)) | *(*uint32)(unsafe.Add(x, v1+148))
-		v39 := *(*uint32)(unsafe.Add(x, v1+152)) | *(*uint32)(unsafe.Add(x, v1+156))
-		v40 := v38 | v39
-		v41 := v37 | v40
-		v42 := *(*uint32)(unsafe.Add(x, v1+160)) | *(*uint32)(unsafe.Add(x, v1+164))
-		v43 := *(*uint32)(unsafe.Add(x, v1+168)) | *(*uint32)(unsafe.Add(x, v1+172))
-		v44 := v42 | v43
-		v45 := *(*uint32)(unsafe.Add(x, v1+176)) | *(*uint32)(unsafe.Add(x, v1+180))
-		v46 := *(*uint32)(unsafe.Add(x, v1+184)) | *(*uint32)(unsafe.Add(x, v1+188))
-		v47 := v45 | v46
-		v48 := v44 | v47
-		v49 := v41 | v48
-		v50 := *(*uint32)(unsafe.Add(x, v1+192)) | *(*uint32)(unsafe.Add(x, v1+196))
-		v51 := *(*uint32)(unsafe.Add(x, v1+200)) | *(*uint32)(unsafe.Add(x, v1+204))
-		v52 := v50 | v51
-		v53 := *(*uint32)(unsafe.Add(x, v1+208)) | *(*uint32)(unsafe.Add(x, v1+212))
-		v54 := *(*uint32)(unsafe.Add(x, v1+216)) | *(*uint32)(unsafe.Add(x, v1+220))
-		v55 := v53 | v54
-		v56 := v52 | v55
-		v57 := *(*uint32)(unsafe.Add(x, v1+224)) | *(*uint32)(unsafe.Add(x, v1+228))
-		v58 := *(*uint32)(unsafe.Add(x, v1+232)) | *(*uint32)(unsafe.Add(x, v1+236))
-		v59 := v57 | v58
-		v60 := *(*uint32)(unsafe.Add(x, v1+240)) | *(*uint32)(unsafe.Add(x, v1+244))
-		v61 := *(*uint32)(unsafe.Add(x, v1+248)) | *(*uint32)(unsafe.Add(x, v1+252))
-		v62 := v60 | v61
-		v63 := v59 | v62
-		v64 := v56 | v63
-		v65 := v49 | v64
-		v66 := v34 | v65
-		v2 = math.Float32frombits(math.Float32bits(v2) | v66)
-		v1 += 256
+		v2 = math.Float32frombits(math.Float32bits(v2) | v34)
+		v1 += 128
 	}
 	return v2
 }
@@ -3240,7 +3208,7 @@ func QuantizeRotated(dst, x unsafe.Pointer, runs int, minusZero float32) {
 	}
 }
 
-func Column(dst, x unsafe.Pointer, runs, stride int, mask, others uint32) float32 {
+func Column(dst, x unsafe.Pointer, runs, apart, stride int, mask, others uint32) float32 {
 	v1 := 0
 	v2 := float32(0)
 	v3 := runs
@@ -3289,7 +3257,7 @@ func Column(dst, x unsafe.Pointer, runs, stride int, mask, others uint32) float3
 	return v7
 }
 
-func StreamF32x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamF32x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -3344,7 +3312,7 @@ func StreamF32x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, out
 	}
 }
 
-func StreamF32x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamF32x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -3429,7 +3397,7 @@ func StreamF32x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, out
 	}
 }
 
-func StreamF32x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamF32x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -3544,7 +3512,7 @@ func StreamF32x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, out
 	}
 }
 
-func StreamF32x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamF32x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -3689,7 +3657,7 @@ func StreamF32x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, out
 	}
 }
 
-func UnpackF32(dst, w unsafe.Pointer, blocks int) {
+func UnpackF32(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -3715,7 +3683,7 @@ func UnpackF32(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func TileF32(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32) {
+func TileF32(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := 0
@@ -3870,7 +3838,7 @@ func TileF32(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outS
 	}
 }
 
-func StreamF16x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamF16x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -3925,7 +3893,7 @@ func StreamF16x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, out
 	}
 }
 
-func StreamF16x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamF16x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -4010,7 +3978,7 @@ func StreamF16x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, out
 	}
 }
 
-func StreamF16x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamF16x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -4125,7 +4093,7 @@ func StreamF16x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, out
 	}
 }
 
-func StreamF16x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamF16x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -4270,7 +4238,7 @@ func StreamF16x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, out
 	}
 }
 
-func UnpackF16(dst, w unsafe.Pointer, blocks int) {
+func UnpackF16(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -4312,7 +4280,7 @@ func UnpackF16(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamQ4_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -4409,7 +4377,7 @@ func StreamQ4_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ4_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -4544,7 +4512,7 @@ func StreamQ4_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ4_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -4717,7 +4685,7 @@ func StreamQ4_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ4_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -4928,7 +4896,7 @@ func StreamQ4_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ4_0(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ4_0(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -4990,7 +4958,7 @@ func UnpackQ4_0(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func TileQ4_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32) {
+func TileQ4_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := 0
@@ -5195,7 +5163,7 @@ func TileQ4_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, out
 	}
 }
 
-func StreamQ4_1x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_1x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -5296,7 +5264,7 @@ func StreamQ4_1x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ4_1x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_1x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -5437,7 +5405,7 @@ func StreamQ4_1x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ4_1x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_1x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -5618,7 +5586,7 @@ func StreamQ4_1x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ4_1x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_1x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -5839,7 +5807,7 @@ func StreamQ4_1x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ4_1(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ4_1(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -5905,7 +5873,7 @@ func UnpackQ4_1(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func TileQ4_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32) {
+func TileQ4_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := 0
@@ -6120,7 +6088,7 @@ func TileQ4_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, out
 	}
 }
 
-func StreamQ5_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -6265,7 +6233,7 @@ func StreamQ5_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ5_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -6448,7 +6416,7 @@ func StreamQ5_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ5_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -6669,7 +6637,7 @@ func StreamQ5_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ5_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -6928,7 +6896,7 @@ func StreamQ5_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ5_0(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ5_0(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -7038,7 +7006,7 @@ func UnpackQ5_0(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamQ5_1x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_1x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -7187,7 +7155,7 @@ func StreamQ5_1x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ5_1x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_1x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -7376,7 +7344,7 @@ func StreamQ5_1x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ5_1x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_1x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -7605,7 +7573,7 @@ func StreamQ5_1x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ5_1x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_1x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -7874,7 +7842,7 @@ func StreamQ5_1x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ5_1(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ5_1(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -7988,7 +7956,7 @@ func UnpackQ5_1(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamQ8_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ8_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -8069,7 +8037,7 @@ func StreamQ8_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ8_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ8_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -8188,7 +8156,7 @@ func StreamQ8_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ8_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ8_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -8345,7 +8313,7 @@ func StreamQ8_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ8_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ8_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -8540,7 +8508,7 @@ func StreamQ8_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ8_0(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ8_0(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -8570,7 +8538,7 @@ func UnpackQ8_0(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func TileQ8_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32) {
+func TileQ8_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := 0
@@ -8775,7 +8743,7 @@ func TileQ8_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, out
 	}
 }
 
-func StreamQ2_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ2_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [64]uint32
@@ -9224,7 +9192,7 @@ func StreamQ2_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ2_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ2_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [64]uint32
@@ -9723,7 +9691,7 @@ func StreamQ2_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ2_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ2_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [64]uint32
@@ -10272,7 +10240,7 @@ func StreamQ2_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ2_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ2_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [64]uint32
@@ -10871,7 +10839,7 @@ func StreamQ2_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ2_K(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ2_K(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	var stack [64]uint32
@@ -11271,7 +11239,7 @@ func UnpackQ2_K(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func TileQ2_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32) {
+func TileQ2_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := 0
@@ -11530,7 +11498,7 @@ func TileQ2_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, out
 	}
 }
 
-func StreamQ3_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ3_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -11911,7 +11879,7 @@ func StreamQ3_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ3_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ3_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -12338,7 +12306,7 @@ func StreamQ3_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ3_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ3_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -12811,7 +12779,7 @@ func StreamQ3_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ3_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ3_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -13330,7 +13298,7 @@ func StreamQ3_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ3_K(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ3_K(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -13666,7 +13634,7 @@ func UnpackQ3_K(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func TileQ3_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32) {
+func TileQ3_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := 0
@@ -13905,7 +13873,7 @@ func TileQ3_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, out
 	}
 }
 
-func StreamQ4_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -14192,7 +14160,7 @@ func StreamQ4_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ4_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -14519,7 +14487,7 @@ func StreamQ4_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ4_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -14886,7 +14854,7 @@ func StreamQ4_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ4_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ4_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -15293,7 +15261,7 @@ func StreamQ4_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ4_K(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ4_K(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -15541,7 +15509,7 @@ func UnpackQ4_K(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamQ5_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -15876,7 +15844,7 @@ func StreamQ5_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ5_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -16251,7 +16219,7 @@ func StreamQ5_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ5_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -16666,7 +16634,7 @@ func StreamQ5_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ5_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ5_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -17121,7 +17089,7 @@ func StreamQ5_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ5_K(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ5_K(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -17417,7 +17385,7 @@ func UnpackQ5_K(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamQ6_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ6_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -17750,7 +17718,7 @@ func StreamQ6_Kx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ6_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ6_Kx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -18129,7 +18097,7 @@ func StreamQ6_Kx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ6_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ6_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -18554,7 +18522,7 @@ func StreamQ6_Kx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ6_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ6_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -19025,7 +18993,7 @@ func StreamQ6_Kx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ6_K(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ6_K(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	var stack [32]uint32
@@ -19313,7 +19281,7 @@ func UnpackQ6_K(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamIQ4_NLx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamIQ4_NLx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -19426,7 +19394,7 @@ func StreamIQ4_NLx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func StreamIQ4_NLx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamIQ4_NLx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -19577,7 +19545,7 @@ func StreamIQ4_NLx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func StreamIQ4_NLx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamIQ4_NLx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -19766,7 +19734,7 @@ func StreamIQ4_NLx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func StreamIQ4_NLx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamIQ4_NLx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -19993,7 +19961,7 @@ func StreamIQ4_NLx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func UnpackIQ4_NL(dst, w unsafe.Pointer, blocks int) {
+func UnpackIQ4_NL(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -20071,7 +20039,7 @@ func UnpackIQ4_NL(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamIQ4_XSx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamIQ4_XSx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [16]uint32
@@ -20376,7 +20344,7 @@ func StreamIQ4_XSx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func StreamIQ4_XSx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamIQ4_XSx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [16]uint32
@@ -20719,7 +20687,7 @@ func StreamIQ4_XSx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func StreamIQ4_XSx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamIQ4_XSx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [16]uint32
@@ -21100,7 +21068,7 @@ func StreamIQ4_XSx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func StreamIQ4_XSx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamIQ4_XSx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	var stack [16]uint32
@@ -21519,7 +21487,7 @@ func StreamIQ4_XSx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func UnpackIQ4_XS(dst, w unsafe.Pointer, blocks int) {
+func UnpackIQ4_XS(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	var stack [16]uint32
@@ -21787,7 +21755,7 @@ func UnpackIQ4_XS(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamBF16x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamBF16x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -21842,7 +21810,7 @@ func StreamBF16x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamBF16x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamBF16x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -21927,7 +21895,7 @@ func StreamBF16x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamBF16x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamBF16x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -22042,7 +22010,7 @@ func StreamBF16x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamBF16x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamBF16x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -22187,7 +22155,7 @@ func StreamBF16x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackBF16(dst, w unsafe.Pointer, blocks int) {
+func UnpackBF16(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -22229,7 +22197,7 @@ func UnpackBF16(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamTQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamTQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -22331,7 +22299,7 @@ func StreamTQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, o
 	}
 }
 
-func StreamTQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamTQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -22471,7 +22439,7 @@ func StreamTQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, o
 	}
 }
 
-func StreamTQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamTQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -22649,7 +22617,7 @@ func StreamTQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, o
 	}
 }
 
-func StreamTQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamTQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -22865,7 +22833,7 @@ func StreamTQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, o
 	}
 }
 
-func UnpackTQ2_0(dst, w unsafe.Pointer, blocks int) {
+func UnpackTQ2_0(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -22932,7 +22900,7 @@ func UnpackTQ2_0(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamQ1_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ1_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -23034,7 +23002,7 @@ func StreamQ1_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ1_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ1_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -23174,7 +23142,7 @@ func StreamQ1_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ1_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ1_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -23352,7 +23320,7 @@ func StreamQ1_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ1_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ1_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -23568,7 +23536,7 @@ func StreamQ1_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ1_0(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ1_0(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -23635,7 +23603,7 @@ func UnpackQ1_0(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -23737,7 +23705,7 @@ func StreamQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -23877,7 +23845,7 @@ func StreamQ2_0x2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -24055,7 +24023,7 @@ func StreamQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func StreamQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -24271,7 +24239,7 @@ func StreamQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, ou
 	}
 }
 
-func UnpackQ2_0(dst, w unsafe.Pointer, blocks int) {
+func UnpackQ2_0(dst, w unsafe.Pointer, blocks, apart int) {
 	v1 := 0
 	v2 := 0
 	v3 := blocks
@@ -24338,7 +24306,7 @@ func UnpackQ2_0(dst, w unsafe.Pointer, blocks int) {
 	}
 }
 
-func StreamValuesx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamValuesx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -24415,7 +24383,7 @@ func StreamValuesx1(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func StreamValuesx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamValuesx2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -24528,7 +24496,7 @@ func StreamValuesx2(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func StreamValuesx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamValuesx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -24677,7 +24645,7 @@ func StreamValuesx3(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func StreamValuesx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, outStride int, keep uint32) {
+func StreamValuesx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := panels
@@ -24862,7 +24830,7 @@ func StreamValuesx4(w, x, out unsafe.Pointer, blocks, panels, wStride, xStride, 
 	}
 }
 
-func TileValues(w, x, out, ahead unsafe.Pointer, blocks, tiles, pace, xStride, outStride int, keep uint32) {
+func TileValues(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32) {
 	v1 := 0
 	v2 := 0
 	v3 := 0
