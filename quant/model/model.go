@@ -18,8 +18,8 @@ const (
 	maxBatch = 256
 	// minOutputs rows of logits can be had at once, however few the sequences.
 	minOutputs = 8
-	// maxPositions bounds context × sequences, which keeps every size far from overflow.
-	maxPositions = 1 << 24
+	// MaxPositions bounds context × sequences, which keeps every size far from overflow.
+	MaxPositions = 1 << 24
 )
 
 // Model is a loaded model with the state of its sequences. Its methods are not for concurrent use.
@@ -43,9 +43,9 @@ func Measure(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o O
 	if err != nil {
 		return Footprint{}, err
 	}
-	if o.Context < 1 || o.Sequences < 1 || int64(o.Context)*int64(o.Sequences) > maxPositions {
+	if o.Context < 1 || o.Sequences < 1 || int64(o.Context)*int64(o.Sequences) > MaxPositions {
 		return Footprint{}, fmt.Errorf("%d sequences of %d tokens cannot be kept: both must be positive, and their product at most %d",
-			o.Sequences, o.Context, maxPositions)
+			o.Sequences, o.Context, MaxPositions)
 	}
 	m := &Model{config: config, tier: tier, pool: pool, arena: &kernel.Arena{}}
 	return m.allocate(newLoader(c, tier, m.arena), o), nil
@@ -83,7 +83,7 @@ func (m *Model) allocate(l *loader, o Options) (f Footprint) {
 	m.weights = l.decoder(m.config)
 	f.Weights = m.arena.Used()
 	m.cache = newCache(m, o.FloatCache)
-	f.KV = m.arena.Used() - f.Weights
+	f.KV, f.FloatCache = m.arena.Used()-f.Weights, m.keyFormat == m.valueFormat
 	m.workspace = newWorkspace(m)
 	m.arena.Bytes(l.bufferBytes(m.pool.Threads())) // never touched: it stands for the loader's buffers
 	f.Scratch = m.arena.Used() - f.Weights - f.KV

@@ -5,10 +5,12 @@ import (
 	"github.com/pipit/pipit/quant/packing"
 )
 
+// A task should be long enough to hide the cost of taking it, and short enough that
+// nobody waits long for the last one.
 const (
-	maxTaskRows = 64
-	// tasksPerThread keeps short the wait for a product's last task.
-	tasksPerThread = 16
+	taskBytes      = 40 << 10 // of weights, in a decoding step
+	taskRows       = 64       // at most, in a larger batch
+	tasksPerThread = 16       // at least, in a larger batch
 )
 
 // product is the multiplication under way.
@@ -17,11 +19,19 @@ type product struct {
 	from, to kernel.Rows
 	mode     kernel.Mode
 
-	active   []linear
-	encoded  [3]kernel.Input // by the index of the encoding
-	down     [1]linear
-	gateOut  kernel.Input
-	taskRows int
+	active  []linear
+	encoded [3]kernel.Input // by the index of the encoding
+	down    [1]linear
+	gateOut kernel.Input
+	division
+}
+
+// division cuts rows into tasks of nearly equal size, in units.
+type division struct{ unit, units, tasks int }
+
+// rows returns a task's first row and its end, which may lie past the last row.
+func (d division) rows(task int) (first, end int) {
+	return task * d.units / d.tasks * d.unit, (task + 1) * d.units / d.tasks * d.unit
 }
 
 // project multiplies the tokens' rows of from by some parts of a projection.
@@ -50,36 +60,38 @@ func (m *Model) encodeTask(token, worker int) {
 	}
 }
 
-// divide picks the rows in a task, a multiple of unit.
-func (m *Model) divide(rows, unit int) {
-	m.taskRows = max(unit, min(maxTaskRows, rows/(m.threads*tasksPerThread))/unit*unit)
+// divide cuts rows that hold so many bytes into the same number of tasks for each thread.
+func (m *Model) divide(rows, unit int, bytes int64) {
+	tasks := max((rows+taskRows-1)/taskRows, m.threads*tasksPerThread)
+	if len(m.tokens) <= fewTokens {
+		tasks = int(bytes/taskBytes) + 1
+	}
+	units := (rows + unit - 1) / unit
+	m.division = division{unit, units, min(units, kernel.RoundUp(tasks, m.threads))}
 }
-
-func (m *Model) tasks(part *linear) int { return (part.Rows + m.taskRows - 1) / m.taskRows }
 
 func (m *Model) multiply(parts []linear, to kernel.Rows, mode kernel.Mode) {
 	m.active, m.to, m.mode = parts, to, mode
 	last := &parts[len(parts)-1]
-	m.divide(last.col+last.Rows-parts[0].col, kernel.RowAlign)
-	tasks := 0
-	for i := range parts {
-		tasks += m.tasks(&parts[i])
-	}
-	m.run(tasks, m.jobs.multiply)
+	rows := last.col + last.Rows - parts[0].col
+	m.divide(rows, kernel.RowAlign, last.Bytes(rows, last.Cols))
+	m.run(m.tasks, m.jobs.multiply)
 }
 
 func (m *Model) multiplyTask(task, worker int) {
-	i := 0
-	for ; task >= m.tasks(&m.active[i]); i++ {
-		task -= m.tasks(&m.active[i])
+	first, end := m.rows(task)
+	for i := range m.active {
+		part := &m.active[i]
+		if from := max(first, 0); from < min(end, part.Rows) {
+			m.apply(part, from, end, m.to.From(0, part.col+from), m.mode, &m.workers[worker])
+		}
+		first, end = first-part.Rows, end-part.Rows
 	}
-	part, first := &m.active[i], task*m.taskRows
-	m.apply(part, first, m.to.From(0, part.col+first), m.mode, &m.workers[worker])
 }
 
-// apply computes one task's rows of a part.
-func (m *Model) apply(part *linear, first int, to kernel.Rows, mode kernel.Mode, s *scratch) {
-	rows := part.Slice(first, m.taskRows)
+// apply computes some rows of a part.
+func (m *Model) apply(part *linear, first, end int, to kernel.Rows, mode kernel.Mode, s *scratch) {
+	rows := part.Slice(first, end-first)
 	rows.Mul(to, mode, &m.encoded[part.input], len(m.tokens), s.panel)
 	if part.bias != nil {
 		for token := range m.tokens {
@@ -93,8 +105,9 @@ func (m *Model) apply(part *linear, first int, to kernel.Rows, mode kernel.Mode,
 func (m *Model) feedForward(l *layer) {
 	m.encode(&l.gateUp, m.stream)
 	m.gateOut = l.down.Encoding().Input(m.gated, l.down.Cols)
-	m.divide(l.down.Cols, packing.Step)
-	m.run(m.tasks(&l.gateUp.parts[0]), m.jobs.gate)
+	gate := &l.gateUp.parts[0]
+	m.divide(gate.Rows, packing.Step, 2*gate.Bytes(gate.Rows, gate.Cols))
+	m.run(m.tasks, m.jobs.gate)
 
 	m.encoded[0], m.down[0] = m.gateOut, linear{Matrix: l.down}
 	m.multiply(m.down[:], m.stream, kernel.Add)
@@ -103,11 +116,11 @@ func (m *Model) feedForward(l *layer) {
 // gateTask takes the same rows of gate and up all the way to the down matrix's
 // input, so the wide activations never exist as floats outside a thread's cache.
 func (m *Model) gateTask(task, worker int) {
-	s, first := &m.workers[worker], task*m.taskRows
-	rows := min(m.taskRows, m.of.parts[0].Rows-first)
+	first, end := m.rows(task)
+	s, rows := &m.workers[worker], end-first
 	gate := kernel.Rows{Data: s.gate[:len(m.tokens)*rows], Stride: rows}
-	m.apply(&m.of.parts[0], first, gate, kernel.Replace, s)
-	m.apply(&m.of.parts[1], first, kernel.Rows{Data: s.up, Stride: rows}, kernel.Replace, s)
+	m.apply(&m.of.parts[0], first, end, gate, kernel.Replace, s)
+	m.apply(&m.of.parts[1], first, end, kernel.Rows{Data: s.up, Stride: rows}, kernel.Replace, s)
 	m.tier.Gate(gate.Data, gate.Data, s.up)
 	for token := range m.tokens {
 		m.gateOut.Set(token, first, gate.Row(token, rows))

@@ -79,12 +79,12 @@ func newScratch(m *Model) scratch {
 	input := func(e kernel.Encoding, tokens, cols int) kernel.Input {
 		return e.Input(a.Bytes(int64(e.Bytes(tokens, cols))), cols)
 	}
-	rows := groupSize * c.Heads / c.KVHeads
+	rows, gated := groupSize*c.Heads/c.KVHeads, max(m.limits.Batch*taskRows, fewTokens*c.FFN)
 	return scratch{
 		panel:   a.Bytes(kernel.ScratchBytes),
 		normed:  a.Floats(c.Width),
-		gate:    a.Floats(m.limits.Batch * maxTaskRows),
-		up:      a.Floats(m.limits.Batch * maxTaskRows),
+		gate:    a.Floats(gated),
+		up:      a.Floats(gated),
 		key:     input(m.keyEncoding, 1, c.HeadDim),
 		scores:  a.Rows(rows, pageSize),
 		weights: input(m.valueFormat.Encoding(), rows, pageSize),
