@@ -13,7 +13,7 @@ const (
 	// a third of a 32 KiB L1 cache for the activations that pass by.
 	ScratchBytes = 21 << 10
 	// slabBytes bounds a token's activations in one pass, so that a whole batch's stay in a 512 KiB L2 cache.
-	slabBytes = 1700
+	slabBytes = 2700
 	// unpackFrom is the number of tokens from which it pays to unpack a panel once for all of them.
 	unpackFrom = 3 * packing.Tile
 )

@@ -13,7 +13,7 @@ import (
 func BenchmarkMul(b *testing.B) {
 	const rows, cols = 64, 1024
 	for _, format := range quant.Formats() {
-		for _, tokens := range []int{1, 4, 32, 256} {
+		for _, tokens := range []int{1, 4, 32, 128} {
 			b.Run(fmt.Sprintf("%v/%d", format, tokens), func(b *testing.B) {
 				arena, err := NewArena(8 << 20)
 				if err != nil {

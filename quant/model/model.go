@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// maxBatch tokens share each pass over the weights. More would gain about 1%, and
+	// maxBatch tokens share each pass over the weights. More are no faster, and
 	// cost scratch memory and time between chances to cancel.
-	maxBatch = 256
+	maxBatch = 128
 	// minOutputs rows of logits can be had at once, however few the sequences.
 	minOutputs = 8
 	// MaxPositions bounds context × sequences, which keeps every size far from overflow.

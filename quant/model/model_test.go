@@ -139,7 +139,7 @@ func TestLogitsIgnoreBatchSizeAndThreads(t *testing.T) {
 		tokens, o := randomTokens(2, 530), model.Options{Context: 530, Sequences: 1}
 		for _, shape := range batchShapes {
 			c := modeltest.New(t, shape)
-			want := inBatches(load(t, c, tier, 1, o), tokens, 256)
+			want := inBatches(load(t, c, tier, 1, o), tokens, 128)
 			for _, run := range [][2]int{{1, 2}, {3, 3}, {7, 1}, {37, 5}} {
 				got := inBatches(load(t, c, tier, run[1], o), tokens, run[0])
 				expectSameBits(t, fmt.Sprintf("%s in batches of %d on %d threads", shape.Architecture, run[0], run[1]), got, want)
@@ -158,7 +158,7 @@ func TestLogitsIgnoreOtherSequencesAndOldState(t *testing.T) {
 			var want, got [sequences][][]float32
 			for s := range sequences {
 				tokens[s] = randomTokens(uint64(s), length)
-				want[s] = inBatches(m, tokens[s], 256)
+				want[s] = inBatches(m, tokens[s], 128)
 			}
 			rng := rand.New(rand.NewPCG(3, 0))
 			for len(got[0])+len(got[1])+len(got[2]) < sequences*length {
