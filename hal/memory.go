@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"os"
 )
 
 // Memory is the RAM open to this process, in bytes. Swap does not count.
@@ -20,6 +21,18 @@ func ReadMemory() (Memory, error) { return readMemory(host) }
 func Resident() (int64, error) {
 	counters, err := readCounters(host, "proc/self/status", "VmRSS")
 	return counters["VmRSS"], err
+}
+
+// Anonymous returns the part of Resident that no file backs, which the kernel cannot reclaim.
+func Anonymous() (int64, error) { return anonymous(host, os.Getpagesize()) }
+
+// anonymous reads statm, since status lacks the figure before Linux 4.5.
+func anonymous(root fs.FS, pageSize int) (int64, error) {
+	var size, resident, shared int64
+	if _, err := fmt.Sscan(readText(root, "proc/self/statm"), &size, &resident, &shared); err != nil {
+		return 0, fmt.Errorf("cannot read /proc/self/statm: Linux with /proc mounted is required: %w", err)
+	}
+	return (resident - shared) * int64(pageSize), nil
 }
 
 func readMemory(root fs.FS) (Memory, error) {

@@ -73,6 +73,25 @@ var memoryCases = []struct {
 		"sys/fs/cgroup/memory/user.slice/memory.usage_in_bytes": megabytes(1),
 		"sys/fs/cgroup/memory/user.slice/memory.stat":           "total_inactive_file " + megabytes(2),
 	}, 8192, 6144},
+	{"Pi OS with cgroup_enable=memory, MemoryMax on the service, and zram", layout{
+		"proc/meminfo": "MemTotal:        1890304 kB\nMemFree:           61440 kB\nMemAvailable:    1638400 kB\n" +
+			"Cached:          1572864 kB\nSwapFree:        1889280 kB\nCmaTotal:         524288 kB\nCmaFree:           40960 kB\n",
+		"proc/self/cgroup": "0::/system.slice/pipit.service\n", "proc/self/mountinfo": mountV2,
+		"sys/fs/cgroup/system.slice/memory.max":                    "max\n",
+		"sys/fs/cgroup/system.slice/pipit.service/memory.max":      megabytes(1200),
+		"sys/fs/cgroup/system.slice/pipit.service/memory.swap.max": "max\n",
+		"sys/fs/cgroup/system.slice/pipit.service/memory.current":  megabytes(1190),
+		"sys/fs/cgroup/system.slice/pipit.service/memory.stat":     "anon " + megabytes(10) + "inactive_file " + megabytes(1180),
+	}, 1200, 1190},
+	{"Docker on a Jetson whose GPU holds most of the memory", layout{
+		"proc/meminfo": "MemTotal:        4059136 kB\nMemAvailable:     716800 kB\nSwapFree:        2029568 kB\n" +
+			"NvMapMemFree:      65536 kB\nNvMapMemUsed:    2621440 kB\nHugePages_Total:       0\n",
+		"proc/self/cgroup":                                 "9:memory:/docker/4f1c\n1:name=systemd:/docker/4f1c\n0::/system.slice/containerd.service\n",
+		"proc/self/mountinfo":                              "9 7 0:32 /docker/4f1c /sys/fs/cgroup/memory ro master:16 - cgroup cgroup rw,memory\n",
+		"sys/fs/cgroup/memory/memory.limit_in_bytes":       megabytes(2048),
+		"sys/fs/cgroup/memory/memory.memsw.limit_in_bytes": megabytes(4096),
+		"sys/fs/cgroup/memory/memory.usage_in_bytes":       megabytes(48),
+	}, 2048, 700},
 	{"v1 nested", layout{
 		"proc/self/cgroup": "0::/\n4:memory:/a/b:c\n", "proc/self/mountinfo": mountHybrid,
 		"sys/fs/cgroup/memory/a/b:c/memory.limit_in_bytes": unlimitedV1,
@@ -112,6 +131,16 @@ func TestMemoryOnLayouts(t *testing.T) {
 func TestMemoryWithoutProc(t *testing.T) {
 	if _, err := readMemory(fstest.MapFS{}); err == nil || !strings.Contains(err.Error(), "/proc/meminfo") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnonymousLeavesOutFiles(t *testing.T) {
+	const pi5Page = 16 << 10
+	if got, err := anonymous(layout{"proc/self/statm": "90000 2000 1488 900 0 7000 0\n"}.fs(), pi5Page); got != 8*mib || err != nil {
+		t.Errorf("%d, %v", got, err)
+	}
+	if _, err := anonymous(fstest.MapFS{}, pi5Page); err == nil {
+		t.Error("no error without /proc")
 	}
 }
 

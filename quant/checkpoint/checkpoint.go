@@ -29,7 +29,13 @@ type Checkpoint struct {
 }
 
 // Open reads the headers of a GGUF file, the first file of a split GGUF, or a safetensors folder.
-func Open(path string) (*Checkpoint, error) {
+func Open(path string) (*Checkpoint, error) { return OpenBounded(path, DefaultOpenFiles) }
+
+// OpenBounded is Open for a checkpoint that never has more than openFiles of its shards open.
+func OpenBounded(path string, openFiles int) (*Checkpoint, error) {
+	if openFiles < 1 {
+		return nil, fmt.Errorf("a checkpoint cannot be read with %d files open", openFiles)
+	}
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -38,7 +44,7 @@ func Open(path string) (*Checkpoint, error) {
 	if info.IsDir() {
 		read = readFolder
 	}
-	files := newFileSet()
+	files := newFileSet(openFiles)
 	c, err := read(files, path)
 	if err != nil {
 		files.close()

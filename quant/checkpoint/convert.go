@@ -39,6 +39,19 @@ func (c *Checkpoint) Quantized(f quant.Format) (*Checkpoint, error) {
 	return view, err
 }
 
+// Outline returns c with the formats that Quantized would give its float original. It is for
+// sizing only: its matrices cannot be read.
+func (c *Checkpoint) Outline(f quant.Format) *Checkpoint {
+	outline := &Checkpoint{Meta: c.Meta, byName: map[string]*Tensor{}}
+	for _, t := range c.Tensors {
+		if len(t.Shape) > 1 {
+			t = NewTensor(t.Name, c.targetFormat(t, f), t.Shape, nil)
+		}
+		outline.Tensors, outline.byName[t.Name] = append(outline.Tensors, t), t
+	}
+	return outline
+}
+
 func (c *Checkpoint) targetFormat(t *Tensor, f quant.Format) quant.Format {
 	switch {
 	case len(t.Shape) == 1:

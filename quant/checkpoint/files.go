@@ -9,14 +9,15 @@ import (
 	"sync"
 )
 
-// maxOpenFiles bounds the descriptors that one checkpoint holds, however many shards it has.
-const maxOpenFiles = 4
+// DefaultOpenFiles bounds the descriptors that Open's checkpoint holds, however many shards it has.
+const DefaultOpenFiles = 4
 
 // fileSet opens a checkpoint's files as they are read, closing the least recently used idle one.
 type fileSet struct {
 	mu     sync.Mutex
 	idle   sync.Cond // signalled when a file loses its last reader
 	open   []*file   // least recently used first
+	limit  int       // of open
 	closed bool
 }
 
@@ -29,8 +30,8 @@ type file struct {
 	readers int
 }
 
-func newFileSet() *fileSet {
-	s := &fileSet{}
+func newFileSet(limit int) *fileSet {
+	s := &fileSet{limit: limit}
 	s.idle.L = &s.mu
 	return s
 }
@@ -91,7 +92,7 @@ func (f *file) acquire() error {
 	s := f.set
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for !s.closed && f.handle == nil && len(s.open) == maxOpenFiles {
+	for !s.closed && f.handle == nil && len(s.open) == s.limit {
 		s.evictOrWait()
 	}
 	if s.closed {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/checkpoint"
 )
 
@@ -116,9 +117,16 @@ func openFilesIn(t *testing.T, dir string) int {
 	}))
 }
 
-func TestAtMostFourShardsAreOpen(t *testing.T) {
+func TestOpenShardsAreBounded(t *testing.T) {
 	dir := must(filepath.EvalSymlinks(copyFolder(t, "llama3-sharded")))
-	c := open(t, dir)
+	wantOpenFiles(t, dir, open(t, dir), 4)
+	wantOpenFiles(t, dir, must(must(checkpoint.OpenBounded(dir, 1)).Quantized(quant.Q8_0)), 1)
+	wantOpenFiles(t, dir, must(checkpoint.OpenBounded(dir, 6)), 6)
+	_, err := checkpoint.OpenBounded(dir, 0)
+	wantError(t, err, "0 files")
+}
+
+func wantOpenFiles(t *testing.T, dir string, c *checkpoint.Checkpoint, limit int) {
 	var readers sync.WaitGroup
 	for _, tensor := range c.Tensors {
 		want := packed(tensor)
@@ -133,7 +141,7 @@ func TestAtMostFourShardsAreOpen(t *testing.T) {
 	readers.Wait()
 	during := openFilesIn(t, dir)
 	_ = c.Close()
-	if after := openFilesIn(t, dir); during != 4 || after != 0 {
+	if after := openFilesIn(t, dir); during != limit || after != 0 {
 		t.Errorf("%d files were open, and %d after Close", during, after)
 	}
 }

@@ -205,6 +205,15 @@ func TestLargeHeaderIsCheapAndIsFreed(t *testing.T) {
 	runtime.KeepAlive(tensor)
 }
 
+func TestMetaFootprintIsWhatOpenAllocates(t *testing.T) {
+	path := largeHeader(t)
+	before := memory().TotalAlloc
+	c := open(t, path)
+	if took, said := int64(memory().TotalAlloc-before), c.Meta.Footprint(); said < took*9/10 || said > took*11/10 {
+		t.Errorf("Open took %d bytes, and the footprint is %d", took, said)
+	}
+}
+
 func BenchmarkOpen(b *testing.B) {
 	path := largeHeader(b)
 	b.ReportAllocs()

@@ -62,6 +62,22 @@ func (m Meta) Ints(key string) ([]int32, bool) {
 	return ints, true
 }
 
+// Footprint is about the bytes that reading m from a GGUF header takes: its arrays as
+// they are in the file, and again as Go values.
+func (m Meta) Footprint() (bytes int64) {
+	const perText = 8 + 16 // its length in the file, and a string
+	for _, value := range m {
+		if texts, ok := value.([]string); ok {
+			for _, text := range texts {
+				bytes += perText + int64(len(text))
+			}
+		} else if v := reflect.ValueOf(value); v.Kind() == reflect.Slice {
+			bytes += 2 * int64(v.Len()) * int64(v.Type().Elem().Size())
+		}
+	}
+	return bytes
+}
+
 func lookup[T any](m Meta, key string) (T, bool) {
 	v, ok := m[key].(T)
 	return v, ok
