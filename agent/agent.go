@@ -55,6 +55,9 @@ func Serve(ctx context.Context, c Config, link Link, online func(Endpoint)) erro
 	}
 	s := service{Config: c, journal: c.Store.Journal(), models: models.New(c.Store, c.Device)}
 	defer s.models.Close()
+	if err := s.models.Restore(ctx); err != nil {
+		c.Log.Error("cannot load a pinned model; its next job tries again", "error", err)
+	}
 	return s.run(ctx, address, func() { online(endpoint) })
 }
 
@@ -112,11 +115,14 @@ func (s *service) run(ctx context.Context, address broker.Address, online func()
 		return fmt.Errorf("read the job journal: %w", err)
 	}
 	adapter := mqtt.New(mqtt.Options{
-		Topics: s.Topics, Broker: address, Runner: s.queue, Journal: s.journal, Log: s.Log,
+		Topics: s.Topics, Broker: address, Runner: s.models.Metered(s.queue), Journal: s.journal, Log: s.Log,
 		State: s.state, Gauges: s.gauges, Changed: changed, Online: sync.OnceFunc(online),
 	})
 	adapter.Resume(unfinished)
 	connection, disconnect := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	watching.Go(func() { s.models.Watch(connection, s.Log) })
+	defer watching.Wait()
 	defer disconnect()
 	defer context.AfterFunc(ctx, func() { s.queue.Close(); disconnect() })()
 	return adapter.Serve(connection)

@@ -35,5 +35,6 @@ func (s *service) gauges() (mqtt.MemoryState, hal.Disk) {
 	memory, _ := hal.ReadMemory()
 	resident, _ := hal.Resident()
 	disk, _ := hal.ReadDisk(s.Data)
-	return mqtt.MemoryState{Memory: memory, Resident: resident, Limit: s.Device.Limit}, disk
+	budget, reserved := s.models.Memory()
+	return mqtt.MemoryState{Memory: memory, Resident: resident, Limit: s.Device.Limit, Budget: budget, Reserved: reserved}, disk
 }

@@ -5,32 +5,45 @@ import (
 	"fmt"
 )
 
-// Code is the stable name of a kind of failure.
+// Code is the stable name of a kind of failure. An Error matches its code in errors.Is.
 type Code string
+
+func (c Code) Error() string { return string(c) }
 
 // The codes. docs/jobs.md says when each occurs.
 const (
-	InvalidJob              Code = "invalid_job"
-	InvalidPart             Code = "invalid_part"
-	TooLarge                Code = "too_large"
-	RetainedJob             Code = "retained_job"
-	UnsupportedConstraint   Code = "unsupported_constraint"
-	UnsupportedDraftingPlan Code = "unsupported_drafting_plan"
-	UnsupportedFeature      Code = "unsupported_feature"
-	Quantization            Code = "quantization"
-	IDConflict              Code = "id_conflict"
-	QueueFull               Code = "queue_full"
-	StorageFailed           Code = "storage_failed"
-	UnknownJob              Code = "unknown_job"
-	UnknownModel            Code = "unknown_model"
-	InvalidModel            Code = "invalid_model"
-	ModelInUse              Code = "model_in_use"
-	InsufficientMemory      Code = "insufficient_memory"
-	ContextExceeded         Code = "context_exceeded"
-	ChatTemplate            Code = "chat_template"
-	Timeout                 Code = "timeout"
-	Crashed                 Code = "crashed"
-	Internal                Code = "internal"
+	InvalidJob            Code = "invalid_job"
+	InvalidPart           Code = "invalid_part"
+	TooLarge              Code = "too_large"
+	RetainedJob           Code = "retained_job"
+	UnsupportedConstraint Code = "unsupported_constraint"
+	UnsupportedFeature    Code = "unsupported_feature"
+	IDConflict            Code = "id_conflict"
+	QueueFull             Code = "queue_full"
+	StorageFailed         Code = "storage_failed"
+	UnknownJob            Code = "unknown_job"
+	UnknownModel          Code = "unknown_model"
+	InvalidModel          Code = "invalid_model"
+	ModelInUse            Code = "model_in_use"
+	ContextExceeded       Code = "context_exceeded"
+	ChatTemplate          Code = "chat_template"
+	Timeout               Code = "timeout"
+	Crashed               Code = "crashed"
+	Internal              Code = "internal"
+)
+
+// The codes of a load, in order of precedence. docs/memory.md says when each occurs.
+const (
+	ZeroCachedShards            Code = "zero_cached_shards"
+	InvalidInvocationLimits     Code = "invalid_invocation_limits"
+	ReplicatedParallelTopology  Code = "replicated_parallel_topology"
+	ConflictingCompletionPolicy Code = "conflicting_completion_policy"
+	OrphanedModelCompletion     Code = "orphaned_model_completion"
+	ZeroEmbeddedDraftCapacity   Code = "zero_embedded_draft_capacity"
+	UnsupportedDraftingPlan     Code = "unsupported_drafting_plan"
+	Completion                  Code = "completion"
+	Quantization                Code = "quantization"
+	InsufficientMemory          Code = "insufficient_memory"
 )
 
 // Error is a failure as users see it. Its message says what to change.
@@ -43,9 +56,17 @@ type Error struct {
 	PromptTokens   int   `json:"prompt_tokens,omitempty"`
 	Context        int   `json:"context,omitempty"`
 	LimitBytes     int   `json:"limit_bytes,omitempty"`
+
+	MaxBatchSize      *int      `json:"max_batch_size,omitempty"`
+	MaxSequenceLength *int      `json:"max_sequence_length,omitempty"`
+	Need              *Need     `json:"need,omitempty"`
+	WouldFit          *Remedies `json:"would_fit,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message + " (" + string(e.Code) + ")" }
+
+// Is reports whether target is e's code.
+func (e *Error) Is(target error) bool { return target == e.Code }
 
 // Errorf returns an Error without figures.
 func Errorf(code Code, format string, args ...any) *Error {

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -16,17 +17,11 @@ var (
 
 // unsupported holds the reserved fields that this version cannot honour.
 var unsupported = map[string]Code{
-	"constraint":        UnsupportedConstraint,
-	"drafting":          UnsupportedDraftingPlan,
-	"quantization":      Quantization,
-	"tools":             UnsupportedFeature,
-	"tool_choice":       UnsupportedFeature,
-	"input":             UnsupportedFeature,
-	"inputs":            UnsupportedFeature,
-	"max_cached_shards": UnsupportedFeature,
-	"parallel":          UnsupportedFeature,
-	"completion":        UnsupportedFeature,
-	"pin":               UnsupportedFeature,
+	"constraint":  UnsupportedConstraint,
+	"tools":       UnsupportedFeature,
+	"tool_choice": UnsupportedFeature,
+	"input":       UnsupportedFeature,
+	"inputs":      UnsupportedFeature,
 }
 
 var reservedNames = slices.Collect(maps.Keys(unsupported))
@@ -43,9 +38,7 @@ func decodeFields(o object, r *Request) error {
 	if err := o.decode(r, requestFields); err != nil {
 		return err
 	}
-	if r.Op == "" {
-		r.Op = Generate
-	}
+	r.Op = cmp.Or(r.Op, Generate)
 	if err := checkOp(r.Op); err != nil {
 		return err
 	}
@@ -93,6 +86,16 @@ func decodeList[T any](m member, into *[]T, decode func(object, *T) error) error
 		}
 	}
 	return nil
+}
+
+// decodeObject decodes a member that is an object, as strictly as the job itself.
+func decodeObject[T any](m member, into **T) error {
+	o, err := readObject(m.value, fmt.Sprintf("%q", m.name))
+	if err != nil {
+		return err
+	}
+	*into = new(T)
+	return o.decode(*into, fieldsOf[T]())
 }
 
 func decodeMessage(o object, m *Message) error {

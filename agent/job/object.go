@@ -92,6 +92,14 @@ func (m member) decode(into any) error {
 		return decodeList(m, into, decodeMessage)
 	case *[]Part:
 		return decodeList(m, into, decodePart)
+	case **Packing:
+		return decodeObject(m, into)
+	case **Drafting:
+		return decodeObject(m, into)
+	case **Parallel:
+		return decodeObject(m, into)
+	case **Policy:
+		return decodeObject(m, into)
 	case **Logprobs:
 		switch string(m.value) {
 		case "true":
@@ -124,9 +132,11 @@ func describe(t reflect.Type) string {
 		return "a whole number below 2^31"
 	case reflect.Uint64:
 		return "a whole number from 0 to 2^64-1"
-	default:
+	}
+	if t == reflect.TypeFor[Stops]() {
 		return "a text or a list of texts"
 	}
+	return "a list of texts"
 }
 
 // fields are a struct's fields by their JSON names.
@@ -134,9 +144,10 @@ type fields map[string]reflect.StructField
 
 func fieldsOf[T any]() fields {
 	all := fields{}
-	for f := range reflect.TypeFor[T]().Fields() {
-		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		all[name] = f
+	for _, f := range reflect.VisibleFields(reflect.TypeFor[T]()) {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); !f.Anonymous {
+			all[name] = f
+		}
 	}
 	return all
 }

@@ -21,7 +21,18 @@ var (
 
 // Parse reads and validates one job, whose id may be absent. An error is an
 // *Error, and comes with a Request that holds only the id, if that is usable.
-func Parse(data []byte) (Request, error) {
+func Parse(data []byte) (Request, error) { return parse(data, Request{}) }
+
+// ParseLoad reads a load request, which may leave out its op and its model.
+func ParseLoad(data []byte) (LoadOptions, error) {
+	r, err := parse(data, Request{Op: Load, Model: "any"})
+	if err == nil && r.Op != Load {
+		err = invalid(`"op" must be load, not %s`, r.Op)
+	}
+	return r.LoadOptions, err
+}
+
+func parse(data []byte, defaults Request) (Request, error) {
 	text := bytes.TrimPrefix(data, byteOrderMark)
 	if len(data) > MaxBytes {
 		return Request{ID: findID(text)}, tooLarge()
@@ -29,7 +40,7 @@ func Parse(data []byte) (Request, error) {
 	if err := checkSyntax(text); err != nil {
 		return Request{}, err
 	}
-	r, err := decodeRequest(text)
+	r, err := decodeRequest(text, defaults)
 	if err != nil {
 		return Request{ID: findID(text)}, err
 	}
@@ -58,8 +69,7 @@ func checkSyntax(text []byte) error {
 
 func notUTF8() error { return invalid("the text is not UTF-8; save or encode it as UTF-8") }
 
-func decodeRequest(text []byte) (Request, error) {
-	var r Request
+func decodeRequest(text []byte, r Request) (Request, error) {
 	if !utf8.Valid(text) {
 		return r, notUTF8()
 	}

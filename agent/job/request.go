@@ -48,8 +48,7 @@ type Request struct {
 	Think            bool      `json:"think,omitempty" ops:"generate"`
 	Draft            *bool     `json:"draft,omitempty" ops:"generate"`
 
-	Context      *int32 `json:"context,omitempty" ops:"load"`
-	MaxBatchSize *int32 `json:"max_batch_size,omitempty" ops:"load"`
+	LoadOptions
 
 	Target string `json:"target,omitempty" ops:"cancel"`
 }

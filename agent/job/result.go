@@ -38,9 +38,12 @@ type Answer struct {
 
 // Shape is how a model is loaded.
 type Shape struct {
-	Context      int   `json:"context"`
-	MaxBatchSize int   `json:"max_batch_size"`
-	MemoryBytes  int64 `json:"memory_bytes"`
+	Context      int    `json:"context"`
+	MaxBatchSize int    `json:"max_batch_size"`
+	KVCache      string `json:"kv_cache"`
+	Quantization string `json:"quantization"`
+	MemoryBytes  int64  `json:"memory_bytes"`
+	Pinned       bool   `json:"pinned,omitempty"`
 }
 
 // Model identifies the model that a job used.

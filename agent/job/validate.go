@@ -17,7 +17,14 @@ const (
 
 // Validate checks the values of a job that was built rather than parsed.
 func (r Request) Validate() error {
-	return cmp.Or(r.checkNames(), r.checkInput(), r.checkRanges(), r.checkStops())
+	return cmp.Or(checkModelName(r.Model), r.checkNames(), r.checkInput(), r.checkRanges(), r.checkStops(), r.check())
+}
+
+func checkModelName(name string) error {
+	if len(name) > maxModelName {
+		return invalid(`"model" must be the name of a stored model, not %.40q…`, name)
+	}
+	return nil
 }
 
 func (r Request) checkNames() error {
@@ -25,8 +32,6 @@ func (r Request) checkNames() error {
 	switch {
 	case r.ID != "" && !idPattern.MatchString(r.ID):
 		return invalid(`"id" must be %s, not %.140q`, form, r.ID)
-	case len(r.Model) > maxModelName:
-		return invalid(`"model" must be the name of a stored model, not %.40q…`, r.Model)
 	case (r.Op == Load || r.Op == Unload) && r.Model == "":
 		return invalid(`the op %s needs "model"`, r.Op)
 	case r.Op == Cancel && !idPattern.MatchString(r.Target):
@@ -66,8 +71,6 @@ func (r Request) checkRanges() error {
 		within("presence_penalty", &r.PresencePenalty, -2, 2),
 		within("frequency_penalty", &r.FrequencyPenalty, -2, 2),
 		within("logprobs", r.Logprobs, 0, maxAlternatives),
-		within("context", r.Context, 2, math.MaxInt32),
-		within("max_batch_size", r.MaxBatchSize, 1, maxBatchSize),
 	)
 }
 

@@ -1,179 +1,141 @@
-// Package load decides whether a model fits in memory, and loads it. Every load
-// is admitted here, by the same functions that size its allocations.
 package load
 
 import (
 	"cmp"
 	"fmt"
-	"math"
-
-	"github.com/dustin/go-humanize"
+	"slices"
 
 	"github.com/pipit/pipit/agent/job"
-	"github.com/pipit/pipit/hal"
-	"github.com/pipit/pipit/quant/checkpoint"
-	"github.com/pipit/pipit/quant/decode"
-	"github.com/pipit/pipit/quant/kernel"
 	"github.com/pipit/pipit/quant/model"
-	"github.com/pipit/pipit/quant/tokenizer"
 )
+
+// DefaultContext is the most that a load gets without asking.
+const DefaultContext = 4096
 
 const (
-	// ProcessBytes is allowed for all but the models: code, broker, database and jobs.
-	ProcessBytes = 64 << 20
-	reserveBytes = 32 << 20 // left to the rest of the system
-
-	defaultContext   = 4096
 	leastContext     = 256 // below this, a context that nobody asked for is no use
 	defaultSequences = 4
-	maxPositions     = 1 << 24 // context × sequences, as in package model
 )
 
-// Device is what models run on.
-type Device struct {
-	Tier  *kernel.Tier
-	Pool  *kernel.Pool
-	Limit int64 // bytes for the whole process, or 0
+// Admission is a plan set against the memory that there is.
+type Admission struct {
+	Plan
+	Evict  []string // the models that must go first
+	Need   job.Need // of the whole process, after that
+	Budget Budget
 }
 
-// Others is the memory of the models that are loaded already.
-type Others struct {
-	Held int64   // all of them, whether or not they have touched it yet
-	Idle []int64 // each that may be evicted, first choice first
-}
-
-// Plan is a load that fits.
-type Plan struct {
-	model.Options
-	Bytes int64 // that the model will hold
-	Evict int   // how many of Others.Idle must go first
-}
-
-// Admit plans a load, or refuses it with a *job.Error. What want states is kept,
-// and what it leaves 0 is chosen to fit: first fewer sequences, then evictions,
-// then a shorter context. The caller keeps other loads out until this one is
-// counted in Others.
-func (d Device) Admit(c *checkpoint.Checkpoint, want model.Options, others Others) (Plan, error) {
-	config, err := model.ReadConfig(c)
+// Admit plans a load beside use. What r states is kept, and the rest is chosen to
+// fit: first fewer sequences, then evictions, then a shorter context. A refusal
+// for memory comes with the Admission that was nearest to fitting.
+//
+// The caller keeps other loads out until this one is counted in Use.
+func (d Device) Admit(r *Request, use Use) (Admission, error) {
+	budget, err := d.Budget()
 	if err != nil {
-		return Plan{}, Invalid(err)
+		return Admission{}, err
 	}
-	available, err := d.available()
-	if err != nil {
-		return Plan{}, err
-	}
-	a := admission{Device: d, c: c, vocab: config.Vocab, text: tokenizer.Footprint(c.Meta), others: others, available: available}
-	var plans []Plan
-	for _, context := range contexts(want.Context, config.Context) {
-		if plans, err = a.size(context, want.Sequences); err != nil {
-			return Plan{}, Invalid(err)
+	p := planner{Device: d, request: r, use: use, budget: budget}
+	var nearest Admission
+	for _, context := range r.contexts() {
+		plans, err := p.plansAt(context)
+		if err != nil {
+			return Admission{}, err
 		}
-		if plan, ok := a.choose(plans); ok {
-			return plan, nil
+		if nearest = p.choose(plans); nearest.fits() {
+			return nearest, checkPositions(nearest.Options)
 		}
 	}
-	return Plan{}, a.refusal(plans[len(plans)-1])
+	return nearest, p.refuse(nearest)
 }
 
-// available returns the most that the whole process may hold. What it holds
-// now is not in the system's figure.
-func (d Device) available() (int64, error) {
-	memory, err := hal.ReadMemory()
-	if err != nil {
-		return 0, err
-	}
-	resident, err := hal.Resident()
-	if err != nil {
-		return 0, err
-	}
-	const addressable = math.MaxInt
-	return min(max(memory.Available-reserveBytes, 0)+resident, cmp.Or(d.Limit, addressable), addressable), nil
-}
+func (a Admission) fits() bool { return a.Need.Total() <= a.Budget.Available }
 
 // contexts lists those to try, best first.
-func contexts(stated, trained int) []int {
-	if stated > 0 {
-		return []int{stated}
+func (r *Request) contexts() []int {
+	if r.context > 0 {
+		return []int{r.context}
 	}
-	all := []int{min(trained, defaultContext)}
-	for next := all[0] / 2; next >= leastContext; next /= 2 {
-		all = append(all, next)
+	all := []int{min(r.config.Context, DefaultContext)}
+	for last := all[0]; last > leastContext; all = append(all, last) {
+		last = max(last/2, leastContext)
 	}
 	return all
 }
 
-type admission struct {
-	Device
-	c         *checkpoint.Checkpoint
-	vocab     int
-	text      int64 // the tokenizer's bytes
-	others    Others
-	available int64
+func checkPositions(o model.Options) error {
+	if int64(o.Context)*int64(o.Sequences) > model.MaxPositions {
+		return invalidLimits(o.Sequences, o.Context, fmt.Sprintf("their product must be at most %d", model.MaxPositions))
+	}
+	return nil
 }
 
-// size returns the plans at one context, most sequences first.
-func (a admission) size(context, stated int) ([]Plan, error) {
+type planner struct {
+	Device
+	request *Request
+	use     Use
+	budget  Budget
+}
+
+// plansAt returns the plans at one context, most sequences first.
+func (p planner) plansAt(context int) ([]Plan, error) {
+	r := p.request
+	o := model.Options{Context: context, FloatCache: cmp.Or(r.kvCache, p.KVCache) == job.F16Cache}
 	var plans []Plan
-	for sequences := cmp.Or(stated, defaultSequences); sequences >= max(stated, 1); sequences-- {
-		o := model.Options{Context: context, Sequences: sequences}
-		footprint, err := a.measure(o)
+	for o.Sequences = cmp.Or(r.sequences, defaultSequences); o.Sequences >= max(r.sequences, 1); o.Sequences-- {
+		plan, err := p.plan(r, r.file, o)
 		if err != nil {
 			return nil, err
 		}
-		engine := decode.Footprint(model.Limits{Vocab: a.vocab, Context: context, Sequences: sequences})
-		plans = append(plans, Plan{Options: o, Bytes: footprint.Total() + a.text + engine})
+		if plans = append(plans, plan); p.without(plan, nil).fits() {
+			break
+		}
 	}
 	return plans, nil
 }
 
-// measure extrapolates beyond the positions that a model can keep, so that such
-// a request too is refused for its memory, with figures.
-func (a admission) measure(o model.Options) (model.Footprint, error) {
-	within := model.Options{Context: min(o.Context, max(maxPositions/o.Sequences, 1)), Sequences: o.Sequences}
-	footprint, err := model.Measure(a.c, a.Tier, a.Pool, within)
-	if within != o {
-		footprint.KV = footprint.KV / int64(within.Context) * int64(o.Context)
-	}
-	return footprint, err
-}
-
-// choose returns the first of plans that fits with the fewest evictions.
-func (a admission) choose(plans []Plan) (Plan, bool) {
-	for evict := range len(a.others.Idle) + 1 {
-		for _, p := range plans {
-			if p.Evict = evict; a.required(p) <= a.available {
-				return p, true
+// choose returns the first of plans that fits with the fewest evictions, or else
+// the last with all of them.
+func (p planner) choose(plans []Plan) (a Admission) {
+	idle := p.use.evictable()
+	for n := range len(idle) + 1 {
+		for _, plan := range plans {
+			if a = p.without(plan, idle[:n]); a.fits() {
+				return a
 			}
 		}
 	}
-	return Plan{}, false
+	return a
 }
 
-// required returns what the whole process would hold.
-func (a admission) required(p Plan) int64 {
-	total := ProcessBytes + a.others.Held + p.Bytes
-	for _, bytes := range a.others.Idle[:p.Evict] {
-		total -= bytes
-	}
-	return total
+// without sets a plan against the budget, as if some models were gone.
+func (p planner) without(plan Plan, gone []string) Admission {
+	return Admission{Plan: plan, Evict: gone, Need: p.needWith(plan, p.use.without(gone)), Budget: p.budget}
 }
 
-func (a admission) refusal(least Plan) error {
-	least.Evict = len(a.others.Idle)
-	required := a.required(least)
-	remedy := "free some memory"
-	if a.available == a.Limit {
-		remedy = "raise --memory-limit"
+func (u Use) evictable() (names []string) {
+	for _, m := range u.Models {
+		if m.Evictable {
+			names = append(names, m.Name)
+		}
 	}
-	return &job.Error{
-		Code: job.InsufficientMemory, RequiredBytes: required, AvailableBytes: a.available,
-		Message: fmt.Sprintf("the load needs %s and %s is available: %s for the model at context %d and batch size %d, and %s for the rest of the process; "+
-			"%s, or take a smaller model, context or batch size",
-			size(required), size(a.available), size(least.Bytes), least.Context, least.Sequences, size(required-least.Bytes), remedy),
-	}
+	return names
 }
 
-func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+func (u Use) without(gone []string) Use {
+	u.Models = slices.DeleteFunc(slices.Clone(u.Models), func(m Holder) bool { return slices.Contains(gone, m.Name) })
+	return u
+}
 
-// Invalid reports a model that cannot be read or run.
-func Invalid(err error) error { return job.Errorf(job.InvalidModel, "%v", err) }
+// Shed returns the idle models to unload because other programs have taken
+// memory that use was promised, and whether it is short even then. Half of the
+// reserve goes first, or a close fit would not outlast the system's ups and downs.
+func (d Device) Shed(b Budget, use Use) (evict []string, short bool) {
+	idle := use.evictable()
+	for n := range len(idle) + 1 {
+		if d.Need(use.without(idle[:n])).Total() <= b.system+b.Reserve/2 {
+			return idle[:n], false
+		}
+	}
+	return idle, true
+}

@@ -1,75 +1,149 @@
 package load
 
 import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/pipit/pipit/agent/job"
-	"github.com/pipit/pipit/quant/checkpoint"
-	"github.com/pipit/pipit/quant/kernel"
-	"github.com/pipit/pipit/quant/model"
-	"github.com/pipit/pipit/quant/model/modeltest"
+	"github.com/pipit/pipit/hal/testenv"
 )
 
-func setup(t *testing.T, trained int) (Device, *checkpoint.Checkpoint) {
-	pool := kernel.NewPool(1)
-	t.Cleanup(pool.Close)
-	return Device{Tier: kernel.Tiers()[0], Pool: pool}, modeltest.New(t, modeltest.Options{Context: trained})
+func holder(name string, bytes int64, evictable bool) Holder {
+	return Holder{Name: name, Plan: Plan{Own: job.Need{Weights: bytes}}, Evictable: evictable}
+}
+
+// three has 300 MiB, of which 200 can be evicted.
+var three = Use{Models: []Holder{holder("old", 100*mib, true), holder("pinned", 100*mib, false), holder("new", 100*mib, true)}}
+
+func shape(context, sequences int) string {
+	return fmt.Sprintf(`"context":%d,"max_batch_size":%d`, context, sequences)
 }
 
 func TestAdmit(t *testing.T) {
-	d, c := setup(t, 8192)
-	need := func(context, sequences int) int64 {
-		plan, err := d.Admit(c, model.Options{Context: context, Sequences: sequences}, Others{})
-		if err != nil {
-			t.Fatal(err)
-		}
-		return ProcessBytes + plan.Bytes
-	}
-	const mib = 1 << 20
-	idle := Others{Held: 300 * mib, Idle: []int64{100 * mib, 100 * mib}}
-	type shape struct{ context, sequences, evict int }
-	for name, test := range map[string]struct {
-		limit       int64
-		others      Others
-		stated, got shape // got is zero for a refusal
+	r := newRig(t)
+	need := func(context, sequences int) int64 { return r.must("packed", shape(context, sequences)).Need.Total() }
+	for name, c := range map[string]struct {
+		available   int64
+		use         Use
+		stated, got string // got is empty for a refusal
 	}{
-		"no limit":                  {got: shape{4096, 4, 0}},
-		"an exact fit":              {limit: need(4096, 4), got: shape{4096, 4, 0}},
-		"sequences go first":        {limit: need(4096, 4) - 1, got: shape{4096, 3, 0}},
-		"then the context":          {limit: need(1024, 1), got: shape{1024, 1, 0}},
-		"but not all of it":         {limit: need(256, 1) - 1},
-		"a stated context stays":    {limit: need(2000, 1) - 1, stated: shape{context: 2000}},
-		"so does a stated batch":    {limit: need(512, 6), stated: shape{sequences: 6}, got: shape{512, 6, 0}},
-		"no eviction for sequences": {limit: need(4096, 1) + 300*mib, others: idle, got: shape{4096, 1, 0}},
-		"eviction for the context":  {limit: need(4096, 1) + 300*mib - 1, others: idle, got: shape{4096, 4, 1}},
-		"two evictions":             {limit: need(4096, 4) + 100*mib, others: idle, got: shape{4096, 4, 2}},
-		"a busy model counts":       {limit: need(256, 1) + 100*mib - 1, others: idle},
+		"an exact fit":               {available: need(4096, 4), got: "4096 4 []"},
+		"sequences go first":         {available: need(4096, 4) - 1, got: "4096 3 []"},
+		"then the context":           {available: need(1024, 1), got: "1024 1 []"},
+		"but not all of it":          {available: need(256, 1) - 1},
+		"a stated context stays":     {available: need(2000, 1) - 1, stated: `"context":2000`},
+		"so does a stated batch":     {available: need(512, 6), stated: `"max_batch_size":6`, got: "512 6 []"},
+		"no eviction for sequences":  {available: need(4096, 1) + 300*mib, use: three, got: "4096 1 []"},
+		"eviction for the context":   {available: need(4096, 1) + 300*mib - 1, use: three, got: "4096 4 [old]"},
+		"two evictions":              {available: need(4096, 4) + 100*mib, use: three, got: "4096 4 [old new]"},
+		"a pinned model counts":      {available: need(256, 1) + 100*mib - 1, use: three},
+		"a few jobs are allowed for": {available: need(4096, 4), use: Use{Jobs: jobBytes}, got: "4096 4 []"},
+		"many jobs count":            {available: need(4096, 4), use: Use{Jobs: 100 * mib}},
 	} {
-		d := Device{d.Tier, d.Pool, test.limit}
-		plan, err := d.Admit(c, model.Options{Context: test.stated.context, Sequences: test.stated.sequences}, test.others)
-		if got := (shape{plan.Context, plan.Sequences, plan.Evict}); got != test.got {
-			t.Errorf("%s: %+v, %v; want %+v", name, got, err, test.got)
+		r.Memory = leaving(c.available)
+		a, err := r.admit("packed", c.stated, c.use)
+		if got := fmt.Sprint(a.Context, a.Sequences, a.Evict); c.got != "" && (got != c.got || err != nil) {
+			t.Errorf("%s: %s, %v; want %s", name, got, err, c.got)
 		}
-		if err == nil {
-			continue
-		}
-		if e := job.AsError(err); e.Code != job.InsufficientMemory || e.AvailableBytes != test.limit || e.RequiredBytes != test.limit+1 {
+		if e, _ := errors.AsType[*job.Error](err); c.got == "" &&
+			(!errors.Is(err, job.InsufficientMemory) || e.AvailableBytes != c.available || e.RequiredBytes <= c.available || e.Need.Total() != e.RequiredBytes) {
 			t.Errorf("%s: %s", name, job.Encode(e))
 		}
 	}
 }
 
 func TestTheDefaultContextIsAtMostTheTrainedOne(t *testing.T) {
-	d, c := setup(t, 100)
-	if plan, err := d.Admit(c, model.Options{}, Others{}); plan.Context != 100 {
-		t.Errorf("%+v, %v", plan, err)
+	if a := newRig(t).must("short", ``); a.Context != 100 {
+		t.Errorf("%+v", a)
 	}
 }
 
-func TestTheSystemsMemoryLimitsToo(t *testing.T) {
-	d, c := setup(t, 100)
-	_, err := d.Admit(c, model.Options{Context: 1 << 24, Sequences: 64}, Others{})
-	if err == nil || job.AsError(err).Code != job.InsufficientMemory || job.AsError(err).RequiredBytes < 1<<38 {
+func TestTheLargestRequestIsRefusedWithFigures(t *testing.T) {
+	r := newRig(t)
+	r.Memory = HostMemory
+	if _, err := r.admit("short", shape(1<<31-1, 64), Use{}); !errors.Is(err, job.InsufficientMemory) || job.AsError(err).RequiredBytes < 1<<45 {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestBudget(t *testing.T) {
+	for _, c := range []struct{ system, limit, want int64 }{
+		{100, 0, 92}, {1024, 0, 992}, {8192, 0, 8128}, {8192, 512, 496}, {512, 8192, 496}, {5, 0, 0},
+	} {
+		if b, _ := (Device{Memory: fixed(c.system * mib), Limit: c.limit * mib}).Budget(); b.Available != c.want*mib {
+			t.Errorf("%+v: %d MiB", c, b.Available/mib)
+		}
+	}
+	if board, _ := BoardMemory(2048 * mib)(); board != 1664*mib {
+		t.Errorf("a 2 GiB board has %d MiB", board/mib)
+	}
+}
+
+func TestEachRemedyFitsAndIsTheBest(t *testing.T) {
+	r := newRig(t)
+	const f16 = `,"kv_cache":"f16"`
+	need := r.must("float", shape(4000, 8)+f16).Need
+	r.Memory = leaving(need.Total() + 100*mib - need.Weights*60/100) // 8 bits save only 47%
+	_, err := r.admit("float", shape(4000, 8)+f16, three)
+	fit := job.AsError(err).WouldFit
+	if fit.Bits != 5 || fit.KVCache != "int8" || !slices.Equal(fit.Unload, []string{"pinned"}) || fit.MemoryLimit != 0 {
+		t.Fatalf("%v", err)
+	}
+	for members, fits := range map[string]bool{
+		shape(fit.Context, 8) + f16: true, shape(fit.Context+1, 8) + f16: false,
+		shape(4000, fit.MaxBatchSize) + f16: true, shape(4000, fit.MaxBatchSize+1) + f16: false,
+		shape(4000, 8) + f16 + `,"quantization":{"bits":5}`: true, shape(4000, 8) + f16 + `,"quantization":{"bits":8}`: false,
+		shape(4000, 8): true,
+	} {
+		if _, err := r.admit("float", members, three); (err == nil) != fits {
+			t.Errorf("%s: %v", members, err)
+		}
+	}
+	for _, mention := range []string{"weights", "KV cache", "other models 100.0 MiB", fmt.Sprint("up to ", fit.Context), `{"bits": 5}`, "unload of pinned"} {
+		if !strings.Contains(err.Error(), mention) {
+			t.Errorf("%q lacks %q", err, mention)
+		}
+	}
+}
+
+func TestTheAdvisedLimitIsTheLeast(t *testing.T) {
+	r := newRig(t)
+	r.Limit = mib
+	_, err := r.admit("packed", shape(100_000, 4), Use{})
+	r.Limit = job.AsError(err).WouldFit.MemoryLimit
+	r.must("packed", shape(100_000, 4))
+	r.Limit -= mib
+	if _, err := r.admit("packed", shape(100_000, 4), Use{}); err == nil {
+		t.Errorf("a limit of %d is enough too", r.Limit)
+	}
+}
+
+func TestShed(t *testing.T) {
+	r := newRig(t)
+	for taken, want := range map[int64]string{0: "[] false", 3: "[] false", 20: "[old] false", 120: "[old new] false", 220: "[old new] true"} {
+		r.Memory = leaving(r.Need(three).Total() - taken*mib)
+		b, _ := r.Budget()
+		if got := fmt.Sprint(r.Shed(b, three)); got != want {
+			t.Errorf("%d MiB taken: %s, want %s", taken, got, want)
+		}
+	}
+}
+
+// BenchmarkRefusal times the slowest way through admission: every default tried, and every remedy sought.
+func BenchmarkRefusal(b *testing.B) {
+	r := newRig(b)
+	r.paths["float"] = testenv.Model(b)
+	request, err := r.open("float", ``)
+	if err != nil {
+		b.Fatal(err)
+	}
+	r.Memory = leaving(r.must("float", shape(200, 1)).Need.Total())
+	for b.Loop() {
+		if _, err := r.Admit(request, Use{}); !errors.Is(err, job.InsufficientMemory) {
+			b.Fatal(err)
+		}
 	}
 }

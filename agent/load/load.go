@@ -3,9 +3,10 @@ package load
 import (
 	"errors"
 	"sync"
+	"syscall"
 
+	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/prompt"
-	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/tokenizer"
 )
@@ -17,23 +18,35 @@ type Loaded struct {
 	Prompts   *prompt.Builder
 }
 
-// Load carries out a plan. The caller closes Loaded.Model, and may close c at once.
-func (d Device) Load(c *checkpoint.Checkpoint, p Plan) (Loaded, error) {
+// Load carries out a plan. The caller closes Loaded.Model, and may close r at once.
+func (d Device) Load(r *Request, p Plan) (Loaded, error) {
 	var l Loaded
 	var textErr, modelErr error
 	var text sync.WaitGroup
 	text.Go(func() {
-		if l.Tokenizer, textErr = tokenizer.New(c.Meta); textErr == nil {
-			l.Prompts = prompt.New(c.Meta, l.Tokenizer)
+		if l.Tokenizer, textErr = tokenizer.New(r.file.Meta); textErr == nil {
+			l.Prompts = prompt.New(r.file.Meta, l.Tokenizer)
 		}
 	})
-	l.Model, modelErr = model.Load(c, d.Tier, d.Pool, p.Options)
-	text.Wait()
-	if err := errors.Join(modelErr, textErr); err != nil {
-		if modelErr == nil {
-			l.Model.Close()
-		}
-		return Loaded{}, Invalid(err)
+	l.Model, modelErr = d.LoadModel(r, p)
+	if text.Wait(); modelErr != nil {
+		return Loaded{}, modelErr
+	}
+	if textErr != nil {
+		l.Model.Close()
+		return Loaded{}, Invalid(textErr)
 	}
 	return l, nil
+}
+
+// LoadModel is Load without the tokenizer.
+func (d Device) LoadModel(r *Request, p Plan) (*model.Model, error) {
+	m, err := model.Load(r.file, d.Tier, d.Pool, p.Options)
+	switch {
+	case errors.Is(err, syscall.ENOMEM):
+		return nil, job.Errorf(job.InsufficientMemory, "%v; the address space or the system's commit limit is too small, so take a smaller model or context", err)
+	case err != nil:
+		return nil, Invalid(err)
+	}
+	return m, nil
 }

@@ -16,13 +16,26 @@ const (
 	leastLogprob     = -9999 // stands for -Inf, which JSON lacks
 )
 
-// generate adds the answer to result.
-func (in *instance) generate(ctx context.Context, r job.Request, result job.Result, emit func(job.Event)) (job.Result, error) {
+// generate runs a job within the memory that there is for it.
+func (m *Models) generate(ctx context.Context, in *instance, r job.Request, result job.Result, emit func(job.Event)) (job.Result, error) {
 	defer in.tidy()
+	done, err := m.startWork(ctx, costOf(r, in.plan.Context))
+	if err != nil {
+		return result, err
+	}
+	defer done()
 	tokens, err := in.encode(r)
 	if err != nil {
 		return result, err
 	}
+	if err := m.checkPressure(in, len(tokens)+min(int(job.Or(r.MaxTokens, defaultMaxTokens)), in.plan.Context)); err != nil {
+		return result, err
+	}
+	return in.answer(ctx, r, tokens, result, emit)
+}
+
+// answer adds the answer to result.
+func (in *instance) answer(ctx context.Context, r job.Request, tokens []int32, result job.Result, emit func(job.Event)) (job.Result, error) {
 	out, err := in.engine.Generate(ctx, decodeRequest(r, tokens), func(text string) {
 		emit(job.Event{Kind: job.Text, Text: text})
 		in.tidy()

@@ -1,7 +1,6 @@
 package models
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"runtime/debug"
@@ -11,9 +10,7 @@ import (
 
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
-	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/decode"
-	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/store"
 )
 
@@ -27,114 +24,126 @@ type instance struct {
 	tidied   sync.Once
 }
 
-func (in *instance) shape() *job.Shape {
-	return &job.Shape{Context: in.plan.Context, MaxBatchSize: in.plan.Sequences, MemoryBytes: in.plan.Bytes}
-}
-
-func (in *instance) satisfies(want model.Options) bool {
-	have := in.plan.Options
-	return cmp.Or(want.Context, have.Context) == have.Context && cmp.Or(want.Sequences, have.Sequences) == have.Sequences
-}
-
 // tidy returns the load's garbage to the system. It takes a core for some
 // milliseconds, which the first token should not wait for.
 func (in *instance) tidy() { in.tidied.Do(func() { go debug.FreeOSMemory() }) }
 
 // lease returns a model that stays loaded until it is released.
-func (m *Models) lease(ctx context.Context, manifest store.Manifest, want model.Options) (*instance, error) {
-	if in := m.borrow(manifest.Ref(), want); in != nil {
+func (m *Models) lease(ctx context.Context, manifest store.Manifest, o job.LoadOptions) (*instance, error) {
+	ref, anyShape := manifest.Ref(), func(load.Plan) bool { return o == job.LoadOptions{} }
+	if in := m.borrow(ref, anyShape); in != nil {
 		return in, nil
 	}
+	unlock, err := m.lockLoading(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if in := m.borrow(ref, anyShape); in != nil {
+		return in, nil
+	}
+	o = m.completed(ref, o)
+	in, err := m.obtain(ctx, manifest, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.remember(ctx, manifest, o); err != nil {
+		m.release(in)
+		return nil, err
+	}
+	return in, nil
+}
+
+func (m *Models) lockLoading(ctx context.Context) (unlock func(), err error) {
 	select {
 	case m.loading <- struct{}{}:
-		defer func() { <-m.loading }()
+		return func() { <-m.loading }, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if in := m.borrow(manifest.Ref(), want); in != nil {
-		return in, nil
-	}
-	return m.load(manifest, want)
 }
 
-func (m *Models) borrow(ref string, want model.Options) *instance {
+// obtain validates a load, and carries it out unless the model is loaded that way already.
+func (m *Models) obtain(ctx context.Context, manifest store.Manifest, o job.LoadOptions) (*instance, error) {
+	r, err := load.Open(manifest.Ref(), o, func(ref string) (string, error) { return m.locate(ctx, ref) })
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	if in := m.borrow(manifest.Ref(), r.MetBy); in != nil {
+		return in, nil
+	}
+	in := &instance{manifest: manifest}
+	if err := m.reserve(in, r); err != nil {
+		return nil, err
+	}
+	if in.Loaded, err = m.device.Load(r, in.plan); err == nil {
+		in.engine = decode.New(in.Model, in.Tokenizer)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.arriving = nil; err != nil {
+		m.boundHeap()
+		return nil, err
+	}
+	m.lend(in)
+	return in, nil
+}
+
+func (m *Models) borrow(ref string, suits func(load.Plan) bool) *instance {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	in := m.find(ref)
-	if in == nil || !in.satisfies(want) {
+	if in == nil || !suits(in.plan) {
 		return nil
 	}
-	m.lend(in, want)
+	m.lend(in)
 	return in
 }
 
-// lend makes in the most recently used.
-func (m *Models) lend(in *instance, want model.Options) {
+func (m *Models) lend(in *instance) {
 	in.users++
-	m.loaded = append(slices.DeleteFunc(m.loaded, func(other *instance) bool { return other == in }), in)
-	if want != (model.Options{}) {
-		m.stated[in.manifest.Ref()] = want
-	}
+	m.touch(in)
 }
 
 func (m *Models) release(in *instance) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	in.users--
+	m.touch(in)
 }
 
-func (m *Models) load(manifest store.Manifest, want model.Options) (*instance, error) {
-	c, err := checkpoint.Open(m.store.Path(manifest))
-	if err != nil {
-		return nil, job.Errorf(job.InvalidModel, `%v; add the model %s again`, err, manifest.Name)
-	}
-	defer func() { _ = c.Close() }()
-	in := &instance{manifest: manifest}
-	if in.plan, err = m.makeRoom(c, manifest.Ref(), want); err != nil {
-		return nil, err
-	}
-	if in.Loaded, err = m.device.Load(c, in.plan); err != nil {
-		return nil, err
-	}
-	in.engine = decode.New(in.Model, in.Tokenizer)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.lend(in, want)
-	return in, nil
+// touch makes in the most recently used.
+func (m *Models) touch(in *instance) {
+	m.loaded = append(slices.DeleteFunc(m.loaded, func(other *instance) bool { return other == in }), in)
 }
 
-// makeRoom admits a load. Only then does it unload the model's old instance,
-// and the idle models that the plan calls for.
-func (m *Models) makeRoom(c *checkpoint.Checkpoint, ref string, want model.Options) (load.Plan, error) {
+// reserve admits a load and counts its memory, in one step. Only then does it
+// unload the model's old instance, and the idle models that the plan calls for.
+func (m *Models) reserve(in *instance, r *load.Request) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	old := m.find(ref)
+	old := m.find(in.manifest.Ref())
 	if old != nil && old.users > 0 {
-		return load.Plan{}, inUse(old)
+		return inUse(old)
 	}
-	others, idle := m.others(old)
-	plan, err := m.device.Admit(c, cmp.Or(want, m.stated[ref]), others)
-	if err == nil {
-		m.drop(func(in *instance) bool { return in == old || slices.Contains(idle[:plan.Evict], in) })
+	a, err := m.device.Admit(r, m.use(old))
+	if err != nil {
+		return err
 	}
-	return plan, err
-}
-
-func (m *Models) others(except *instance) (others load.Others, idle []*instance) {
-	for _, in := range m.loaded {
-		if in == except {
-			continue
-		}
-		others.Held += in.plan.Bytes
-		if in.users == 0 {
-			idle, others.Idle = append(idle, in), append(others.Idle, in.plan.Bytes)
-		}
-	}
-	return others, idle
+	m.drop(func(in *instance) bool { return in == old || slices.Contains(a.Evict, in.manifest.Ref()) })
+	in.plan, m.arriving = a.Plan, in
+	m.setBudget(a.Budget)
+	return nil
 }
 
 // unload takes name@version, or a name for all of its versions.
-func (m *Models) unload(ref string) error {
+func (m *Models) unload(ctx context.Context, ref string) error {
+	unlock, err := m.lockLoading(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	meant := func(other string) bool { return other == ref || strings.HasPrefix(other, ref+"@") }
@@ -143,8 +152,11 @@ func (m *Models) unload(ref string) error {
 			return inUse(in)
 		}
 	}
+	if err := m.store.Unpin(ctx, ref); err != nil {
+		return pinFailed(err)
+	}
 	m.drop(func(in *instance) bool { return meant(in.manifest.Ref()) })
-	maps.DeleteFunc(m.stated, func(ref string, _ model.Options) bool { return meant(ref) })
+	maps.DeleteFunc(m.stated, func(ref string, _ job.LoadOptions) bool { return meant(ref) })
 	return nil
 }
 
@@ -173,5 +185,6 @@ func (m *Models) drop(chosen func(*instance) bool) {
 	})
 	if len(m.loaded) < before {
 		debug.FreeOSMemory()
+		m.boundHeap()
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
-	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/store"
 )
 
@@ -19,18 +18,22 @@ import (
 type Models struct {
 	store  *store.Store
 	device load.Device
-	// loading is held from admission until the model is in loaded, so that two
-	// loads cannot take the same memory.
+	// loading is held throughout a load or an unload, so that one happens at a time.
 	loading chan struct{}
 
-	mu     sync.Mutex
-	loaded []*instance              // least recently used first
-	stated map[string]model.Options // by load jobs; it outlasts an eviction
+	mu         sync.Mutex
+	loaded     []*instance                // least recently used first
+	arriving   *instance                  // admitted, and being read
+	stated     map[string]job.LoadOptions // by load jobs; it outlasts an eviction
+	jobs       ledger
+	budget     load.Budget
+	budgetTime time.Time // when it was read
+	short      bool      // other programs have taken memory that was promised
 }
 
 // New returns Models with none loaded.
 func New(s *store.Store, d load.Device) *Models {
-	return &Models{store: s, device: d, loading: make(chan struct{}, 1), stated: map[string]model.Options{}}
+	return &Models{store: s, device: d, loading: make(chan struct{}, 1), stated: map[string]job.LoadOptions{}, jobs: newLedger()}
 }
 
 // Close unloads every model. No job may be running.
@@ -48,10 +51,10 @@ func (m *Models) Run(ctx context.Context, r job.Request, emit func(job.Event)) (
 	}
 	result := job.Result{Model: new(Identify(manifest)), Timings: &job.Timings{}}
 	if r.Op == job.Unload {
-		return result, m.unload(r.Model)
+		return result, m.unload(ctx, r.Model)
 	}
 	began := time.Now()
-	in, err := m.lease(ctx, manifest, options(r))
+	in, err := m.lease(ctx, manifest, r.LoadOptions)
 	if err != nil {
 		return result, err
 	}
@@ -59,23 +62,26 @@ func (m *Models) Run(ctx context.Context, r job.Request, emit func(job.Event)) (
 	result.Timings.LoadMS = time.Since(began).Milliseconds()
 	emit(job.Event{Kind: job.Loaded})
 	if r.Op == job.Load {
-		result.Shape = in.shape()
+		result.Shape = m.Shape(manifest.Ref())
 		return result, nil
 	}
-	return in.generate(ctx, r, result, emit)
+	return m.generate(ctx, in, r, result, emit)
 }
 
 // Pin returns r with its model as name@version. An unload keeps a bare name,
-// which means every version.
+// which means every version. It refuses a job that memory has no room for.
 func (m *Models) Pin(ctx context.Context, r job.Request) (job.Request, error) {
 	if r.Op == job.Cancel {
 		return r, nil
 	}
 	manifest, err := m.resolve(ctx, r.Model)
-	if err == nil && r.Op != job.Unload {
+	if err != nil {
+		return r, err
+	}
+	if r.Op != job.Unload {
 		r.Model = manifest.Ref()
 	}
-	return r, err
+	return r, m.checkRoom(r, manifest)
 }
 
 // Width returns how many jobs name@version runs at once: 1 until it is loaded.
@@ -90,10 +96,13 @@ func (m *Models) Width(ref string) int {
 func (m *Models) Shape(ref string) *job.Shape {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if in := m.find(ref); in != nil {
-		return in.shape()
+	in := m.find(ref)
+	if in == nil {
+		return nil
 	}
-	return nil
+	shape := in.plan.Shape()
+	shape.Pinned = m.pinned(in)
+	return shape
 }
 
 // Refresh returns the stored models, and unloads idle ones that have been removed.
@@ -113,8 +122,12 @@ func Identify(m store.Manifest) job.Model {
 	return job.Model{Name: m.Name, Version: m.Version, Digest: m.Digest}
 }
 
-func options(r job.Request) model.Options {
-	return model.Options{Context: int(job.Or(r.Context, 0)), Sequences: int(job.Or(r.MaxBatchSize, 0))}
+func (m *Models) locate(ctx context.Context, ref string) (string, error) {
+	manifest, err := m.resolve(ctx, ref)
+	if err != nil {
+		return "", err
+	}
+	return m.store.Path(manifest), nil
 }
 
 // resolve asks the store every time, since other processes change it.

@@ -12,7 +12,6 @@ import (
 	"github.com/pipit/pipit/agent/load"
 	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/kernel"
-	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/model/modeltest"
 	"github.com/pipit/pipit/store"
 )
@@ -29,7 +28,7 @@ func newRig(t *testing.T, names ...string) *rig {
 		t.Fatal(err)
 	}
 	pool := kernel.NewPool(1)
-	r := &rig{Models: New(s, load.Device{Tier: kernel.Tiers()[0], Pool: pool}), t: t}
+	r := &rig{Models: New(s, load.Device{Tier: kernel.Tiers()[0], Pool: pool, Memory: load.HostMemory}), t: t}
 	t.Cleanup(func() { r.Close(); pool.Close(); _ = s.Close() })
 	for _, name := range names {
 		r.add(name)
@@ -68,8 +67,14 @@ const loadJob = `"op":"load","model":%q,"context":256,"max_batch_size":1`
 
 // limitTo leaves room for n of the models that loadJob loads.
 func (r *rig) limitTo(n int64) {
-	r.device.Limit = load.ProcessBytes + n*r.expect("", loadJob, "a").MemoryBytes
+	r.setMemory(r.device.Need(load.Use{}).Total() + n*r.expect("", loadJob, "a").MemoryBytes)
 	r.expect("", `"op":"unload","model":"a"`)
+}
+
+// setMemory makes so many bytes available, which must be few enough for the least reserve.
+func (r *rig) setMemory(bytes int64) {
+	r.device.Memory = func() (int64, error) { return bytes + 8<<20, nil }
+	r.readBudget()
 }
 
 func (r *rig) expectLoaded(want string) {
@@ -85,7 +90,7 @@ func (r *rig) expectLoaded(want string) {
 
 func (r *rig) hold(name string) (*instance, error) {
 	manifest, _ := r.resolve(r.t.Context(), name)
-	return r.lease(r.t.Context(), manifest, model.Options{Context: 256, Sequences: 1})
+	return r.lease(r.t.Context(), manifest, job.LoadOptions{Context: new(int32(256)), MaxBatchSize: new(int32(1))})
 }
 
 func TestTheThreeFormsOfInputAgree(t *testing.T) {

@@ -33,6 +33,8 @@ type MemoryState struct {
 	hal.Memory
 	Resident int64 `json:"resident"`
 	Limit    int64 `json:"limit,omitempty"`
+	Budget   int64 `json:"budget"`   // the most that the process may need
+	Reserved int64 `json:"reserved"` // what it needs with its models and jobs
 }
 
 // ModelState is a stored model.

@@ -109,16 +109,24 @@ func (a *app) nameFor(source string) string {
 	return strings.TrimPrefix(fmt.Sprintf("%s-%x", name, sum[:4]), "-")
 }
 
-// checkpoint opens a MODEL argument, a file or folder in place.
-func (a *app) checkpoint(model string) (*checkpoint.Checkpoint, error) {
-	if !a.isPath(model) {
-		m, err := a.stored(model)
-		if err != nil {
-			return nil, err
-		}
-		model = a.opened.Path(m)
+// locate is a load.Locator for MODEL arguments. A file or folder is read in place.
+func (a *app) locate(model string) (string, error) {
+	if a.isPath(model) {
+		return model, nil
 	}
-	c, err := checkpoint.Open(model)
+	m, err := a.stored(model)
+	if err != nil {
+		return "", err
+	}
+	return a.opened.Path(m), nil
+}
+
+func (a *app) checkpoint(model string) (*checkpoint.Checkpoint, error) {
+	path, err := a.locate(model)
+	if err != nil {
+		return nil, err
+	}
+	c, err := checkpoint.Open(path)
 	if err != nil {
 		return nil, load.Invalid(err)
 	}

@@ -33,8 +33,9 @@ func TestMain(m *testing.M) {
 // A user has a home folder, and no settings but those in env.
 type user struct {
 	testing.TB
-	home string
-	env  []string
+	home   string
+	env    []string
+	prefix []string // of each command line
 }
 
 func newUser(t testing.TB) *user {
@@ -42,7 +43,7 @@ func newUser(t testing.TB) *user {
 		t.Parallel()
 	}
 	home := t.TempDir()
-	return &user{t, home, []string{asPipit + "=1", "HOME=" + home, "TMPDIR=" + t.TempDir(), "PIPIT_THREADS=1"}}
+	return &user{TB: t, home: home, env: []string{asPipit + "=1", "HOME=" + home, "TMPDIR=" + t.TempDir(), "PIPIT_THREADS=1"}}
 }
 
 func (u *user) data() string { return filepath.Join(u.home, ".local/share/pipit") }
@@ -69,7 +70,7 @@ func (u *user) start(stdin string, args ...string) *process {
 	if err != nil {
 		u.Fatal(err)
 	}
-	p := &process{Cmd: exec.Command(self, args...), t: u.TB}
+	p := &process{Cmd: command(u.prefix, append([]string{self}, args...)...), t: u.TB}
 	p.Env, p.Dir, p.Stdin, p.Stderr = u.env, u.home, strings.NewReader(stdin), &p.stderr
 	if p.stdout, err = p.StdoutPipe(); err == nil {
 		err = p.Start()

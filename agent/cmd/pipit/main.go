@@ -35,6 +35,7 @@ type commandLine struct {
 	Serve      serveCommand      `cmd:"" help:"Run the agent."`
 	Submit     submitCommand     `cmd:"" help:"Send jobs to a device and print their results."`
 	Model      modelCommand      `cmd:"" help:"Manage the stored models."`
+	Check      checkCommand      `cmd:"" help:"Tell whether a model would load, and in how much memory."`
 	Info       infoCommand       `cmd:"" help:"Describe this device and its kernels."`
 	Selftest   selftestCommand   `cmd:"" help:"Check the kernels against the reference."`
 	Bench      benchCommand      `cmd:"" help:"Measure a model's speed."`
@@ -48,6 +49,7 @@ type globals struct {
 	Kernel      string `setting:"" placeholder:"TIER" help:"Force avx2, neon-dot, neon or go."`
 	Threads     int    `setting:"" placeholder:"N" help:"Threads (default: one for each usable core)."`
 	MemoryLimit size   `setting:"" placeholder:"SIZE" help:"Most memory for the whole process, such as 1.5GiB."`
+	KVCache     string `name:"kv-cache" setting:"" enum:"int8,f16" default:"int8" placeholder:"FORM" help:"Keep keys and values as int8 (the default) or f16."`
 	JSON        bool   `name:"json" help:"Print one JSON value."`
 }
 
@@ -155,7 +157,7 @@ func (a *app) device() (load.Device, error) {
 	if err != nil {
 		return load.Device{}, err
 	}
-	return load.Device{Tier: tier, Pool: kernel.NewPool(a.Threads), Limit: int64(a.MemoryLimit)}, nil
+	return load.Device{Tier: tier, Pool: kernel.NewPool(a.Threads), KVCache: a.KVCache, Limit: int64(a.MemoryLimit), Memory: load.HostMemory}, nil
 }
 
 func (a *app) agentConfig(level slog.Level) (c agent.Config, err error) {

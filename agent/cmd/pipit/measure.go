@@ -2,12 +2,13 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/schollz/progressbar/v3"
 
+	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
-	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/measure"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/tokenizer"
@@ -22,18 +23,23 @@ type modelArgument struct {
 // admitted is a model that fits.
 type admitted struct {
 	load.Device
-	file *checkpoint.Checkpoint
-	plan load.Plan
+	request *load.Request
+	plan    load.Plan
 }
 
-func (m modelArgument) admit(a *app, o model.Options) (ad admitted, err error) {
+// admit leaves room for so many bytes of input.
+func (m modelArgument) admit(a *app, o model.Options, input int64) (ad admitted, err error) {
 	if ad.Device, err = a.device(); err != nil {
 		return ad, err
 	}
-	if ad.file, err = a.checkpoint(m.Model); err != nil {
+	shape := job.LoadOptions{Context: new(int32(min(o.Context, math.MaxInt32))), MaxBatchSize: new(int32(o.Sequences))}
+	if ad.request, err = load.Open(m.Model, shape, a.locate); err != nil {
 		return ad, err
 	}
-	ad.plan, err = ad.Admit(ad.file, o, load.Others{})
+	admission, err := ad.Admit(ad.request, load.Use{Jobs: input})
+	if ad.plan = admission.Plan; err == nil {
+		ad.BoundHeap(admission.Budget, load.Use{Models: []load.Holder{{Plan: ad.plan}}, Jobs: input})
+	}
 	return ad, err
 }
 
@@ -57,13 +63,13 @@ func (c *benchCommand) Run(a *app) error {
 	if err := options.Validate(); err != nil {
 		return usageError{err}
 	}
-	ad, err := c.admit(a, options.ModelOptions())
+	ad, err := c.admit(a, options.ModelOptions(), 0)
 	if err != nil {
 		return err
 	}
-	m, err := model.Load(ad.file, ad.Tier, ad.Pool, ad.plan.Options) // random tokens need no tokenizer
+	m, err := ad.LoadModel(ad.request, ad.plan) // random tokens need no tokenizer
 	if err != nil {
-		return load.Invalid(err)
+		return err
 	}
 	r, err := measure.Bench(m, options)
 	m.Close() // the probe needs memory of its own
@@ -112,11 +118,12 @@ func (c *perplexityCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	ad, err := c.admit(a, model.Options{Context: c.Context, Sequences: 1})
+	const perByte = 12 // two copies of the text, and two of a token for each byte
+	ad, err := c.admit(a, model.Options{Context: c.Context, Sequences: 1}, perByte*int64(len(text)))
 	if err != nil {
 		return err
 	}
-	l, err := ad.Load(ad.file, ad.plan)
+	l, err := ad.Load(ad.request, ad.plan)
 	if err != nil {
 		return err
 	}

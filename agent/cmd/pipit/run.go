@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,8 +73,11 @@ func (c *runCommand) jobs() (generate, load job.Request, err error) {
 	if c.System != "" {
 		generate.Prompt, generate.Messages = "", []job.Message{{Role: "system", Content: c.System}, {Role: "user", Content: text}}
 	}
-	load = job.Request{ID: mqtt.NewID(), Op: job.Load, Model: defaultModel, Context: c.Context}
-	if err := cmp.Or(generate.Validate(), load.Validate()); err != nil {
+	load = job.Request{ID: mqtt.NewID(), Op: job.Load, Model: defaultModel, LoadOptions: job.LoadOptions{Context: c.Context}}
+	if job.Or(c.Context, 2) < 2 {
+		return generate, load, usagef("--context must be at least 2")
+	}
+	if err := generate.Validate(); err != nil {
 		return generate, load, usageError{errors.New(job.AsError(err).Message)}
 	}
 	return generate.Seeded(), load, nil
@@ -105,7 +107,7 @@ func (c *runCommand) text() (string, error) {
 // private one can give.
 func (c *runCommand) runningAgent(a *app) (mqtt.Client, bool) {
 	endpoint, ok := agent.Find(a.Data)
-	if !ok || onCommandLine(a.line, "kernel", "threads", "memory-limit") {
+	if !ok || onCommandLine(a.line, "kernel", "threads", "memory-limit", "kv-cache") {
 		return mqtt.Client{}, false
 	}
 	client := mqtt.Client{Topics: endpoint.Topics, Log: logger(slog.LevelWarn)}

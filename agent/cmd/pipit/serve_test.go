@@ -53,7 +53,7 @@ func TestTheAgentCarriesOnAfterBadInput(t *testing.T) {
 	if !slices.Equal(codes, want) {
 		t.Fatalf("%s", job.Encode(results))
 	}
-	if e := results[4].Error; e.AvailableBytes != 200e6 || e.RequiredBytes <= e.AvailableBytes {
+	if e := results[4].Error; e.AvailableBytes != 200e6-8*mib || e.RequiredBytes <= e.AvailableBytes {
 		t.Errorf("%+v", e)
 	}
 	u.fails(1, "cut", "model", "verify", "cut")
@@ -163,7 +163,7 @@ func TestCredentialsStayOutOfSight(t *testing.T) {
 
 // elsewhere returns the same user with another data folder.
 func elsewhere(u *user) *user {
-	return &user{u.TB, u.home, append(slices.Clone(u.env), "PIPIT_DATA="+u.TempDir())}
+	return &user{TB: u.TB, home: u.home, env: append(slices.Clone(u.env), "PIPIT_DATA="+u.TempDir())}
 }
 
 func TestSubmitGivesUp(t *testing.T) {

@@ -1,0 +1,107 @@
+package load
+
+import (
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/decode"
+	"github.com/pipit/pipit/quant/model"
+)
+
+// Plan is a load with every choice made.
+type Plan struct {
+	model.Options
+	KVCache      string   // as the model will have it, whatever Options asks
+	Quantization string   // of the weights as loaded
+	Own          job.Need // the model's part of the process
+	mapped       int64    // of Own, the bytes outside Go's heap
+}
+
+// Shape returns the plan as users see it.
+func (p Plan) Shape() *job.Shape {
+	return &job.Shape{
+		Context: p.Context, MaxBatchSize: p.Sequences, KVCache: p.KVCache, Quantization: p.Quantization, MemoryBytes: p.Own.Total(),
+	}
+}
+
+// Unreached returns the bytes of the KV cache that so many sequences of so many tokens leave untouched.
+func (p Plan) Unreached(sequences, tokens int) int64 {
+	const slack = 512 // the cache is touched ahead of its positions, a page at a time
+	reached := float64(min(sequences, p.Sequences)) * min(float64(tokens)+slack, float64(p.Context))
+	return int64(float64(p.Own.KVCache) * (1 - reached/float64(p.Sequences)/float64(p.Context)))
+}
+
+// Use is what has been promised memory, whether or not it has touched it yet.
+type Use struct {
+	Models []Holder // least recently used first
+	Jobs   int64    // bytes
+}
+
+// Holder is a model that is loaded, or being loaded.
+type Holder struct {
+	Name string
+	Plan
+	Evictable bool
+}
+
+// Need returns what the whole process holds at most.
+func (d Device) Need(use Use) job.Need { return d.needWith(Plan{}, use) }
+
+// JobRoom returns the bytes that jobs may take in all: those that the need sets
+// aside for them, and what the budget has to spare after a further claim.
+func (d Device) JobRoom(b Budget, use Use, claim int64) int64 {
+	use.Jobs = 0
+	return jobShare(use) + max(b.Available-d.Need(use).Total()-claim, 0)
+}
+
+func jobShare(use Use) int64 {
+	share := int64(jobBytes)
+	for _, m := range use.Models {
+		share += m.Own.Jobs
+	}
+	return share
+}
+
+// needWith returns the process's need once p is loaded too.
+func (d Device) needWith(p Plan, use Use) job.Need {
+	need := p.Own
+	need.Agent = programBytes + runtimeBytes + threadBytes*int64(d.Pool.Threads())
+	need.Jobs = jobBytes + max(p.Own.Jobs, use.Jobs-jobShare(use))
+	for _, m := range use.Models {
+		need.OtherModels += m.Own.Total()
+	}
+	return need
+}
+
+// plan sizes a load with the functions that size its allocations.
+func (d Device) plan(r *Request, file *checkpoint.Checkpoint, o model.Options) (Plan, error) {
+	f, err := d.measure(file, o)
+	if err != nil {
+		return Plan{}, Invalid(err)
+	}
+	sampler := decode.Footprint(model.Limits{Vocab: r.config.Vocab})
+	engine := decode.Footprint(model.Limits{Vocab: r.config.Vocab, Context: o.Context, Sequences: o.Sequences})
+	return Plan{
+		Options: o, KVCache: cacheName(f.FloatCache), Quantization: file.Quantization(), mapped: f.Total(),
+		Own: job.Need{Weights: f.Weights, KVCache: f.KV, Scratch: f.Scratch + sampler, Tokenizer: r.textBytes, Jobs: engine - sampler},
+	}, nil
+}
+
+// measure extrapolates beyond the positions that a model can keep, so that such
+// a request too is refused for its memory, with figures.
+func (d Device) measure(file *checkpoint.Checkpoint, o model.Options) (model.Footprint, error) {
+	const ceiling = 1 << 60 // leaves room for sums
+	within := o
+	within.Context = min(o.Context, max(model.MaxPositions/o.Sequences, 1))
+	f, err := model.Measure(file, d.Tier, d.Pool, within)
+	if within != o {
+		f.KV = int64(min(float64(f.KV)/float64(within.Context)*float64(o.Context), ceiling))
+	}
+	return f, err
+}
+
+func cacheName(float bool) string {
+	if float {
+		return job.F16Cache
+	}
+	return job.Int8Cache
+}

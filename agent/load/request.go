@@ -1,0 +1,136 @@
+// Package load is the one path by which models are loaded. Open validates a
+// request against the model's headers, Admit lowers it to a plan that fits in
+// memory, and Load carries that out. Errors are *job.Error values, and match
+// their job.Code in errors.Is.
+package load
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/quant"
+	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/model"
+	"github.com/pipit/pipit/quant/tokenizer"
+)
+
+// A Locator returns the file or folder of a model.
+type Locator func(model string) (path string, err error)
+
+// Request is a valid load, with its model open.
+type Request struct {
+	context, sequences int    // 0 is for admission to choose
+	kvCache            string // empty for the device's default
+	quantized          bool   // the format was stated
+
+	file      *checkpoint.Checkpoint // in the format that it will load in
+	float     bool                   // the source can be quantized
+	config    model.Config
+	textBytes int64 // the tokenizer, and the header that it is built from
+}
+
+// Open validates a load, reading only headers. Of several faults it reports
+// the first in the order of docs/memory.md. The caller closes the Request.
+func Open(name string, o job.LoadOptions, locate Locator) (*Request, error) {
+	if err := cmp.Or(checkShards(o), checkLimits(o), checkTopology(o), checkPolicyPlace(o), checkDraftCapacity(o)); err != nil {
+		return nil, err
+	}
+	file, err := openModel(name, o, locate)
+	if err != nil {
+		return nil, err
+	}
+	r := &Request{
+		context: int(job.Or(o.Context, 0)), sequences: int(job.Or(o.MaxBatchSize, 0)), kvCache: o.KVCache,
+		quantized: o.Quantization != nil, file: file, float: isFloat(file),
+		textBytes: tokenizer.Footprint(file.Meta) + file.Meta.Footprint(),
+	}
+	if err := cmp.Or(checkDrafting(o, file, locate), checkPolicy(o), r.quantize(o.Quantization), r.readConfig(), checkBuilt(o)); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// Close releases the model's files.
+func (r *Request) Close() { _ = r.file.Close() }
+
+// MetBy reports whether a model that was loaded by p has all that r states.
+func (r *Request) MetBy(p Plan) bool {
+	return cmp.Or(r.context, p.Context) == p.Context && cmp.Or(r.sequences, p.Sequences) == p.Sequences &&
+		(r.kvCache == "" || r.kvCache == p.KVCache || r.kvCache == cacheName(p.FloatCache)) &&
+		(!r.quantized || r.file.Quantization() == p.Quantization)
+}
+
+func openModel(name string, o job.LoadOptions, locate Locator) (*checkpoint.Checkpoint, error) {
+	path, err := locate(name)
+	if err != nil {
+		return nil, err
+	}
+	file, err := checkpoint.OpenBounded(path, int(job.Or(o.MaxCachedShards, checkpoint.DefaultOpenFiles)))
+	if err != nil {
+		return nil, job.Errorf(job.InvalidModel, "%v; get or add the model %s again", err, name)
+	}
+	return file, nil
+}
+
+func (r *Request) readConfig() (err error) {
+	if r.config, err = model.ReadConfig(r.file); err != nil {
+		return Invalid(err)
+	}
+	return nil
+}
+
+// Invalid reports a model that cannot be read or run.
+func Invalid(err error) error { return job.Errorf(job.InvalidModel, "%v", err) }
+
+// groupSize weights share a scale in every format of packings.
+const groupSize = 32
+
+type packing struct {
+	bits   int
+	format quant.Format
+}
+
+// packings are what a float model can be loaded as, finest first.
+var packings = []packing{{8, quant.Q8_0}, {5, quant.Q5_0}, {4, quant.Q4_0}}
+
+// quantize makes r.file a view that packs each tensor as it is read.
+func (r *Request) quantize(want *job.Packing) error {
+	if want == nil {
+		return nil
+	}
+	at, group := slices.IndexFunc(packings, func(p packing) bool { return p.bits == int(want.Bits) }), job.Or(want.GroupSize, groupSize)
+	if at < 0 || group != groupSize {
+		return job.Errorf(job.Quantization, `no format has %d bits in groups of %d; take "bits" of 8, 5 or 4, and a "group_size" of %d`,
+			want.Bits, group, groupSize)
+	}
+	format := packings[at].format
+	if r.file.Quantization() == format.String() {
+		return nil
+	}
+	if err := checkRows(r.file); err != nil {
+		return err
+	}
+	view, err := r.file.Quantized(format)
+	if err != nil {
+		return job.Errorf(job.Quantization, `%v, or load this one without "quantization"`, err)
+	}
+	r.file = view
+	return nil
+}
+
+func checkRows(c *checkpoint.Checkpoint) error {
+	for _, t := range c.Tensors {
+		if strings.HasPrefix(t.Name, "blk.") && len(t.Shape) > 1 && t.Cols()%groupSize != 0 {
+			return job.Errorf(job.Quantization, "the rows of tensor %q have %d weights, which do not divide into groups of %d; take another model",
+				t.Name, t.Cols(), groupSize)
+		}
+	}
+	return nil
+}
+
+func isFloat(c *checkpoint.Checkpoint) bool {
+	return !slices.ContainsFunc(c.Tensors, func(t *checkpoint.Tensor) bool { return t.Format.BlockWeights() > 1 })
+}
