@@ -1373,6 +1373,64 @@ loop2:
 	FMOVS F14, ret+48(FP)
 	RET
 
+TEXT ·PackF32(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc00060 // ldur q0, [x3, #0]
+	WORD $0x3cc000a1 // ldur q1, [x5, #0]
+	WORD $0x3cc000e2 // ldur q2, [x7, #0]
+	WORD $0x3cc00123 // ldur q3, [x9, #0]
+	WORD $0x91040042 // add x2, x2, #256
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e813804 // zip1 v4.4s, v0.4s, v1.4s
+	WORD $0x4e817805 // zip2 v5.4s, v0.4s, v1.4s
+	WORD $0x4e833846 // zip1 v6.4s, v2.4s, v3.4s
+	WORD $0x4e837847 // zip2 v7.4s, v2.4s, v3.4s
+	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
+	WORD $0x4ec67889 // zip2 v9.2d, v4.2d, v6.2d
+	WORD $0x4ec738aa // zip1 v10.2d, v5.2d, v7.2d
+	WORD $0x4ec778ab // zip2 v11.2d, v5.2d, v7.2d
+	WORD $0x3d800028 // str q8, [x1, #0]
+	WORD $0x3d800829 // str q9, [x1, #32]
+	WORD $0x3d80102a // str q10, [x1, #64]
+	WORD $0x3d80182b // str q11, [x1, #96]
+	WORD $0x3cc1006c // ldur q12, [x3, #16]
+	WORD $0x3cc100ad // ldur q13, [x5, #16]
+	WORD $0x3cc100ee // ldur q14, [x7, #16]
+	WORD $0x3cc1012f // ldur q15, [x9, #16]
+	WORD $0x91008063 // add x3, x3, #32
+	WORD $0x910080a5 // add x5, x5, #32
+	WORD $0x910080e7 // add x7, x7, #32
+	WORD $0x4e8d3990 // zip1 v16.4s, v12.4s, v13.4s
+	WORD $0x4e8d7991 // zip2 v17.4s, v12.4s, v13.4s
+	WORD $0x4e8f39d2 // zip1 v18.4s, v14.4s, v15.4s
+	WORD $0x4e8f79d3 // zip2 v19.4s, v14.4s, v15.4s
+	WORD $0x91008129 // add x9, x9, #32
+	WORD $0x4ed23a14 // zip1 v20.2d, v16.2d, v18.2d
+	WORD $0x4ed27a15 // zip2 v21.2d, v16.2d, v18.2d
+	WORD $0x4ed33a36 // zip1 v22.2d, v17.2d, v19.2d
+	WORD $0x4ed37a37 // zip2 v23.2d, v17.2d, v19.2d
+	WORD $0x3d802034 // str q20, [x1, #128]
+	WORD $0x3d802835 // str q21, [x1, #160]
+	WORD $0x3d803036 // str q22, [x1, #192]
+	WORD $0x3d803837 // str q23, [x1, #224]
+	WORD $0x91040021 // add x1, x1, #256
+	BNE loop1
+	RET
+
 TEXT ·StreamF32x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
@@ -2069,6 +2127,64 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackF16(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc00060 // ldur q0, [x3, #0]
+	WORD $0x3cc000a1 // ldur q1, [x5, #0]
+	WORD $0x3cc000e2 // ldur q2, [x7, #0]
+	WORD $0x3cc00123 // ldur q3, [x9, #0]
+	WORD $0x91020021 // add x1, x1, #128
+	WORD $0x91004063 // add x3, x3, #16
+	WORD $0x910040a5 // add x5, x5, #16
+	WORD $0x4e813804 // zip1 v4.4s, v0.4s, v1.4s
+	WORD $0x4e817805 // zip2 v5.4s, v0.4s, v1.4s
+	WORD $0x4e833846 // zip1 v6.4s, v2.4s, v3.4s
+	WORD $0x4e837847 // zip2 v7.4s, v2.4s, v3.4s
+	WORD $0x910040e7 // add x7, x7, #16
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
+	WORD $0x4ec67889 // zip2 v9.2d, v4.2d, v6.2d
+	WORD $0x4ec738aa // zip1 v10.2d, v5.2d, v7.2d
+	WORD $0x4ec778ab // zip2 v11.2d, v5.2d, v7.2d
+	WORD $0x6f30050d // ushr v13.4s, v8.4s, #16
+	WORD $0x6f300530 // ushr v16.4s, v9.4s, #16
+	WORD $0x6f300553 // ushr v19.4s, v10.4s, #16
+	WORD $0x4e48190c // uzp1 v12.8h, v8.8h, v8.8h
+	WORD $0x6f300576 // ushr v22.4s, v11.4s, #16
+	WORD $0x4e49192f // uzp1 v15.8h, v9.8h, v9.8h
+	WORD $0x4e4d19ae // uzp1 v14.8h, v13.8h, v13.8h
+	WORD $0x4e501a11 // uzp1 v17.8h, v16.8h, v16.8h
+	WORD $0x4e4a1952 // uzp1 v18.8h, v10.8h, v10.8h
+	WORD $0x4e531a74 // uzp1 v20.8h, v19.8h, v19.8h
+	WORD $0xfd00004c // str d12, [x2, #0]
+	WORD $0x4e4b1975 // uzp1 v21.8h, v11.8h, v11.8h
+	WORD $0xfd00084e // str d14, [x2, #16]
+	WORD $0x4e561ad7 // uzp1 v23.8h, v22.8h, v22.8h
+	WORD $0xfd00104f // str d15, [x2, #32]
+	WORD $0xfd001851 // str d17, [x2, #48]
+	WORD $0xfd002052 // str d18, [x2, #64]
+	WORD $0xfd002854 // str d20, [x2, #80]
+	WORD $0xfd003055 // str d21, [x2, #96]
+	WORD $0xfd003857 // str d23, [x2, #112]
+	WORD $0x91020042 // add x2, x2, #128
+	BNE loop1
+	RET
+
 TEXT ·StreamF16x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
@@ -2656,6 +2772,80 @@ loop1:
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x3d803c3f // str q31, [x1, #240]
 	WORD $0x91040021 // add x1, x1, #256
+	BNE loop1
+	RET
+
+TEXT ·PackQ4_0(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc00062 // ldur q2, [x3, #0]
+	WORD $0x3cc000a3 // ldur q3, [x5, #0]
+	WORD $0x3cc000e4 // ldur q4, [x7, #0]
+	WORD $0x3cc00125 // ldur q5, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e833846 // zip1 v6.4s, v2.4s, v3.4s
+	WORD $0x4e837847 // zip2 v7.4s, v2.4s, v3.4s
+	WORD $0x4e853888 // zip1 v8.4s, v4.4s, v5.4s
+	WORD $0x4e857889 // zip2 v9.4s, v4.4s, v5.4s
+	WORD $0x4ec838ca // zip1 v10.2d, v6.2d, v8.2d
+	WORD $0x4ec938ec // zip1 v12.2d, v7.2d, v9.2d
+	WORD $0x4ec878cb // zip2 v11.2d, v6.2d, v8.2d
+	WORD $0x4ec978ed // zip2 v13.2d, v7.2d, v9.2d
+	WORD $0x4e4a194e // uzp1 v14.8h, v10.8h, v10.8h
+	WORD $0xfd00004e // str d14, [x2, #0]
+	WORD $0x3cc0206f // ldur q15, [x3, #2]
+	WORD $0x3cc020b0 // ldur q16, [x5, #2]
+	WORD $0x3cc020f1 // ldur q17, [x7, #2]
+	WORD $0x3cc02132 // ldur q18, [x9, #2]
+	WORD $0x91024042 // add x2, x2, #144
+	WORD $0x91004863 // add x3, x3, #18
+	WORD $0x910048a5 // add x5, x5, #18
+	WORD $0x4e9039f3 // zip1 v19.4s, v15.4s, v16.4s
+	WORD $0x4e9079f4 // zip2 v20.4s, v15.4s, v16.4s
+	WORD $0x4e923a35 // zip1 v21.4s, v17.4s, v18.4s
+	WORD $0x4e927a36 // zip2 v22.4s, v17.4s, v18.4s
+	WORD $0x910048e7 // add x7, x7, #18
+	WORD $0x91004929 // add x9, x9, #18
+	WORD $0x4ed57a78 // zip2 v24.2d, v19.2d, v21.2d
+	WORD $0x4ed67a9a // zip2 v26.2d, v20.2d, v22.2d
+	WORD $0x4ed53a77 // zip1 v23.2d, v19.2d, v21.2d
+	WORD $0x4ed63a99 // zip1 v25.2d, v20.2d, v22.2d
+	WORD $0x4f24571c // shl v28.4s, v24.4s, #4
+	WORD $0x4f245742 // shl v2.4s, v26.4s, #4
+	WORD $0x6f3c06e5 // ushr v5.4s, v23.4s, #4
+	WORD $0x6f3c072c // ushr v12.4s, v25.4s, #4
+	WORD $0x4e201efb // and v27.16b, v23.16b, v0.16b
+	WORD $0x4e201f3f // and v31.16b, v25.16b, v0.16b
+	WORD $0x4e211f9d // and v29.16b, v28.16b, v1.16b
+	WORD $0x4e211c43 // and v3.16b, v2.16b, v1.16b
+	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
+	WORD $0x4e211f08 // and v8.16b, v24.16b, v1.16b
+	WORD $0x4e201d87 // and v7.16b, v12.16b, v0.16b
+	WORD $0x4e211f49 // and v9.16b, v26.16b, v1.16b
+	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
+	WORD $0x4ea31fe4 // orr v4.16b, v31.16b, v3.16b
+	WORD $0x4ea81ccb // orr v11.16b, v6.16b, v8.16b
+	WORD $0x4ea91ced // orr v13.16b, v7.16b, v9.16b
+	WORD $0x3d80043e // str q30, [x1, #16]
+	WORD $0x3d800c24 // str q4, [x1, #48]
+	WORD $0x3d80142b // str q11, [x1, #80]
+	WORD $0x3d801c2d // str q13, [x1, #112]
+	WORD $0x91024021 // add x1, x1, #144
 	BNE loop1
 	RET
 
@@ -4023,6 +4213,83 @@ loop2:
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x8b060042 // add x2, x2, x6
+	BNE loop1
+	RET
+
+TEXT ·PackQ4_1(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc00062 // ldur q2, [x3, #0]
+	WORD $0x3cc000a3 // ldur q3, [x5, #0]
+	WORD $0x3cc000e4 // ldur q4, [x7, #0]
+	WORD $0x3cc00125 // ldur q5, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e837847 // zip2 v7.4s, v2.4s, v3.4s
+	WORD $0x4e833846 // zip1 v6.4s, v2.4s, v3.4s
+	WORD $0x4e857889 // zip2 v9.4s, v4.4s, v5.4s
+	WORD $0x4e853888 // zip1 v8.4s, v4.4s, v5.4s
+	WORD $0x4ec938ec // zip1 v12.2d, v7.2d, v9.2d
+	WORD $0x4ec838ca // zip1 v10.2d, v6.2d, v8.2d
+	WORD $0x4ec878cb // zip2 v11.2d, v6.2d, v8.2d
+	WORD $0x4ec978ed // zip2 v13.2d, v7.2d, v9.2d
+	WORD $0x4f245592 // shl v18.4s, v12.4s, #4
+	WORD $0x6f30054f // ushr v15.4s, v10.4s, #16
+	WORD $0x4e201d71 // and v17.16b, v11.16b, v0.16b
+	WORD $0x4e4a194e // uzp1 v14.8h, v10.8h, v10.8h
+	WORD $0x4e201db5 // and v21.16b, v13.16b, v0.16b
+	WORD $0x4e211e53 // and v19.16b, v18.16b, v1.16b
+	WORD $0x4e4f19f0 // uzp1 v16.8h, v15.8h, v15.8h
+	WORD $0xfd00004e // str d14, [x2, #0]
+	WORD $0x4eb31e34 // orr v20.16b, v17.16b, v19.16b
+	WORD $0xfd000850 // str d16, [x2, #16]
+	WORD $0x91028042 // add x2, x2, #160
+	WORD $0x3d800834 // str q20, [x1, #32]
+	WORD $0x3cc04076 // ldur q22, [x3, #4]
+	WORD $0x3cc040b7 // ldur q23, [x5, #4]
+	WORD $0x3cc040f8 // ldur q24, [x7, #4]
+	WORD $0x3cc04139 // ldur q25, [x9, #4]
+	WORD $0x91005063 // add x3, x3, #20
+	WORD $0x910050a5 // add x5, x5, #20
+	WORD $0x910050e7 // add x7, x7, #20
+	WORD $0x4e977adb // zip2 v27.4s, v22.4s, v23.4s
+	WORD $0x4e973ada // zip1 v26.4s, v22.4s, v23.4s
+	WORD $0x4e997b1d // zip2 v29.4s, v24.4s, v25.4s
+	WORD $0x4e993b1c // zip1 v28.4s, v24.4s, v25.4s
+	WORD $0x91005129 // add x9, x9, #20
+	WORD $0x4edd7b63 // zip2 v3.2d, v27.2d, v29.2d
+	WORD $0x4edc3b5e // zip1 v30.2d, v26.2d, v28.2d
+	WORD $0x4edd3b62 // zip1 v2.2d, v27.2d, v29.2d
+	WORD $0x4edc7b5f // zip2 v31.2d, v26.2d, v28.2d
+	WORD $0x4f245464 // shl v4.4s, v3.4s, #4
+	WORD $0x6f3c07c8 // ushr v8.4s, v30.4s, #4
+	WORD $0x6f3c044a // ushr v10.4s, v2.4s, #4
+	WORD $0x4e211fe9 // and v9.16b, v31.16b, v1.16b
+	WORD $0x4e211c70 // and v16.16b, v3.16b, v1.16b
+	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
+	WORD $0x4e201d07 // and v7.16b, v8.16b, v0.16b
+	WORD $0x4e201d4f // and v15.16b, v10.16b, v0.16b
+	WORD $0x4ea51ea6 // orr v6.16b, v21.16b, v5.16b
+	WORD $0x4ea91cee // orr v14.16b, v7.16b, v9.16b
+	WORD $0x4eb01deb // orr v11.16b, v15.16b, v16.16b
+	WORD $0x3d801026 // str q6, [x1, #64]
+	WORD $0x3d80182e // str q14, [x1, #96]
+	WORD $0x3d80202b // str q11, [x1, #128]
+	WORD $0x91028021 // add x1, x1, #160
 	BNE loop1
 	RET
 
@@ -5445,9 +5712,218 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackQ5_0(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	WORD $0x3dc07c02 // ldr q2, [x0, #496]
+	WORD $0x3dc0a003 // ldr q3, [x0, #640]
+	WORD $0x3dc0c404 // ldr q4, [x0, #784]
+	WORD $0x3dc0c805 // ldr q5, [x0, #800]
+	WORD $0x3dc07006 // ldr q6, [x0, #448]
+	WORD $0x3dc09407 // ldr q7, [x0, #592]
+	WORD $0x3dc0bc08 // ldr q8, [x0, #752]
+	WORD $0x3dc06409 // ldr q9, [x0, #400]
+	WORD $0x3dc0980a // ldr q10, [x0, #608]
+	WORD $0x3dc08c0b // ldr q11, [x0, #560]
+	WORD $0x3dc0b00c // ldr q12, [x0, #704]
+	WORD $0x3dc0580d // ldr q13, [x0, #352]
+	WORD $0x3dc05c0e // ldr q14, [x0, #368]
+	WORD $0x3dc0800f // ldr q15, [x0, #512]
+	WORD $0x3dc0a410 // ldr q16, [x0, #656]
+	WORD $0x3dc06811 // ldr q17, [x0, #416]
+	WORD $0x3dc0cc12 // ldr q18, [x0, #816]
+	WORD $0x3dc0a813 // ldr q19, [x0, #672]
+	WORD $0x3dc07414 // ldr q20, [x0, #464]
+	WORD $0x3dc09c15 // ldr q21, [x0, #624]
+	WORD $0x3dc0c016 // ldr q22, [x0, #768]
+	WORD $0x3dc07817 // ldr q23, [x0, #480]
+	WORD $0x3dc06c18 // ldr q24, [x0, #432]
+	WORD $0x3dc09019 // ldr q25, [x0, #576]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc0007a // ldur q26, [x3, #0]
+	WORD $0x3cc000bb // ldur q27, [x5, #0]
+	WORD $0x3cc000fc // ldur q28, [x7, #0]
+	WORD $0x3cc0013d // ldur q29, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e9b3b5e // zip1 v30.4s, v26.4s, v27.4s
+	WORD $0x4e9b7b5f // zip2 v31.4s, v26.4s, v27.4s
+	WORD $0x4e9d3b9a // zip1 v26.4s, v28.4s, v29.4s
+	WORD $0x4e9d7b9b // zip2 v27.4s, v28.4s, v29.4s
+	WORD $0x4eda3bdc // zip1 v28.2d, v30.2d, v26.2d
+	WORD $0x4eda7bdd // zip2 v29.2d, v30.2d, v26.2d
+	WORD $0x4edb3bfe // zip1 v30.2d, v31.2d, v27.2d
+	WORD $0x4edb7bfa // zip2 v26.2d, v31.2d, v27.2d
+	WORD $0x4e5c1b9d // uzp1 v29.8h, v28.8h, v28.8h
+	WORD $0xfd00005d // str d29, [x2, #0]
+	WORD $0x3cc0607e // ldur q30, [x3, #6]
+	WORD $0x3cc060bf // ldur q31, [x5, #6]
+	WORD $0x3cc060fb // ldur q27, [x7, #6]
+	WORD $0x3cc0613a // ldur q26, [x9, #6]
+	WORD $0x9102c042 // add x2, x2, #176
+	WORD $0x4e9f3bdc // zip1 v28.4s, v30.4s, v31.4s
+	WORD $0x4e9f7bdd // zip2 v29.4s, v30.4s, v31.4s
+	WORD $0x4e9a3b7e // zip1 v30.4s, v27.4s, v26.4s
+	WORD $0x4e9a7b7f // zip2 v31.4s, v27.4s, v26.4s
+	WORD $0x4ede7b9a // zip2 v26.2d, v28.2d, v30.2d
+	WORD $0x4ede3b9b // zip1 v27.2d, v28.2d, v30.2d
+	WORD $0x4edf3bbc // zip1 v28.2d, v29.2d, v31.2d
+	WORD $0x4edf7bbe // zip2 v30.2d, v29.2d, v31.2d
+	WORD $0x4f24575f // shl v31.4s, v26.4s, #4
+	WORD $0x4e201f7d // and v29.16b, v27.16b, v0.16b
+	WORD $0x4e211fff // and v31.16b, v31.16b, v1.16b
+	WORD $0x4ebf1fbd // orr v29.16b, v29.16b, v31.16b
+	WORD $0x4e201f9f // and v31.16b, v28.16b, v0.16b
+	WORD $0x3d80043d // str q29, [x1, #16]
+	WORD $0x4f2457dd // shl v29.4s, v30.4s, #4
+	WORD $0x4e211fbd // and v29.16b, v29.16b, v1.16b
+	WORD $0x4ebd1fff // orr v31.16b, v31.16b, v29.16b
+	WORD $0x6f3c077d // ushr v29.4s, v27.4s, #4
+	WORD $0x4e211f5b // and v27.16b, v26.16b, v1.16b
+	WORD $0x6f3c079a // ushr v26.4s, v28.4s, #4
+	WORD $0x3d800c3f // str q31, [x1, #48]
+	WORD $0x4e201fbf // and v31.16b, v29.16b, v0.16b
+	WORD $0x4ebb1ffd // orr v29.16b, v31.16b, v27.16b
+	WORD $0x4e201f5f // and v31.16b, v26.16b, v0.16b
+	WORD $0x4e211fdb // and v27.16b, v30.16b, v1.16b
+	WORD $0x3d80143d // str q29, [x1, #80]
+	WORD $0x4ebb1ffd // orr v29.16b, v31.16b, v27.16b
+	WORD $0x3d801c3d // str q29, [x1, #112]
+	WORD $0x3cc0207c // ldur q28, [x3, #2]
+	WORD $0x3cc020ba // ldur q26, [x5, #2]
+	WORD $0x3cc020fe // ldur q30, [x7, #2]
+	WORD $0x3cc0213f // ldur q31, [x9, #2]
+	WORD $0x91005863 // add x3, x3, #22
+	WORD $0x910058a5 // add x5, x5, #22
+	WORD $0x910058e7 // add x7, x7, #22
+	WORD $0x4e9a3b9b // zip1 v27.4s, v28.4s, v26.4s
+	WORD $0x4e9a7b9d // zip2 v29.4s, v28.4s, v26.4s
+	WORD $0x4e9f3bdc // zip1 v28.4s, v30.4s, v31.4s
+	WORD $0x4e9f7bda // zip2 v26.4s, v30.4s, v31.4s
+	WORD $0x91005929 // add x9, x9, #22
+	WORD $0x4edc3b7e // zip1 v30.2d, v27.2d, v28.2d
+	WORD $0x4edc7b7f // zip2 v31.2d, v27.2d, v28.2d
+	WORD $0x4eda3bbb // zip1 v27.2d, v29.2d, v26.2d
+	WORD $0x4eda7bbc // zip2 v28.2d, v29.2d, v26.2d
+	WORD $0x4f2757db // shl v27.4s, v30.4s, #7
+	WORD $0x4e2d1fdf // and v31.16b, v30.16b, v13.16b
+	WORD $0x4f2e57dc // shl v28.4s, v30.4s, #14
+	WORD $0x4e2e1f7d // and v29.16b, v27.16b, v14.16b
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x4ebd1ffa // orr v26.16b, v31.16b, v29.16b
+	WORD $0x4e3b1f9f // and v31.16b, v28.16b, v27.16b
+	WORD $0x4f3557dc // shl v28.4s, v30.4s, #21
+	WORD $0x4ebf1f5d // orr v29.16b, v26.16b, v31.16b
+	WORD $0x4e291f9b // and v27.16b, v28.16b, v9.16b
+	WORD $0x6f3d07df // ushr v31.4s, v30.4s, #3
+	WORD $0x4ebb1fba // orr v26.16b, v29.16b, v27.16b
+	WORD $0x4e311ffc // and v28.16b, v31.16b, v17.16b
+	WORD $0x4f2457db // shl v27.4s, v30.4s, #4
+	WORD $0x4ebc1f5d // orr v29.16b, v26.16b, v28.16b
+	WORD $0x4e381f7f // and v31.16b, v27.16b, v24.16b
+	WORD $0x4f2b57dc // shl v28.4s, v30.4s, #11
+	WORD $0x4ebf1fba // orr v26.16b, v29.16b, v31.16b
+	WORD $0x4e261f9b // and v27.16b, v28.16b, v6.16b
+	WORD $0x4f3257df // shl v31.4s, v30.4s, #18
+	WORD $0x4ebb1f5d // orr v29.16b, v26.16b, v27.16b
+	WORD $0x4e341ffc // and v28.16b, v31.16b, v20.16b
+	WORD $0x6f3a07db // ushr v27.4s, v30.4s, #6
+	WORD $0x4ebc1fba // orr v26.16b, v29.16b, v28.16b
+	WORD $0x4e371f7f // and v31.16b, v27.16b, v23.16b
+	WORD $0x4f2157dc // shl v28.4s, v30.4s, #1
+	WORD $0x4ebf1f5d // orr v29.16b, v26.16b, v31.16b
+	WORD $0x4e221f9b // and v27.16b, v28.16b, v2.16b
+	WORD $0x4f2857df // shl v31.4s, v30.4s, #8
+	WORD $0x4ebb1fba // orr v26.16b, v29.16b, v27.16b
+	WORD $0x4e2f1ffc // and v28.16b, v31.16b, v15.16b
+	WORD $0x4f2f57db // shl v27.4s, v30.4s, #15
+	WORD $0x3dc0841f // ldr q31, [x0, #528]
+	WORD $0x4ebc1f5d // orr v29.16b, v26.16b, v28.16b
+	WORD $0x4e3f1f7a // and v26.16b, v27.16b, v31.16b
+	WORD $0x6f3707db // ushr v27.4s, v30.4s, #9
+	WORD $0x3dc0881f // ldr q31, [x0, #544]
+	WORD $0x4eba1fbc // orr v28.16b, v29.16b, v26.16b
+	WORD $0x4e3f1f7d // and v29.16b, v27.16b, v31.16b
+	WORD $0x6f3e07db // ushr v27.4s, v30.4s, #2
+	WORD $0x4ebd1f9a // orr v26.16b, v28.16b, v29.16b
+	WORD $0x4e2b1f7f // and v31.16b, v27.16b, v11.16b
+	WORD $0x4f2557dd // shl v29.4s, v30.4s, #5
+	WORD $0x4ebf1f5c // orr v28.16b, v26.16b, v31.16b
+	WORD $0x4e391fbb // and v27.16b, v29.16b, v25.16b
+	WORD $0x4f2c57df // shl v31.4s, v30.4s, #12
+	WORD $0x4ebb1f9a // orr v26.16b, v28.16b, v27.16b
+	WORD $0x4e271ffd // and v29.16b, v31.16b, v7.16b
+	WORD $0x6f3407db // ushr v27.4s, v30.4s, #12
+	WORD $0x4ebd1f5c // orr v28.16b, v26.16b, v29.16b
+	WORD $0x4e2a1f7f // and v31.16b, v27.16b, v10.16b
+	WORD $0x6f3b07dd // ushr v29.4s, v30.4s, #5
+	WORD $0x4ebf1f9a // orr v26.16b, v28.16b, v31.16b
+	WORD $0x4e351fbb // and v27.16b, v29.16b, v21.16b
+	WORD $0x4f2257df // shl v31.4s, v30.4s, #2
+	WORD $0x4ebb1f5c // orr v28.16b, v26.16b, v27.16b
+	WORD $0x4e231ffd // and v29.16b, v31.16b, v3.16b
+	WORD $0x4f2957db // shl v27.4s, v30.4s, #9
+	WORD $0x4ebd1f9a // orr v26.16b, v28.16b, v29.16b
+	WORD $0x4e301f7f // and v31.16b, v27.16b, v16.16b
+	WORD $0x6f3107dd // ushr v29.4s, v30.4s, #15
+	WORD $0x4ebf1f5c // orr v28.16b, v26.16b, v31.16b
+	WORD $0x4e331fbb // and v27.16b, v29.16b, v19.16b
+	WORD $0x6f3807df // ushr v31.4s, v30.4s, #8
+	WORD $0x3dc0ac1d // ldr q29, [x0, #688]
+	WORD $0x4ebb1f9a // orr v26.16b, v28.16b, v27.16b
+	WORD $0x4e3d1ffc // and v28.16b, v31.16b, v29.16b
+	WORD $0x6f3f07df // ushr v31.4s, v30.4s, #1
+	WORD $0x4ebc1f5b // orr v27.16b, v26.16b, v28.16b
+	WORD $0x4e2c1ffd // and v29.16b, v31.16b, v12.16b
+	WORD $0x4f2657dc // shl v28.4s, v30.4s, #6
+	WORD $0x3dc0b41f // ldr q31, [x0, #720]
+	WORD $0x4ebd1f7a // orr v26.16b, v27.16b, v29.16b
+	WORD $0x4e3f1f9b // and v27.16b, v28.16b, v31.16b
+	WORD $0x6f2e07dc // ushr v28.4s, v30.4s, #18
+	WORD $0x3dc0b81f // ldr q31, [x0, #736]
+	WORD $0x4ebb1f5d // orr v29.16b, v26.16b, v27.16b
+	WORD $0x4e3f1f9a // and v26.16b, v28.16b, v31.16b
+	WORD $0x6f3507dc // ushr v28.4s, v30.4s, #11
+	WORD $0x4eba1fbb // orr v27.16b, v29.16b, v26.16b
+	WORD $0x4e281f9f // and v31.16b, v28.16b, v8.16b
+	WORD $0x6f3c07da // ushr v26.4s, v30.4s, #4
+	WORD $0x4ebf1f7d // orr v29.16b, v27.16b, v31.16b
+	WORD $0x4e361f5c // and v28.16b, v26.16b, v22.16b
+	WORD $0x4f2357df // shl v31.4s, v30.4s, #3
+	WORD $0x4ebc1fbb // orr v27.16b, v29.16b, v28.16b
+	WORD $0x4e241ffa // and v26.16b, v31.16b, v4.16b
+	WORD $0x6f2b07dc // ushr v28.4s, v30.4s, #21
+	WORD $0x4eba1f7d // orr v29.16b, v27.16b, v26.16b
+	WORD $0x4e251f9f // and v31.16b, v28.16b, v5.16b
+	WORD $0x6f3207da // ushr v26.4s, v30.4s, #14
+	WORD $0x4ebf1fbb // orr v27.16b, v29.16b, v31.16b
+	WORD $0x4e321f5c // and v28.16b, v26.16b, v18.16b
+	WORD $0x6f3907df // ushr v31.4s, v30.4s, #7
+	WORD $0x3dc0d01a // ldr q26, [x0, #832]
+	WORD $0x4ebc1f7d // orr v29.16b, v27.16b, v28.16b
+	WORD $0x4e3a1ffb // and v27.16b, v31.16b, v26.16b
+	WORD $0x4ebb1fbc // orr v28.16b, v29.16b, v27.16b
+	WORD $0x3d80243c // str q28, [x1, #144]
+	WORD $0x9102c021 // add x1, x1, #176
+	BNE loop1
+	RET
+
 TEXT ·StreamQ5_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -5623,7 +6099,7 @@ loop2:
 
 TEXT ·StreamQ5_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -5880,7 +6356,7 @@ loop2:
 
 TEXT ·StreamQ5_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -6218,7 +6694,7 @@ loop2:
 
 TEXT ·StreamQ5_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -6651,7 +7127,7 @@ loop2:
 
 TEXT ·UnpackQ5_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
@@ -7127,9 +7603,209 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackQ5_1(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	WORD $0x3dc07c02 // ldr q2, [x0, #496]
+	WORD $0x3dc0a003 // ldr q3, [x0, #640]
+	WORD $0x3dc0c404 // ldr q4, [x0, #784]
+	WORD $0x3dc0c805 // ldr q5, [x0, #800]
+	WORD $0x3dc07006 // ldr q6, [x0, #448]
+	WORD $0x3dc09407 // ldr q7, [x0, #592]
+	WORD $0x3dc0bc08 // ldr q8, [x0, #752]
+	WORD $0x3dc06409 // ldr q9, [x0, #400]
+	WORD $0x3dc0980a // ldr q10, [x0, #608]
+	WORD $0x3dc08c0b // ldr q11, [x0, #560]
+	WORD $0x3dc0b00c // ldr q12, [x0, #704]
+	WORD $0x3dc0580d // ldr q13, [x0, #352]
+	WORD $0x3dc05c0e // ldr q14, [x0, #368]
+	WORD $0x3dc0800f // ldr q15, [x0, #512]
+	WORD $0x3dc0a410 // ldr q16, [x0, #656]
+	WORD $0x3dc06811 // ldr q17, [x0, #416]
+	WORD $0x3dc0cc12 // ldr q18, [x0, #816]
+	WORD $0x3dc0a813 // ldr q19, [x0, #672]
+	WORD $0x3dc07414 // ldr q20, [x0, #464]
+	WORD $0x3dc09c15 // ldr q21, [x0, #624]
+	WORD $0x3dc0c016 // ldr q22, [x0, #768]
+	WORD $0x3dc07817 // ldr q23, [x0, #480]
+	WORD $0x3dc06c18 // ldr q24, [x0, #432]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc00079 // ldur q25, [x3, #0]
+	WORD $0x3cc000ba // ldur q26, [x5, #0]
+	WORD $0x3cc000fb // ldur q27, [x7, #0]
+	WORD $0x3cc0013c // ldur q28, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e9a3b3d // zip1 v29.4s, v25.4s, v26.4s
+	WORD $0x4e9a7b3e // zip2 v30.4s, v25.4s, v26.4s
+	WORD $0x4e9c3b7f // zip1 v31.4s, v27.4s, v28.4s
+	WORD $0x4e9c7b79 // zip2 v25.4s, v27.4s, v28.4s
+	WORD $0x4edf3bba // zip1 v26.2d, v29.2d, v31.2d
+	WORD $0x4edf7bbb // zip2 v27.2d, v29.2d, v31.2d
+	WORD $0x4ed97bdd // zip2 v29.2d, v30.2d, v25.2d
+	WORD $0x4ed93bdc // zip1 v28.2d, v30.2d, v25.2d
+	WORD $0x4e5a1b5f // uzp1 v31.8h, v26.8h, v26.8h
+	WORD $0x6f30075e // ushr v30.4s, v26.4s, #16
+	WORD $0x4f2457ba // shl v26.4s, v29.4s, #4
+	WORD $0xfd00005f // str d31, [x2, #0]
+	WORD $0x4e5e1bd9 // uzp1 v25.8h, v30.8h, v30.8h
+	WORD $0x4e201f9f // and v31.16b, v28.16b, v0.16b
+	WORD $0x4e211f5e // and v30.16b, v26.16b, v1.16b
+	WORD $0xfd000859 // str d25, [x2, #16]
+	WORD $0x91030042 // add x2, x2, #192
+	WORD $0x4ebe1ff9 // orr v25.16b, v31.16b, v30.16b
+	WORD $0x3d800839 // str q25, [x1, #32]
+	WORD $0x3cc0807c // ldur q28, [x3, #8]
+	WORD $0x3cc080bd // ldur q29, [x5, #8]
+	WORD $0x3cc080fa // ldur q26, [x7, #8]
+	WORD $0x3cc0813f // ldur q31, [x9, #8]
+	WORD $0x91006063 // add x3, x3, #24
+	WORD $0x910060a5 // add x5, x5, #24
+	WORD $0x910060e7 // add x7, x7, #24
+	WORD $0x4e9d3b9e // zip1 v30.4s, v28.4s, v29.4s
+	WORD $0x4e9d7b99 // zip2 v25.4s, v28.4s, v29.4s
+	WORD $0x4e9f3b5c // zip1 v28.4s, v26.4s, v31.4s
+	WORD $0x4e9f7b5d // zip2 v29.4s, v26.4s, v31.4s
+	WORD $0x91006129 // add x9, x9, #24
+	WORD $0x4edc3bda // zip1 v26.2d, v30.2d, v28.2d
+	WORD $0x4edc7bdf // zip2 v31.2d, v30.2d, v28.2d
+	WORD $0x4edd7b3c // zip2 v28.2d, v25.2d, v29.2d
+	WORD $0x4edd3b3e // zip1 v30.2d, v25.2d, v29.2d
+	WORD $0x4f24579d // shl v29.4s, v28.4s, #4
+	WORD $0x4e201fd9 // and v25.16b, v30.16b, v0.16b
+	WORD $0x4e211fbd // and v29.16b, v29.16b, v1.16b
+	WORD $0x4ebd1f39 // orr v25.16b, v25.16b, v29.16b
+	WORD $0x6f3c075d // ushr v29.4s, v26.4s, #4
+	WORD $0x4e211ffa // and v26.16b, v31.16b, v1.16b
+	WORD $0x6f3c07df // ushr v31.4s, v30.4s, #4
+	WORD $0x4e2d1f7e // and v30.16b, v27.16b, v13.16b
+	WORD $0x3d801039 // str q25, [x1, #64]
+	WORD $0x4e201fb9 // and v25.16b, v29.16b, v0.16b
+	WORD $0x4eba1f3d // orr v29.16b, v25.16b, v26.16b
+	WORD $0x4e201ff9 // and v25.16b, v31.16b, v0.16b
+	WORD $0x4e211f9a // and v26.16b, v28.16b, v1.16b
+	WORD $0x4f27577f // shl v31.4s, v27.4s, #7
+	WORD $0x3d80183d // str q29, [x1, #96]
+	WORD $0x4eba1f3d // orr v29.16b, v25.16b, v26.16b
+	WORD $0x4e2e1ffc // and v28.16b, v31.16b, v14.16b
+	WORD $0x4f2e577a // shl v26.4s, v27.4s, #14
+	WORD $0x3d80203d // str q29, [x1, #128]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
+	WORD $0x4ebc1fd9 // orr v25.16b, v30.16b, v28.16b
+	WORD $0x4f35577c // shl v28.4s, v27.4s, #21
+	WORD $0x4e3d1f5f // and v31.16b, v26.16b, v29.16b
+	WORD $0x4e291f9a // and v26.16b, v28.16b, v9.16b
+	WORD $0x4ebf1f3e // orr v30.16b, v25.16b, v31.16b
+	WORD $0x6f3d0779 // ushr v25.4s, v27.4s, #3
+	WORD $0x4eba1fdd // orr v29.16b, v30.16b, v26.16b
+	WORD $0x4e311f3f // and v31.16b, v25.16b, v17.16b
+	WORD $0x4f24577e // shl v30.4s, v27.4s, #4
+	WORD $0x4ebf1fbc // orr v28.16b, v29.16b, v31.16b
+	WORD $0x4e381fda // and v26.16b, v30.16b, v24.16b
+	WORD $0x4f2b577d // shl v29.4s, v27.4s, #11
+	WORD $0x4eba1f99 // orr v25.16b, v28.16b, v26.16b
+	WORD $0x4e261fbf // and v31.16b, v29.16b, v6.16b
+	WORD $0x4f32577c // shl v28.4s, v27.4s, #18
+	WORD $0x4ebf1f3e // orr v30.16b, v25.16b, v31.16b
+	WORD $0x4e341f9a // and v26.16b, v28.16b, v20.16b
+	WORD $0x6f3a0779 // ushr v25.4s, v27.4s, #6
+	WORD $0x4eba1fdd // orr v29.16b, v30.16b, v26.16b
+	WORD $0x4e371f3f // and v31.16b, v25.16b, v23.16b
+	WORD $0x4f21577e // shl v30.4s, v27.4s, #1
+	WORD $0x4ebf1fbc // orr v28.16b, v29.16b, v31.16b
+	WORD $0x4e221fda // and v26.16b, v30.16b, v2.16b
+	WORD $0x4f28577d // shl v29.4s, v27.4s, #8
+	WORD $0x4eba1f99 // orr v25.16b, v28.16b, v26.16b
+	WORD $0x4e2f1fbf // and v31.16b, v29.16b, v15.16b
+	WORD $0x4f2f577c // shl v28.4s, v27.4s, #15
+	WORD $0x3dc0841a // ldr q26, [x0, #528]
+	WORD $0x4ebf1f3e // orr v30.16b, v25.16b, v31.16b
+	WORD $0x6f37077f // ushr v31.4s, v27.4s, #9
+	WORD $0x4e3a1f9d // and v29.16b, v28.16b, v26.16b
+	WORD $0x3dc0881c // ldr q28, [x0, #544]
+	WORD $0x4ebd1fd9 // orr v25.16b, v30.16b, v29.16b
+	WORD $0x4e3c1ffa // and v26.16b, v31.16b, v28.16b
+	WORD $0x6f3e077d // ushr v29.4s, v27.4s, #2
+	WORD $0x4eba1f3e // orr v30.16b, v25.16b, v26.16b
+	WORD $0x4e2b1fbf // and v31.16b, v29.16b, v11.16b
+	WORD $0x4f255779 // shl v25.4s, v27.4s, #5
+	WORD $0x3dc0901a // ldr q26, [x0, #576]
+	WORD $0x4ebf1fdc // orr v28.16b, v30.16b, v31.16b
+	WORD $0x4f2c577f // shl v31.4s, v27.4s, #12
+	WORD $0x4e3a1f3d // and v29.16b, v25.16b, v26.16b
+	WORD $0x4e271ff9 // and v25.16b, v31.16b, v7.16b
+	WORD $0x4ebd1f9e // orr v30.16b, v28.16b, v29.16b
+	WORD $0x6f34077c // ushr v28.4s, v27.4s, #12
+	WORD $0x4eb91fda // orr v26.16b, v30.16b, v25.16b
+	WORD $0x4e2a1f9d // and v29.16b, v28.16b, v10.16b
+	WORD $0x6f3b077e // ushr v30.4s, v27.4s, #5
+	WORD $0x4ebd1f5f // orr v31.16b, v26.16b, v29.16b
+	WORD $0x4e351fd9 // and v25.16b, v30.16b, v21.16b
+	WORD $0x4f22577a // shl v26.4s, v27.4s, #2
+	WORD $0x4eb91ffc // orr v28.16b, v31.16b, v25.16b
+	WORD $0x4e231f5d // and v29.16b, v26.16b, v3.16b
+	WORD $0x4f29577f // shl v31.4s, v27.4s, #9
+	WORD $0x4ebd1f9e // orr v30.16b, v28.16b, v29.16b
+	WORD $0x4e301ff9 // and v25.16b, v31.16b, v16.16b
+	WORD $0x6f31077c // ushr v28.4s, v27.4s, #15
+	WORD $0x4eb91fda // orr v26.16b, v30.16b, v25.16b
+	WORD $0x4e331f9d // and v29.16b, v28.16b, v19.16b
+	WORD $0x6f38077e // ushr v30.4s, v27.4s, #8
+	WORD $0x3dc0ac19 // ldr q25, [x0, #688]
+	WORD $0x4ebd1f5f // orr v31.16b, v26.16b, v29.16b
+	WORD $0x6f3f077d // ushr v29.4s, v27.4s, #1
+	WORD $0x4e391fdc // and v28.16b, v30.16b, v25.16b
+	WORD $0x4e2c1fbe // and v30.16b, v29.16b, v12.16b
+	WORD $0x4ebc1ffa // orr v26.16b, v31.16b, v28.16b
+	WORD $0x4f26577f // shl v31.4s, v27.4s, #6
+	WORD $0x3dc0b41c // ldr q28, [x0, #720]
+	WORD $0x4ebe1f59 // orr v25.16b, v26.16b, v30.16b
+	WORD $0x6f2e077e // ushr v30.4s, v27.4s, #18
+	WORD $0x4e3c1ffd // and v29.16b, v31.16b, v28.16b
+	WORD $0x3dc0b81f // ldr q31, [x0, #736]
+	WORD $0x4ebd1f3a // orr v26.16b, v25.16b, v29.16b
+	WORD $0x4e3f1fdc // and v28.16b, v30.16b, v31.16b
+	WORD $0x6f35077d // ushr v29.4s, v27.4s, #11
+	WORD $0x4ebc1f59 // orr v25.16b, v26.16b, v28.16b
+	WORD $0x4e281fbe // and v30.16b, v29.16b, v8.16b
+	WORD $0x6f3c077a // ushr v26.4s, v27.4s, #4
+	WORD $0x4ebe1f3f // orr v31.16b, v25.16b, v30.16b
+	WORD $0x4e361f5c // and v28.16b, v26.16b, v22.16b
+	WORD $0x4f235779 // shl v25.4s, v27.4s, #3
+	WORD $0x4ebc1ffd // orr v29.16b, v31.16b, v28.16b
+	WORD $0x4e241f3e // and v30.16b, v25.16b, v4.16b
+	WORD $0x6f2b077f // ushr v31.4s, v27.4s, #21
+	WORD $0x4ebe1fba // orr v26.16b, v29.16b, v30.16b
+	WORD $0x4e251ffc // and v28.16b, v31.16b, v5.16b
+	WORD $0x6f32077d // ushr v29.4s, v27.4s, #14
+	WORD $0x4ebc1f59 // orr v25.16b, v26.16b, v28.16b
+	WORD $0x4e321fbe // and v30.16b, v29.16b, v18.16b
+	WORD $0x6f39077a // ushr v26.4s, v27.4s, #7
+	WORD $0x3dc0d01c // ldr q28, [x0, #832]
+	WORD $0x4ebe1f3f // orr v31.16b, v25.16b, v30.16b
+	WORD $0x4e3c1f5d // and v29.16b, v26.16b, v28.16b
+	WORD $0x4ebd1ff9 // orr v25.16b, v31.16b, v29.16b
+	WORD $0x3d802839 // str q25, [x1, #160]
+	WORD $0x91030021 // add x1, x1, #192
+	BNE loop1
+	RET
+
 TEXT ·StreamQ5_1x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -7309,7 +7985,7 @@ loop2:
 
 TEXT ·StreamQ5_1x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
 	MOVD w+0(FP), R1
@@ -7570,7 +8246,7 @@ loop2:
 
 TEXT ·StreamQ5_1x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
 	MOVD w+0(FP), R1
@@ -7960,12 +8636,12 @@ loop2:
 	WORD $0x3dc02c9d // ldr q29, [x4, #176]
 	WORD $0x3dc00892 // ldr q18, [x4, #32]
 	WORD $0x3dc05013 // ldr q19, [x0, #320]
-	WORD $0x3dc05417 // ldr q23, [x0, #336]
+	WORD $0x3dc0d417 // ldr q23, [x0, #848]
 	WORD $0x3dc00c9a // ldr q26, [x4, #48]
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
 	WORD $0x3dc0501b // ldr q27, [x0, #320]
 	WORD $0x4f0c57be // shl v30.16b, v29.16b, #4
-	WORD $0x3dc0541f // ldr q31, [x0, #336]
+	WORD $0x3dc0d41f // ldr q31, [x0, #848]
 	WORD $0x4e331e54 // and v20.16b, v18.16b, v19.16b
 	WORD $0x910000a8 // add x8, x5, #0
 	WORD $0x4e371ed8 // and v24.16b, v22.16b, v23.16b
@@ -7998,7 +8674,7 @@ loop2:
 	WORD $0x0e3fc044 // smull v4.8h, v2.8b, v31.8b
 	WORD $0x4e3fc04e // smull2 v14.8h, v2.16b, v31.16b
 	WORD $0x4f0b56b9 // shl v25.16b, v21.16b, #3
-	WORD $0x3dc05402 // ldr q2, [x0, #336]
+	WORD $0x3dc0d402 // ldr q2, [x0, #848]
 	WORD $0x6f0c0657 // ushr v23.16b, v18.16b, #4
 	WORD $0x910010ef // add x15, x7, #4
 	WORD $0x91001130 // add x16, x9, #4
@@ -8011,7 +8687,7 @@ loop2:
 	WORD $0x9100212c // add x12, x9, #8
 	WORD $0x9100216d // add x13, x11, #8
 	WORD $0x4ebf1ef2 // orr v18.16b, v23.16b, v31.16b
-	WORD $0x3dc05417 // ldr q23, [x0, #336]
+	WORD $0x3dc0d417 // ldr q23, [x0, #848]
 	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
 	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
 	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
@@ -8043,7 +8719,7 @@ loop2:
 	WORD $0x3dc01082 // ldr q2, [x4, #64]
 	WORD $0x3dc05017 // ldr q23, [x0, #320]
 	WORD $0x4f0a56b2 // shl v18.16b, v21.16b, #2
-	WORD $0x3dc0541a // ldr q26, [x0, #336]
+	WORD $0x3dc0d41a // ldr q26, [x0, #848]
 	WORD $0x91003130 // add x16, x9, #12
 	WORD $0x91003171 // add x17, x11, #12
 	WORD $0x4e371c59 // and v25.16b, v2.16b, v23.16b
@@ -8053,7 +8729,7 @@ loop2:
 	WORD $0x4ebf1f37 // orr v23.16b, v25.16b, v31.16b
 	WORD $0x4f0a57bf // shl v31.16b, v29.16b, #2
 	WORD $0x4e3a1e59 // and v25.16b, v18.16b, v26.16b
-	WORD $0x3dc0541a // ldr q26, [x0, #336]
+	WORD $0x3dc0d41a // ldr q26, [x0, #848]
 	WORD $0x4e3a1fff // and v31.16b, v31.16b, v26.16b
 	WORD $0x4ebf1f3a // orr v26.16b, v25.16b, v31.16b
 	WORD $0x4d40c919 // ld1r {v25.4s}, [x8]
@@ -8081,13 +8757,13 @@ loop2:
 	WORD $0x0e3f8344 // smlal v4.8h, v26.8b, v31.8b
 	WORD $0x4e3f834e // smlal2 v14.8h, v26.16b, v31.16b
 	WORD $0x4f0956b7 // shl v23.16b, v21.16b, #1
-	WORD $0x3dc0541a // ldr q26, [x0, #336]
+	WORD $0x3dc0d41a // ldr q26, [x0, #848]
 	WORD $0x6f0c0459 // ushr v25.16b, v2.16b, #4
 	WORD $0x4e3a1eff // and v31.16b, v23.16b, v26.16b
 	WORD $0x4f0957ba // shl v26.16b, v29.16b, #1
 	WORD $0x6f0c0657 // ushr v23.16b, v18.16b, #4
 	WORD $0x4ebf1f22 // orr v2.16b, v25.16b, v31.16b
-	WORD $0x3dc05419 // ldr q25, [x0, #336]
+	WORD $0x3dc0d419 // ldr q25, [x0, #848]
 	WORD $0x4e391f5f // and v31.16b, v26.16b, v25.16b
 	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
 	WORD $0x4d40c9f9 // ld1r {v25.4s}, [x15]
@@ -8110,7 +8786,7 @@ loop2:
 	WORD $0x4e3f8040 // smlal2 v0.8h, v2.16b, v31.16b
 	WORD $0x3dc0189a // ldr q26, [x4, #96]
 	WORD $0x3dc05019 // ldr q25, [x0, #320]
-	WORD $0x3dc05402 // ldr q2, [x0, #336]
+	WORD $0x3dc0d402 // ldr q2, [x0, #848]
 	WORD $0x0e37825b // smlal v27.8h, v18.8b, v23.8b
 	WORD $0x4e37825e // smlal2 v30.8h, v18.16b, v23.16b
 	WORD $0x0e3f8244 // smlal v4.8h, v18.8b, v31.8b
@@ -8122,7 +8798,7 @@ loop2:
 	WORD $0x91005130 // add x16, x9, #20
 	WORD $0x91005171 // add x17, x11, #20
 	WORD $0x4eb21eff // orr v31.16b, v23.16b, v18.16b
-	WORD $0x3dc05412 // ldr q18, [x0, #336]
+	WORD $0x3dc0d412 // ldr q18, [x0, #848]
 	WORD $0x4e221f37 // and v23.16b, v25.16b, v2.16b
 	WORD $0x4e321fa2 // and v2.16b, v29.16b, v18.16b
 	WORD $0x4ea21ef2 // orr v18.16b, v23.16b, v2.16b
@@ -8151,13 +8827,13 @@ loop2:
 	WORD $0x0e228244 // smlal v4.8h, v18.8b, v2.8b
 	WORD $0x4e22824e // smlal2 v14.8h, v18.16b, v2.16b
 	WORD $0x6f0f06bf // ushr v31.16b, v21.16b, #1
-	WORD $0x3dc05412 // ldr q18, [x0, #336]
+	WORD $0x3dc0d412 // ldr q18, [x0, #848]
 	WORD $0x6f0c0757 // ushr v23.16b, v26.16b, #4
 	WORD $0x4e321fe2 // and v2.16b, v31.16b, v18.16b
 	WORD $0x6f0f07b2 // ushr v18.16b, v29.16b, #1
 	WORD $0x6f0c073f // ushr v31.16b, v25.16b, #4
 	WORD $0x4ea21efa // orr v26.16b, v23.16b, v2.16b
-	WORD $0x3dc05417 // ldr q23, [x0, #336]
+	WORD $0x3dc0d417 // ldr q23, [x0, #848]
 	WORD $0x4e371e42 // and v2.16b, v18.16b, v23.16b
 	WORD $0x4d40c9d2 // ld1r {v18.4s}, [x14]
 	WORD $0x4d40c9f7 // ld1r {v23.4s}, [x15]
@@ -8185,7 +8861,7 @@ loop2:
 	WORD $0x3dc02092 // ldr q18, [x4, #128]
 	WORD $0x3dc05017 // ldr q23, [x0, #320]
 	WORD $0x6f0e06ba // ushr v26.16b, v21.16b, #2
-	WORD $0x3dc05419 // ldr q25, [x0, #336]
+	WORD $0x3dc0d419 // ldr q25, [x0, #848]
 	WORD $0x91007130 // add x16, x9, #28
 	WORD $0x91007171 // add x17, x11, #28
 	WORD $0x4e371e5f // and v31.16b, v18.16b, v23.16b
@@ -8195,7 +8871,7 @@ loop2:
 	WORD $0x4ea21ff7 // orr v23.16b, v31.16b, v2.16b
 	WORD $0x6f0e07a2 // ushr v2.16b, v29.16b, #2
 	WORD $0x4e391f5f // and v31.16b, v26.16b, v25.16b
-	WORD $0x3dc05419 // ldr q25, [x0, #336]
+	WORD $0x3dc0d419 // ldr q25, [x0, #848]
 	WORD $0x4e391c42 // and v2.16b, v2.16b, v25.16b
 	WORD $0x4ea21ff9 // orr v25.16b, v31.16b, v2.16b
 	WORD $0x4d40c91f // ld1r {v31.4s}, [x8]
@@ -8219,13 +8895,13 @@ loop2:
 	WORD $0x0e228324 // smlal v4.8h, v25.8b, v2.8b
 	WORD $0x4e22832e // smlal2 v14.8h, v25.16b, v2.16b
 	WORD $0x6f0d06b7 // ushr v23.16b, v21.16b, #3
-	WORD $0x3dc05419 // ldr q25, [x0, #336]
+	WORD $0x3dc0d419 // ldr q25, [x0, #848]
 	WORD $0x6f0c065f // ushr v31.16b, v18.16b, #4
 	WORD $0x6f0c0755 // ushr v21.16b, v26.16b, #4
 	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
 	WORD $0x4e391ee2 // and v2.16b, v23.16b, v25.16b
 	WORD $0x6f0d07b7 // ushr v23.16b, v29.16b, #3
-	WORD $0x3dc05419 // ldr q25, [x0, #336]
+	WORD $0x3dc0d419 // ldr q25, [x0, #848]
 	WORD $0x4d40c9fd // ld1r {v29.4s}, [x15]
 	WORD $0x4ea21ff2 // orr v18.16b, v31.16b, v2.16b
 	WORD $0x4e391eff // and v31.16b, v23.16b, v25.16b
@@ -8372,7 +9048,7 @@ loop2:
 
 TEXT ·UnpackQ5_1(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
@@ -8853,6 +9529,78 @@ loop2:
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x8b060042 // add x2, x2, x6
+	BNE loop1
+	RET
+
+TEXT ·PackQ8_0(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc00060 // ldur q0, [x3, #0]
+	WORD $0x3cc000a1 // ldur q1, [x5, #0]
+	WORD $0x3cc000e2 // ldur q2, [x7, #0]
+	WORD $0x3cc00123 // ldur q3, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e813804 // zip1 v4.4s, v0.4s, v1.4s
+	WORD $0x4e817805 // zip2 v5.4s, v0.4s, v1.4s
+	WORD $0x4e833846 // zip1 v6.4s, v2.4s, v3.4s
+	WORD $0x4e837847 // zip2 v7.4s, v2.4s, v3.4s
+	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
+	WORD $0x4ec67889 // zip2 v9.2d, v4.2d, v6.2d
+	WORD $0x4ec738aa // zip1 v10.2d, v5.2d, v7.2d
+	WORD $0x4ec778ab // zip2 v11.2d, v5.2d, v7.2d
+	WORD $0x4e48190c // uzp1 v12.8h, v8.8h, v8.8h
+	WORD $0xfd00004c // str d12, [x2, #0]
+	WORD $0x3cc0206d // ldur q13, [x3, #2]
+	WORD $0x3cc020ae // ldur q14, [x5, #2]
+	WORD $0x3cc020ef // ldur q15, [x7, #2]
+	WORD $0x3cc02130 // ldur q16, [x9, #2]
+	WORD $0x91044042 // add x2, x2, #272
+	WORD $0x4e8e39b1 // zip1 v17.4s, v13.4s, v14.4s
+	WORD $0x4e8e79b2 // zip2 v18.4s, v13.4s, v14.4s
+	WORD $0x4e9039f3 // zip1 v19.4s, v15.4s, v16.4s
+	WORD $0x4e9079f4 // zip2 v20.4s, v15.4s, v16.4s
+	WORD $0x4ed33a35 // zip1 v21.2d, v17.2d, v19.2d
+	WORD $0x4ed37a36 // zip2 v22.2d, v17.2d, v19.2d
+	WORD $0x4ed43a57 // zip1 v23.2d, v18.2d, v20.2d
+	WORD $0x4ed47a58 // zip2 v24.2d, v18.2d, v20.2d
+	WORD $0x3d800435 // str q21, [x1, #16]
+	WORD $0x3d800c36 // str q22, [x1, #48]
+	WORD $0x3d801437 // str q23, [x1, #80]
+	WORD $0x3d801c38 // str q24, [x1, #112]
+	WORD $0x3cc12079 // ldur q25, [x3, #18]
+	WORD $0x3cc120ba // ldur q26, [x5, #18]
+	WORD $0x3cc120fb // ldur q27, [x7, #18]
+	WORD $0x3cc1213c // ldur q28, [x9, #18]
+	WORD $0x91008863 // add x3, x3, #34
+	WORD $0x910088a5 // add x5, x5, #34
+	WORD $0x910088e7 // add x7, x7, #34
+	WORD $0x4e9a3b3d // zip1 v29.4s, v25.4s, v26.4s
+	WORD $0x4e9a7b3e // zip2 v30.4s, v25.4s, v26.4s
+	WORD $0x4e9c3b7f // zip1 v31.4s, v27.4s, v28.4s
+	WORD $0x4e9c7b60 // zip2 v0.4s, v27.4s, v28.4s
+	WORD $0x91008929 // add x9, x9, #34
+	WORD $0x4edf3ba1 // zip1 v1.2d, v29.2d, v31.2d
+	WORD $0x4edf7ba2 // zip2 v2.2d, v29.2d, v31.2d
+	WORD $0x4ec03bc3 // zip1 v3.2d, v30.2d, v0.2d
+	WORD $0x4ec07bc4 // zip2 v4.2d, v30.2d, v0.2d
+	WORD $0x3d802421 // str q1, [x1, #144]
+	WORD $0x3d802c22 // str q2, [x1, #176]
+	WORD $0x3d803423 // str q3, [x1, #208]
+	WORD $0x3d803c24 // str q4, [x1, #240]
+	WORD $0x91044021 // add x1, x1, #272
 	BNE loop1
 	RET
 
@@ -10545,13 +11293,444 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackQ2_K(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc0dc00 // ldr q0, [x0, #880]
+	WORD $0x3dc0e401 // ldr q1, [x0, #912]
+	WORD $0x3dc0d802 // ldr q2, [x0, #864]
+	WORD $0x3dc0e003 // ldr q3, [x0, #896]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc44064 // ldur q4, [x3, #68]
+	WORD $0x3cc440a5 // ldur q5, [x5, #68]
+	WORD $0x3cc440e6 // ldur q6, [x7, #68]
+	WORD $0x3cc44127 // ldur q7, [x9, #68]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e857889 // zip2 v9.4s, v4.4s, v5.4s
+	WORD $0x4e853888 // zip1 v8.4s, v4.4s, v5.4s
+	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
+	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
+	WORD $0x4ecb792f // zip2 v15.2d, v9.2d, v11.2d
+	WORD $0x4eca390c // zip1 v12.2d, v8.2d, v10.2d
+	WORD $0x4eca790d // zip2 v13.2d, v8.2d, v10.2d
+	WORD $0x4ecb392e // zip1 v14.2d, v9.2d, v11.2d
+	WORD $0x6f3005f1 // ushr v17.4s, v15.4s, #16
+	WORD $0x4e4f19f0 // uzp1 v16.8h, v15.8h, v15.8h
+	WORD $0x4e511a32 // uzp1 v18.8h, v17.8h, v17.8h
+	WORD $0xfd000050 // str d16, [x2, #0]
+	WORD $0xfd000852 // str d18, [x2, #16]
+	WORD $0x3cc00073 // ldur q19, [x3, #0]
+	WORD $0x3cc000b4 // ldur q20, [x5, #0]
+	WORD $0x3cc000f5 // ldur q21, [x7, #0]
+	WORD $0x3cc00136 // ldur q22, [x9, #0]
+	WORD $0x910a8042 // add x2, x2, #672
+	WORD $0x4e943a77 // zip1 v23.4s, v19.4s, v20.4s
+	WORD $0x4e947a78 // zip2 v24.4s, v19.4s, v20.4s
+	WORD $0x4e963ab9 // zip1 v25.4s, v21.4s, v22.4s
+	WORD $0x4e967aba // zip2 v26.4s, v21.4s, v22.4s
+	WORD $0x4ed93afb // zip1 v27.2d, v23.2d, v25.2d
+	WORD $0x4ed97afc // zip2 v28.2d, v23.2d, v25.2d
+	WORD $0x4eda3b1d // zip1 v29.2d, v24.2d, v26.2d
+	WORD $0x4eda7b1e // zip2 v30.2d, v24.2d, v26.2d
+	WORD $0x3d80083b // str q27, [x1, #32]
+	WORD $0x3d80103c // str q28, [x1, #64]
+	WORD $0x3d80183d // str q29, [x1, #96]
+	WORD $0x3d80203e // str q30, [x1, #128]
+	WORD $0x3cc1007f // ldur q31, [x3, #16]
+	WORD $0x3cc100a4 // ldur q4, [x5, #16]
+	WORD $0x3cc100e5 // ldur q5, [x7, #16]
+	WORD $0x3cc10126 // ldur q6, [x9, #16]
+	WORD $0x4e843be7 // zip1 v7.4s, v31.4s, v4.4s
+	WORD $0x4e847bec // zip2 v12.4s, v31.4s, v4.4s
+	WORD $0x4e8638a8 // zip1 v8.4s, v5.4s, v6.4s
+	WORD $0x4e8678aa // zip2 v10.4s, v5.4s, v6.4s
+	WORD $0x4ec878ee // zip2 v14.2d, v7.2d, v8.2d
+	WORD $0x4ec838ed // zip1 v13.2d, v7.2d, v8.2d
+	WORD $0x4eca3989 // zip1 v9.2d, v12.2d, v10.2d
+	WORD $0x4eca798b // zip2 v11.2d, v12.2d, v10.2d
+	WORD $0x4f2255cf // shl v15.4s, v14.4s, #2
+	WORD $0x4e221db0 // and v16.16b, v13.16b, v2.16b
+	WORD $0x4f245533 // shl v19.4s, v9.4s, #4
+	WORD $0x4f265576 // shl v22.4s, v11.4s, #6
+	WORD $0x4e201df1 // and v17.16b, v15.16b, v0.16b
+	WORD $0x4e231e74 // and v20.16b, v19.16b, v3.16b
+	WORD $0x4e211ed7 // and v23.16b, v22.16b, v1.16b
+	WORD $0x4eb11e12 // orr v18.16b, v16.16b, v17.16b
+	WORD $0x4eb41e55 // orr v21.16b, v18.16b, v20.16b
+	WORD $0x4eb71eb9 // orr v25.16b, v21.16b, v23.16b
+	WORD $0x3d802839 // str q25, [x1, #160]
+	WORD $0x3cc20078 // ldur q24, [x3, #32]
+	WORD $0x3cc200ba // ldur q26, [x5, #32]
+	WORD $0x3cc200fb // ldur q27, [x7, #32]
+	WORD $0x3cc2013c // ldur q28, [x9, #32]
+	WORD $0x4e9a3b1d // zip1 v29.4s, v24.4s, v26.4s
+	WORD $0x4e9a7b1e // zip2 v30.4s, v24.4s, v26.4s
+	WORD $0x4e9c3b7f // zip1 v31.4s, v27.4s, v28.4s
+	WORD $0x4e9c7b64 // zip2 v4.4s, v27.4s, v28.4s
+	WORD $0x4edf7ba6 // zip2 v6.2d, v29.2d, v31.2d
+	WORD $0x4edf3ba5 // zip1 v5.2d, v29.2d, v31.2d
+	WORD $0x4ec43bc7 // zip1 v7.2d, v30.2d, v4.2d
+	WORD $0x4ec47bc8 // zip2 v8.2d, v30.2d, v4.2d
+	WORD $0x4f2254ca // shl v10.4s, v6.4s, #2
+	WORD $0x4e221cac // and v12.16b, v5.16b, v2.16b
+	WORD $0x4f2454ef // shl v15.4s, v7.4s, #4
+	WORD $0x4f265509 // shl v9.4s, v8.4s, #6
+	WORD $0x4e201d4d // and v13.16b, v10.16b, v0.16b
+	WORD $0x4e231df0 // and v16.16b, v15.16b, v3.16b
+	WORD $0x4e211d33 // and v19.16b, v9.16b, v1.16b
+	WORD $0x4ead1d8e // orr v14.16b, v12.16b, v13.16b
+	WORD $0x4eb01dd1 // orr v17.16b, v14.16b, v16.16b
+	WORD $0x4eb31e32 // orr v18.16b, v17.16b, v19.16b
+	WORD $0x3d803032 // str q18, [x1, #192]
+	WORD $0x3cc10074 // ldur q20, [x3, #16]
+	WORD $0x3cc100ab // ldur q11, [x5, #16]
+	WORD $0x3cc100f6 // ldur q22, [x7, #16]
+	WORD $0x3cc10135 // ldur q21, [x9, #16]
+	WORD $0x4e8b3a97 // zip1 v23.4s, v20.4s, v11.4s
+	WORD $0x4e8b7a99 // zip2 v25.4s, v20.4s, v11.4s
+	WORD $0x4e953ad8 // zip1 v24.4s, v22.4s, v21.4s
+	WORD $0x4e957ada // zip2 v26.4s, v22.4s, v21.4s
+	WORD $0x4ed83afb // zip1 v27.2d, v23.2d, v24.2d
+	WORD $0x4ed87afc // zip2 v28.2d, v23.2d, v24.2d
+	WORD $0x4eda3b3d // zip1 v29.2d, v25.2d, v26.2d
+	WORD $0x4eda7b3f // zip2 v31.2d, v25.2d, v26.2d
+	WORD $0x6f3e077e // ushr v30.4s, v27.4s, #2
+	WORD $0x4e201f85 // and v5.16b, v28.16b, v0.16b
+	WORD $0x4f2257aa // shl v10.4s, v29.4s, #2
+	WORD $0x4f2457e7 // shl v7.4s, v31.4s, #4
+	WORD $0x4e221fc4 // and v4.16b, v30.16b, v2.16b
+	WORD $0x4e231d4c // and v12.16b, v10.16b, v3.16b
+	WORD $0x4e211cef // and v15.16b, v7.16b, v1.16b
+	WORD $0x4ea51c86 // orr v6.16b, v4.16b, v5.16b
+	WORD $0x4eac1ccd // orr v13.16b, v6.16b, v12.16b
+	WORD $0x4eaf1dae // orr v14.16b, v13.16b, v15.16b
+	WORD $0x3d80382e // str q14, [x1, #224]
+	WORD $0x3cc20070 // ldur q16, [x3, #32]
+	WORD $0x3cc200a8 // ldur q8, [x5, #32]
+	WORD $0x3cc200e9 // ldur q9, [x7, #32]
+	WORD $0x3cc20131 // ldur q17, [x9, #32]
+	WORD $0x4e883a13 // zip1 v19.4s, v16.4s, v8.4s
+	WORD $0x4e887a12 // zip2 v18.4s, v16.4s, v8.4s
+	WORD $0x4e913934 // zip1 v20.4s, v9.4s, v17.4s
+	WORD $0x4e91792b // zip2 v11.4s, v9.4s, v17.4s
+	WORD $0x4ed43a76 // zip1 v22.2d, v19.2d, v20.2d
+	WORD $0x4ed47a75 // zip2 v21.2d, v19.2d, v20.2d
+	WORD $0x4ecb3a57 // zip1 v23.2d, v18.2d, v11.2d
+	WORD $0x4ecb7a58 // zip2 v24.2d, v18.2d, v11.2d
+	WORD $0x6f3e06d9 // ushr v25.4s, v22.4s, #2
+	WORD $0x4e201ebb // and v27.16b, v21.16b, v0.16b
+	WORD $0x4f2256fc // shl v28.4s, v23.4s, #2
+	WORD $0x4f24571d // shl v29.4s, v24.4s, #4
+	WORD $0x4e221f3a // and v26.16b, v25.16b, v2.16b
+	WORD $0x4e231f84 // and v4.16b, v28.16b, v3.16b
+	WORD $0x4e211faa // and v10.16b, v29.16b, v1.16b
+	WORD $0x4ebb1f5e // orr v30.16b, v26.16b, v27.16b
+	WORD $0x4ea41fc5 // orr v5.16b, v30.16b, v4.16b
+	WORD $0x4eaa1ca6 // orr v6.16b, v5.16b, v10.16b
+	WORD $0x3d804026 // str q6, [x1, #256]
+	WORD $0x3cc1006c // ldur q12, [x3, #16]
+	WORD $0x3cc100bf // ldur q31, [x5, #16]
+	WORD $0x3cc100e7 // ldur q7, [x7, #16]
+	WORD $0x3cc1012d // ldur q13, [x9, #16]
+	WORD $0x4e9f398f // zip1 v15.4s, v12.4s, v31.4s
+	WORD $0x4e9f798e // zip2 v14.4s, v12.4s, v31.4s
+	WORD $0x4e8d38f0 // zip1 v16.4s, v7.4s, v13.4s
+	WORD $0x4e8d78e8 // zip2 v8.4s, v7.4s, v13.4s
+	WORD $0x4ed039e9 // zip1 v9.2d, v15.2d, v16.2d
+	WORD $0x4ed079f1 // zip2 v17.2d, v15.2d, v16.2d
+	WORD $0x4ec839d3 // zip1 v19.2d, v14.2d, v8.2d
+	WORD $0x4ec879d4 // zip2 v20.2d, v14.2d, v8.2d
+	WORD $0x6f3c0532 // ushr v18.4s, v9.4s, #4
+	WORD $0x6f3e0636 // ushr v22.4s, v17.4s, #2
+	WORD $0x4e231e7a // and v26.16b, v19.16b, v3.16b
+	WORD $0x4f225697 // shl v23.4s, v20.4s, #2
+	WORD $0x4e221e4b // and v11.16b, v18.16b, v2.16b
+	WORD $0x4e201ed9 // and v25.16b, v22.16b, v0.16b
+	WORD $0x4e211efc // and v28.16b, v23.16b, v1.16b
+	WORD $0x4eb91d75 // orr v21.16b, v11.16b, v25.16b
+	WORD $0x4eba1ebb // orr v27.16b, v21.16b, v26.16b
+	WORD $0x4ebc1f7e // orr v30.16b, v27.16b, v28.16b
+	WORD $0x3d80483e // str q30, [x1, #288]
+	WORD $0x3cc20064 // ldur q4, [x3, #32]
+	WORD $0x3cc200b8 // ldur q24, [x5, #32]
+	WORD $0x3cc200fd // ldur q29, [x7, #32]
+	WORD $0x3cc20125 // ldur q5, [x9, #32]
+	WORD $0x4e98388a // zip1 v10.4s, v4.4s, v24.4s
+	WORD $0x4e987886 // zip2 v6.4s, v4.4s, v24.4s
+	WORD $0x4e853bac // zip1 v12.4s, v29.4s, v5.4s
+	WORD $0x4e857bbf // zip2 v31.4s, v29.4s, v5.4s
+	WORD $0x4ecc3947 // zip1 v7.2d, v10.2d, v12.2d
+	WORD $0x4ecc794d // zip2 v13.2d, v10.2d, v12.2d
+	WORD $0x4edf38cf // zip1 v15.2d, v6.2d, v31.2d
+	WORD $0x4edf78d0 // zip2 v16.2d, v6.2d, v31.2d
+	WORD $0x6f3c04ee // ushr v14.4s, v7.4s, #4
+	WORD $0x6f3e05a9 // ushr v9.4s, v13.4s, #2
+	WORD $0x4e231df6 // and v22.16b, v15.16b, v3.16b
+	WORD $0x4f225619 // shl v25.4s, v16.4s, #2
+	WORD $0x4e221dc8 // and v8.16b, v14.16b, v2.16b
+	WORD $0x4e201d32 // and v18.16b, v9.16b, v0.16b
+	WORD $0x4e211f33 // and v19.16b, v25.16b, v1.16b
+	WORD $0x4eb21d11 // orr v17.16b, v8.16b, v18.16b
+	WORD $0x4eb61e2b // orr v11.16b, v17.16b, v22.16b
+	WORD $0x4eb31d75 // orr v21.16b, v11.16b, v19.16b
+	WORD $0x3d805035 // str q21, [x1, #320]
+	WORD $0x3cc1007a // ldur q26, [x3, #16]
+	WORD $0x3cc100b4 // ldur q20, [x5, #16]
+	WORD $0x3cc100f7 // ldur q23, [x7, #16]
+	WORD $0x3cc1013b // ldur q27, [x9, #16]
+	WORD $0x4e943b5c // zip1 v28.4s, v26.4s, v20.4s
+	WORD $0x4e947b5e // zip2 v30.4s, v26.4s, v20.4s
+	WORD $0x4e9b3ae4 // zip1 v4.4s, v23.4s, v27.4s
+	WORD $0x4e9b7af8 // zip2 v24.4s, v23.4s, v27.4s
+	WORD $0x4ec43b9d // zip1 v29.2d, v28.2d, v4.2d
+	WORD $0x4ec47b85 // zip2 v5.2d, v28.2d, v4.2d
+	WORD $0x4ed83bca // zip1 v10.2d, v30.2d, v24.2d
+	WORD $0x4ed87bcc // zip2 v12.2d, v30.2d, v24.2d
+	WORD $0x6f3a07a6 // ushr v6.4s, v29.4s, #6
+	WORD $0x6f3c04a7 // ushr v7.4s, v5.4s, #4
+	WORD $0x6f3e0549 // ushr v9.4s, v10.4s, #2
+	WORD $0x4e211d8f // and v15.16b, v12.16b, v1.16b
+	WORD $0x4e221cdf // and v31.16b, v6.16b, v2.16b
+	WORD $0x4e201cee // and v14.16b, v7.16b, v0.16b
+	WORD $0x4e231d28 // and v8.16b, v9.16b, v3.16b
+	WORD $0x4eae1fed // orr v13.16b, v31.16b, v14.16b
+	WORD $0x4ea81db2 // orr v18.16b, v13.16b, v8.16b
+	WORD $0x4eaf1e51 // orr v17.16b, v18.16b, v15.16b
+	WORD $0x3d805831 // str q17, [x1, #352]
+	WORD $0x3cc20076 // ldur q22, [x3, #32]
+	WORD $0x3cc200b0 // ldur q16, [x5, #32]
+	WORD $0x3cc200f9 // ldur q25, [x7, #32]
+	WORD $0x3cc2012b // ldur q11, [x9, #32]
+	WORD $0x4e903ad3 // zip1 v19.4s, v22.4s, v16.4s
+	WORD $0x4e907ad5 // zip2 v21.4s, v22.4s, v16.4s
+	WORD $0x4e8b3b3a // zip1 v26.4s, v25.4s, v11.4s
+	WORD $0x4e8b7b34 // zip2 v20.4s, v25.4s, v11.4s
+	WORD $0x4eda3a77 // zip1 v23.2d, v19.2d, v26.2d
+	WORD $0x4eda7a7b // zip2 v27.2d, v19.2d, v26.2d
+	WORD $0x4ed43abc // zip1 v28.2d, v21.2d, v20.2d
+	WORD $0x4ed47aa4 // zip2 v4.2d, v21.2d, v20.2d
+	WORD $0x6f3a06fe // ushr v30.4s, v23.4s, #6
+	WORD $0x6f3c077d // ushr v29.4s, v27.4s, #4
+	WORD $0x6f3e0787 // ushr v7.4s, v28.4s, #2
+	WORD $0x4e211c8a // and v10.16b, v4.16b, v1.16b
+	WORD $0x4e221fd8 // and v24.16b, v30.16b, v2.16b
+	WORD $0x4e201fa6 // and v6.16b, v29.16b, v0.16b
+	WORD $0x4e231cff // and v31.16b, v7.16b, v3.16b
+	WORD $0x4ea61f05 // orr v5.16b, v24.16b, v6.16b
+	WORD $0x4ebf1cae // orr v14.16b, v5.16b, v31.16b
+	WORD $0x4eaa1dc9 // orr v9.16b, v14.16b, v10.16b
+	WORD $0x3d806029 // str q9, [x1, #384]
+	WORD $0x3cc3006d // ldur q13, [x3, #48]
+	WORD $0x3cc300a8 // ldur q8, [x5, #48]
+	WORD $0x3cc300ec // ldur q12, [x7, #48]
+	WORD $0x3cc30132 // ldur q18, [x9, #48]
+	WORD $0x4e8839af // zip1 v15.4s, v13.4s, v8.4s
+	WORD $0x4e8879b1 // zip2 v17.4s, v13.4s, v8.4s
+	WORD $0x4e923996 // zip1 v22.4s, v12.4s, v18.4s
+	WORD $0x4e927990 // zip2 v16.4s, v12.4s, v18.4s
+	WORD $0x4ed679eb // zip2 v11.2d, v15.2d, v22.2d
+	WORD $0x4ed639f9 // zip1 v25.2d, v15.2d, v22.2d
+	WORD $0x4ed03a33 // zip1 v19.2d, v17.2d, v16.2d
+	WORD $0x4ed07a3a // zip2 v26.2d, v17.2d, v16.2d
+	WORD $0x4f225574 // shl v20.4s, v11.4s, #2
+	WORD $0x4e221f35 // and v21.16b, v25.16b, v2.16b
+	WORD $0x4f24567b // shl v27.4s, v19.4s, #4
+	WORD $0x4f265746 // shl v6.4s, v26.4s, #6
+	WORD $0x4e201e97 // and v23.16b, v20.16b, v0.16b
+	WORD $0x4e231f7d // and v29.16b, v27.16b, v3.16b
+	WORD $0x4e211cdc // and v28.16b, v6.16b, v1.16b
+	WORD $0x4eb71ebe // orr v30.16b, v21.16b, v23.16b
+	WORD $0x4ebd1fd8 // orr v24.16b, v30.16b, v29.16b
+	WORD $0x4ebc1f07 // orr v7.16b, v24.16b, v28.16b
+	WORD $0x3d806827 // str q7, [x1, #416]
+	WORD $0x3cc40065 // ldur q5, [x3, #64]
+	WORD $0x3cc400bf // ldur q31, [x5, #64]
+	WORD $0x3cc400e4 // ldur q4, [x7, #64]
+	WORD $0x3cc4012e // ldur q14, [x9, #64]
+	WORD $0x4e9f38aa // zip1 v10.4s, v5.4s, v31.4s
+	WORD $0x4e9f78a9 // zip2 v9.4s, v5.4s, v31.4s
+	WORD $0x4e8e388d // zip1 v13.4s, v4.4s, v14.4s
+	WORD $0x4e8e7888 // zip2 v8.4s, v4.4s, v14.4s
+	WORD $0x4ecd7952 // zip2 v18.2d, v10.2d, v13.2d
+	WORD $0x4ecd394c // zip1 v12.2d, v10.2d, v13.2d
+	WORD $0x4ec8392f // zip1 v15.2d, v9.2d, v8.2d
+	WORD $0x4ec87936 // zip2 v22.2d, v9.2d, v8.2d
+	WORD $0x4f225650 // shl v16.4s, v18.4s, #2
+	WORD $0x4e221d91 // and v17.16b, v12.16b, v2.16b
+	WORD $0x4f2455f4 // shl v20.4s, v15.4s, #4
+	WORD $0x4f2656d3 // shl v19.4s, v22.4s, #6
+	WORD $0x4e201e19 // and v25.16b, v16.16b, v0.16b
+	WORD $0x4e231e95 // and v21.16b, v20.16b, v3.16b
+	WORD $0x4e211e7b // and v27.16b, v19.16b, v1.16b
+	WORD $0x4eb91e2b // orr v11.16b, v17.16b, v25.16b
+	WORD $0x4eb51d77 // orr v23.16b, v11.16b, v21.16b
+	WORD $0x4ebb1efe // orr v30.16b, v23.16b, v27.16b
+	WORD $0x3d80703e // str q30, [x1, #448]
+	WORD $0x3cc3007d // ldur q29, [x3, #48]
+	WORD $0x3cc300ba // ldur q26, [x5, #48]
+	WORD $0x3cc300e6 // ldur q6, [x7, #48]
+	WORD $0x3cc30138 // ldur q24, [x9, #48]
+	WORD $0x4e9a3bbc // zip1 v28.4s, v29.4s, v26.4s
+	WORD $0x4e9a7ba7 // zip2 v7.4s, v29.4s, v26.4s
+	WORD $0x4e9838c5 // zip1 v5.4s, v6.4s, v24.4s
+	WORD $0x4e9878df // zip2 v31.4s, v6.4s, v24.4s
+	WORD $0x4ec53b84 // zip1 v4.2d, v28.2d, v5.2d
+	WORD $0x4ec57b8e // zip2 v14.2d, v28.2d, v5.2d
+	WORD $0x4edf38ea // zip1 v10.2d, v7.2d, v31.2d
+	WORD $0x4edf78ed // zip2 v13.2d, v7.2d, v31.2d
+	WORD $0x6f3e0489 // ushr v9.4s, v4.4s, #2
+	WORD $0x4e201dcc // and v12.16b, v14.16b, v0.16b
+	WORD $0x4f225550 // shl v16.4s, v10.4s, #2
+	WORD $0x4f2455af // shl v15.4s, v13.4s, #4
+	WORD $0x4e221d28 // and v8.16b, v9.16b, v2.16b
+	WORD $0x4e231e11 // and v17.16b, v16.16b, v3.16b
+	WORD $0x4e211df4 // and v20.16b, v15.16b, v1.16b
+	WORD $0x4eac1d12 // orr v18.16b, v8.16b, v12.16b
+	WORD $0x4eb11e59 // orr v25.16b, v18.16b, v17.16b
+	WORD $0x4eb41f2b // orr v11.16b, v25.16b, v20.16b
+	WORD $0x3d80782b // str q11, [x1, #480]
+	WORD $0x3cc40075 // ldur q21, [x3, #64]
+	WORD $0x3cc400b6 // ldur q22, [x5, #64]
+	WORD $0x3cc400f3 // ldur q19, [x7, #64]
+	WORD $0x3cc40137 // ldur q23, [x9, #64]
+	WORD $0x4e963abb // zip1 v27.4s, v21.4s, v22.4s
+	WORD $0x4e967abe // zip2 v30.4s, v21.4s, v22.4s
+	WORD $0x4e973a7d // zip1 v29.4s, v19.4s, v23.4s
+	WORD $0x4e977a7a // zip2 v26.4s, v19.4s, v23.4s
+	WORD $0x4edd3b66 // zip1 v6.2d, v27.2d, v29.2d
+	WORD $0x4edd7b78 // zip2 v24.2d, v27.2d, v29.2d
+	WORD $0x4eda3bdc // zip1 v28.2d, v30.2d, v26.2d
+	WORD $0x4eda7bc5 // zip2 v5.2d, v30.2d, v26.2d
+	WORD $0x6f3e04c7 // ushr v7.4s, v6.4s, #2
+	WORD $0x4e201f04 // and v4.16b, v24.16b, v0.16b
+	WORD $0x4f22578e // shl v14.4s, v28.4s, #2
+	WORD $0x4f2454aa // shl v10.4s, v5.4s, #4
+	WORD $0x4e221cff // and v31.16b, v7.16b, v2.16b
+	WORD $0x4e231dc8 // and v8.16b, v14.16b, v3.16b
+	WORD $0x4e211d50 // and v16.16b, v10.16b, v1.16b
+	WORD $0x4ea41fe9 // orr v9.16b, v31.16b, v4.16b
+	WORD $0x4ea81d2c // orr v12.16b, v9.16b, v8.16b
+	WORD $0x4eb01d92 // orr v18.16b, v12.16b, v16.16b
+	WORD $0x3d808032 // str q18, [x1, #512]
+	WORD $0x3cc30071 // ldur q17, [x3, #48]
+	WORD $0x3cc300ad // ldur q13, [x5, #48]
+	WORD $0x3cc300ef // ldur q15, [x7, #48]
+	WORD $0x3cc30139 // ldur q25, [x9, #48]
+	WORD $0x4e8d3a34 // zip1 v20.4s, v17.4s, v13.4s
+	WORD $0x4e8d7a2b // zip2 v11.4s, v17.4s, v13.4s
+	WORD $0x4e9939f5 // zip1 v21.4s, v15.4s, v25.4s
+	WORD $0x4e9979f6 // zip2 v22.4s, v15.4s, v25.4s
+	WORD $0x4ed53a93 // zip1 v19.2d, v20.2d, v21.2d
+	WORD $0x4ed57a97 // zip2 v23.2d, v20.2d, v21.2d
+	WORD $0x4ed6397b // zip1 v27.2d, v11.2d, v22.2d
+	WORD $0x4ed6797d // zip2 v29.2d, v11.2d, v22.2d
+	WORD $0x6f3c067e // ushr v30.4s, v19.4s, #4
+	WORD $0x6f3e06e6 // ushr v6.4s, v23.4s, #2
+	WORD $0x4e231f7f // and v31.16b, v27.16b, v3.16b
+	WORD $0x4f2257bc // shl v28.4s, v29.4s, #2
+	WORD $0x4e221fda // and v26.16b, v30.16b, v2.16b
+	WORD $0x4e201cc7 // and v7.16b, v6.16b, v0.16b
+	WORD $0x4e211f8e // and v14.16b, v28.16b, v1.16b
+	WORD $0x4ea71f58 // orr v24.16b, v26.16b, v7.16b
+	WORD $0x4ebf1f04 // orr v4.16b, v24.16b, v31.16b
+	WORD $0x4eae1c89 // orr v9.16b, v4.16b, v14.16b
+	WORD $0x3d808829 // str q9, [x1, #544]
+	WORD $0x3cc40068 // ldur q8, [x3, #64]
+	WORD $0x3cc400a5 // ldur q5, [x5, #64]
+	WORD $0x3cc400ea // ldur q10, [x7, #64]
+	WORD $0x3cc4012c // ldur q12, [x9, #64]
+	WORD $0x4e853910 // zip1 v16.4s, v8.4s, v5.4s
+	WORD $0x4e857912 // zip2 v18.4s, v8.4s, v5.4s
+	WORD $0x4e8c3951 // zip1 v17.4s, v10.4s, v12.4s
+	WORD $0x4e8c794d // zip2 v13.4s, v10.4s, v12.4s
+	WORD $0x4ed13a0f // zip1 v15.2d, v16.2d, v17.2d
+	WORD $0x4ed17a19 // zip2 v25.2d, v16.2d, v17.2d
+	WORD $0x4ecd3a54 // zip1 v20.2d, v18.2d, v13.2d
+	WORD $0x4ecd7a55 // zip2 v21.2d, v18.2d, v13.2d
+	WORD $0x6f3c05eb // ushr v11.4s, v15.4s, #4
+	WORD $0x6f3e0733 // ushr v19.4s, v25.4s, #2
+	WORD $0x4e231e86 // and v6.16b, v20.16b, v3.16b
+	WORD $0x4f2256a7 // shl v7.4s, v21.4s, #2
+	WORD $0x4e221d76 // and v22.16b, v11.16b, v2.16b
+	WORD $0x4e201e7e // and v30.16b, v19.16b, v0.16b
+	WORD $0x4e211cfb // and v27.16b, v7.16b, v1.16b
+	WORD $0x4ebe1ed7 // orr v23.16b, v22.16b, v30.16b
+	WORD $0x4ea61efa // orr v26.16b, v23.16b, v6.16b
+	WORD $0x4ebb1f58 // orr v24.16b, v26.16b, v27.16b
+	WORD $0x3d809038 // str q24, [x1, #576]
+	WORD $0x3cc3007f // ldur q31, [x3, #48]
+	WORD $0x3cc300bd // ldur q29, [x5, #48]
+	WORD $0x3cc300fc // ldur q28, [x7, #48]
+	WORD $0x3cc30124 // ldur q4, [x9, #48]
+	WORD $0x4e9d3bee // zip1 v14.4s, v31.4s, v29.4s
+	WORD $0x4e9d7be9 // zip2 v9.4s, v31.4s, v29.4s
+	WORD $0x4e843b88 // zip1 v8.4s, v28.4s, v4.4s
+	WORD $0x4e847b85 // zip2 v5.4s, v28.4s, v4.4s
+	WORD $0x4ec839ca // zip1 v10.2d, v14.2d, v8.2d
+	WORD $0x4ec879cc // zip2 v12.2d, v14.2d, v8.2d
+	WORD $0x4ec53930 // zip1 v16.2d, v9.2d, v5.2d
+	WORD $0x4ec57931 // zip2 v17.2d, v9.2d, v5.2d
+	WORD $0x6f3a0552 // ushr v18.4s, v10.4s, #6
+	WORD $0x6f3c058f // ushr v15.4s, v12.4s, #4
+	WORD $0x6f3e0613 // ushr v19.4s, v16.4s, #2
+	WORD $0x4e211e34 // and v20.16b, v17.16b, v1.16b
+	WORD $0x4e221e4d // and v13.16b, v18.16b, v2.16b
+	WORD $0x4e201deb // and v11.16b, v15.16b, v0.16b
+	WORD $0x4e231e76 // and v22.16b, v19.16b, v3.16b
+	WORD $0x4eab1db9 // orr v25.16b, v13.16b, v11.16b
+	WORD $0x4eb61f3e // orr v30.16b, v25.16b, v22.16b
+	WORD $0x4eb41fd7 // orr v23.16b, v30.16b, v20.16b
+	WORD $0x3d809837 // str q23, [x1, #608]
+	WORD $0x3cc40066 // ldur q6, [x3, #64]
+	WORD $0x3cc400b5 // ldur q21, [x5, #64]
+	WORD $0x3cc400e7 // ldur q7, [x7, #64]
+	WORD $0x3cc4013a // ldur q26, [x9, #64]
+	WORD $0x91015063 // add x3, x3, #84
+	WORD $0x910150a5 // add x5, x5, #84
+	WORD $0x910150e7 // add x7, x7, #84
+	WORD $0x4e9538db // zip1 v27.4s, v6.4s, v21.4s
+	WORD $0x4e9578d8 // zip2 v24.4s, v6.4s, v21.4s
+	WORD $0x4e9a38ff // zip1 v31.4s, v7.4s, v26.4s
+	WORD $0x4e9a78fd // zip2 v29.4s, v7.4s, v26.4s
+	WORD $0x91015129 // add x9, x9, #84
+	WORD $0x4edf3b7c // zip1 v28.2d, v27.2d, v31.2d
+	WORD $0x4edf7b64 // zip2 v4.2d, v27.2d, v31.2d
+	WORD $0x4edd3b0e // zip1 v14.2d, v24.2d, v29.2d
+	WORD $0x4edd7b08 // zip2 v8.2d, v24.2d, v29.2d
+	WORD $0x6f3a0789 // ushr v9.4s, v28.4s, #6
+	WORD $0x6f3c048a // ushr v10.4s, v4.4s, #4
+	WORD $0x6f3e05cf // ushr v15.4s, v14.4s, #2
+	WORD $0x4e211d10 // and v16.16b, v8.16b, v1.16b
+	WORD $0x4e221d25 // and v5.16b, v9.16b, v2.16b
+	WORD $0x4e201d52 // and v18.16b, v10.16b, v0.16b
+	WORD $0x4e231ded // and v13.16b, v15.16b, v3.16b
+	WORD $0x4eb21cac // orr v12.16b, v5.16b, v18.16b
+	WORD $0x4ead1d8b // orr v11.16b, v12.16b, v13.16b
+	WORD $0x4eb01d73 // orr v19.16b, v11.16b, v16.16b
+	WORD $0x3d80a033 // str q19, [x1, #640]
+	WORD $0x910a8021 // add x1, x1, #672
+	BNE loop1
+	RET
+
 TEXT ·StreamQ2_Kx1(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc05804 // ldr q4, [x0, #352]
+	WORD $0x3dc0e804 // ldr q4, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -11037,11 +12216,11 @@ loop3:
 
 TEXT ·StreamQ2_Kx2(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
 	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc05804 // ldr q4, [x0, #352]
+	WORD $0x3dc0e804 // ldr q4, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -11622,10 +12801,10 @@ loop3:
 TEXT ·StreamQ2_Kx3(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
 	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc05804 // ldr q4, [x0, #352]
+	WORD $0x3dc0e804 // ldr q4, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -12300,7 +13479,7 @@ loop3:
 TEXT ·StreamQ2_Kx4(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -12441,7 +13620,7 @@ loop2:
 	WORD $0x3d80f079 // str q25, [x3, #960]
 	WORD $0x3dc0501e // ldr q30, [x0, #320]
 	WORD $0xfd4008b1 // ldr d17, [x5, #16]
-	WORD $0x3dc0581b // ldr q27, [x0, #352]
+	WORD $0x3dc0e81b // ldr q27, [x0, #928]
 	WORD $0x4e3e1fbf // and v31.16b, v29.16b, v30.16b
 	WORD $0x0e217a3a // fcvtl v26.4s, v17.4h
 	WORD $0x6f3c049d // ushr v29.4s, v4.4s, #4
@@ -12615,7 +13794,7 @@ loop2:
 	WORD $0x3d80f46f // str q15, [x3, #976]
 	WORD $0x3dc05013 // ldr q19, [x0, #320]
 	WORD $0xfd400cbc // ldr d28, [x5, #24]
-	WORD $0x3dc05805 // ldr q5, [x0, #352]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
 	WORD $0x910280a5 // add x5, x5, #160
 	WORD $0x4e331d38 // and v24.16b, v9.16b, v19.16b
 	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
@@ -13087,10 +14266,10 @@ loop3:
 
 TEXT ·UnpackQ2_K(SB), 0, $1040-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc05803 // ldr q3, [x0, #352]
+	WORD $0x3dc0e803 // ldr q3, [x0, #928]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -13928,15 +15107,827 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackQ3_K(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc0dc00 // ldr q0, [x0, #880]
+	WORD $0x3dc0e401 // ldr q1, [x0, #912]
+	WORD $0x3dc0d802 // ldr q2, [x0, #864]
+	WORD $0x3dc0e003 // ldr q3, [x0, #896]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc0f805 // ldr q5, [x0, #992]
+	WORD $0x3dc0ec06 // ldr q6, [x0, #944]
+	WORD $0x3dc10407 // ldr q7, [x0, #1040]
+	WORD $0x3dc0d408 // ldr q8, [x0, #848]
+	WORD $0x3dc0f009 // ldr q9, [x0, #960]
+	WORD $0x3dc0fc0a // ldr q10, [x0, #1008]
+	WORD $0x3dc0f40b // ldr q11, [x0, #976]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc5e06c // ldur q12, [x3, #94]
+	WORD $0x3cc5e0ad // ldur q13, [x5, #94]
+	WORD $0x3cc5e0ee // ldur q14, [x7, #94]
+	WORD $0x3cc5e12f // ldur q15, [x9, #94]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e8d7991 // zip2 v17.4s, v12.4s, v13.4s
+	WORD $0x4e8d3990 // zip1 v16.4s, v12.4s, v13.4s
+	WORD $0x4e8f79d3 // zip2 v19.4s, v14.4s, v15.4s
+	WORD $0x4e8f39d2 // zip1 v18.4s, v14.4s, v15.4s
+	WORD $0x4ed37a37 // zip2 v23.2d, v17.2d, v19.2d
+	WORD $0x4ed23a14 // zip1 v20.2d, v16.2d, v18.2d
+	WORD $0x4ed27a15 // zip2 v21.2d, v16.2d, v18.2d
+	WORD $0x4ed33a36 // zip1 v22.2d, v17.2d, v19.2d
+	WORD $0x6f3006f8 // ushr v24.4s, v23.4s, #16
+	WORD $0x4e581b19 // uzp1 v25.8h, v24.8h, v24.8h
+	WORD $0xfd000059 // str d25, [x2, #0]
+	WORD $0x3cc5c07a // ldur q26, [x3, #92]
+	WORD $0x3cc5c0bb // ldur q27, [x5, #92]
+	WORD $0x3cc5c0fc // ldur q28, [x7, #92]
+	WORD $0x3cc5c13d // ldur q29, [x9, #92]
+	WORD $0x910dc042 // add x2, x2, #880
+	WORD $0x4e9b3b5e // zip1 v30.4s, v26.4s, v27.4s
+	WORD $0x4e9b7b5f // zip2 v31.4s, v26.4s, v27.4s
+	WORD $0x4e9d3b8c // zip1 v12.4s, v28.4s, v29.4s
+	WORD $0x4e9d7b8d // zip2 v13.4s, v28.4s, v29.4s
+	WORD $0x4ecc7bcf // zip2 v15.2d, v30.2d, v12.2d
+	WORD $0x4ecd3bf4 // zip1 v20.2d, v31.2d, v13.2d
+	WORD $0x4ecd7bf0 // zip2 v16.2d, v31.2d, v13.2d
+	WORD $0x4ecc3bce // zip1 v14.2d, v30.2d, v12.2d
+	WORD $0x3d80042f // str q15, [x1, #16]
+	WORD $0x3d800c34 // str q20, [x1, #48]
+	WORD $0x3d801430 // str q16, [x1, #80]
+	WORD $0x3cc20072 // ldur q18, [x3, #32]
+	WORD $0x3cc200b5 // ldur q21, [x5, #32]
+	WORD $0x3cc200f6 // ldur q22, [x7, #32]
+	WORD $0x3cc20131 // ldur q17, [x9, #32]
+	WORD $0x4e953a53 // zip1 v19.4s, v18.4s, v21.4s
+	WORD $0x4e957a57 // zip2 v23.4s, v18.4s, v21.4s
+	WORD $0x4e913ad8 // zip1 v24.4s, v22.4s, v17.4s
+	WORD $0x4e917ad9 // zip2 v25.4s, v22.4s, v17.4s
+	WORD $0x4ed87a7b // zip2 v27.2d, v19.2d, v24.2d
+	WORD $0x4ed83a7a // zip1 v26.2d, v19.2d, v24.2d
+	WORD $0x4ed93afc // zip1 v28.2d, v23.2d, v25.2d
+	WORD $0x4ed97afd // zip2 v29.2d, v23.2d, v25.2d
+	WORD $0x4f22577e // shl v30.4s, v27.4s, #2
+	WORD $0x4e221f4e // and v14.16b, v26.16b, v2.16b
+	WORD $0x4f24578d // shl v13.4s, v28.4s, #4
+	WORD $0x4f2657b0 // shl v16.4s, v29.4s, #6
+	WORD $0x4e201fcc // and v12.16b, v30.16b, v0.16b
+	WORD $0x4e231daf // and v15.16b, v13.16b, v3.16b
+	WORD $0x4e211e12 // and v18.16b, v16.16b, v1.16b
+	WORD $0x4eac1ddf // orr v31.16b, v14.16b, v12.16b
+	WORD $0x4eaf1ff4 // orr v20.16b, v31.16b, v15.16b
+	WORD $0x4eb21e95 // orr v21.16b, v20.16b, v18.16b
+	WORD $0x3d801c35 // str q21, [x1, #112]
+	WORD $0x3cc30076 // ldur q22, [x3, #48]
+	WORD $0x3cc300b1 // ldur q17, [x5, #48]
+	WORD $0x3cc300f3 // ldur q19, [x7, #48]
+	WORD $0x3cc30138 // ldur q24, [x9, #48]
+	WORD $0x4e913ad7 // zip1 v23.4s, v22.4s, v17.4s
+	WORD $0x4e917ad9 // zip2 v25.4s, v22.4s, v17.4s
+	WORD $0x4e983a7a // zip1 v26.4s, v19.4s, v24.4s
+	WORD $0x4e987a7b // zip2 v27.4s, v19.4s, v24.4s
+	WORD $0x4eda7aee // zip2 v14.2d, v23.2d, v26.2d
+	WORD $0x4eda3afe // zip1 v30.2d, v23.2d, v26.2d
+	WORD $0x4edb3b2c // zip1 v12.2d, v25.2d, v27.2d
+	WORD $0x4edb7b3c // zip2 v28.2d, v25.2d, v27.2d
+	WORD $0x4f2255df // shl v31.4s, v14.4s, #2
+	WORD $0x4e221fcd // and v13.16b, v30.16b, v2.16b
+	WORD $0x4f245590 // shl v16.4s, v12.4s, #4
+	WORD $0x4f265795 // shl v21.4s, v28.4s, #6
+	WORD $0x4e201fef // and v15.16b, v31.16b, v0.16b
+	WORD $0x4e231e14 // and v20.16b, v16.16b, v3.16b
+	WORD $0x4e211eb6 // and v22.16b, v21.16b, v1.16b
+	WORD $0x4eaf1dbd // orr v29.16b, v13.16b, v15.16b
+	WORD $0x4eb41fb2 // orr v18.16b, v29.16b, v20.16b
+	WORD $0x4eb61e51 // orr v17.16b, v18.16b, v22.16b
+	WORD $0x3d802431 // str q17, [x1, #144]
+	WORD $0x3cc00073 // ldur q19, [x3, #0]
+	WORD $0x3cc000b8 // ldur q24, [x5, #0]
+	WORD $0x3cc000f7 // ldur q23, [x7, #0]
+	WORD $0x3cc0013a // ldur q26, [x9, #0]
+	WORD $0x4e983a79 // zip1 v25.4s, v19.4s, v24.4s
+	WORD $0x4e987a7b // zip2 v27.4s, v19.4s, v24.4s
+	WORD $0x4e9a3afe // zip1 v30.4s, v23.4s, v26.4s
+	WORD $0x4e9a7aee // zip2 v14.4s, v23.4s, v26.4s
+	WORD $0x3cc10077 // ldur q23, [x3, #16]
+	WORD $0x3cc100ba // ldur q26, [x5, #16]
+	WORD $0x4ede7b2d // zip2 v13.2d, v25.2d, v30.2d
+	WORD $0x4ede3b3f // zip1 v31.2d, v25.2d, v30.2d
+	WORD $0x4ece3b6f // zip1 v15.2d, v27.2d, v14.2d
+	WORD $0x3cc100f9 // ldur q25, [x7, #16]
+	WORD $0x3cc1013e // ldur q30, [x9, #16]
+	WORD $0x4ece7b6c // zip2 v12.2d, v27.2d, v14.2d
+	WORD $0x4f2155bd // shl v29.4s, v13.4s, #1
+	WORD $0x4e261ff0 // and v16.16b, v31.16b, v6.16b
+	WORD $0x4f2255f5 // shl v21.4s, v15.4s, #2
+	WORD $0x4e9a3afb // zip1 v27.4s, v23.4s, v26.4s
+	WORD $0x4e9e3b3f // zip1 v31.4s, v25.4s, v30.4s
+	WORD $0x4f235591 // shl v17.4s, v12.4s, #3
+	WORD $0x4e291fb4 // and v20.16b, v29.16b, v9.16b
+	WORD $0x4e9a7aee // zip2 v14.4s, v23.4s, v26.4s
+	WORD $0x4e2b1eb2 // and v18.16b, v21.16b, v11.16b
+	WORD $0x4e9e7b2d // zip2 v13.4s, v25.4s, v30.4s
+	WORD $0x4edf3b7d // zip1 v29.2d, v27.2d, v31.2d
+	WORD $0x4e251e33 // and v19.16b, v17.16b, v5.16b
+	WORD $0x4eb41e1c // orr v28.16b, v16.16b, v20.16b
+	WORD $0x4edf7b70 // zip2 v16.2d, v27.2d, v31.2d
+	WORD $0x4ecd39d4 // zip1 v20.2d, v14.2d, v13.2d
+	WORD $0x4f2457b5 // shl v21.4s, v29.4s, #4
+	WORD $0x4ecd79cf // zip2 v15.2d, v14.2d, v13.2d
+	WORD $0x4eb21f96 // orr v22.16b, v28.16b, v18.16b
+	WORD $0x4f25560c // shl v12.4s, v16.4s, #5
+	WORD $0x4e281ebc // and v28.16b, v21.16b, v8.16b
+	WORD $0x4f2755f9 // shl v25.4s, v15.4s, #7
+	WORD $0x4eb31ed8 // orr v24.16b, v22.16b, v19.16b
+	WORD $0x4e2a1d91 // and v17.16b, v12.16b, v10.16b
+	WORD $0x4f265693 // shl v19.4s, v20.4s, #6
+	WORD $0x4e271f3e // and v30.16b, v25.16b, v7.16b
+	WORD $0x4ebc1f12 // orr v18.16b, v24.16b, v28.16b
+	WORD $0x4e241e77 // and v23.16b, v19.16b, v4.16b
+	WORD $0x4eb11e56 // orr v22.16b, v18.16b, v17.16b
+	WORD $0x4eb71eda // orr v26.16b, v22.16b, v23.16b
+	WORD $0x4ebe1f5b // orr v27.16b, v26.16b, v30.16b
+	WORD $0x3d802c3b // str q27, [x1, #176]
+	WORD $0x3cc2007f // ldur q31, [x3, #32]
+	WORD $0x3cc200ae // ldur q14, [x5, #32]
+	WORD $0x3cc200ed // ldur q13, [x7, #32]
+	WORD $0x3cc2013d // ldur q29, [x9, #32]
+	WORD $0x4e8e3bf5 // zip1 v21.4s, v31.4s, v14.4s
+	WORD $0x4e8e7bf8 // zip2 v24.4s, v31.4s, v14.4s
+	WORD $0x4e9d39bc // zip1 v28.4s, v13.4s, v29.4s
+	WORD $0x4e9d79b0 // zip2 v16.4s, v13.4s, v29.4s
+	WORD $0x4edc3aac // zip1 v12.2d, v21.2d, v28.2d
+	WORD $0x4edc7ab2 // zip2 v18.2d, v21.2d, v28.2d
+	WORD $0x4ed03b11 // zip1 v17.2d, v24.2d, v16.2d
+	WORD $0x4ed07b14 // zip2 v20.2d, v24.2d, v16.2d
+	WORD $0x6f3e0593 // ushr v19.4s, v12.4s, #2
+	WORD $0x4e201e57 // and v23.16b, v18.16b, v0.16b
+	WORD $0x4f225639 // shl v25.4s, v17.4s, #2
+	WORD $0x4f24569b // shl v27.4s, v20.4s, #4
+	WORD $0x4e221e76 // and v22.16b, v19.16b, v2.16b
+	WORD $0x4e231f3a // and v26.16b, v25.16b, v3.16b
+	WORD $0x4e211f7f // and v31.16b, v27.16b, v1.16b
+	WORD $0x4eb71ecf // orr v15.16b, v22.16b, v23.16b
+	WORD $0x4eba1dfe // orr v30.16b, v15.16b, v26.16b
+	WORD $0x4ebf1fce // orr v14.16b, v30.16b, v31.16b
+	WORD $0x3d80342e // str q14, [x1, #208]
+	WORD $0x3cc3006d // ldur q13, [x3, #48]
+	WORD $0x3cc300bd // ldur q29, [x5, #48]
+	WORD $0x3cc300f5 // ldur q21, [x7, #48]
+	WORD $0x3cc3013c // ldur q28, [x9, #48]
+	WORD $0x4e9d39b8 // zip1 v24.4s, v13.4s, v29.4s
+	WORD $0x4e9d79b0 // zip2 v16.4s, v13.4s, v29.4s
+	WORD $0x4e9c3aac // zip1 v12.4s, v21.4s, v28.4s
+	WORD $0x4e9c7ab3 // zip2 v19.4s, v21.4s, v28.4s
+	WORD $0x4ecc3b12 // zip1 v18.2d, v24.2d, v12.2d
+	WORD $0x4ecc7b16 // zip2 v22.2d, v24.2d, v12.2d
+	WORD $0x4ed33a17 // zip1 v23.2d, v16.2d, v19.2d
+	WORD $0x4ed37a11 // zip2 v17.2d, v16.2d, v19.2d
+	WORD $0x6f3e0659 // ushr v25.4s, v18.4s, #2
+	WORD $0x4e201eda // and v26.16b, v22.16b, v0.16b
+	WORD $0x4f2256fb // shl v27.4s, v23.4s, #2
+	WORD $0x4f24562e // shl v14.4s, v17.4s, #4
+	WORD $0x4e221f2f // and v15.16b, v25.16b, v2.16b
+	WORD $0x4e231f7e // and v30.16b, v27.16b, v3.16b
+	WORD $0x4e211dcd // and v13.16b, v14.16b, v1.16b
+	WORD $0x4eba1df4 // orr v20.16b, v15.16b, v26.16b
+	WORD $0x4ebe1e9f // orr v31.16b, v20.16b, v30.16b
+	WORD $0x4ead1ffd // orr v29.16b, v31.16b, v13.16b
+	WORD $0x3d803c3d // str q29, [x1, #240]
+	WORD $0x3cc00075 // ldur q21, [x3, #0]
+	WORD $0x3cc000bc // ldur q28, [x5, #0]
+	WORD $0x3cc000f8 // ldur q24, [x7, #0]
+	WORD $0x3cc0012c // ldur q12, [x9, #0]
+	WORD $0x4e9c3ab0 // zip1 v16.4s, v21.4s, v28.4s
+	WORD $0x4e9c7ab3 // zip2 v19.4s, v21.4s, v28.4s
+	WORD $0x4e8c3b12 // zip1 v18.4s, v24.4s, v12.4s
+	WORD $0x4e8c7b19 // zip2 v25.4s, v24.4s, v12.4s
+	WORD $0x3cc10078 // ldur q24, [x3, #16]
+	WORD $0x3cc100ac // ldur q12, [x5, #16]
+	WORD $0x4ed23a16 // zip1 v22.2d, v16.2d, v18.2d
+	WORD $0x4ed27a0f // zip2 v15.2d, v16.2d, v18.2d
+	WORD $0x4ed93a7a // zip1 v26.2d, v19.2d, v25.2d
+	WORD $0x3cc100f0 // ldur q16, [x7, #16]
+	WORD $0x3cc10132 // ldur q18, [x9, #16]
+	WORD $0x4ed97a77 // zip2 v23.2d, v19.2d, v25.2d
+	WORD $0x6f3f06db // ushr v27.4s, v22.4s, #1
+	WORD $0x4e291dfe // and v30.16b, v15.16b, v9.16b
+	WORD $0x4f21574e // shl v14.4s, v26.4s, #1
+	WORD $0x4e8c3b13 // zip1 v19.4s, v24.4s, v12.4s
+	WORD $0x4e923a16 // zip1 v22.4s, v16.4s, v18.4s
+	WORD $0x4f2256fd // shl v29.4s, v23.4s, #2
+	WORD $0x4e261f74 // and v20.16b, v27.16b, v6.16b
+	WORD $0x4e8c7b19 // zip2 v25.4s, v24.4s, v12.4s
+	WORD $0x4e2b1ddf // and v31.16b, v14.16b, v11.16b
+	WORD $0x4e927a1b // zip2 v27.4s, v16.4s, v18.4s
+	WORD $0x4ed63a6f // zip1 v15.2d, v19.2d, v22.2d
+	WORD $0x4e251fb5 // and v21.16b, v29.16b, v5.16b
+	WORD $0x4ebe1e91 // orr v17.16b, v20.16b, v30.16b
+	WORD $0x4ed67a74 // zip2 v20.2d, v19.2d, v22.2d
+	WORD $0x4edb3b3e // zip1 v30.2d, v25.2d, v27.2d
+	WORD $0x4f2355ee // shl v14.4s, v15.4s, #3
+	WORD $0x4edb7b3a // zip2 v26.2d, v25.2d, v27.2d
+	WORD $0x4ebf1e2d // orr v13.16b, v17.16b, v31.16b
+	WORD $0x4f245697 // shl v23.4s, v20.4s, #4
+	WORD $0x4e281dd1 // and v17.16b, v14.16b, v8.16b
+	WORD $0x4f265750 // shl v16.4s, v26.4s, #6
+	WORD $0x4eb51dbc // orr v28.16b, v13.16b, v21.16b
+	WORD $0x4e2a1efd // and v29.16b, v23.16b, v10.16b
+	WORD $0x4f2557d5 // shl v21.4s, v30.4s, #5
+	WORD $0x4e271e12 // and v18.16b, v16.16b, v7.16b
+	WORD $0x4eb11f9f // orr v31.16b, v28.16b, v17.16b
+	WORD $0x4e241eb8 // and v24.16b, v21.16b, v4.16b
+	WORD $0x4ebd1fed // orr v13.16b, v31.16b, v29.16b
+	WORD $0x4eb81dac // orr v12.16b, v13.16b, v24.16b
+	WORD $0x4eb21d93 // orr v19.16b, v12.16b, v18.16b
+	WORD $0x3d804433 // str q19, [x1, #272]
+	WORD $0x3cc20076 // ldur q22, [x3, #32]
+	WORD $0x3cc200b9 // ldur q25, [x5, #32]
+	WORD $0x3cc200fb // ldur q27, [x7, #32]
+	WORD $0x3cc2012f // ldur q15, [x9, #32]
+	WORD $0x4e993ace // zip1 v14.4s, v22.4s, v25.4s
+	WORD $0x4e997adc // zip2 v28.4s, v22.4s, v25.4s
+	WORD $0x4e8f3b71 // zip1 v17.4s, v27.4s, v15.4s
+	WORD $0x4e8f7b74 // zip2 v20.4s, v27.4s, v15.4s
+	WORD $0x4ed139d7 // zip1 v23.2d, v14.2d, v17.2d
+	WORD $0x4ed179df // zip2 v31.2d, v14.2d, v17.2d
+	WORD $0x4ed43b9d // zip1 v29.2d, v28.2d, v20.2d
+	WORD $0x4ed47b9e // zip2 v30.2d, v28.2d, v20.2d
+	WORD $0x6f3c06f5 // ushr v21.4s, v23.4s, #4
+	WORD $0x6f3e07f8 // ushr v24.4s, v31.4s, #2
+	WORD $0x4e231fac // and v12.16b, v29.16b, v3.16b
+	WORD $0x4f2257d3 // shl v19.4s, v30.4s, #2
+	WORD $0x4e221ead // and v13.16b, v21.16b, v2.16b
+	WORD $0x4e201f1a // and v26.16b, v24.16b, v0.16b
+	WORD $0x4e211e76 // and v22.16b, v19.16b, v1.16b
+	WORD $0x4eba1db0 // orr v16.16b, v13.16b, v26.16b
+	WORD $0x4eac1e12 // orr v18.16b, v16.16b, v12.16b
+	WORD $0x4eb61e59 // orr v25.16b, v18.16b, v22.16b
+	WORD $0x3d804c39 // str q25, [x1, #304]
+	WORD $0x3cc3007b // ldur q27, [x3, #48]
+	WORD $0x3cc300af // ldur q15, [x5, #48]
+	WORD $0x3cc300ee // ldur q14, [x7, #48]
+	WORD $0x3cc30131 // ldur q17, [x9, #48]
+	WORD $0x4e8f3b7c // zip1 v28.4s, v27.4s, v15.4s
+	WORD $0x4e8f7b74 // zip2 v20.4s, v27.4s, v15.4s
+	WORD $0x4e9139d7 // zip1 v23.4s, v14.4s, v17.4s
+	WORD $0x4e9179d5 // zip2 v21.4s, v14.4s, v17.4s
+	WORD $0x4ed73b9f // zip1 v31.2d, v28.2d, v23.2d
+	WORD $0x4ed77b98 // zip2 v24.2d, v28.2d, v23.2d
+	WORD $0x4ed53a8d // zip1 v13.2d, v20.2d, v21.2d
+	WORD $0x4ed57a9a // zip2 v26.2d, v20.2d, v21.2d
+	WORD $0x6f3c07fd // ushr v29.4s, v31.4s, #4
+	WORD $0x6f3e070c // ushr v12.4s, v24.4s, #2
+	WORD $0x4e231db2 // and v18.16b, v13.16b, v3.16b
+	WORD $0x4f225759 // shl v25.4s, v26.4s, #2
+	WORD $0x4e221fb0 // and v16.16b, v29.16b, v2.16b
+	WORD $0x4e201d9e // and v30.16b, v12.16b, v0.16b
+	WORD $0x4e211f3b // and v27.16b, v25.16b, v1.16b
+	WORD $0x4ebe1e13 // orr v19.16b, v16.16b, v30.16b
+	WORD $0x4eb21e76 // orr v22.16b, v19.16b, v18.16b
+	WORD $0x4ebb1ecf // orr v15.16b, v22.16b, v27.16b
+	WORD $0x3d80542f // str q15, [x1, #336]
+	WORD $0x3cc0006e // ldur q14, [x3, #0]
+	WORD $0x3cc000b1 // ldur q17, [x5, #0]
+	WORD $0x3cc000fc // ldur q28, [x7, #0]
+	WORD $0x3cc00137 // ldur q23, [x9, #0]
+	WORD $0x4e9139d4 // zip1 v20.4s, v14.4s, v17.4s
+	WORD $0x4e9179d5 // zip2 v21.4s, v14.4s, v17.4s
+	WORD $0x4e973b9f // zip1 v31.4s, v28.4s, v23.4s
+	WORD $0x4e977b9d // zip2 v29.4s, v28.4s, v23.4s
+	WORD $0x3cc1007c // ldur q28, [x3, #16]
+	WORD $0x3cc100b7 // ldur q23, [x5, #16]
+	WORD $0x4edf3a98 // zip1 v24.2d, v20.2d, v31.2d
+	WORD $0x4edf7a8c // zip2 v12.2d, v20.2d, v31.2d
+	WORD $0x3cc100f4 // ldur q20, [x7, #16]
+	WORD $0x3cc1013f // ldur q31, [x9, #16]
+	WORD $0x4edd3ab0 // zip1 v16.2d, v21.2d, v29.2d
+	WORD $0x4edd7abe // zip2 v30.2d, v21.2d, v29.2d
+	WORD $0x6f3e070d // ushr v13.4s, v24.4s, #2
+	WORD $0x6f3f0592 // ushr v18.4s, v12.4s, #1
+	WORD $0x4e973b95 // zip1 v21.4s, v28.4s, v23.4s
+	WORD $0x4e9f3a98 // zip1 v24.4s, v20.4s, v31.4s
+	WORD $0x4e2b1e16 // and v22.16b, v16.16b, v11.16b
+	WORD $0x4f2157cf // shl v15.4s, v30.4s, #1
+	WORD $0x4e261db3 // and v19.16b, v13.16b, v6.16b
+	WORD $0x4e291e5a // and v26.16b, v18.16b, v9.16b
+	WORD $0x4e977b9d // zip2 v29.4s, v28.4s, v23.4s
+	WORD $0x4ed83aac // zip1 v12.2d, v21.2d, v24.2d
+	WORD $0x4e9f7a8d // zip2 v13.4s, v20.4s, v31.4s
+	WORD $0x4e251dee // and v14.16b, v15.16b, v5.16b
+	WORD $0x4ed87ab2 // zip2 v18.2d, v21.2d, v24.2d
+	WORD $0x4eba1e79 // orr v25.16b, v19.16b, v26.16b
+	WORD $0x4f225590 // shl v16.4s, v12.4s, #2
+	WORD $0x4ecd3bb3 // zip1 v19.2d, v29.2d, v13.2d
+	WORD $0x4ecd7bba // zip2 v26.2d, v29.2d, v13.2d
+	WORD $0x4f23565e // shl v30.4s, v18.4s, #3
+	WORD $0x4eb61f3b // orr v27.16b, v25.16b, v22.16b
+	WORD $0x4e281e19 // and v25.16b, v16.16b, v8.16b
+	WORD $0x4f255754 // shl v20.4s, v26.4s, #5
+	WORD $0x4e2a1fcf // and v15.16b, v30.16b, v10.16b
+	WORD $0x4eae1f71 // orr v17.16b, v27.16b, v14.16b
+	WORD $0x4f24566e // shl v14.4s, v19.4s, #4
+	WORD $0x4e271e9f // and v31.16b, v20.16b, v7.16b
+	WORD $0x4eb91e36 // orr v22.16b, v17.16b, v25.16b
+	WORD $0x4e241ddc // and v28.16b, v14.16b, v4.16b
+	WORD $0x4eaf1edb // orr v27.16b, v22.16b, v15.16b
+	WORD $0x4ebc1f77 // orr v23.16b, v27.16b, v28.16b
+	WORD $0x4ebf1ef5 // orr v21.16b, v23.16b, v31.16b
+	WORD $0x3d805c35 // str q21, [x1, #368]
+	WORD $0x3cc20078 // ldur q24, [x3, #32]
+	WORD $0x3cc200bd // ldur q29, [x5, #32]
+	WORD $0x3cc200ed // ldur q13, [x7, #32]
+	WORD $0x3cc2012c // ldur q12, [x9, #32]
+	WORD $0x4e9d3b10 // zip1 v16.4s, v24.4s, v29.4s
+	WORD $0x4e9d7b11 // zip2 v17.4s, v24.4s, v29.4s
+	WORD $0x4e8c39b9 // zip1 v25.4s, v13.4s, v12.4s
+	WORD $0x4e8c79b2 // zip2 v18.4s, v13.4s, v12.4s
+	WORD $0x4ed93a1e // zip1 v30.2d, v16.2d, v25.2d
+	WORD $0x4ed97a16 // zip2 v22.2d, v16.2d, v25.2d
+	WORD $0x4ed23a2f // zip1 v15.2d, v17.2d, v18.2d
+	WORD $0x4ed27a33 // zip2 v19.2d, v17.2d, v18.2d
+	WORD $0x6f3a07ce // ushr v14.4s, v30.4s, #6
+	WORD $0x6f3c06dc // ushr v28.4s, v22.4s, #4
+	WORD $0x6f3e05f7 // ushr v23.4s, v15.4s, #2
+	WORD $0x4e211e78 // and v24.16b, v19.16b, v1.16b
+	WORD $0x4e221ddb // and v27.16b, v14.16b, v2.16b
+	WORD $0x4e201f9a // and v26.16b, v28.16b, v0.16b
+	WORD $0x4e231eff // and v31.16b, v23.16b, v3.16b
+	WORD $0x4eba1f74 // orr v20.16b, v27.16b, v26.16b
+	WORD $0x4ebf1e95 // orr v21.16b, v20.16b, v31.16b
+	WORD $0x4eb81ebd // orr v29.16b, v21.16b, v24.16b
+	WORD $0x3d80643d // str q29, [x1, #400]
+	WORD $0x3cc3006d // ldur q13, [x3, #48]
+	WORD $0x3cc300ac // ldur q12, [x5, #48]
+	WORD $0x3cc300f0 // ldur q16, [x7, #48]
+	WORD $0x3cc30139 // ldur q25, [x9, #48]
+	WORD $0x4e8c39b1 // zip1 v17.4s, v13.4s, v12.4s
+	WORD $0x4e8c79b2 // zip2 v18.4s, v13.4s, v12.4s
+	WORD $0x4e993a1e // zip1 v30.4s, v16.4s, v25.4s
+	WORD $0x4e997a0e // zip2 v14.4s, v16.4s, v25.4s
+	WORD $0x4ede3a36 // zip1 v22.2d, v17.2d, v30.2d
+	WORD $0x4ede7a3c // zip2 v28.2d, v17.2d, v30.2d
+	WORD $0x4ece3a5b // zip1 v27.2d, v18.2d, v14.2d
+	WORD $0x4ece7a5a // zip2 v26.2d, v18.2d, v14.2d
+	WORD $0x6f3a06cf // ushr v15.4s, v22.4s, #6
+	WORD $0x6f3c0794 // ushr v20.4s, v28.4s, #4
+	WORD $0x6f3e0775 // ushr v21.4s, v27.4s, #2
+	WORD $0x4e211f4d // and v13.16b, v26.16b, v1.16b
+	WORD $0x4e221df7 // and v23.16b, v15.16b, v2.16b
+	WORD $0x4e201e9f // and v31.16b, v20.16b, v0.16b
+	WORD $0x4e231eb8 // and v24.16b, v21.16b, v3.16b
+	WORD $0x4ebf1ef3 // orr v19.16b, v23.16b, v31.16b
+	WORD $0x4eb81e7d // orr v29.16b, v19.16b, v24.16b
+	WORD $0x4ead1fac // orr v12.16b, v29.16b, v13.16b
+	WORD $0x3d806c2c // str q12, [x1, #432]
+	WORD $0x3cc00070 // ldur q16, [x3, #0]
+	WORD $0x3cc000b9 // ldur q25, [x5, #0]
+	WORD $0x3cc000f1 // ldur q17, [x7, #0]
+	WORD $0x3cc0013e // ldur q30, [x9, #0]
+	WORD $0x4e993a12 // zip1 v18.4s, v16.4s, v25.4s
+	WORD $0x4e997a0e // zip2 v14.4s, v16.4s, v25.4s
+	WORD $0x4e9e3a36 // zip1 v22.4s, v17.4s, v30.4s
+	WORD $0x4e9e7a2f // zip2 v15.4s, v17.4s, v30.4s
+	WORD $0x3cc10071 // ldur q17, [x3, #16]
+	WORD $0x3cc100be // ldur q30, [x5, #16]
+	WORD $0x4ed63a5c // zip1 v28.2d, v18.2d, v22.2d
+	WORD $0x4ed67a54 // zip2 v20.2d, v18.2d, v22.2d
+	WORD $0x4ecf39d7 // zip1 v23.2d, v14.2d, v15.2d
+	WORD $0x3cc100f2 // ldur q18, [x7, #16]
+	WORD $0x3cc10136 // ldur q22, [x9, #16]
+	WORD $0x4ecf79df // zip2 v31.2d, v14.2d, v15.2d
+	WORD $0x6f3d079b // ushr v27.4s, v28.4s, #3
+	WORD $0x6f3e0693 // ushr v19.4s, v20.4s, #2
+	WORD $0x6f3f06fd // ushr v29.4s, v23.4s, #1
+	WORD $0x4e9e3a2e // zip1 v14.4s, v17.4s, v30.4s
+	WORD $0x4e963a5c // zip1 v28.4s, v18.4s, v22.4s
+	WORD $0x4e251ff0 // and v16.16b, v31.16b, v5.16b
+	WORD $0x4e261f75 // and v21.16b, v27.16b, v6.16b
+	WORD $0x4e291e78 // and v24.16b, v19.16b, v9.16b
+	WORD $0x4e2b1fad // and v13.16b, v29.16b, v11.16b
+	WORD $0x4e9e7a2f // zip2 v15.4s, v17.4s, v30.4s
+	WORD $0x4edc39d4 // zip1 v20.2d, v14.2d, v28.2d
+	WORD $0x4e967a5b // zip2 v27.4s, v18.4s, v22.4s
+	WORD $0x4edc79d3 // zip2 v19.2d, v14.2d, v28.2d
+	WORD $0x4eb81eba // orr v26.16b, v21.16b, v24.16b
+	WORD $0x4f215697 // shl v23.4s, v20.4s, #1
+	WORD $0x4edb39f5 // zip1 v21.2d, v15.2d, v27.2d
+	WORD $0x4edb79f8 // zip2 v24.2d, v15.2d, v27.2d
+	WORD $0x4ead1f4c // orr v12.16b, v26.16b, v13.16b
+	WORD $0x4f22566d // shl v13.4s, v19.4s, #2
+	WORD $0x4e281efd // and v29.16b, v23.16b, v8.16b
+	WORD $0x4f245712 // shl v18.4s, v24.4s, #4
+	WORD $0x4eb01d99 // orr v25.16b, v12.16b, v16.16b
+	WORD $0x4e2a1dbf // and v31.16b, v13.16b, v10.16b
+	WORD $0x4f2356b0 // shl v16.4s, v21.4s, #3
+	WORD $0x4e271e56 // and v22.16b, v18.16b, v7.16b
+	WORD $0x4ebd1f3a // orr v26.16b, v25.16b, v29.16b
+	WORD $0x4e241e11 // and v17.16b, v16.16b, v4.16b
+	WORD $0x4ebf1f4c // orr v12.16b, v26.16b, v31.16b
+	WORD $0x4eb11d9e // orr v30.16b, v12.16b, v17.16b
+	WORD $0x4eb61fce // orr v14.16b, v30.16b, v22.16b
+	WORD $0x3d80742e // str q14, [x1, #464]
+	WORD $0x3cc4007c // ldur q28, [x3, #64]
+	WORD $0x3cc400af // ldur q15, [x5, #64]
+	WORD $0x3cc400fb // ldur q27, [x7, #64]
+	WORD $0x3cc40134 // ldur q20, [x9, #64]
+	WORD $0x4e8f3b97 // zip1 v23.4s, v28.4s, v15.4s
+	WORD $0x4e8f7b99 // zip2 v25.4s, v28.4s, v15.4s
+	WORD $0x4e943b7d // zip1 v29.4s, v27.4s, v20.4s
+	WORD $0x4e947b73 // zip2 v19.4s, v27.4s, v20.4s
+	WORD $0x4edd7afa // zip2 v26.2d, v23.2d, v29.2d
+	WORD $0x4edd3aed // zip1 v13.2d, v23.2d, v29.2d
+	WORD $0x4ed33b3f // zip1 v31.2d, v25.2d, v19.2d
+	WORD $0x4ed37b35 // zip2 v21.2d, v25.2d, v19.2d
+	WORD $0x4f22574c // shl v12.4s, v26.4s, #2
+	WORD $0x4e221db0 // and v16.16b, v13.16b, v2.16b
+	WORD $0x4f2457f2 // shl v18.4s, v31.4s, #4
+	WORD $0x4f2656ae // shl v14.4s, v21.4s, #6
+	WORD $0x4e201d91 // and v17.16b, v12.16b, v0.16b
+	WORD $0x4e231e5e // and v30.16b, v18.16b, v3.16b
+	WORD $0x4e211ddc // and v28.16b, v14.16b, v1.16b
+	WORD $0x4eb11e18 // orr v24.16b, v16.16b, v17.16b
+	WORD $0x4ebe1f16 // orr v22.16b, v24.16b, v30.16b
+	WORD $0x4ebc1ecf // orr v15.16b, v22.16b, v28.16b
+	WORD $0x3d807c2f // str q15, [x1, #496]
+	WORD $0x3cc5007b // ldur q27, [x3, #80]
+	WORD $0x3cc500b4 // ldur q20, [x5, #80]
+	WORD $0x3cc500f7 // ldur q23, [x7, #80]
+	WORD $0x3cc5013d // ldur q29, [x9, #80]
+	WORD $0x4e943b79 // zip1 v25.4s, v27.4s, v20.4s
+	WORD $0x4e947b73 // zip2 v19.4s, v27.4s, v20.4s
+	WORD $0x4e9d3aed // zip1 v13.4s, v23.4s, v29.4s
+	WORD $0x4e9d7afa // zip2 v26.4s, v23.4s, v29.4s
+	WORD $0x4ecd7b30 // zip2 v16.2d, v25.2d, v13.2d
+	WORD $0x4ecd3b2c // zip1 v12.2d, v25.2d, v13.2d
+	WORD $0x4eda3a71 // zip1 v17.2d, v19.2d, v26.2d
+	WORD $0x4eda7a7f // zip2 v31.2d, v19.2d, v26.2d
+	WORD $0x4f225618 // shl v24.4s, v16.4s, #2
+	WORD $0x4e221d92 // and v18.16b, v12.16b, v2.16b
+	WORD $0x4f24562e // shl v14.4s, v17.4s, #4
+	WORD $0x4f2657ef // shl v15.4s, v31.4s, #6
+	WORD $0x4e201f1e // and v30.16b, v24.16b, v0.16b
+	WORD $0x4e231dd6 // and v22.16b, v14.16b, v3.16b
+	WORD $0x4e211dfb // and v27.16b, v15.16b, v1.16b
+	WORD $0x4ebe1e55 // orr v21.16b, v18.16b, v30.16b
+	WORD $0x4eb61ebc // orr v28.16b, v21.16b, v22.16b
+	WORD $0x4ebb1f94 // orr v20.16b, v28.16b, v27.16b
+	WORD $0x3d808434 // str q20, [x1, #528]
+	WORD $0x3cc00077 // ldur q23, [x3, #0]
+	WORD $0x3cc000bd // ldur q29, [x5, #0]
+	WORD $0x3cc000f9 // ldur q25, [x7, #0]
+	WORD $0x3cc0012d // ldur q13, [x9, #0]
+	WORD $0x4e9d3af3 // zip1 v19.4s, v23.4s, v29.4s
+	WORD $0x4e9d7afa // zip2 v26.4s, v23.4s, v29.4s
+	WORD $0x4e8d3b2c // zip1 v12.4s, v25.4s, v13.4s
+	WORD $0x4e8d7b30 // zip2 v16.4s, v25.4s, v13.4s
+	WORD $0x3cc1006d // ldur q13, [x3, #16]
+	WORD $0x4ecc3a78 // zip1 v24.2d, v19.2d, v12.2d
+	WORD $0x4ecc7a72 // zip2 v18.2d, v19.2d, v12.2d
+	WORD $0x4ed03b5e // zip1 v30.2d, v26.2d, v16.2d
+	WORD $0x4ed07b51 // zip2 v17.2d, v26.2d, v16.2d
+	WORD $0x3cc100b3 // ldur q19, [x5, #16]
+	WORD $0x3cc100ec // ldur q12, [x7, #16]
+	WORD $0x6f3c070e // ushr v14.4s, v24.4s, #4
+	WORD $0x6f3d0656 // ushr v22.4s, v18.4s, #3
+	WORD $0x6f3e07dc // ushr v28.4s, v30.4s, #2
+	WORD $0x3cc1013a // ldur q26, [x9, #16]
+	WORD $0x6f3f0637 // ushr v23.4s, v17.4s, #1
+	WORD $0x4e9339b0 // zip1 v16.4s, v13.4s, v19.4s
+	WORD $0x4e261dd5 // and v21.16b, v14.16b, v6.16b
+	WORD $0x4e291edf // and v31.16b, v22.16b, v9.16b
+	WORD $0x4e2b1f9b // and v27.16b, v28.16b, v11.16b
+	WORD $0x4e9a398e // zip1 v14.4s, v12.4s, v26.4s
+	WORD $0x4e251efd // and v29.16b, v23.16b, v5.16b
+	WORD $0x4e9379b8 // zip2 v24.4s, v13.4s, v19.4s
+	WORD $0x4e9a7992 // zip2 v18.4s, v12.4s, v26.4s
+	WORD $0x4ebf1eaf // orr v15.16b, v21.16b, v31.16b
+	WORD $0x4ece3a16 // zip1 v22.2d, v16.2d, v14.2d
+	WORD $0x4ece7a15 // zip2 v21.2d, v16.2d, v14.2d
+	WORD $0x4ed23b1f // zip1 v31.2d, v24.2d, v18.2d
+	WORD $0x4ebb1df4 // orr v20.16b, v15.16b, v27.16b
+	WORD $0x4ed27b1e // zip2 v30.2d, v24.2d, v18.2d
+	WORD $0x4e281edc // and v28.16b, v22.16b, v8.16b
+	WORD $0x4f2156bb // shl v27.4s, v21.4s, #1
+	WORD $0x4ebd1e99 // orr v25.16b, v20.16b, v29.16b
+	WORD $0x4f2257f4 // shl v20.4s, v31.4s, #2
+	WORD $0x4f2357d3 // shl v19.4s, v30.4s, #3
+	WORD $0x4e2a1f71 // and v17.16b, v27.16b, v10.16b
+	WORD $0x4ebc1f2f // orr v15.16b, v25.16b, v28.16b
+	WORD $0x4e241e9d // and v29.16b, v20.16b, v4.16b
+	WORD $0x4e271e6c // and v12.16b, v19.16b, v7.16b
+	WORD $0x4eb11df7 // orr v23.16b, v15.16b, v17.16b
+	WORD $0x4ebd1eed // orr v13.16b, v23.16b, v29.16b
+	WORD $0x4eac1dba // orr v26.16b, v13.16b, v12.16b
+	WORD $0x3d808c3a // str q26, [x1, #560]
+	WORD $0x3cc40070 // ldur q16, [x3, #64]
+	WORD $0x3cc400ae // ldur q14, [x5, #64]
+	WORD $0x3cc400f8 // ldur q24, [x7, #64]
+	WORD $0x3cc40132 // ldur q18, [x9, #64]
+	WORD $0x4e8e3a16 // zip1 v22.4s, v16.4s, v14.4s
+	WORD $0x4e8e7a19 // zip2 v25.4s, v16.4s, v14.4s
+	WORD $0x4e923b1c // zip1 v28.4s, v24.4s, v18.4s
+	WORD $0x4e927b15 // zip2 v21.4s, v24.4s, v18.4s
+	WORD $0x4edc3adb // zip1 v27.2d, v22.2d, v28.2d
+	WORD $0x4edc7acf // zip2 v15.2d, v22.2d, v28.2d
+	WORD $0x4ed53b31 // zip1 v17.2d, v25.2d, v21.2d
+	WORD $0x4ed57b3f // zip2 v31.2d, v25.2d, v21.2d
+	WORD $0x6f3e0774 // ushr v20.4s, v27.4s, #2
+	WORD $0x4e201dfd // and v29.16b, v15.16b, v0.16b
+	WORD $0x4f225633 // shl v19.4s, v17.4s, #2
+	WORD $0x4f2457fa // shl v26.4s, v31.4s, #4
+	WORD $0x4e221e97 // and v23.16b, v20.16b, v2.16b
+	WORD $0x4e231e6d // and v13.16b, v19.16b, v3.16b
+	WORD $0x4e211f50 // and v16.16b, v26.16b, v1.16b
+	WORD $0x4ebd1efe // orr v30.16b, v23.16b, v29.16b
+	WORD $0x4ead1fcc // orr v12.16b, v30.16b, v13.16b
+	WORD $0x4eb01d8e // orr v14.16b, v12.16b, v16.16b
+	WORD $0x3d80942e // str q14, [x1, #592]
+	WORD $0x3cc50078 // ldur q24, [x3, #80]
+	WORD $0x3cc500b2 // ldur q18, [x5, #80]
+	WORD $0x3cc500f6 // ldur q22, [x7, #80]
+	WORD $0x3cc5013c // ldur q28, [x9, #80]
+	WORD $0x4e923b19 // zip1 v25.4s, v24.4s, v18.4s
+	WORD $0x4e927b15 // zip2 v21.4s, v24.4s, v18.4s
+	WORD $0x4e9c3adb // zip1 v27.4s, v22.4s, v28.4s
+	WORD $0x4e9c7ad4 // zip2 v20.4s, v22.4s, v28.4s
+	WORD $0x4edb3b2f // zip1 v15.2d, v25.2d, v27.2d
+	WORD $0x4edb7b37 // zip2 v23.2d, v25.2d, v27.2d
+	WORD $0x4ed43abd // zip1 v29.2d, v21.2d, v20.2d
+	WORD $0x4ed47ab1 // zip2 v17.2d, v21.2d, v20.2d
+	WORD $0x6f3e05f3 // ushr v19.4s, v15.4s, #2
+	WORD $0x4e201eed // and v13.16b, v23.16b, v0.16b
+	WORD $0x4f2257ba // shl v26.4s, v29.4s, #2
+	WORD $0x4f24562e // shl v14.4s, v17.4s, #4
+	WORD $0x4e221e7e // and v30.16b, v19.16b, v2.16b
+	WORD $0x4e231f4c // and v12.16b, v26.16b, v3.16b
+	WORD $0x4e211dd8 // and v24.16b, v14.16b, v1.16b
+	WORD $0x4ead1fdf // orr v31.16b, v30.16b, v13.16b
+	WORD $0x4eac1ff0 // orr v16.16b, v31.16b, v12.16b
+	WORD $0x4eb81e12 // orr v18.16b, v16.16b, v24.16b
+	WORD $0x3d809c32 // str q18, [x1, #624]
+	WORD $0x3cc00076 // ldur q22, [x3, #0]
+	WORD $0x3cc000bc // ldur q28, [x5, #0]
+	WORD $0x3cc000f9 // ldur q25, [x7, #0]
+	WORD $0x3cc0013b // ldur q27, [x9, #0]
+	WORD $0x4e9c3ad5 // zip1 v21.4s, v22.4s, v28.4s
+	WORD $0x4e9c7ad4 // zip2 v20.4s, v22.4s, v28.4s
+	WORD $0x4e9b3b2f // zip1 v15.4s, v25.4s, v27.4s
+	WORD $0x4e9b7b33 // zip2 v19.4s, v25.4s, v27.4s
+	WORD $0x3cc1007b // ldur q27, [x3, #16]
+	WORD $0x4ecf3ab7 // zip1 v23.2d, v21.2d, v15.2d
+	WORD $0x4ecf7abe // zip2 v30.2d, v21.2d, v15.2d
+	WORD $0x4ed33a8d // zip1 v13.2d, v20.2d, v19.2d
+	WORD $0x4ed37a9d // zip2 v29.2d, v20.2d, v19.2d
+	WORD $0x3cc100b5 // ldur q21, [x5, #16]
+	WORD $0x3cc100ef // ldur q15, [x7, #16]
+	WORD $0x6f3b06fa // ushr v26.4s, v23.4s, #5
+	WORD $0x6f3c07cc // ushr v12.4s, v30.4s, #4
+	WORD $0x3cc10134 // ldur q20, [x9, #16]
+	WORD $0x6f3d05b0 // ushr v16.4s, v13.4s, #3
+	WORD $0x4e953b73 // zip1 v19.4s, v27.4s, v21.4s
+	WORD $0x6f3e07b6 // ushr v22.4s, v29.4s, #2
+	WORD $0x4e261f5f // and v31.16b, v26.16b, v6.16b
+	WORD $0x4e291d91 // and v17.16b, v12.16b, v9.16b
+	WORD $0x4e9439fa // zip1 v26.4s, v15.4s, v20.4s
+	WORD $0x4e2b1e18 // and v24.16b, v16.16b, v11.16b
+	WORD $0x4e957b77 // zip2 v23.4s, v27.4s, v21.4s
+	WORD $0x4e251edc // and v28.16b, v22.16b, v5.16b
+	WORD $0x4e9479fe // zip2 v30.4s, v15.4s, v20.4s
+	WORD $0x4eb11fee // orr v14.16b, v31.16b, v17.16b
+	WORD $0x4eda3a6c // zip1 v12.2d, v19.2d, v26.2d
+	WORD $0x4eda7a7f // zip2 v31.2d, v19.2d, v26.2d
+	WORD $0x4ede3af1 // zip1 v17.2d, v23.2d, v30.2d
+	WORD $0x4eb81dd2 // orr v18.16b, v14.16b, v24.16b
+	WORD $0x6f3f0590 // ushr v16.4s, v12.4s, #1
+	WORD $0x4ede7aed // zip2 v13.2d, v23.2d, v30.2d
+	WORD $0x4e2a1ffd // and v29.16b, v31.16b, v10.16b
+	WORD $0x4ebc1e59 // orr v25.16b, v18.16b, v28.16b
+	WORD $0x4e281e0e // and v14.16b, v16.16b, v8.16b
+	WORD $0x4f215632 // shl v18.4s, v17.4s, #1
+	WORD $0x4f2255b5 // shl v21.4s, v13.4s, #2
+	WORD $0x4eae1f38 // orr v24.16b, v25.16b, v14.16b
+	WORD $0x4e241e5c // and v28.16b, v18.16b, v4.16b
+	WORD $0x4e271eaf // and v15.16b, v21.16b, v7.16b
+	WORD $0x4ebd1f16 // orr v22.16b, v24.16b, v29.16b
+	WORD $0x4ebc1edb // orr v27.16b, v22.16b, v28.16b
+	WORD $0x4eaf1f74 // orr v20.16b, v27.16b, v15.16b
+	WORD $0x3d80a434 // str q20, [x1, #656]
+	WORD $0x3cc40073 // ldur q19, [x3, #64]
+	WORD $0x3cc400ba // ldur q26, [x5, #64]
+	WORD $0x3cc400f7 // ldur q23, [x7, #64]
+	WORD $0x3cc4013e // ldur q30, [x9, #64]
+	WORD $0x4e9a3a6c // zip1 v12.4s, v19.4s, v26.4s
+	WORD $0x4e9a7a70 // zip2 v16.4s, v19.4s, v26.4s
+	WORD $0x4e9e3af9 // zip1 v25.4s, v23.4s, v30.4s
+	WORD $0x4e9e7aee // zip2 v14.4s, v23.4s, v30.4s
+	WORD $0x4ed9399f // zip1 v31.2d, v12.2d, v25.2d
+	WORD $0x4ed97998 // zip2 v24.2d, v12.2d, v25.2d
+	WORD $0x4ece3a1d // zip1 v29.2d, v16.2d, v14.2d
+	WORD $0x4ece7a11 // zip2 v17.2d, v16.2d, v14.2d
+	WORD $0x6f3c07f2 // ushr v18.4s, v31.4s, #4
+	WORD $0x6f3e071c // ushr v28.4s, v24.4s, #2
+	WORD $0x4e231fbb // and v27.16b, v29.16b, v3.16b
+	WORD $0x4f225634 // shl v20.4s, v17.4s, #2
+	WORD $0x4e221e56 // and v22.16b, v18.16b, v2.16b
+	WORD $0x4e201f8d // and v13.16b, v28.16b, v0.16b
+	WORD $0x4e211e93 // and v19.16b, v20.16b, v1.16b
+	WORD $0x4ead1ed5 // orr v21.16b, v22.16b, v13.16b
+	WORD $0x4ebb1eaf // orr v15.16b, v21.16b, v27.16b
+	WORD $0x4eb31dfa // orr v26.16b, v15.16b, v19.16b
+	WORD $0x3d80ac3a // str q26, [x1, #688]
+	WORD $0x3cc50077 // ldur q23, [x3, #80]
+	WORD $0x3cc500be // ldur q30, [x5, #80]
+	WORD $0x3cc500ec // ldur q12, [x7, #80]
+	WORD $0x3cc50139 // ldur q25, [x9, #80]
+	WORD $0x4e9e3af0 // zip1 v16.4s, v23.4s, v30.4s
+	WORD $0x4e9e7aee // zip2 v14.4s, v23.4s, v30.4s
+	WORD $0x4e99399f // zip1 v31.4s, v12.4s, v25.4s
+	WORD $0x4e997992 // zip2 v18.4s, v12.4s, v25.4s
+	WORD $0x4edf3a18 // zip1 v24.2d, v16.2d, v31.2d
+	WORD $0x4edf7a1c // zip2 v28.2d, v16.2d, v31.2d
+	WORD $0x4ed239d6 // zip1 v22.2d, v14.2d, v18.2d
+	WORD $0x4ed279cd // zip2 v13.2d, v14.2d, v18.2d
+	WORD $0x6f3c071d // ushr v29.4s, v24.4s, #4
+	WORD $0x6f3e079b // ushr v27.4s, v28.4s, #2
+	WORD $0x4e231ecf // and v15.16b, v22.16b, v3.16b
+	WORD $0x4f2255ba // shl v26.4s, v13.4s, #2
+	WORD $0x4e221fb5 // and v21.16b, v29.16b, v2.16b
+	WORD $0x4e201f71 // and v17.16b, v27.16b, v0.16b
+	WORD $0x4e211f57 // and v23.16b, v26.16b, v1.16b
+	WORD $0x4eb11eb4 // orr v20.16b, v21.16b, v17.16b
+	WORD $0x4eaf1e93 // orr v19.16b, v20.16b, v15.16b
+	WORD $0x4eb71e7e // orr v30.16b, v19.16b, v23.16b
+	WORD $0x3d80b43e // str q30, [x1, #720]
+	WORD $0x3cc0006c // ldur q12, [x3, #0]
+	WORD $0x3cc000b9 // ldur q25, [x5, #0]
+	WORD $0x3cc000f0 // ldur q16, [x7, #0]
+	WORD $0x3cc0013f // ldur q31, [x9, #0]
+	WORD $0x4e99398e // zip1 v14.4s, v12.4s, v25.4s
+	WORD $0x4e997992 // zip2 v18.4s, v12.4s, v25.4s
+	WORD $0x4e9f3a18 // zip1 v24.4s, v16.4s, v31.4s
+	WORD $0x4e9f7a1d // zip2 v29.4s, v16.4s, v31.4s
+	WORD $0x3cc1007f // ldur q31, [x3, #16]
+	WORD $0x4ed839dc // zip1 v28.2d, v14.2d, v24.2d
+	WORD $0x4ed879db // zip2 v27.2d, v14.2d, v24.2d
+	WORD $0x4edd3a55 // zip1 v21.2d, v18.2d, v29.2d
+	WORD $0x4edd7a51 // zip2 v17.2d, v18.2d, v29.2d
+	WORD $0x3cc100ae // ldur q14, [x5, #16]
+	WORD $0x3cc100f8 // ldur q24, [x7, #16]
+	WORD $0x6f3a0796 // ushr v22.4s, v28.4s, #6
+	WORD $0x6f3b076f // ushr v15.4s, v27.4s, #5
+	WORD $0x3cc10132 // ldur q18, [x9, #16]
+	WORD $0x6f3c06b3 // ushr v19.4s, v21.4s, #4
+	WORD $0x4e8e3bfd // zip1 v29.4s, v31.4s, v14.4s
+	WORD $0x6f3d062c // ushr v12.4s, v17.4s, #3
+	WORD $0x4e261ed4 // and v20.16b, v22.16b, v6.16b
+	WORD $0x4e291ded // and v13.16b, v15.16b, v9.16b
+	WORD $0x4e923b16 // zip1 v22.4s, v24.4s, v18.4s
+	WORD $0x4e2b1e77 // and v23.16b, v19.16b, v11.16b
+	WORD $0x4e8e7bfc // zip2 v28.4s, v31.4s, v14.4s
+	WORD $0x4e251d99 // and v25.16b, v12.16b, v5.16b
+	WORD $0x4e927b1b // zip2 v27.4s, v24.4s, v18.4s
+	WORD $0x4ead1e9a // orr v26.16b, v20.16b, v13.16b
+	WORD $0x4ed63baf // zip1 v15.2d, v29.2d, v22.2d
+	WORD $0x4ed67bb4 // zip2 v20.2d, v29.2d, v22.2d
+	WORD $0x4edb3b8d // zip1 v13.2d, v28.2d, v27.2d
+	WORD $0x4eb71f5e // orr v30.16b, v26.16b, v23.16b
+	WORD $0x6f3e05f3 // ushr v19.4s, v15.4s, #2
+	WORD $0x6f3f0691 // ushr v17.4s, v20.4s, #1
+	WORD $0x4edb7b95 // zip2 v21.2d, v28.2d, v27.2d
+	WORD $0x4eb91fd0 // orr v16.16b, v30.16b, v25.16b
+	WORD $0x4e281e7a // and v26.16b, v19.16b, v8.16b
+	WORD $0x4e2a1e2c // and v12.16b, v17.16b, v10.16b
+	WORD $0x4e241db9 // and v25.16b, v13.16b, v4.16b
+	WORD $0x4f2156ae // shl v14.4s, v21.4s, #1
+	WORD $0x4eba1e17 // orr v23.16b, v16.16b, v26.16b
+	WORD $0x4e271dd8 // and v24.16b, v14.16b, v7.16b
+	WORD $0x4eac1efe // orr v30.16b, v23.16b, v12.16b
+	WORD $0x4eb91fdf // orr v31.16b, v30.16b, v25.16b
+	WORD $0x4eb81ff2 // orr v18.16b, v31.16b, v24.16b
+	WORD $0x3d80bc32 // str q18, [x1, #752]
+	WORD $0x3cc4007d // ldur q29, [x3, #64]
+	WORD $0x3cc400b6 // ldur q22, [x5, #64]
+	WORD $0x3cc400fc // ldur q28, [x7, #64]
+	WORD $0x3cc4013b // ldur q27, [x9, #64]
+	WORD $0x4e963baf // zip1 v15.4s, v29.4s, v22.4s
+	WORD $0x4e967bb3 // zip2 v19.4s, v29.4s, v22.4s
+	WORD $0x4e9b3b90 // zip1 v16.4s, v28.4s, v27.4s
+	WORD $0x4e9b7b9a // zip2 v26.4s, v28.4s, v27.4s
+	WORD $0x4ed039f4 // zip1 v20.2d, v15.2d, v16.2d
+	WORD $0x4ed079f1 // zip2 v17.2d, v15.2d, v16.2d
+	WORD $0x4eda3a77 // zip1 v23.2d, v19.2d, v26.2d
+	WORD $0x4eda7a6c // zip2 v12.2d, v19.2d, v26.2d
+	WORD $0x6f3a068d // ushr v13.4s, v20.4s, #6
+	WORD $0x6f3c0639 // ushr v25.4s, v17.4s, #4
+	WORD $0x6f3e06ff // ushr v31.4s, v23.4s, #2
+	WORD $0x4e211d9d // and v29.16b, v12.16b, v1.16b
+	WORD $0x4e221dbe // and v30.16b, v13.16b, v2.16b
+	WORD $0x4e201f35 // and v21.16b, v25.16b, v0.16b
+	WORD $0x4e231ff8 // and v24.16b, v31.16b, v3.16b
+	WORD $0x4eb51fce // orr v14.16b, v30.16b, v21.16b
+	WORD $0x4eb81dd2 // orr v18.16b, v14.16b, v24.16b
+	WORD $0x4ebd1e56 // orr v22.16b, v18.16b, v29.16b
+	WORD $0x3d80c436 // str q22, [x1, #784]
+	WORD $0x3cc5007c // ldur q28, [x3, #80]
+	WORD $0x3cc500bb // ldur q27, [x5, #80]
+	WORD $0x3cc500ef // ldur q15, [x7, #80]
+	WORD $0x3cc50130 // ldur q16, [x9, #80]
+	WORD $0x4e9b3b93 // zip1 v19.4s, v28.4s, v27.4s
+	WORD $0x4e9b7b9a // zip2 v26.4s, v28.4s, v27.4s
+	WORD $0x4e9039f4 // zip1 v20.4s, v15.4s, v16.4s
+	WORD $0x4e9079ed // zip2 v13.4s, v15.4s, v16.4s
+	WORD $0x4ed43a71 // zip1 v17.2d, v19.2d, v20.2d
+	WORD $0x4ed47a79 // zip2 v25.2d, v19.2d, v20.2d
+	WORD $0x4ecd3b5e // zip1 v30.2d, v26.2d, v13.2d
+	WORD $0x4ecd7b55 // zip2 v21.2d, v26.2d, v13.2d
+	WORD $0x6f3a0637 // ushr v23.4s, v17.4s, #6
+	WORD $0x6f3c072e // ushr v14.4s, v25.4s, #4
+	WORD $0x6f3e07d2 // ushr v18.4s, v30.4s, #2
+	WORD $0x4e211ebc // and v28.16b, v21.16b, v1.16b
+	WORD $0x4e221eff // and v31.16b, v23.16b, v2.16b
+	WORD $0x4e201dd8 // and v24.16b, v14.16b, v0.16b
+	WORD $0x4e231e5d // and v29.16b, v18.16b, v3.16b
+	WORD $0x4eb81fec // orr v12.16b, v31.16b, v24.16b
+	WORD $0x4ebd1d96 // orr v22.16b, v12.16b, v29.16b
+	WORD $0x4ebc1edb // orr v27.16b, v22.16b, v28.16b
+	WORD $0x3d80cc3b // str q27, [x1, #816]
+	WORD $0x3cc0006f // ldur q15, [x3, #0]
+	WORD $0x3cc000b0 // ldur q16, [x5, #0]
+	WORD $0x3cc000f3 // ldur q19, [x7, #0]
+	WORD $0x3cc00134 // ldur q20, [x9, #0]
+	WORD $0x4e9039fa // zip1 v26.4s, v15.4s, v16.4s
+	WORD $0x4e9079ed // zip2 v13.4s, v15.4s, v16.4s
+	WORD $0x4e943a71 // zip1 v17.4s, v19.4s, v20.4s
+	WORD $0x4e947a77 // zip2 v23.4s, v19.4s, v20.4s
+	WORD $0x3cc10074 // ldur q20, [x3, #16]
+	WORD $0x9101b863 // add x3, x3, #110
+	WORD $0x4ed13b59 // zip1 v25.2d, v26.2d, v17.2d
+	WORD $0x4ed17b4e // zip2 v14.2d, v26.2d, v17.2d
+	WORD $0x4ed739bf // zip1 v31.2d, v13.2d, v23.2d
+	WORD $0x4ed779b8 // zip2 v24.2d, v13.2d, v23.2d
+	WORD $0x3cc100ba // ldur q26, [x5, #16]
+	WORD $0x3cc100f1 // ldur q17, [x7, #16]
+	WORD $0x6f39073e // ushr v30.4s, v25.4s, #7
+	WORD $0x6f3a05cc // ushr v12.4s, v14.4s, #6
+	WORD $0x3cc1012d // ldur q13, [x9, #16]
+	WORD $0x6f3b07f6 // ushr v22.4s, v31.4s, #5
+	WORD $0x4e9a3a97 // zip1 v23.4s, v20.4s, v26.4s
+	WORD $0x6f3c070f // ushr v15.4s, v24.4s, #4
+	WORD $0x4e261fd2 // and v18.16b, v30.16b, v6.16b
+	WORD $0x4e291d9d // and v29.16b, v12.16b, v9.16b
+	WORD $0x4e8d3a3e // zip1 v30.4s, v17.4s, v13.4s
+	WORD $0x4e2b1edc // and v28.16b, v22.16b, v11.16b
+	WORD $0x4e9a7a99 // zip2 v25.4s, v20.4s, v26.4s
+	WORD $0x4e251df0 // and v16.16b, v15.16b, v5.16b
+	WORD $0x4e8d7a2e // zip2 v14.4s, v17.4s, v13.4s
+	WORD $0x4ebd1e55 // orr v21.16b, v18.16b, v29.16b
+	WORD $0x4ede3aec // zip1 v12.2d, v23.2d, v30.2d
+	WORD $0x4ede7af2 // zip2 v18.2d, v23.2d, v30.2d
+	WORD $0x9101b8a5 // add x5, x5, #110
+	WORD $0x9101b8e7 // add x7, x7, #110
+	WORD $0x4ece3b3d // zip1 v29.2d, v25.2d, v14.2d
+	WORD $0x4ebc1ebb // orr v27.16b, v21.16b, v28.16b
+	WORD $0x6f3d0596 // ushr v22.4s, v12.4s, #3
+	WORD $0x6f3e0658 // ushr v24.4s, v18.4s, #2
+	WORD $0x4ece7b3f // zip2 v31.2d, v25.2d, v14.2d
+	WORD $0x9101b929 // add x9, x9, #110
+	WORD $0x4eb01f73 // orr v19.16b, v27.16b, v16.16b
+	WORD $0x4e281ed5 // and v21.16b, v22.16b, v8.16b
+	WORD $0x4e2a1f0f // and v15.16b, v24.16b, v10.16b
+	WORD $0x6f3f07b0 // ushr v16.4s, v29.4s, #1
+	WORD $0x4e271ff1 // and v17.16b, v31.16b, v7.16b
+	WORD $0x4eb51e7c // orr v28.16b, v19.16b, v21.16b
+	WORD $0x4e241e14 // and v20.16b, v16.16b, v4.16b
+	WORD $0x4eaf1f9b // orr v27.16b, v28.16b, v15.16b
+	WORD $0x4eb41f7a // orr v26.16b, v27.16b, v20.16b
+	WORD $0x4eb11f4d // orr v13.16b, v26.16b, v17.16b
+	WORD $0x3d80d42d // str q13, [x1, #848]
+	WORD $0x910dc021 // add x1, x1, #880
+	BNE loop1
+	RET
+
 TEXT ·StreamQ3_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06800 // ldr q0, [x0, #416]
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
 	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc0e006 // ldr q6, [x0, #896]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -14352,13 +16343,13 @@ loop3:
 
 TEXT ·StreamQ3_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06800 // ldr q0, [x0, #416]
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
 	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc0e006 // ldr q6, [x0, #896]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -14864,13 +16855,13 @@ loop3:
 
 TEXT ·StreamQ3_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06800 // ldr q0, [x0, #416]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05c02 // ldr q2, [x0, #368]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc0d802 // ldr q2, [x0, #864]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
 	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc0e006 // ldr q6, [x0, #896]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -15514,9 +17505,9 @@ loop2:
 	WORD $0x3dc014b7 // ldr q23, [x5, #80]
 	WORD $0x3dc004b4 // ldr q20, [x5, #16]
 	WORD $0x3dc05015 // ldr q21, [x0, #320]
-	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x3dc0e019 // ldr q25, [x0, #896]
 	WORD $0x3dc04c1c // ldr q28, [x0, #304]
-	WORD $0x3dc0641e // ldr q30, [x0, #400]
+	WORD $0x3dc1081e // ldr q30, [x0, #1056]
 	WORD $0x4f2456f8 // shl v24.4s, v23.4s, #4
 	WORD $0xfd4000b2 // ldr d18, [x5, #0]
 	WORD $0x4e351e96 // and v22.16b, v20.16b, v21.16b
@@ -15536,7 +17527,7 @@ loop2:
 	WORD $0x6e33dc02 // fmul v2.4s, v0.4s, v19.4s
 	WORD $0x3d800062 // str q2, [x3, #0]
 	WORD $0x3dc04c06 // ldr q6, [x0, #304]
-	WORD $0x3dc0640a // ldr q10, [x0, #400]
+	WORD $0x3dc1080a // ldr q10, [x0, #1056]
 	WORD $0x4e261c88 // and v8.16b, v4.16b, v6.16b
 	WORD $0x4eaa850c // add v12.4s, v8.4s, v10.4s
 	WORD $0x4f2256e8 // shl v8.4s, v23.4s, #2
@@ -15544,22 +17535,22 @@ loop2:
 	WORD $0x6e33ddc1 // fmul v1.4s, v14.4s, v19.4s
 	WORD $0x3d800861 // str q1, [x3, #32]
 	WORD $0x3dc04c12 // ldr q18, [x0, #304]
-	WORD $0x3dc06418 // ldr q24, [x0, #400]
+	WORD $0x3dc10818 // ldr q24, [x0, #1056]
 	WORD $0x4e321e15 // and v21.16b, v16.16b, v18.16b
 	WORD $0x4eb886b9 // add v25.4s, v21.4s, v24.4s
 	WORD $0x4e21db36 // scvtf v22.4s, v25.4s
 	WORD $0x6e33deda // fmul v26.4s, v22.4s, v19.4s
 	WORD $0x3d80107a // str q26, [x3, #64]
-	WORD $0x3dc0641d // ldr q29, [x0, #400]
+	WORD $0x3dc1081d // ldr q29, [x0, #1056]
 	WORD $0x4ebd879e // add v30.4s, v28.4s, v29.4s
 	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
 	WORD $0x6e33dfe0 // fmul v0.4s, v31.4s, v19.4s
 	WORD $0x3d801860 // str q0, [x3, #96]
 	WORD $0x3dc00ca2 // ldr q2, [x5, #48]
 	WORD $0x3dc05004 // ldr q4, [x0, #320]
-	WORD $0x3dc0600a // ldr q10, [x0, #384]
+	WORD $0x3dc0e00a // ldr q10, [x0, #896]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc06412 // ldr q18, [x0, #400]
+	WORD $0x3dc10812 // ldr q18, [x0, #1056]
 	WORD $0x4e241c46 // and v6.16b, v2.16b, v4.16b
 	WORD $0x4e2a1d0c // and v12.16b, v8.16b, v10.16b
 	WORD $0x4eac1cce // orr v14.16b, v6.16b, v12.16b
@@ -15572,7 +17563,7 @@ loop2:
 	WORD $0x6e33df19 // fmul v25.4s, v24.4s, v19.4s
 	WORD $0x3d802079 // str q25, [x3, #128]
 	WORD $0x3dc04c1a // ldr q26, [x0, #304]
-	WORD $0x3dc0641c // ldr q28, [x0, #400]
+	WORD $0x3dc1081c // ldr q28, [x0, #1056]
 	WORD $0x4e3a1edb // and v27.16b, v22.16b, v26.16b
 	WORD $0x6f3c0696 // ushr v22.4s, v20.4s, #4
 	WORD $0x4ebc877d // add v29.4s, v27.4s, v28.4s
@@ -15580,21 +17571,21 @@ loop2:
 	WORD $0x6e33dfdf // fmul v31.4s, v30.4s, v19.4s
 	WORD $0x3d80287f // str q31, [x3, #160]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc0640a // ldr q10, [x0, #400]
+	WORD $0x3dc1080a // ldr q10, [x0, #1056]
 	WORD $0x4e241c08 // and v8.16b, v0.16b, v4.16b
 	WORD $0x4eaa8506 // add v6.4s, v8.4s, v10.4s
 	WORD $0x4e21d8cc // scvtf v12.4s, v6.4s
 	WORD $0x6e33dd81 // fmul v1.4s, v12.4s, v19.4s
 	WORD $0x3d803061 // str q1, [x3, #192]
-	WORD $0x3dc06412 // ldr q18, [x0, #400]
+	WORD $0x3dc10812 // ldr q18, [x0, #1056]
 	WORD $0x4eb28615 // add v21.4s, v16.4s, v18.4s
 	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
 	WORD $0x6e33df19 // fmul v25.4s, v24.4s, v19.4s
 	WORD $0x3d803879 // str q25, [x3, #224]
 	WORD $0x3dc0501a // ldr q26, [x0, #320]
-	WORD $0x3dc0601c // ldr q28, [x0, #384]
+	WORD $0x3dc0e01c // ldr q28, [x0, #896]
 	WORD $0x3dc04c1f // ldr q31, [x0, #304]
-	WORD $0x3dc06404 // ldr q4, [x0, #400]
+	WORD $0x3dc10804 // ldr q4, [x0, #1056]
 	WORD $0x4e3a1edb // and v27.16b, v22.16b, v26.16b
 	WORD $0x4e3c1efd // and v29.16b, v23.16b, v28.16b
 	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
@@ -15607,7 +17598,7 @@ loop2:
 	WORD $0x6e33dd46 // fmul v6.4s, v10.4s, v19.4s
 	WORD $0x3d804066 // str q6, [x3, #256]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc06410 // ldr q16, [x0, #400]
+	WORD $0x3dc10810 // ldr q16, [x0, #1056]
 	WORD $0x6f3c0446 // ushr v6.4s, v2.4s, #4
 	WORD $0x4e211d8e // and v14.16b, v12.16b, v1.16b
 	WORD $0x4eb085d2 // add v18.4s, v14.4s, v16.4s
@@ -15616,21 +17607,21 @@ loop2:
 	WORD $0x6e33deb8 // fmul v24.4s, v21.4s, v19.4s
 	WORD $0x3d804878 // str q24, [x3, #288]
 	WORD $0x3dc04c14 // ldr q20, [x0, #304]
-	WORD $0x3dc0641a // ldr q26, [x0, #400]
+	WORD $0x3dc1081a // ldr q26, [x0, #1056]
 	WORD $0x4e341f36 // and v22.16b, v25.16b, v20.16b
 	WORD $0x4eba86dc // add v28.4s, v22.4s, v26.4s
 	WORD $0x4e21db9b // scvtf v27.4s, v28.4s
 	WORD $0x6e33df7d // fmul v29.4s, v27.4s, v19.4s
 	WORD $0x3d80507d // str q29, [x3, #320]
-	WORD $0x3dc06400 // ldr q0, [x0, #400]
+	WORD $0x3dc10800 // ldr q0, [x0, #1056]
 	WORD $0x4ea087e4 // add v4.4s, v31.4s, v0.4s
 	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
 	WORD $0x6e33dd0a // fmul v10.4s, v8.4s, v19.4s
 	WORD $0x3d80586a // str q10, [x3, #352]
 	WORD $0x3dc0500c // ldr q12, [x0, #320]
-	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc0e010 // ldr q16, [x0, #896]
 	WORD $0x3dc04c18 // ldr q24, [x0, #304]
-	WORD $0x3dc06414 // ldr q20, [x0, #400]
+	WORD $0x3dc10814 // ldr q20, [x0, #1056]
 	WORD $0x4e2c1cc1 // and v1.16b, v6.16b, v12.16b
 	WORD $0x4e301dd2 // and v18.16b, v14.16b, v16.16b
 	WORD $0x4eb21c35 // orr v21.16b, v1.16b, v18.16b
@@ -15643,20 +17634,20 @@ loop2:
 	WORD $0x6e33df5c // fmul v28.4s, v26.4s, v19.4s
 	WORD $0x3d80607c // str q28, [x3, #384]
 	WORD $0x3dc04c1d // ldr q29, [x0, #304]
-	WORD $0x3dc0641f // ldr q31, [x0, #400]
+	WORD $0x3dc1081f // ldr q31, [x0, #1056]
 	WORD $0x4e3d1f7e // and v30.16b, v27.16b, v29.16b
 	WORD $0x4ebf87c0 // add v0.4s, v30.4s, v31.4s
 	WORD $0x4e21d804 // scvtf v4.4s, v0.4s
 	WORD $0x6e33dc88 // fmul v8.4s, v4.4s, v19.4s
 	WORD $0x3d806868 // str q8, [x3, #416]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc0640c // ldr q12, [x0, #400]
+	WORD $0x3dc1080c // ldr q12, [x0, #1056]
 	WORD $0x4e221d46 // and v6.16b, v10.16b, v2.16b
 	WORD $0x4eac84d7 // add v23.4s, v6.4s, v12.4s
 	WORD $0x4e21daee // scvtf v14.4s, v23.4s
 	WORD $0x6e33ddd0 // fmul v16.4s, v14.4s, v19.4s
 	WORD $0x3d807070 // str q16, [x3, #448]
-	WORD $0x3dc06412 // ldr q18, [x0, #400]
+	WORD $0x3dc10812 // ldr q18, [x0, #1056]
 	WORD $0x4eb28438 // add v24.4s, v1.4s, v18.4s
 	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
 	WORD $0x6e33df34 // fmul v20.4s, v25.4s, v19.4s
@@ -15664,9 +17655,9 @@ loop2:
 	WORD $0x3dc018be // ldr q30, [x5, #96]
 	WORD $0x3dc008bc // ldr q28, [x5, #32]
 	WORD $0x3dc0501b // ldr q27, [x0, #320]
-	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0e000 // ldr q0, [x0, #896]
 	WORD $0x3dc04c0a // ldr q10, [x0, #304]
-	WORD $0x3dc06406 // ldr q6, [x0, #400]
+	WORD $0x3dc10806 // ldr q6, [x0, #1056]
 	WORD $0x4f2457df // shl v31.4s, v30.4s, #4
 	WORD $0xfd4004b6 // ldr d22, [x5, #8]
 	WORD $0x4e3b1f9d // and v29.16b, v28.16b, v27.16b
@@ -15682,7 +17673,7 @@ loop2:
 	WORD $0x6e3adeee // fmul v14.4s, v23.4s, v26.4s
 	WORD $0x3d80046e // str q14, [x3, #16]
 	WORD $0x3dc04c15 // ldr q21, [x0, #304]
-	WORD $0x3dc06412 // ldr q18, [x0, #400]
+	WORD $0x3dc10812 // ldr q18, [x0, #1056]
 	WORD $0x4e351e01 // and v1.16b, v16.16b, v21.16b
 	WORD $0x4eb28438 // add v24.4s, v1.4s, v18.4s
 	WORD $0x4f2257c1 // shl v1.4s, v30.4s, #2
@@ -15690,22 +17681,22 @@ loop2:
 	WORD $0x6e3ade79 // fmul v25.4s, v19.4s, v26.4s
 	WORD $0x3d800c79 // str q25, [x3, #48]
 	WORD $0x3dc04c16 // ldr q22, [x0, #304]
-	WORD $0x3dc0641f // ldr q31, [x0, #400]
+	WORD $0x3dc1081f // ldr q31, [x0, #1056]
 	WORD $0x4e361e9b // and v27.16b, v20.16b, v22.16b
 	WORD $0x4ebf8760 // add v0.4s, v27.4s, v31.4s
 	WORD $0x4e21d81d // scvtf v29.4s, v0.4s
 	WORD $0x6e3adfa4 // fmul v4.4s, v29.4s, v26.4s
 	WORD $0x3d801464 // str q4, [x3, #80]
-	WORD $0x3dc06402 // ldr q2, [x0, #400]
+	WORD $0x3dc10802 // ldr q2, [x0, #1056]
 	WORD $0x4ea28546 // add v6.4s, v10.4s, v2.4s
 	WORD $0x4e21d8cc // scvtf v12.4s, v6.4s
 	WORD $0x6e3add97 // fmul v23.4s, v12.4s, v26.4s
 	WORD $0x3d801c77 // str q23, [x3, #112]
 	WORD $0x3dc010ae // ldr q14, [x5, #64]
 	WORD $0x3dc05010 // ldr q16, [x0, #320]
-	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc0e012 // ldr q18, [x0, #896]
 	WORD $0x3dc04c19 // ldr q25, [x0, #304]
-	WORD $0x3dc06416 // ldr q22, [x0, #400]
+	WORD $0x3dc10816 // ldr q22, [x0, #1056]
 	WORD $0x9101c0a5 // add x5, x5, #112
 	WORD $0x4e301dd5 // and v21.16b, v14.16b, v16.16b
 	WORD $0x4e321c38 // and v24.16b, v1.16b, v18.16b
@@ -15719,7 +17710,7 @@ loop2:
 	WORD $0x6e3adfe0 // fmul v0.4s, v31.4s, v26.4s
 	WORD $0x3d802460 // str q0, [x3, #144]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc0640a // ldr q10, [x0, #400]
+	WORD $0x3dc1080a // ldr q10, [x0, #1056]
 	WORD $0x4e241fa8 // and v8.16b, v29.16b, v4.16b
 	WORD $0x6f3c079d // ushr v29.4s, v28.4s, #4
 	WORD $0x4eaa8502 // add v2.4s, v8.4s, v10.4s
@@ -15727,21 +17718,21 @@ loop2:
 	WORD $0x6e3adccc // fmul v12.4s, v6.4s, v26.4s
 	WORD $0x3d802c6c // str q12, [x3, #176]
 	WORD $0x3dc04c10 // ldr q16, [x0, #304]
-	WORD $0x3dc06412 // ldr q18, [x0, #400]
+	WORD $0x3dc10812 // ldr q18, [x0, #1056]
 	WORD $0x4e301ee1 // and v1.16b, v23.16b, v16.16b
 	WORD $0x4eb28435 // add v21.4s, v1.4s, v18.4s
 	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
 	WORD $0x6e3adf19 // fmul v25.4s, v24.4s, v26.4s
 	WORD $0x3d803479 // str q25, [x3, #208]
-	WORD $0x3dc06416 // ldr q22, [x0, #400]
+	WORD $0x3dc10816 // ldr q22, [x0, #1056]
 	WORD $0x4eb6869b // add v27.4s, v20.4s, v22.4s
 	WORD $0x4e21db7f // scvtf v31.4s, v27.4s
 	WORD $0x6e3adfe0 // fmul v0.4s, v31.4s, v26.4s
 	WORD $0x3d803c60 // str q0, [x3, #240]
 	WORD $0x3dc05004 // ldr q4, [x0, #320]
-	WORD $0x3dc0600a // ldr q10, [x0, #384]
+	WORD $0x3dc0e00a // ldr q10, [x0, #896]
 	WORD $0x3dc04c0c // ldr q12, [x0, #304]
-	WORD $0x3dc06410 // ldr q16, [x0, #400]
+	WORD $0x3dc10810 // ldr q16, [x0, #1056]
 	WORD $0x4e241fa8 // and v8.16b, v29.16b, v4.16b
 	WORD $0x4e2a1fc2 // and v2.16b, v30.16b, v10.16b
 	WORD $0x4ea21d06 // orr v6.16b, v8.16b, v2.16b
@@ -15754,7 +17745,7 @@ loop2:
 	WORD $0x6e3ade55 // fmul v21.4s, v18.4s, v26.4s
 	WORD $0x3d804475 // str q21, [x3, #272]
 	WORD $0x3dc04c19 // ldr q25, [x0, #304]
-	WORD $0x3dc06414 // ldr q20, [x0, #400]
+	WORD $0x3dc10814 // ldr q20, [x0, #1056]
 	WORD $0x6f3c05d5 // ushr v21.4s, v14.4s, #4
 	WORD $0x4e391f13 // and v19.16b, v24.16b, v25.16b
 	WORD $0x4eb48676 // add v22.4s, v19.4s, v20.4s
@@ -15763,21 +17754,21 @@ loop2:
 	WORD $0x6e3adf7f // fmul v31.4s, v27.4s, v26.4s
 	WORD $0x3d804c7f // str q31, [x3, #304]
 	WORD $0x3dc04c1c // ldr q28, [x0, #304]
-	WORD $0x3dc06404 // ldr q4, [x0, #400]
+	WORD $0x3dc10804 // ldr q4, [x0, #1056]
 	WORD $0x4e3c1c1d // and v29.16b, v0.16b, v28.16b
 	WORD $0x4ea487aa // add v10.4s, v29.4s, v4.4s
 	WORD $0x4e21d948 // scvtf v8.4s, v10.4s
 	WORD $0x6e3add02 // fmul v2.4s, v8.4s, v26.4s
 	WORD $0x3d805462 // str q2, [x3, #336]
-	WORD $0x3dc06417 // ldr q23, [x0, #400]
+	WORD $0x3dc10817 // ldr q23, [x0, #1056]
 	WORD $0x4eb78590 // add v16.4s, v12.4s, v23.4s
 	WORD $0x4e21da01 // scvtf v1.4s, v16.4s
 	WORD $0x6e3adc32 // fmul v18.4s, v1.4s, v26.4s
 	WORD $0x3d805c72 // str q18, [x3, #368]
 	WORD $0x3dc05018 // ldr q24, [x0, #320]
-	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc0e014 // ldr q20, [x0, #896]
 	WORD $0x3dc04c1f // ldr q31, [x0, #304]
-	WORD $0x3dc0641c // ldr q28, [x0, #400]
+	WORD $0x3dc1081c // ldr q28, [x0, #1056]
 	WORD $0x4e381eb9 // and v25.16b, v21.16b, v24.16b
 	WORD $0x4e341e76 // and v22.16b, v19.16b, v20.16b
 	WORD $0x4eb61f3b // orr v27.16b, v25.16b, v22.16b
@@ -15790,20 +17781,20 @@ loop2:
 	WORD $0x6e3adc8a // fmul v10.4s, v4.4s, v26.4s
 	WORD $0x3d80646a // str q10, [x3, #400]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc0640c // ldr q12, [x0, #400]
+	WORD $0x3dc1080c // ldr q12, [x0, #1056]
 	WORD $0x4e221d06 // and v6.16b, v8.16b, v2.16b
 	WORD $0x4eac84d7 // add v23.4s, v6.4s, v12.4s
 	WORD $0x4e21daf0 // scvtf v16.4s, v23.4s
 	WORD $0x6e3ade01 // fmul v1.4s, v16.4s, v26.4s
 	WORD $0x3d806c61 // str q1, [x3, #432]
 	WORD $0x3dc04c0e // ldr q14, [x0, #304]
-	WORD $0x3dc06418 // ldr q24, [x0, #400]
+	WORD $0x3dc10818 // ldr q24, [x0, #1056]
 	WORD $0x4e2e1e55 // and v21.16b, v18.16b, v14.16b
 	WORD $0x4eb886be // add v30.4s, v21.4s, v24.4s
 	WORD $0x4e21dbd3 // scvtf v19.4s, v30.4s
 	WORD $0x6e3ade74 // fmul v20.4s, v19.4s, v26.4s
 	WORD $0x3d807474 // str q20, [x3, #464]
-	WORD $0x3dc06416 // ldr q22, [x0, #400]
+	WORD $0x3dc10816 // ldr q22, [x0, #1056]
 	WORD $0x4eb6873f // add v31.4s, v25.4s, v22.4s
 	WORD $0x4e21dbe0 // scvtf v0.4s, v31.4s
 	WORD $0x6e3adc1c // fmul v28.4s, v0.4s, v26.4s
@@ -15812,13 +17803,13 @@ loop3:
 	WORD $0x3dc010a8 // ldr q8, [x5, #64]
 	WORD $0x3dc014ae // ldr q14, [x5, #80]
 	WORD $0x3dc000bd // ldr q29, [x5, #0]
-	WORD $0x3dc05c04 // ldr q4, [x0, #368]
-	WORD $0x3dc06806 // ldr q6, [x0, #416]
+	WORD $0x3dc0d804 // ldr q4, [x0, #864]
+	WORD $0x3dc0f406 // ldr q6, [x0, #976]
 	WORD $0x3dc004b0 // ldr q16, [x5, #16]
 	WORD $0x4f0a5502 // shl v2.16b, v8.16b, #2
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
 	WORD $0x4f0a55d5 // shl v21.16b, v14.16b, #2
-	WORD $0x3dc06818 // ldr q24, [x0, #416]
+	WORD $0x3dc0f418 // ldr q24, [x0, #976]
 	WORD $0x4e241faa // and v10.16b, v29.16b, v4.16b
 	WORD $0x910000ce // add x14, x6, #0
 	WORD $0x4e261c4c // and v12.16b, v2.16b, v6.16b
@@ -15845,7 +17836,7 @@ loop3:
 	WORD $0x0e38c2f2 // smull v18.8h, v23.8b, v24.8b
 	WORD $0x4e38c2fe // smull2 v30.8h, v23.16b, v24.16b
 	WORD $0x6f0e07a6 // ushr v6.16b, v29.16b, #2
-	WORD $0x3dc05c17 // ldr q23, [x0, #368]
+	WORD $0x3dc0d817 // ldr q23, [x0, #864]
 	WORD $0x0e34c276 // smull v22.8h, v19.8b, v20.8b
 	WORD $0x4e34c27f // smull2 v31.8h, v19.16b, v20.16b
 	WORD $0x0e3ac264 // smull v4.8h, v19.8b, v26.8b
@@ -15854,7 +17845,7 @@ loop3:
 	WORD $0x4e38c27a // smull2 v26.8h, v19.16b, v24.16b
 	WORD $0x4e371cd3 // and v19.16b, v6.16b, v23.16b
 	WORD $0x4f095518 // shl v24.16b, v8.16b, #1
-	WORD $0x3dc06806 // ldr q6, [x0, #416]
+	WORD $0x3dc0f406 // ldr q6, [x0, #976]
 	WORD $0x9100110e // add x14, x8, #4
 	WORD $0x9100114f // add x15, x10, #4
 	WORD $0x91001190 // add x16, x12, #4
@@ -15865,10 +17856,10 @@ loop3:
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf10005ad // subs x13, x13, #1
 	WORD $0x4eb71e78 // orr v24.16b, v19.16b, v23.16b
-	WORD $0x3dc05c13 // ldr q19, [x0, #368]
+	WORD $0x3dc0d813 // ldr q19, [x0, #864]
 	WORD $0x4e331cd7 // and v23.16b, v6.16b, v19.16b
 	WORD $0x4f0955c6 // shl v6.16b, v14.16b, #1
-	WORD $0x3dc06813 // ldr q19, [x0, #416]
+	WORD $0x3dc0f413 // ldr q19, [x0, #976]
 	WORD $0x4e331cc6 // and v6.16b, v6.16b, v19.16b
 	WORD $0x4ea61ef3 // orr v19.16b, v23.16b, v6.16b
 	WORD $0x4d40c8f7 // ld1r {v23.4s}, [x7]
@@ -15896,15 +17887,15 @@ loop3:
 	WORD $0x0e268274 // smlal v20.8h, v19.8b, v6.8b
 	WORD $0x4e26827a // smlal2 v26.8h, v19.16b, v6.16b
 	WORD $0x6f0c07b7 // ushr v23.16b, v29.16b, #4
-	WORD $0x3dc05c18 // ldr q24, [x0, #368]
-	WORD $0x3dc06806 // ldr q6, [x0, #416]
+	WORD $0x3dc0d818 // ldr q24, [x0, #864]
+	WORD $0x3dc0f406 // ldr q6, [x0, #976]
 	WORD $0x4e381ef3 // and v19.16b, v23.16b, v24.16b
 	WORD $0x4e261d17 // and v23.16b, v8.16b, v6.16b
 	WORD $0x6f0c0606 // ushr v6.16b, v16.16b, #4
 	WORD $0x4eb71e78 // orr v24.16b, v19.16b, v23.16b
-	WORD $0x3dc05c13 // ldr q19, [x0, #368]
+	WORD $0x3dc0d813 // ldr q19, [x0, #864]
 	WORD $0x4e331cd7 // and v23.16b, v6.16b, v19.16b
-	WORD $0x3dc06806 // ldr q6, [x0, #416]
+	WORD $0x3dc0f406 // ldr q6, [x0, #976]
 	WORD $0x4e261dd3 // and v19.16b, v14.16b, v6.16b
 	WORD $0x4eb31ee6 // orr v6.16b, v23.16b, v19.16b
 	WORD $0x4d40ca37 // ld1r {v23.4s}, [x17]
@@ -15932,13 +17923,13 @@ loop3:
 	WORD $0x0e3380d4 // smlal v20.8h, v6.8b, v19.8b
 	WORD $0x4e3380da // smlal2 v26.8h, v6.16b, v19.16b
 	WORD $0x6f0f0518 // ushr v24.16b, v8.16b, #1
-	WORD $0x3dc06806 // ldr q6, [x0, #416]
+	WORD $0x3dc0f406 // ldr q6, [x0, #976]
 	WORD $0x6f0a07b7 // ushr v23.16b, v29.16b, #6
 	WORD $0x4e261f13 // and v19.16b, v24.16b, v6.16b
 	WORD $0x6f0f05c6 // ushr v6.16b, v14.16b, #1
 	WORD $0x6f0a0618 // ushr v24.16b, v16.16b, #6
 	WORD $0x4eb31efd // orr v29.16b, v23.16b, v19.16b
-	WORD $0x3dc06817 // ldr q23, [x0, #416]
+	WORD $0x3dc0f417 // ldr q23, [x0, #976]
 	WORD $0x4e371cd3 // and v19.16b, v6.16b, v23.16b
 	WORD $0x4d40ca06 // ld1r {v6.4s}, [x16]
 	WORD $0x4d40ca37 // ld1r {v23.4s}, [x17]
@@ -16016,7 +18007,7 @@ loop3:
 	WORD $0x4f82108b // fmla v11.4s, v4.4s, v2.s[0]
 	WORD $0x4e7abe84 // addp v4.8h, v20.8h, v26.8h
 	WORD $0x3dc008bb // ldr q27, [x5, #32]
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
 	WORD $0x9100510f // add x15, x8, #20
 	WORD $0x4f9313e9 // fmla v9.4s, v31.4s, v19.s[0]
@@ -16031,15 +18022,15 @@ loop3:
 	WORD $0x4eacd7f8 // fsub v24.4s, v31.4s, v12.4s
 	WORD $0x4f82126d // fmla v13.4s, v19.4s, v2.s[0]
 	WORD $0x6f0e0502 // ushr v2.16b, v8.16b, #2
-	WORD $0x3dc06813 // ldr q19, [x0, #416]
-	WORD $0x3dc05c1f // ldr q31, [x0, #368]
+	WORD $0x3dc0f413 // ldr q19, [x0, #976]
+	WORD $0x3dc0d81f // ldr q31, [x0, #864]
 	WORD $0x6e37deb9 // fmul v25.4s, v21.4s, v23.4s
 	WORD $0x4d40ca15 // ld1r {v21.4s}, [x16]
 	WORD $0x91005150 // add x16, x10, #20
 	WORD $0x4e331c52 // and v18.16b, v2.16b, v19.16b
 	WORD $0x6e26df16 // fmul v22.4s, v24.4s, v6.4s
 	WORD $0x6f0e05c6 // ushr v6.16b, v14.16b, #2
-	WORD $0x3dc06818 // ldr q24, [x0, #416]
+	WORD $0x3dc0f418 // ldr q24, [x0, #976]
 	WORD $0x4e3f1d4c // and v12.16b, v10.16b, v31.16b
 	WORD $0x4d40ca33 // ld1r {v19.4s}, [x17]
 	WORD $0x4eb21f9e // orr v30.16b, v28.16b, v18.16b
@@ -16057,7 +18048,7 @@ loop3:
 	WORD $0x4e33c3d2 // smull2 v18.8h, v30.16b, v19.16b
 	WORD $0x0e38c3cc // smull v12.8h, v30.8b, v24.8b
 	WORD $0x4e38c3d6 // smull2 v22.8h, v30.16b, v24.16b
-	WORD $0x3dc05c1e // ldr q30, [x0, #368]
+	WORD $0x3dc0d81e // ldr q30, [x0, #864]
 	WORD $0x0e33c29f // smull v31.8h, v20.8b, v19.8b
 	WORD $0x4e33c286 // smull2 v6.8h, v20.16b, v19.16b
 	WORD $0x6f0e0773 // ushr v19.16b, v27.16b, #2
@@ -16069,15 +18060,15 @@ loop3:
 	WORD $0x4e38c295 // smull2 v21.8h, v20.16b, v24.16b
 	WORD $0x4e3e1e74 // and v20.16b, v19.16b, v30.16b
 	WORD $0x6f0d0518 // ushr v24.16b, v8.16b, #3
-	WORD $0x3dc06813 // ldr q19, [x0, #416]
+	WORD $0x3dc0f413 // ldr q19, [x0, #976]
 	WORD $0x910060c7 // add x7, x6, #24
 	WORD $0x4e331f1e // and v30.16b, v24.16b, v19.16b
 	WORD $0x6f0e0553 // ushr v19.16b, v10.16b, #2
 	WORD $0x4ebe1e98 // orr v24.16b, v20.16b, v30.16b
-	WORD $0x3dc05c14 // ldr q20, [x0, #368]
+	WORD $0x3dc0d814 // ldr q20, [x0, #864]
 	WORD $0x4e341e7e // and v30.16b, v19.16b, v20.16b
 	WORD $0x6f0d05d3 // ushr v19.16b, v14.16b, #3
-	WORD $0x3dc06814 // ldr q20, [x0, #416]
+	WORD $0x3dc0f414 // ldr q20, [x0, #976]
 	WORD $0x4e341e73 // and v19.16b, v19.16b, v20.16b
 	WORD $0x4eb31fd4 // orr v20.16b, v30.16b, v19.16b
 	WORD $0x4d40c9de // ld1r {v30.4s}, [x14]
@@ -16103,19 +18094,19 @@ loop3:
 	WORD $0x0e33830c // smlal v12.8h, v24.8b, v19.8b
 	WORD $0x4e338316 // smlal2 v22.8h, v24.16b, v19.16b
 	WORD $0x6f0c077e // ushr v30.16b, v27.16b, #4
-	WORD $0x3dc05c18 // ldr q24, [x0, #368]
+	WORD $0x3dc0d818 // ldr q24, [x0, #864]
 	WORD $0x0e33829a // smlal v26.8h, v20.8b, v19.8b
 	WORD $0x4e338295 // smlal2 v21.8h, v20.16b, v19.16b
 	WORD $0x6f0c0513 // ushr v19.16b, v8.16b, #4
 	WORD $0x4e381fd4 // and v20.16b, v30.16b, v24.16b
-	WORD $0x3dc0681e // ldr q30, [x0, #416]
+	WORD $0x3dc0f41e // ldr q30, [x0, #976]
 	WORD $0x4e3e1e78 // and v24.16b, v19.16b, v30.16b
 	WORD $0x6f0c055e // ushr v30.16b, v10.16b, #4
 	WORD $0x4eb81e93 // orr v19.16b, v20.16b, v24.16b
-	WORD $0x3dc05c14 // ldr q20, [x0, #368]
+	WORD $0x3dc0d814 // ldr q20, [x0, #864]
 	WORD $0x4e341fd8 // and v24.16b, v30.16b, v20.16b
 	WORD $0x6f0c05de // ushr v30.16b, v14.16b, #4
-	WORD $0x3dc06814 // ldr q20, [x0, #416]
+	WORD $0x3dc0f414 // ldr q20, [x0, #976]
 	WORD $0x4e341fde // and v30.16b, v30.16b, v20.16b
 	WORD $0x4ebe1f14 // orr v20.16b, v24.16b, v30.16b
 	WORD $0x4d40c8f8 // ld1r {v24.4s}, [x7]
@@ -16142,13 +18133,13 @@ loop3:
 	WORD $0x0e3e829a // smlal v26.8h, v20.8b, v30.8b
 	WORD $0x4e3e8295 // smlal2 v21.8h, v20.16b, v30.16b
 	WORD $0x6f0b0513 // ushr v19.16b, v8.16b, #5
-	WORD $0x3dc06814 // ldr q20, [x0, #416]
+	WORD $0x3dc0f414 // ldr q20, [x0, #976]
 	WORD $0x6f0a0778 // ushr v24.16b, v27.16b, #6
 	WORD $0x6f0a0548 // ushr v8.16b, v10.16b, #6
 	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
 	WORD $0x4e341e7e // and v30.16b, v19.16b, v20.16b
 	WORD $0x6f0b05d3 // ushr v19.16b, v14.16b, #5
-	WORD $0x3dc06814 // ldr q20, [x0, #416]
+	WORD $0x3dc0f414 // ldr q20, [x0, #976]
 	WORD $0x4d40c8ee // ld1r {v14.4s}, [x7]
 	WORD $0x4ebe1f1b // orr v27.16b, v24.16b, v30.16b
 	WORD $0x4e341e78 // and v24.16b, v19.16b, v20.16b
@@ -16267,12 +18258,12 @@ loop3:
 
 TEXT ·UnpackQ3_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06800 // ldr q0, [x0, #416]
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
-	WORD $0x3dc06402 // ldr q2, [x0, #400]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
+	WORD $0x3dc10802 // ldr q2, [x0, #1056]
 	WORD $0x3dc04c03 // ldr q3, [x0, #304]
 	WORD $0x3dc05004 // ldr q4, [x0, #320]
-	WORD $0x3dc06005 // ldr q5, [x0, #384]
+	WORD $0x3dc0e005 // ldr q5, [x0, #896]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -17020,14 +19011,414 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackQ4_K(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc00062 // ldur q2, [x3, #0]
+	WORD $0x3cc000a3 // ldur q3, [x5, #0]
+	WORD $0x3cc000e4 // ldur q4, [x7, #0]
+	WORD $0x3cc00125 // ldur q5, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e833846 // zip1 v6.4s, v2.4s, v3.4s
+	WORD $0x4e837847 // zip2 v7.4s, v2.4s, v3.4s
+	WORD $0x4e853888 // zip1 v8.4s, v4.4s, v5.4s
+	WORD $0x4e857889 // zip2 v9.4s, v4.4s, v5.4s
+	WORD $0x4ec838ca // zip1 v10.2d, v6.2d, v8.2d
+	WORD $0x4ec878cb // zip2 v11.2d, v6.2d, v8.2d
+	WORD $0x4ec938ec // zip1 v12.2d, v7.2d, v9.2d
+	WORD $0x4ec978ed // zip2 v13.2d, v7.2d, v9.2d
+	WORD $0x6f30054f // ushr v15.4s, v10.4s, #16
+	WORD $0x4e4a194e // uzp1 v14.8h, v10.8h, v10.8h
+	WORD $0x4e4f19f0 // uzp1 v16.8h, v15.8h, v15.8h
+	WORD $0xfd00004e // str d14, [x2, #0]
+	WORD $0xfd000850 // str d16, [x2, #16]
+	WORD $0x3d80082b // str q11, [x1, #32]
+	WORD $0x3d80102c // str q12, [x1, #64]
+	WORD $0x3d80182d // str q13, [x1, #96]
+	WORD $0x3cc10071 // ldur q17, [x3, #16]
+	WORD $0x3cc100b2 // ldur q18, [x5, #16]
+	WORD $0x3cc100f3 // ldur q19, [x7, #16]
+	WORD $0x3cc10134 // ldur q20, [x9, #16]
+	WORD $0x91120042 // add x2, x2, #1152
+	WORD $0x4e923a35 // zip1 v21.4s, v17.4s, v18.4s
+	WORD $0x4e927a36 // zip2 v22.4s, v17.4s, v18.4s
+	WORD $0x4e943a77 // zip1 v23.4s, v19.4s, v20.4s
+	WORD $0x4e947a78 // zip2 v24.4s, v19.4s, v20.4s
+	WORD $0x4ed77aba // zip2 v26.2d, v21.2d, v23.2d
+	WORD $0x4ed87adc // zip2 v28.2d, v22.2d, v24.2d
+	WORD $0x4ed73ab9 // zip1 v25.2d, v21.2d, v23.2d
+	WORD $0x4ed83adb // zip1 v27.2d, v22.2d, v24.2d
+	WORD $0x4f24575e // shl v30.4s, v26.4s, #4
+	WORD $0x4f245784 // shl v4.4s, v28.4s, #4
+	WORD $0x4e201f3d // and v29.16b, v25.16b, v0.16b
+	WORD $0x4e201f63 // and v3.16b, v27.16b, v0.16b
+	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
+	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
+	WORD $0x4ebf1fa2 // orr v2.16b, v29.16b, v31.16b
+	WORD $0x4ea51c66 // orr v6.16b, v3.16b, v5.16b
+	WORD $0x3d802022 // str q2, [x1, #128]
+	WORD $0x3d802826 // str q6, [x1, #160]
+	WORD $0x3cc20068 // ldur q8, [x3, #32]
+	WORD $0x3cc200a7 // ldur q7, [x5, #32]
+	WORD $0x3cc200e9 // ldur q9, [x7, #32]
+	WORD $0x3cc2012e // ldur q14, [x9, #32]
+	WORD $0x4e87390a // zip1 v10.4s, v8.4s, v7.4s
+	WORD $0x4e87790f // zip2 v15.4s, v8.4s, v7.4s
+	WORD $0x4e8e3930 // zip1 v16.4s, v9.4s, v14.4s
+	WORD $0x4e8e792b // zip2 v11.4s, v9.4s, v14.4s
+	WORD $0x4ed0794d // zip2 v13.2d, v10.2d, v16.2d
+	WORD $0x4ecb79f2 // zip2 v18.2d, v15.2d, v11.2d
+	WORD $0x4ed0394c // zip1 v12.2d, v10.2d, v16.2d
+	WORD $0x4ecb39f1 // zip1 v17.2d, v15.2d, v11.2d
+	WORD $0x4f2455b4 // shl v20.4s, v13.4s, #4
+	WORD $0x4f245658 // shl v24.4s, v18.4s, #4
+	WORD $0x4e201d93 // and v19.16b, v12.16b, v0.16b
+	WORD $0x4e201e36 // and v22.16b, v17.16b, v0.16b
+	WORD $0x4e211e95 // and v21.16b, v20.16b, v1.16b
+	WORD $0x4e211f19 // and v25.16b, v24.16b, v1.16b
+	WORD $0x4eb51e77 // orr v23.16b, v19.16b, v21.16b
+	WORD $0x4eb91eda // orr v26.16b, v22.16b, v25.16b
+	WORD $0x3d803037 // str q23, [x1, #192]
+	WORD $0x3d80383a // str q26, [x1, #224]
+	WORD $0x3cc1007e // ldur q30, [x3, #16]
+	WORD $0x3cc100bd // ldur q29, [x5, #16]
+	WORD $0x3cc100ff // ldur q31, [x7, #16]
+	WORD $0x3cc10122 // ldur q2, [x9, #16]
+	WORD $0x4e9d3bdb // zip1 v27.4s, v30.4s, v29.4s
+	WORD $0x4e9d7bdc // zip2 v28.4s, v30.4s, v29.4s
+	WORD $0x4e823be4 // zip1 v4.4s, v31.4s, v2.4s
+	WORD $0x4e827be3 // zip2 v3.4s, v31.4s, v2.4s
+	WORD $0x4ec43b65 // zip1 v5.2d, v27.2d, v4.2d
+	WORD $0x4ec33b88 // zip1 v8.2d, v28.2d, v3.2d
+	WORD $0x4ec47b66 // zip2 v6.2d, v27.2d, v4.2d
+	WORD $0x4ec37b87 // zip2 v7.2d, v28.2d, v3.2d
+	WORD $0x6f3c04a9 // ushr v9.4s, v5.4s, #4
+	WORD $0x6f3c050f // ushr v15.4s, v8.4s, #4
+	WORD $0x4e211cca // and v10.16b, v6.16b, v1.16b
+	WORD $0x4e211cec // and v12.16b, v7.16b, v1.16b
+	WORD $0x4e201d2e // and v14.16b, v9.16b, v0.16b
+	WORD $0x4e201deb // and v11.16b, v15.16b, v0.16b
+	WORD $0x4eaa1dd0 // orr v16.16b, v14.16b, v10.16b
+	WORD $0x4eac1d6d // orr v13.16b, v11.16b, v12.16b
+	WORD $0x3d804030 // str q16, [x1, #256]
+	WORD $0x3d80482d // str q13, [x1, #288]
+	WORD $0x3cc20074 // ldur q20, [x3, #32]
+	WORD $0x3cc200b3 // ldur q19, [x5, #32]
+	WORD $0x3cc200f5 // ldur q21, [x7, #32]
+	WORD $0x3cc20137 // ldur q23, [x9, #32]
+	WORD $0x4e933a91 // zip1 v17.4s, v20.4s, v19.4s
+	WORD $0x4e937a92 // zip2 v18.4s, v20.4s, v19.4s
+	WORD $0x4e973ab8 // zip1 v24.4s, v21.4s, v23.4s
+	WORD $0x4e977ab6 // zip2 v22.4s, v21.4s, v23.4s
+	WORD $0x4ed83a39 // zip1 v25.2d, v17.2d, v24.2d
+	WORD $0x4ed63a5e // zip1 v30.2d, v18.2d, v22.2d
+	WORD $0x4ed87a3a // zip2 v26.2d, v17.2d, v24.2d
+	WORD $0x4ed67a5d // zip2 v29.2d, v18.2d, v22.2d
+	WORD $0x6f3c073f // ushr v31.4s, v25.4s, #4
+	WORD $0x6f3c07dc // ushr v28.4s, v30.4s, #4
+	WORD $0x4e211f5b // and v27.16b, v26.16b, v1.16b
+	WORD $0x4e211fa5 // and v5.16b, v29.16b, v1.16b
+	WORD $0x4e201fe2 // and v2.16b, v31.16b, v0.16b
+	WORD $0x4e201f83 // and v3.16b, v28.16b, v0.16b
+	WORD $0x4ebb1c44 // orr v4.16b, v2.16b, v27.16b
+	WORD $0x4ea51c69 // orr v9.16b, v3.16b, v5.16b
+	WORD $0x3d805024 // str q4, [x1, #320]
+	WORD $0x3d805829 // str q9, [x1, #352]
+	WORD $0x3cc30066 // ldur q6, [x3, #48]
+	WORD $0x3cc300ae // ldur q14, [x5, #48]
+	WORD $0x3cc300ea // ldur q10, [x7, #48]
+	WORD $0x3cc30130 // ldur q16, [x9, #48]
+	WORD $0x4e8e38c8 // zip1 v8.4s, v6.4s, v14.4s
+	WORD $0x4e8e78cf // zip2 v15.4s, v6.4s, v14.4s
+	WORD $0x4e903947 // zip1 v7.4s, v10.4s, v16.4s
+	WORD $0x4e90794b // zip2 v11.4s, v10.4s, v16.4s
+	WORD $0x4ec7790d // zip2 v13.2d, v8.2d, v7.2d
+	WORD $0x4ecb79f3 // zip2 v19.2d, v15.2d, v11.2d
+	WORD $0x4ec7390c // zip1 v12.2d, v8.2d, v7.2d
+	WORD $0x4ecb39f4 // zip1 v20.2d, v15.2d, v11.2d
+	WORD $0x4f2455b7 // shl v23.4s, v13.4s, #4
+	WORD $0x4f245676 // shl v22.4s, v19.4s, #4
+	WORD $0x4e201d95 // and v21.16b, v12.16b, v0.16b
+	WORD $0x4e201e92 // and v18.16b, v20.16b, v0.16b
+	WORD $0x4e211ef1 // and v17.16b, v23.16b, v1.16b
+	WORD $0x4e211ed9 // and v25.16b, v22.16b, v1.16b
+	WORD $0x4eb11eb8 // orr v24.16b, v21.16b, v17.16b
+	WORD $0x4eb91e5f // orr v31.16b, v18.16b, v25.16b
+	WORD $0x3d806038 // str q24, [x1, #384]
+	WORD $0x3d80683f // str q31, [x1, #416]
+	WORD $0x3cc4007a // ldur q26, [x3, #64]
+	WORD $0x3cc400a2 // ldur q2, [x5, #64]
+	WORD $0x3cc400fb // ldur q27, [x7, #64]
+	WORD $0x3cc40124 // ldur q4, [x9, #64]
+	WORD $0x4e823b5e // zip1 v30.4s, v26.4s, v2.4s
+	WORD $0x4e827b5c // zip2 v28.4s, v26.4s, v2.4s
+	WORD $0x4e843b7d // zip1 v29.4s, v27.4s, v4.4s
+	WORD $0x4e847b63 // zip2 v3.4s, v27.4s, v4.4s
+	WORD $0x4edd7bc9 // zip2 v9.2d, v30.2d, v29.2d
+	WORD $0x4ec37b8e // zip2 v14.2d, v28.2d, v3.2d
+	WORD $0x4edd3bc5 // zip1 v5.2d, v30.2d, v29.2d
+	WORD $0x4ec33b86 // zip1 v6.2d, v28.2d, v3.2d
+	WORD $0x4f245530 // shl v16.4s, v9.4s, #4
+	WORD $0x4f2455cb // shl v11.4s, v14.4s, #4
+	WORD $0x4e201caa // and v10.16b, v5.16b, v0.16b
+	WORD $0x4e201ccf // and v15.16b, v6.16b, v0.16b
+	WORD $0x4e211e08 // and v8.16b, v16.16b, v1.16b
+	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
+	WORD $0x4ea81d47 // orr v7.16b, v10.16b, v8.16b
+	WORD $0x4eac1ded // orr v13.16b, v15.16b, v12.16b
+	WORD $0x3d807027 // str q7, [x1, #448]
+	WORD $0x3d80782d // str q13, [x1, #480]
+	WORD $0x3cc30077 // ldur q23, [x3, #48]
+	WORD $0x3cc300b5 // ldur q21, [x5, #48]
+	WORD $0x3cc300f1 // ldur q17, [x7, #48]
+	WORD $0x3cc30138 // ldur q24, [x9, #48]
+	WORD $0x4e953af4 // zip1 v20.4s, v23.4s, v21.4s
+	WORD $0x4e957af3 // zip2 v19.4s, v23.4s, v21.4s
+	WORD $0x4e983a36 // zip1 v22.4s, v17.4s, v24.4s
+	WORD $0x4e987a32 // zip2 v18.4s, v17.4s, v24.4s
+	WORD $0x4ed63a99 // zip1 v25.2d, v20.2d, v22.2d
+	WORD $0x4ed23a7a // zip1 v26.2d, v19.2d, v18.2d
+	WORD $0x4ed67a9f // zip2 v31.2d, v20.2d, v22.2d
+	WORD $0x4ed27a62 // zip2 v2.2d, v19.2d, v18.2d
+	WORD $0x6f3c073b // ushr v27.4s, v25.4s, #4
+	WORD $0x6f3c075c // ushr v28.4s, v26.4s, #4
+	WORD $0x4e211ffe // and v30.16b, v31.16b, v1.16b
+	WORD $0x4e211c45 // and v5.16b, v2.16b, v1.16b
+	WORD $0x4e201f64 // and v4.16b, v27.16b, v0.16b
+	WORD $0x4e201f83 // and v3.16b, v28.16b, v0.16b
+	WORD $0x4ebe1c9d // orr v29.16b, v4.16b, v30.16b
+	WORD $0x4ea51c69 // orr v9.16b, v3.16b, v5.16b
+	WORD $0x3d80803d // str q29, [x1, #512]
+	WORD $0x3d808829 // str q9, [x1, #544]
+	WORD $0x3cc40070 // ldur q16, [x3, #64]
+	WORD $0x3cc400aa // ldur q10, [x5, #64]
+	WORD $0x3cc400e8 // ldur q8, [x7, #64]
+	WORD $0x3cc40127 // ldur q7, [x9, #64]
+	WORD $0x4e8a3a06 // zip1 v6.4s, v16.4s, v10.4s
+	WORD $0x4e8a7a0e // zip2 v14.4s, v16.4s, v10.4s
+	WORD $0x4e87390b // zip1 v11.4s, v8.4s, v7.4s
+	WORD $0x4e87790f // zip2 v15.4s, v8.4s, v7.4s
+	WORD $0x4ecb38cc // zip1 v12.2d, v6.2d, v11.2d
+	WORD $0x4ecf39d7 // zip1 v23.2d, v14.2d, v15.2d
+	WORD $0x4ecb78cd // zip2 v13.2d, v6.2d, v11.2d
+	WORD $0x4ecf79d5 // zip2 v21.2d, v14.2d, v15.2d
+	WORD $0x6f3c0591 // ushr v17.4s, v12.4s, #4
+	WORD $0x6f3c06f3 // ushr v19.4s, v23.4s, #4
+	WORD $0x4e211db4 // and v20.16b, v13.16b, v1.16b
+	WORD $0x4e211eb9 // and v25.16b, v21.16b, v1.16b
+	WORD $0x4e201e38 // and v24.16b, v17.16b, v0.16b
+	WORD $0x4e201e72 // and v18.16b, v19.16b, v0.16b
+	WORD $0x4eb41f16 // orr v22.16b, v24.16b, v20.16b
+	WORD $0x4eb91e5b // orr v27.16b, v18.16b, v25.16b
+	WORD $0x3d809036 // str q22, [x1, #576]
+	WORD $0x3d80983b // str q27, [x1, #608]
+	WORD $0x3cc5007f // ldur q31, [x3, #80]
+	WORD $0x3cc500a4 // ldur q4, [x5, #80]
+	WORD $0x3cc500fe // ldur q30, [x7, #80]
+	WORD $0x3cc5013d // ldur q29, [x9, #80]
+	WORD $0x4e843bfa // zip1 v26.4s, v31.4s, v4.4s
+	WORD $0x4e847bfc // zip2 v28.4s, v31.4s, v4.4s
+	WORD $0x4e9d3bc2 // zip1 v2.4s, v30.4s, v29.4s
+	WORD $0x4e9d7bc3 // zip2 v3.4s, v30.4s, v29.4s
+	WORD $0x4ec27b49 // zip2 v9.2d, v26.2d, v2.2d
+	WORD $0x4ec37b8a // zip2 v10.2d, v28.2d, v3.2d
+	WORD $0x4ec23b45 // zip1 v5.2d, v26.2d, v2.2d
+	WORD $0x4ec33b90 // zip1 v16.2d, v28.2d, v3.2d
+	WORD $0x4f245527 // shl v7.4s, v9.4s, #4
+	WORD $0x4f24554f // shl v15.4s, v10.4s, #4
+	WORD $0x4e201ca8 // and v8.16b, v5.16b, v0.16b
+	WORD $0x4e201e0e // and v14.16b, v16.16b, v0.16b
+	WORD $0x4e211ce6 // and v6.16b, v7.16b, v1.16b
+	WORD $0x4e211dec // and v12.16b, v15.16b, v1.16b
+	WORD $0x4ea61d0b // orr v11.16b, v8.16b, v6.16b
+	WORD $0x4eac1dd1 // orr v17.16b, v14.16b, v12.16b
+	WORD $0x3d80a02b // str q11, [x1, #640]
+	WORD $0x3d80a831 // str q17, [x1, #672]
+	WORD $0x3cc6006d // ldur q13, [x3, #96]
+	WORD $0x3cc600b8 // ldur q24, [x5, #96]
+	WORD $0x3cc600f4 // ldur q20, [x7, #96]
+	WORD $0x3cc60136 // ldur q22, [x9, #96]
+	WORD $0x4e9839b7 // zip1 v23.4s, v13.4s, v24.4s
+	WORD $0x4e9879b3 // zip2 v19.4s, v13.4s, v24.4s
+	WORD $0x4e963a95 // zip1 v21.4s, v20.4s, v22.4s
+	WORD $0x4e967a92 // zip2 v18.4s, v20.4s, v22.4s
+	WORD $0x4ed57afb // zip2 v27.2d, v23.2d, v21.2d
+	WORD $0x4ed27a64 // zip2 v4.2d, v19.2d, v18.2d
+	WORD $0x4ed53af9 // zip1 v25.2d, v23.2d, v21.2d
+	WORD $0x4ed23a7f // zip1 v31.2d, v19.2d, v18.2d
+	WORD $0x4f24577d // shl v29.4s, v27.4s, #4
+	WORD $0x4f245483 // shl v3.4s, v4.4s, #4
+	WORD $0x4e201f3e // and v30.16b, v25.16b, v0.16b
+	WORD $0x4e201ffc // and v28.16b, v31.16b, v0.16b
+	WORD $0x4e211fba // and v26.16b, v29.16b, v1.16b
+	WORD $0x4e211c65 // and v5.16b, v3.16b, v1.16b
+	WORD $0x4eba1fc2 // orr v2.16b, v30.16b, v26.16b
+	WORD $0x4ea51f89 // orr v9.16b, v28.16b, v5.16b
+	WORD $0x3d80b022 // str q2, [x1, #704]
+	WORD $0x3d80b829 // str q9, [x1, #736]
+	WORD $0x3cc50067 // ldur q7, [x3, #80]
+	WORD $0x3cc500a8 // ldur q8, [x5, #80]
+	WORD $0x3cc500e6 // ldur q6, [x7, #80]
+	WORD $0x3cc5012b // ldur q11, [x9, #80]
+	WORD $0x4e8838f0 // zip1 v16.4s, v7.4s, v8.4s
+	WORD $0x4e8878ea // zip2 v10.4s, v7.4s, v8.4s
+	WORD $0x4e8b38cf // zip1 v15.4s, v6.4s, v11.4s
+	WORD $0x4e8b78ce // zip2 v14.4s, v6.4s, v11.4s
+	WORD $0x4ecf3a0c // zip1 v12.2d, v16.2d, v15.2d
+	WORD $0x4ece394d // zip1 v13.2d, v10.2d, v14.2d
+	WORD $0x4ecf7a11 // zip2 v17.2d, v16.2d, v15.2d
+	WORD $0x4ece7958 // zip2 v24.2d, v10.2d, v14.2d
+	WORD $0x6f3c0594 // ushr v20.4s, v12.4s, #4
+	WORD $0x6f3c05b3 // ushr v19.4s, v13.4s, #4
+	WORD $0x4e211e37 // and v23.16b, v17.16b, v1.16b
+	WORD $0x4e211f19 // and v25.16b, v24.16b, v1.16b
+	WORD $0x4e201e96 // and v22.16b, v20.16b, v0.16b
+	WORD $0x4e201e72 // and v18.16b, v19.16b, v0.16b
+	WORD $0x4eb71ed5 // orr v21.16b, v22.16b, v23.16b
+	WORD $0x4eb91e5b // orr v27.16b, v18.16b, v25.16b
+	WORD $0x3d80c035 // str q21, [x1, #768]
+	WORD $0x3d80c83b // str q27, [x1, #800]
+	WORD $0x3cc6007d // ldur q29, [x3, #96]
+	WORD $0x3cc600be // ldur q30, [x5, #96]
+	WORD $0x3cc600fa // ldur q26, [x7, #96]
+	WORD $0x3cc60122 // ldur q2, [x9, #96]
+	WORD $0x4e9e3bbf // zip1 v31.4s, v29.4s, v30.4s
+	WORD $0x4e9e7ba4 // zip2 v4.4s, v29.4s, v30.4s
+	WORD $0x4e823b43 // zip1 v3.4s, v26.4s, v2.4s
+	WORD $0x4e827b5c // zip2 v28.4s, v26.4s, v2.4s
+	WORD $0x4ec33be5 // zip1 v5.2d, v31.2d, v3.2d
+	WORD $0x4edc3887 // zip1 v7.2d, v4.2d, v28.2d
+	WORD $0x4ec37be9 // zip2 v9.2d, v31.2d, v3.2d
+	WORD $0x4edc7888 // zip2 v8.2d, v4.2d, v28.2d
+	WORD $0x6f3c04a6 // ushr v6.4s, v5.4s, #4
+	WORD $0x6f3c04ea // ushr v10.4s, v7.4s, #4
+	WORD $0x4e211d30 // and v16.16b, v9.16b, v1.16b
+	WORD $0x4e211d0c // and v12.16b, v8.16b, v1.16b
+	WORD $0x4e201ccb // and v11.16b, v6.16b, v0.16b
+	WORD $0x4e201d4e // and v14.16b, v10.16b, v0.16b
+	WORD $0x4eb01d6f // orr v15.16b, v11.16b, v16.16b
+	WORD $0x4eac1dd4 // orr v20.16b, v14.16b, v12.16b
+	WORD $0x3d80d02f // str q15, [x1, #832]
+	WORD $0x3d80d834 // str q20, [x1, #864]
+	WORD $0x3cc70071 // ldur q17, [x3, #112]
+	WORD $0x3cc700b6 // ldur q22, [x5, #112]
+	WORD $0x3cc700f7 // ldur q23, [x7, #112]
+	WORD $0x3cc70135 // ldur q21, [x9, #112]
+	WORD $0x4e963a2d // zip1 v13.4s, v17.4s, v22.4s
+	WORD $0x4e967a33 // zip2 v19.4s, v17.4s, v22.4s
+	WORD $0x4e953af8 // zip1 v24.4s, v23.4s, v21.4s
+	WORD $0x4e957af2 // zip2 v18.4s, v23.4s, v21.4s
+	WORD $0x4ed879bb // zip2 v27.2d, v13.2d, v24.2d
+	WORD $0x4ed27a7e // zip2 v30.2d, v19.2d, v18.2d
+	WORD $0x4ed839b9 // zip1 v25.2d, v13.2d, v24.2d
+	WORD $0x4ed23a7d // zip1 v29.2d, v19.2d, v18.2d
+	WORD $0x4f245762 // shl v2.4s, v27.4s, #4
+	WORD $0x4f2457dc // shl v28.4s, v30.4s, #4
+	WORD $0x4e201f3a // and v26.16b, v25.16b, v0.16b
+	WORD $0x4e201fa4 // and v4.16b, v29.16b, v0.16b
+	WORD $0x4e211c5f // and v31.16b, v2.16b, v1.16b
+	WORD $0x4e211f85 // and v5.16b, v28.16b, v1.16b
+	WORD $0x4ebf1f43 // orr v3.16b, v26.16b, v31.16b
+	WORD $0x4ea51c86 // orr v6.16b, v4.16b, v5.16b
+	WORD $0x3d80e023 // str q3, [x1, #896]
+	WORD $0x3d80e826 // str q6, [x1, #928]
+	WORD $0x3cc80069 // ldur q9, [x3, #128]
+	WORD $0x3cc800ab // ldur q11, [x5, #128]
+	WORD $0x3cc800f0 // ldur q16, [x7, #128]
+	WORD $0x3cc8012f // ldur q15, [x9, #128]
+	WORD $0x4e8b3927 // zip1 v7.4s, v9.4s, v11.4s
+	WORD $0x4e8b792a // zip2 v10.4s, v9.4s, v11.4s
+	WORD $0x4e8f3a08 // zip1 v8.4s, v16.4s, v15.4s
+	WORD $0x4e8f7a0e // zip2 v14.4s, v16.4s, v15.4s
+	WORD $0x4ec878f4 // zip2 v20.2d, v7.2d, v8.2d
+	WORD $0x4ece7956 // zip2 v22.2d, v10.2d, v14.2d
+	WORD $0x4ec838ec // zip1 v12.2d, v7.2d, v8.2d
+	WORD $0x4ece3951 // zip1 v17.2d, v10.2d, v14.2d
+	WORD $0x4f245695 // shl v21.4s, v20.4s, #4
+	WORD $0x4f2456d2 // shl v18.4s, v22.4s, #4
+	WORD $0x4e201d97 // and v23.16b, v12.16b, v0.16b
+	WORD $0x4e201e33 // and v19.16b, v17.16b, v0.16b
+	WORD $0x4e211ead // and v13.16b, v21.16b, v1.16b
+	WORD $0x4e211e59 // and v25.16b, v18.16b, v1.16b
+	WORD $0x4ead1ef8 // orr v24.16b, v23.16b, v13.16b
+	WORD $0x4eb91e7b // orr v27.16b, v19.16b, v25.16b
+	WORD $0x3d80f038 // str q24, [x1, #960]
+	WORD $0x3d80f83b // str q27, [x1, #992]
+	WORD $0x3cc70062 // ldur q2, [x3, #112]
+	WORD $0x3cc700ba // ldur q26, [x5, #112]
+	WORD $0x3cc700ff // ldur q31, [x7, #112]
+	WORD $0x3cc70123 // ldur q3, [x9, #112]
+	WORD $0x4e9a385d // zip1 v29.4s, v2.4s, v26.4s
+	WORD $0x4e9a785e // zip2 v30.4s, v2.4s, v26.4s
+	WORD $0x4e833bfc // zip1 v28.4s, v31.4s, v3.4s
+	WORD $0x4e837be4 // zip2 v4.4s, v31.4s, v3.4s
+	WORD $0x4edc3ba5 // zip1 v5.2d, v29.2d, v28.2d
+	WORD $0x4ec43bc9 // zip1 v9.2d, v30.2d, v4.2d
+	WORD $0x4edc7ba6 // zip2 v6.2d, v29.2d, v28.2d
+	WORD $0x4ec47bcb // zip2 v11.2d, v30.2d, v4.2d
+	WORD $0x6f3c04b0 // ushr v16.4s, v5.4s, #4
+	WORD $0x6f3c052a // ushr v10.4s, v9.4s, #4
+	WORD $0x4e211cc7 // and v7.16b, v6.16b, v1.16b
+	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
+	WORD $0x4e201e0f // and v15.16b, v16.16b, v0.16b
+	WORD $0x4e201d4e // and v14.16b, v10.16b, v0.16b
+	WORD $0x4ea71de8 // orr v8.16b, v15.16b, v7.16b
+	WORD $0x4eac1dd4 // orr v20.16b, v14.16b, v12.16b
+	WORD $0x3d810028 // str q8, [x1, #1024]
+	WORD $0x3d810834 // str q20, [x1, #1056]
+	WORD $0x3cc80075 // ldur q21, [x3, #128]
+	WORD $0x3cc800b7 // ldur q23, [x5, #128]
+	WORD $0x3cc800ed // ldur q13, [x7, #128]
+	WORD $0x3cc80138 // ldur q24, [x9, #128]
+	WORD $0x91024063 // add x3, x3, #144
+	WORD $0x910240a5 // add x5, x5, #144
+	WORD $0x910240e7 // add x7, x7, #144
+	WORD $0x4e973ab1 // zip1 v17.4s, v21.4s, v23.4s
+	WORD $0x4e977ab6 // zip2 v22.4s, v21.4s, v23.4s
+	WORD $0x4e9839b2 // zip1 v18.4s, v13.4s, v24.4s
+	WORD $0x4e9879b3 // zip2 v19.4s, v13.4s, v24.4s
+	WORD $0x91024129 // add x9, x9, #144
+	WORD $0x4ed23a39 // zip1 v25.2d, v17.2d, v18.2d
+	WORD $0x4ed33ac2 // zip1 v2.2d, v22.2d, v19.2d
+	WORD $0x4ed27a3b // zip2 v27.2d, v17.2d, v18.2d
+	WORD $0x4ed37ada // zip2 v26.2d, v22.2d, v19.2d
+	WORD $0x6f3c073f // ushr v31.4s, v25.4s, #4
+	WORD $0x6f3c045e // ushr v30.4s, v2.4s, #4
+	WORD $0x4e211f7d // and v29.16b, v27.16b, v1.16b
+	WORD $0x4e211f45 // and v5.16b, v26.16b, v1.16b
+	WORD $0x4e201fe3 // and v3.16b, v31.16b, v0.16b
+	WORD $0x4e201fc4 // and v4.16b, v30.16b, v0.16b
+	WORD $0x4ebd1c7c // orr v28.16b, v3.16b, v29.16b
+	WORD $0x4ea51c90 // orr v16.16b, v4.16b, v5.16b
+	WORD $0x3d81103c // str q28, [x1, #1088]
+	WORD $0x3d811830 // str q16, [x1, #1120]
+	WORD $0x91120021 // add x1, x1, #1152
+	BNE loop1
+	RET
+
 TEXT ·StreamQ4_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc06004 // ldr q4, [x0, #384]
-	WORD $0x3dc05805 // ldr q5, [x0, #352]
+	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
+	WORD $0x3dc0e004 // ldr q4, [x0, #896]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -17345,9 +19736,9 @@ TEXT ·StreamQ4_Kx2(SB), 0, $528-76
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc06004 // ldr q4, [x0, #384]
-	WORD $0x3dc05805 // ldr q5, [x0, #352]
+	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
+	WORD $0x3dc0e004 // ldr q4, [x0, #896]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -17744,9 +20135,9 @@ TEXT ·StreamQ4_Kx3(SB), 0, $528-76
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc06004 // ldr q4, [x0, #384]
-	WORD $0x3dc05805 // ldr q5, [x0, #352]
+	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
+	WORD $0x3dc0e004 // ldr q4, [x0, #896]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -18268,7 +20659,7 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc008b7 // ldr q23, [x5, #32]
-	WORD $0x3dc06c18 // ldr q24, [x0, #432]
+	WORD $0x3dc10c18 // ldr q24, [x0, #1072]
 	WORD $0xfd4000b5 // ldr d21, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
@@ -18296,7 +20687,7 @@ loop2:
 	WORD $0x3d80206b // str q11, [x3, #128]
 	WORD $0x3d803071 // str q17, [x3, #192]
 	WORD $0x3dc018a4 // ldr q4, [x5, #96]
-	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc0e018 // ldr q24, [x0, #896]
 	WORD $0x4e201c93 // and v19.16b, v4.16b, v0.16b
 	WORD $0x4e381eba // and v26.16b, v21.16b, v24.16b
 	WORD $0x4eba1e7b // orr v27.16b, v19.16b, v26.16b
@@ -18319,9 +20710,9 @@ loop2:
 	WORD $0x3d80606d // str q13, [x3, #384]
 	WORD $0x3d807077 // str q23, [x3, #448]
 	WORD $0x3dc010bc // ldr q28, [x5, #64]
-	WORD $0x3dc06c1d // ldr q29, [x0, #432]
+	WORD $0x3dc10c1d // ldr q29, [x0, #1072]
 	WORD $0xfd4008b5 // ldr d21, [x5, #16]
-	WORD $0x3dc05813 // ldr q19, [x0, #352]
+	WORD $0x3dc0e813 // ldr q19, [x0, #928]
 	WORD $0x4e3d1f9e // and v30.16b, v28.16b, v29.16b
 	WORD $0x0e217ab8 // fcvtl v24.4s, v21.4h
 	WORD $0x6f3e079d // ushr v29.4s, v28.4s, #2
@@ -18346,7 +20737,7 @@ loop2:
 	WORD $0x3d801879 // str q25, [x3, #96]
 	WORD $0x3d802876 // str q22, [x3, #160]
 	WORD $0x3d803875 // str q21, [x3, #224]
-	WORD $0x3dc0601f // ldr q31, [x0, #384]
+	WORD $0x3dc0e01f // ldr q31, [x0, #896]
 	WORD $0x4e3f1fa3 // and v3.16b, v29.16b, v31.16b
 	WORD $0x4ea31e65 // orr v5.16b, v19.16b, v3.16b
 	WORD $0x6f3804b9 // ushr v25.4s, v5.4s, #8
@@ -18368,7 +20759,7 @@ loop2:
 	WORD $0x3d806877 // str q23, [x3, #416]
 	WORD $0x3d807878 // str q24, [x3, #480]
 	WORD $0x3dc00cbf // ldr q31, [x5, #48]
-	WORD $0x3dc06c13 // ldr q19, [x0, #432]
+	WORD $0x3dc10c13 // ldr q19, [x0, #1072]
 	WORD $0xfd4004bc // ldr d28, [x5, #8]
 	WORD $0x4e331fe3 // and v3.16b, v31.16b, v19.16b
 	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
@@ -18392,7 +20783,7 @@ loop2:
 	WORD $0x3d802477 // str q23, [x3, #144]
 	WORD $0x3d80347a // str q26, [x3, #208]
 	WORD $0x3dc01ca4 // ldr q4, [x5, #112]
-	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc0e013 // ldr q19, [x0, #896]
 	WORD $0x4e201c98 // and v24.16b, v4.16b, v0.16b
 	WORD $0x4e331f87 // and v7.16b, v28.16b, v19.16b
 	WORD $0x4ea71f09 // orr v9.16b, v24.16b, v7.16b
@@ -18415,9 +20806,9 @@ loop2:
 	WORD $0x3d806465 // str q5, [x3, #400]
 	WORD $0x3d80747f // str q31, [x3, #464]
 	WORD $0x3dc014ab // ldr q11, [x5, #80]
-	WORD $0x3dc06c19 // ldr q25, [x0, #432]
+	WORD $0x3dc10c19 // ldr q25, [x0, #1072]
 	WORD $0xfd400cbc // ldr d28, [x5, #24]
-	WORD $0x3dc05818 // ldr q24, [x0, #352]
+	WORD $0x3dc0e818 // ldr q24, [x0, #928]
 	WORD $0x910200a5 // add x5, x5, #128
 	WORD $0x4e391d6d // and v13.16b, v11.16b, v25.16b
 	WORD $0x0e217b93 // fcvtl v19.4s, v28.4h
@@ -18443,7 +20834,7 @@ loop2:
 	WORD $0x3d801c63 // str q3, [x3, #112]
 	WORD $0x3d802c7d // str q29, [x3, #176]
 	WORD $0x3d803c7c // str q28, [x3, #240]
-	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x3dc0e01b // ldr q27, [x0, #896]
 	WORD $0x4e3b1f2f // and v15.16b, v25.16b, v27.16b
 	WORD $0x4eaf1f16 // orr v22.16b, v24.16b, v15.16b
 	WORD $0x6f3806c3 // ushr v3.4s, v22.4s, #8
@@ -18785,9 +21176,9 @@ TEXT ·UnpackQ4_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc06c02 // ldr q2, [x0, #432]
-	WORD $0x3dc06003 // ldr q3, [x0, #384]
-	WORD $0x3dc05804 // ldr q4, [x0, #352]
+	WORD $0x3dc10c02 // ldr q2, [x0, #1072]
+	WORD $0x3dc0e003 // ldr q3, [x0, #896]
+	WORD $0x3dc0e804 // ldr q4, [x0, #928]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -19040,15 +21431,799 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackQ5_K(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	WORD $0x3dc10002 // ldr q2, [x0, #1024]
+	WORD $0x3dc0f803 // ldr q3, [x0, #992]
+	WORD $0x3dc0ec04 // ldr q4, [x0, #944]
+	WORD $0x3dc10405 // ldr q5, [x0, #1040]
+	WORD $0x3dc0d406 // ldr q6, [x0, #848]
+	WORD $0x3dc0f007 // ldr q7, [x0, #960]
+	WORD $0x3dc0fc08 // ldr q8, [x0, #1008]
+	WORD $0x3dc0f409 // ldr q9, [x0, #976]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc0006a // ldur q10, [x3, #0]
+	WORD $0x3cc000ab // ldur q11, [x5, #0]
+	WORD $0x3cc000ec // ldur q12, [x7, #0]
+	WORD $0x3cc0012d // ldur q13, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e8b394e // zip1 v14.4s, v10.4s, v11.4s
+	WORD $0x4e8b794f // zip2 v15.4s, v10.4s, v11.4s
+	WORD $0x4e8d3990 // zip1 v16.4s, v12.4s, v13.4s
+	WORD $0x4e8d7991 // zip2 v17.4s, v12.4s, v13.4s
+	WORD $0x4ed039d2 // zip1 v18.2d, v14.2d, v16.2d
+	WORD $0x4ed079d3 // zip2 v19.2d, v14.2d, v16.2d
+	WORD $0x4ed139f4 // zip1 v20.2d, v15.2d, v17.2d
+	WORD $0x4ed179f5 // zip2 v21.2d, v15.2d, v17.2d
+	WORD $0x6f300657 // ushr v23.4s, v18.4s, #16
+	WORD $0x4e521a56 // uzp1 v22.8h, v18.8h, v18.8h
+	WORD $0x4e571af8 // uzp1 v24.8h, v23.8h, v23.8h
+	WORD $0xfd000056 // str d22, [x2, #0]
+	WORD $0xfd000858 // str d24, [x2, #16]
+	WORD $0x3d800833 // str q19, [x1, #32]
+	WORD $0x3d801034 // str q20, [x1, #64]
+	WORD $0x3d801835 // str q21, [x1, #96]
+	WORD $0x3cc30079 // ldur q25, [x3, #48]
+	WORD $0x3cc300ba // ldur q26, [x5, #48]
+	WORD $0x3cc300fb // ldur q27, [x7, #48]
+	WORD $0x3cc3013c // ldur q28, [x9, #48]
+	WORD $0x91160042 // add x2, x2, #1408
+	WORD $0x4e9a3b3d // zip1 v29.4s, v25.4s, v26.4s
+	WORD $0x4e9a7b3e // zip2 v30.4s, v25.4s, v26.4s
+	WORD $0x4e9c3b7f // zip1 v31.4s, v27.4s, v28.4s
+	WORD $0x4e9c7b6a // zip2 v10.4s, v27.4s, v28.4s
+	WORD $0x4edf7bac // zip2 v12.2d, v29.2d, v31.2d
+	WORD $0x4eca7bce // zip2 v14.2d, v30.2d, v10.2d
+	WORD $0x4edf3bab // zip1 v11.2d, v29.2d, v31.2d
+	WORD $0x4eca3bcd // zip1 v13.2d, v30.2d, v10.2d
+	WORD $0x4f24558f // shl v15.4s, v12.4s, #4
+	WORD $0x4f2455d7 // shl v23.4s, v14.4s, #4
+	WORD $0x4e201d70 // and v16.16b, v11.16b, v0.16b
+	WORD $0x4e201db2 // and v18.16b, v13.16b, v0.16b
+	WORD $0x4e211df1 // and v17.16b, v15.16b, v1.16b
+	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
+	WORD $0x4eb11e16 // orr v22.16b, v16.16b, v17.16b
+	WORD $0x4eb81e53 // orr v19.16b, v18.16b, v24.16b
+	WORD $0x3d802036 // str q22, [x1, #128]
+	WORD $0x3d802833 // str q19, [x1, #160]
+	WORD $0x3cc40074 // ldur q20, [x3, #64]
+	WORD $0x3cc400b5 // ldur q21, [x5, #64]
+	WORD $0x3cc400f9 // ldur q25, [x7, #64]
+	WORD $0x3cc4013a // ldur q26, [x9, #64]
+	WORD $0x4e953a9b // zip1 v27.4s, v20.4s, v21.4s
+	WORD $0x4e957a9c // zip2 v28.4s, v20.4s, v21.4s
+	WORD $0x4e9a3b3d // zip1 v29.4s, v25.4s, v26.4s
+	WORD $0x4e9a7b3f // zip2 v31.4s, v25.4s, v26.4s
+	WORD $0x4edd7b6a // zip2 v10.2d, v27.2d, v29.2d
+	WORD $0x4edf7b8c // zip2 v12.2d, v28.2d, v31.2d
+	WORD $0x4edd3b7e // zip1 v30.2d, v27.2d, v29.2d
+	WORD $0x4edf3b8b // zip1 v11.2d, v28.2d, v31.2d
+	WORD $0x4f245550 // shl v16.4s, v10.4s, #4
+	WORD $0x4f24558e // shl v14.4s, v12.4s, #4
+	WORD $0x4e201fcf // and v15.16b, v30.16b, v0.16b
+	WORD $0x4e201d6d // and v13.16b, v11.16b, v0.16b
+	WORD $0x4e211e11 // and v17.16b, v16.16b, v1.16b
+	WORD $0x4e211dd7 // and v23.16b, v14.16b, v1.16b
+	WORD $0x4eb11df6 // orr v22.16b, v15.16b, v17.16b
+	WORD $0x4eb71db2 // orr v18.16b, v13.16b, v23.16b
+	WORD $0x3d803036 // str q22, [x1, #192]
+	WORD $0x3d803832 // str q18, [x1, #224]
+	WORD $0x3cc10078 // ldur q24, [x3, #16]
+	WORD $0x3cc100b3 // ldur q19, [x5, #16]
+	WORD $0x3cc100f4 // ldur q20, [x7, #16]
+	WORD $0x3cc10135 // ldur q21, [x9, #16]
+	WORD $0x4e933b19 // zip1 v25.4s, v24.4s, v19.4s
+	WORD $0x4e937b1a // zip2 v26.4s, v24.4s, v19.4s
+	WORD $0x4e953a9b // zip1 v27.4s, v20.4s, v21.4s
+	WORD $0x4e957a9d // zip2 v29.4s, v20.4s, v21.4s
+	WORD $0x3cc20078 // ldur q24, [x3, #32]
+	WORD $0x3cc200b3 // ldur q19, [x5, #32]
+	WORD $0x3cc200f4 // ldur q20, [x7, #32]
+	WORD $0x3cc20135 // ldur q21, [x9, #32]
+	WORD $0x4edb7b3f // zip2 v31.2d, v25.2d, v27.2d
+	WORD $0x4edb3b3c // zip1 v28.2d, v25.2d, v27.2d
+	WORD $0x4edd3b5e // zip1 v30.2d, v26.2d, v29.2d
+	WORD $0x4edd7b4a // zip2 v10.2d, v26.2d, v29.2d
+	WORD $0x4e933b19 // zip1 v25.4s, v24.4s, v19.4s
+	WORD $0x4e953a9a // zip1 v26.4s, v20.4s, v21.4s
+	WORD $0x4f2157ef // shl v15.4s, v31.4s, #1
+	WORD $0x4e241f90 // and v16.16b, v28.16b, v4.16b
+	WORD $0x4f2257cb // shl v11.4s, v30.4s, #2
+	WORD $0x4f23554d // shl v13.4s, v10.4s, #3
+	WORD $0x4e937b1b // zip2 v27.4s, v24.4s, v19.4s
+	WORD $0x4eda3b3c // zip1 v28.2d, v25.2d, v26.2d
+	WORD $0x4e271df1 // and v17.16b, v15.16b, v7.16b
+	WORD $0x4e957a9d // zip2 v29.4s, v20.4s, v21.4s
+	WORD $0x4e291d6c // and v12.16b, v11.16b, v9.16b
+	WORD $0x4e231db7 // and v23.16b, v13.16b, v3.16b
+	WORD $0x4eda7b3f // zip2 v31.2d, v25.2d, v26.2d
+	WORD $0x4eb11e16 // orr v22.16b, v16.16b, v17.16b
+	WORD $0x4f245791 // shl v17.4s, v28.4s, #4
+	WORD $0x4edd3b6f // zip1 v15.2d, v27.2d, v29.2d
+	WORD $0x4edd7b70 // zip2 v16.2d, v27.2d, v29.2d
+	WORD $0x4eac1ece // orr v14.16b, v22.16b, v12.16b
+	WORD $0x4e261e3e // and v30.16b, v17.16b, v6.16b
+	WORD $0x4f2557f6 // shl v22.4s, v31.4s, #5
+	WORD $0x4f2655ed // shl v13.4s, v15.4s, #6
+	WORD $0x4f275618 // shl v24.4s, v16.4s, #7
+	WORD $0x4eb71dd2 // orr v18.16b, v14.16b, v23.16b
+	WORD $0x4e281ecc // and v12.16b, v22.16b, v8.16b
+	WORD $0x4e221dae // and v14.16b, v13.16b, v2.16b
+	WORD $0x4e251f13 // and v19.16b, v24.16b, v5.16b
+	WORD $0x4ebe1e4b // orr v11.16b, v18.16b, v30.16b
+	WORD $0x4eac1d6a // orr v10.16b, v11.16b, v12.16b
+	WORD $0x4eae1d57 // orr v23.16b, v10.16b, v14.16b
+	WORD $0x4eb31ef4 // orr v20.16b, v23.16b, v19.16b
+	WORD $0x3d804034 // str q20, [x1, #256]
+	WORD $0x3cc30075 // ldur q21, [x3, #48]
+	WORD $0x3cc300b9 // ldur q25, [x5, #48]
+	WORD $0x3cc300fa // ldur q26, [x7, #48]
+	WORD $0x3cc3013b // ldur q27, [x9, #48]
+	WORD $0x4e993abd // zip1 v29.4s, v21.4s, v25.4s
+	WORD $0x4e997abc // zip2 v28.4s, v21.4s, v25.4s
+	WORD $0x4e9b3b51 // zip1 v17.4s, v26.4s, v27.4s
+	WORD $0x4e9b7b52 // zip2 v18.4s, v26.4s, v27.4s
+	WORD $0x4ed13bbe // zip1 v30.2d, v29.2d, v17.2d
+	WORD $0x4ed23b96 // zip1 v22.2d, v28.2d, v18.2d
+	WORD $0x4ed17bbf // zip2 v31.2d, v29.2d, v17.2d
+	WORD $0x4ed27b8b // zip2 v11.2d, v28.2d, v18.2d
+	WORD $0x6f3c07cc // ushr v12.4s, v30.4s, #4
+	WORD $0x6f3c06ce // ushr v14.4s, v22.4s, #4
+	WORD $0x4e211fed // and v13.16b, v31.16b, v1.16b
+	WORD $0x4e211d78 // and v24.16b, v11.16b, v1.16b
+	WORD $0x4e201d8f // and v15.16b, v12.16b, v0.16b
+	WORD $0x4e201dd0 // and v16.16b, v14.16b, v0.16b
+	WORD $0x4ead1dea // orr v10.16b, v15.16b, v13.16b
+	WORD $0x4eb81e17 // orr v23.16b, v16.16b, v24.16b
+	WORD $0x3d80482a // str q10, [x1, #288]
+	WORD $0x3d805037 // str q23, [x1, #320]
+	WORD $0x3cc40073 // ldur q19, [x3, #64]
+	WORD $0x3cc400b4 // ldur q20, [x5, #64]
+	WORD $0x3cc400f5 // ldur q21, [x7, #64]
+	WORD $0x3cc40139 // ldur q25, [x9, #64]
+	WORD $0x4e943a7a // zip1 v26.4s, v19.4s, v20.4s
+	WORD $0x4e947a7b // zip2 v27.4s, v19.4s, v20.4s
+	WORD $0x4e993abd // zip1 v29.4s, v21.4s, v25.4s
+	WORD $0x4e997ab1 // zip2 v17.4s, v21.4s, v25.4s
+	WORD $0x4edd3b5c // zip1 v28.2d, v26.2d, v29.2d
+	WORD $0x4ed13b7e // zip1 v30.2d, v27.2d, v17.2d
+	WORD $0x4edd7b52 // zip2 v18.2d, v26.2d, v29.2d
+	WORD $0x4ed17b6c // zip2 v12.2d, v27.2d, v17.2d
+	WORD $0x6f3c079f // ushr v31.4s, v28.4s, #4
+	WORD $0x6f3c07d6 // ushr v22.4s, v30.4s, #4
+	WORD $0x4e211e4d // and v13.16b, v18.16b, v1.16b
+	WORD $0x4e211d8b // and v11.16b, v12.16b, v1.16b
+	WORD $0x4e201fef // and v15.16b, v31.16b, v0.16b
+	WORD $0x4e201ece // and v14.16b, v22.16b, v0.16b
+	WORD $0x4ead1dea // orr v10.16b, v15.16b, v13.16b
+	WORD $0x4eab1dd0 // orr v16.16b, v14.16b, v11.16b
+	WORD $0x3d80582a // str q10, [x1, #352]
+	WORD $0x3d806030 // str q16, [x1, #384]
+	WORD $0x3cc10078 // ldur q24, [x3, #16]
+	WORD $0x3cc100b7 // ldur q23, [x5, #16]
+	WORD $0x3cc100f3 // ldur q19, [x7, #16]
+	WORD $0x3cc10134 // ldur q20, [x9, #16]
+	WORD $0x4e973b15 // zip1 v21.4s, v24.4s, v23.4s
+	WORD $0x4e977b19 // zip2 v25.4s, v24.4s, v23.4s
+	WORD $0x4e943a7a // zip1 v26.4s, v19.4s, v20.4s
+	WORD $0x4e947a7d // zip2 v29.4s, v19.4s, v20.4s
+	WORD $0x3cc20078 // ldur q24, [x3, #32]
+	WORD $0x3cc200b7 // ldur q23, [x5, #32]
+	WORD $0x3cc200f3 // ldur q19, [x7, #32]
+	WORD $0x3cc20134 // ldur q20, [x9, #32]
+	WORD $0x4eda3abb // zip1 v27.2d, v21.2d, v26.2d
+	WORD $0x4eda7ab1 // zip2 v17.2d, v21.2d, v26.2d
+	WORD $0x4edd3b3c // zip1 v28.2d, v25.2d, v29.2d
+	WORD $0x4edd7b3f // zip2 v31.2d, v25.2d, v29.2d
+	WORD $0x4e973b15 // zip1 v21.4s, v24.4s, v23.4s
+	WORD $0x4e943a79 // zip1 v25.4s, v19.4s, v20.4s
+	WORD $0x6f3f0772 // ushr v18.4s, v27.4s, #1
+	WORD $0x4e271e2d // and v13.16b, v17.16b, v7.16b
+	WORD $0x4f21579e // shl v30.4s, v28.4s, #1
+	WORD $0x4f2257ee // shl v14.4s, v31.4s, #2
+	WORD $0x4e977b1a // zip2 v26.4s, v24.4s, v23.4s
+	WORD $0x4ed93abb // zip1 v27.2d, v21.2d, v25.2d
+	WORD $0x4e241e4f // and v15.16b, v18.16b, v4.16b
+	WORD $0x4e947a7d // zip2 v29.4s, v19.4s, v20.4s
+	WORD $0x4e291fd6 // and v22.16b, v30.16b, v9.16b
+	WORD $0x4e231dcb // and v11.16b, v14.16b, v3.16b
+	WORD $0x4ed97ab2 // zip2 v18.2d, v21.2d, v25.2d
+	WORD $0x4ead1dea // orr v10.16b, v15.16b, v13.16b
+	WORD $0x4f23576d // shl v13.4s, v27.4s, #3
+	WORD $0x4edd3b51 // zip1 v17.2d, v26.2d, v29.2d
+	WORD $0x4edd7b4f // zip2 v15.2d, v26.2d, v29.2d
+	WORD $0x4eb61d4c // orr v12.16b, v10.16b, v22.16b
+	WORD $0x4e261dbc // and v28.16b, v13.16b, v6.16b
+	WORD $0x4f24564a // shl v10.4s, v18.4s, #4
+	WORD $0x4f25562e // shl v14.4s, v17.4s, #5
+	WORD $0x4f2655f8 // shl v24.4s, v15.4s, #6
+	WORD $0x4eab1d90 // orr v16.16b, v12.16b, v11.16b
+	WORD $0x4e281d56 // and v22.16b, v10.16b, v8.16b
+	WORD $0x4e221dcc // and v12.16b, v14.16b, v2.16b
+	WORD $0x4e251f17 // and v23.16b, v24.16b, v5.16b
+	WORD $0x4ebc1e1e // orr v30.16b, v16.16b, v28.16b
+	WORD $0x4eb61fdf // orr v31.16b, v30.16b, v22.16b
+	WORD $0x4eac1feb // orr v11.16b, v31.16b, v12.16b
+	WORD $0x4eb71d73 // orr v19.16b, v11.16b, v23.16b
+	WORD $0x3d806833 // str q19, [x1, #416]
+	WORD $0x3cc50074 // ldur q20, [x3, #80]
+	WORD $0x3cc500b5 // ldur q21, [x5, #80]
+	WORD $0x3cc500f9 // ldur q25, [x7, #80]
+	WORD $0x3cc5013a // ldur q26, [x9, #80]
+	WORD $0x4e953a9d // zip1 v29.4s, v20.4s, v21.4s
+	WORD $0x4e957a9b // zip2 v27.4s, v20.4s, v21.4s
+	WORD $0x4e9a3b2d // zip1 v13.4s, v25.4s, v26.4s
+	WORD $0x4e9a7b30 // zip2 v16.4s, v25.4s, v26.4s
+	WORD $0x4ecd7bb2 // zip2 v18.2d, v29.2d, v13.2d
+	WORD $0x4ed07b7e // zip2 v30.2d, v27.2d, v16.2d
+	WORD $0x4ecd3bbc // zip1 v28.2d, v29.2d, v13.2d
+	WORD $0x4ed03b6a // zip1 v10.2d, v27.2d, v16.2d
+	WORD $0x4f245651 // shl v17.4s, v18.4s, #4
+	WORD $0x4f2457cf // shl v15.4s, v30.4s, #4
+	WORD $0x4e201f96 // and v22.16b, v28.16b, v0.16b
+	WORD $0x4e201d4c // and v12.16b, v10.16b, v0.16b
+	WORD $0x4e211e2e // and v14.16b, v17.16b, v1.16b
+	WORD $0x4e211df8 // and v24.16b, v15.16b, v1.16b
+	WORD $0x4eae1edf // orr v31.16b, v22.16b, v14.16b
+	WORD $0x4eb81d8b // orr v11.16b, v12.16b, v24.16b
+	WORD $0x3d80703f // str q31, [x1, #448]
+	WORD $0x3d80782b // str q11, [x1, #480]
+	WORD $0x3cc60077 // ldur q23, [x3, #96]
+	WORD $0x3cc600b3 // ldur q19, [x5, #96]
+	WORD $0x3cc600f4 // ldur q20, [x7, #96]
+	WORD $0x3cc60135 // ldur q21, [x9, #96]
+	WORD $0x4e933af9 // zip1 v25.4s, v23.4s, v19.4s
+	WORD $0x4e937afa // zip2 v26.4s, v23.4s, v19.4s
+	WORD $0x4e953a9d // zip1 v29.4s, v20.4s, v21.4s
+	WORD $0x4e957a8d // zip2 v13.4s, v20.4s, v21.4s
+	WORD $0x4edd7b30 // zip2 v16.2d, v25.2d, v29.2d
+	WORD $0x4ecd7b52 // zip2 v18.2d, v26.2d, v13.2d
+	WORD $0x4edd3b3b // zip1 v27.2d, v25.2d, v29.2d
+	WORD $0x4ecd3b5c // zip1 v28.2d, v26.2d, v13.2d
+	WORD $0x4f245616 // shl v22.4s, v16.4s, #4
+	WORD $0x4f24565e // shl v30.4s, v18.4s, #4
+	WORD $0x4e201f71 // and v17.16b, v27.16b, v0.16b
+	WORD $0x4e201f8a // and v10.16b, v28.16b, v0.16b
+	WORD $0x4e211ece // and v14.16b, v22.16b, v1.16b
+	WORD $0x4e211fcf // and v15.16b, v30.16b, v1.16b
+	WORD $0x4eae1e3f // orr v31.16b, v17.16b, v14.16b
+	WORD $0x4eaf1d4c // orr v12.16b, v10.16b, v15.16b
+	WORD $0x3d80803f // str q31, [x1, #512]
+	WORD $0x3d80882c // str q12, [x1, #544]
+	WORD $0x3cc10078 // ldur q24, [x3, #16]
+	WORD $0x3cc100ab // ldur q11, [x5, #16]
+	WORD $0x3cc100f7 // ldur q23, [x7, #16]
+	WORD $0x3cc10133 // ldur q19, [x9, #16]
+	WORD $0x4e8b3b14 // zip1 v20.4s, v24.4s, v11.4s
+	WORD $0x4e8b7b15 // zip2 v21.4s, v24.4s, v11.4s
+	WORD $0x4e933af9 // zip1 v25.4s, v23.4s, v19.4s
+	WORD $0x4e937afd // zip2 v29.4s, v23.4s, v19.4s
+	WORD $0x3cc20078 // ldur q24, [x3, #32]
+	WORD $0x3cc200ab // ldur q11, [x5, #32]
+	WORD $0x3cc200f7 // ldur q23, [x7, #32]
+	WORD $0x3cc20133 // ldur q19, [x9, #32]
+	WORD $0x4ed93a9a // zip1 v26.2d, v20.2d, v25.2d
+	WORD $0x4ed97a8d // zip2 v13.2d, v20.2d, v25.2d
+	WORD $0x4edd3abb // zip1 v27.2d, v21.2d, v29.2d
+	WORD $0x4edd7ab0 // zip2 v16.2d, v21.2d, v29.2d
+	WORD $0x4e8b3b14 // zip1 v20.4s, v24.4s, v11.4s
+	WORD $0x4e933af5 // zip1 v21.4s, v23.4s, v19.4s
+	WORD $0x6f3e0756 // ushr v22.4s, v26.4s, #2
+	WORD $0x6f3f05ae // ushr v14.4s, v13.4s, #1
+	WORD $0x4e291f72 // and v18.16b, v27.16b, v9.16b
+	WORD $0x4f21560a // shl v10.4s, v16.4s, #1
+	WORD $0x4e8b7b19 // zip2 v25.4s, v24.4s, v11.4s
+	WORD $0x4ed53a9a // zip1 v26.2d, v20.2d, v21.2d
+	WORD $0x4e241ed1 // and v17.16b, v22.16b, v4.16b
+	WORD $0x4e271ddf // and v31.16b, v14.16b, v7.16b
+	WORD $0x4e937afd // zip2 v29.4s, v23.4s, v19.4s
+	WORD $0x4e231d4f // and v15.16b, v10.16b, v3.16b
+	WORD $0x4ed57a96 // zip2 v22.2d, v20.2d, v21.2d
+	WORD $0x4ebf1e3c // orr v28.16b, v17.16b, v31.16b
+	WORD $0x4f225751 // shl v17.4s, v26.4s, #2
+	WORD $0x4edd3b2d // zip1 v13.2d, v25.2d, v29.2d
+	WORD $0x4edd7b2e // zip2 v14.2d, v25.2d, v29.2d
+	WORD $0x4eb21f9e // orr v30.16b, v28.16b, v18.16b
+	WORD $0x4e261e3f // and v31.16b, v17.16b, v6.16b
+	WORD $0x4f2356dc // shl v28.4s, v22.4s, #3
+	WORD $0x4f2455aa // shl v10.4s, v13.4s, #4
+	WORD $0x4f2555d8 // shl v24.4s, v14.4s, #5
+	WORD $0x4eaf1fcc // orr v12.16b, v30.16b, v15.16b
+	WORD $0x4e281f92 // and v18.16b, v28.16b, v8.16b
+	WORD $0x4e221d5e // and v30.16b, v10.16b, v2.16b
+	WORD $0x4e251f0b // and v11.16b, v24.16b, v5.16b
+	WORD $0x4ebf1d9b // orr v27.16b, v12.16b, v31.16b
+	WORD $0x4eb21f70 // orr v16.16b, v27.16b, v18.16b
+	WORD $0x4ebe1e0f // orr v15.16b, v16.16b, v30.16b
+	WORD $0x4eab1df7 // orr v23.16b, v15.16b, v11.16b
+	WORD $0x3d809037 // str q23, [x1, #576]
+	WORD $0x3cc50073 // ldur q19, [x3, #80]
+	WORD $0x3cc500b4 // ldur q20, [x5, #80]
+	WORD $0x3cc500f5 // ldur q21, [x7, #80]
+	WORD $0x3cc50139 // ldur q25, [x9, #80]
+	WORD $0x4e943a7d // zip1 v29.4s, v19.4s, v20.4s
+	WORD $0x4e947a7a // zip2 v26.4s, v19.4s, v20.4s
+	WORD $0x4e993ab1 // zip1 v17.4s, v21.4s, v25.4s
+	WORD $0x4e997aac // zip2 v12.4s, v21.4s, v25.4s
+	WORD $0x4ed13bbf // zip1 v31.2d, v29.2d, v17.2d
+	WORD $0x4ecc3b5c // zip1 v28.2d, v26.2d, v12.2d
+	WORD $0x4ed17bb6 // zip2 v22.2d, v29.2d, v17.2d
+	WORD $0x4ecc7b5b // zip2 v27.2d, v26.2d, v12.2d
+	WORD $0x6f3c07f2 // ushr v18.4s, v31.4s, #4
+	WORD $0x6f3c079e // ushr v30.4s, v28.4s, #4
+	WORD $0x4e211eca // and v10.16b, v22.16b, v1.16b
+	WORD $0x4e211f78 // and v24.16b, v27.16b, v1.16b
+	WORD $0x4e201e4d // and v13.16b, v18.16b, v0.16b
+	WORD $0x4e201fce // and v14.16b, v30.16b, v0.16b
+	WORD $0x4eaa1db0 // orr v16.16b, v13.16b, v10.16b
+	WORD $0x4eb81dcf // orr v15.16b, v14.16b, v24.16b
+	WORD $0x3d809830 // str q16, [x1, #608]
+	WORD $0x3d80a02f // str q15, [x1, #640]
+	WORD $0x3cc6006b // ldur q11, [x3, #96]
+	WORD $0x3cc600b7 // ldur q23, [x5, #96]
+	WORD $0x3cc600f3 // ldur q19, [x7, #96]
+	WORD $0x3cc60134 // ldur q20, [x9, #96]
+	WORD $0x4e973975 // zip1 v21.4s, v11.4s, v23.4s
+	WORD $0x4e977979 // zip2 v25.4s, v11.4s, v23.4s
+	WORD $0x4e943a7d // zip1 v29.4s, v19.4s, v20.4s
+	WORD $0x4e947a71 // zip2 v17.4s, v19.4s, v20.4s
+	WORD $0x4edd3aba // zip1 v26.2d, v21.2d, v29.2d
+	WORD $0x4ed13b3f // zip1 v31.2d, v25.2d, v17.2d
+	WORD $0x4edd7aac // zip2 v12.2d, v21.2d, v29.2d
+	WORD $0x4ed17b32 // zip2 v18.2d, v25.2d, v17.2d
+	WORD $0x6f3c0756 // ushr v22.4s, v26.4s, #4
+	WORD $0x6f3c07fc // ushr v28.4s, v31.4s, #4
+	WORD $0x4e211d8a // and v10.16b, v12.16b, v1.16b
+	WORD $0x4e211e5b // and v27.16b, v18.16b, v1.16b
+	WORD $0x4e201ecd // and v13.16b, v22.16b, v0.16b
+	WORD $0x4e201f9e // and v30.16b, v28.16b, v0.16b
+	WORD $0x4eaa1db0 // orr v16.16b, v13.16b, v10.16b
+	WORD $0x4ebb1fce // orr v14.16b, v30.16b, v27.16b
+	WORD $0x3d80a830 // str q16, [x1, #672]
+	WORD $0x3d80b02e // str q14, [x1, #704]
+	WORD $0x3cc10078 // ldur q24, [x3, #16]
+	WORD $0x3cc100af // ldur q15, [x5, #16]
+	WORD $0x3cc100eb // ldur q11, [x7, #16]
+	WORD $0x3cc10137 // ldur q23, [x9, #16]
+	WORD $0x4e8f3b13 // zip1 v19.4s, v24.4s, v15.4s
+	WORD $0x4e8f7b14 // zip2 v20.4s, v24.4s, v15.4s
+	WORD $0x4e973975 // zip1 v21.4s, v11.4s, v23.4s
+	WORD $0x4e97797d // zip2 v29.4s, v11.4s, v23.4s
+	WORD $0x3cc20078 // ldur q24, [x3, #32]
+	WORD $0x3cc200af // ldur q15, [x5, #32]
+	WORD $0x3cc200eb // ldur q11, [x7, #32]
+	WORD $0x3cc20137 // ldur q23, [x9, #32]
+	WORD $0x4ed53a79 // zip1 v25.2d, v19.2d, v21.2d
+	WORD $0x4ed57a71 // zip2 v17.2d, v19.2d, v21.2d
+	WORD $0x4edd3a9a // zip1 v26.2d, v20.2d, v29.2d
+	WORD $0x4edd7a96 // zip2 v22.2d, v20.2d, v29.2d
+	WORD $0x4e8f3b13 // zip1 v19.4s, v24.4s, v15.4s
+	WORD $0x4e973974 // zip1 v20.4s, v11.4s, v23.4s
+	WORD $0x6f3d072c // ushr v12.4s, v25.4s, #3
+	WORD $0x6f3e062a // ushr v10.4s, v17.4s, #2
+	WORD $0x6f3f075c // ushr v28.4s, v26.4s, #1
+	WORD $0x4e231edb // and v27.16b, v22.16b, v3.16b
+	WORD $0x4e8f7b15 // zip2 v21.4s, v24.4s, v15.4s
+	WORD $0x4ed43a79 // zip1 v25.2d, v19.2d, v20.2d
+	WORD $0x4e241d8d // and v13.16b, v12.16b, v4.16b
+	WORD $0x4e271d50 // and v16.16b, v10.16b, v7.16b
+	WORD $0x4e291f92 // and v18.16b, v28.16b, v9.16b
+	WORD $0x4e97797d // zip2 v29.4s, v11.4s, v23.4s
+	WORD $0x4ed47a6c // zip2 v12.2d, v19.2d, v20.2d
+	WORD $0x4eb01dbf // orr v31.16b, v13.16b, v16.16b
+	WORD $0x4f21572d // shl v13.4s, v25.4s, #1
+	WORD $0x4edd3ab1 // zip1 v17.2d, v21.2d, v29.2d
+	WORD $0x4f22559c // shl v28.4s, v12.4s, #2
+	WORD $0x4edd7aaa // zip2 v10.2d, v21.2d, v29.2d
+	WORD $0x4eb21ffe // orr v30.16b, v31.16b, v18.16b
+	WORD $0x4e261db0 // and v16.16b, v13.16b, v6.16b
+	WORD $0x4f235636 // shl v22.4s, v17.4s, #3
+	WORD $0x4e281f9f // and v31.16b, v28.16b, v8.16b
+	WORD $0x4f245558 // shl v24.4s, v10.4s, #4
+	WORD $0x4ebb1fce // orr v14.16b, v30.16b, v27.16b
+	WORD $0x4e221ede // and v30.16b, v22.16b, v2.16b
+	WORD $0x4e251f0f // and v15.16b, v24.16b, v5.16b
+	WORD $0x4eb01dda // orr v26.16b, v14.16b, v16.16b
+	WORD $0x4ebf1f52 // orr v18.16b, v26.16b, v31.16b
+	WORD $0x4ebe1e5b // orr v27.16b, v18.16b, v30.16b
+	WORD $0x4eaf1f6b // orr v11.16b, v27.16b, v15.16b
+	WORD $0x3d80b82b // str q11, [x1, #736]
+	WORD $0x3cc70077 // ldur q23, [x3, #112]
+	WORD $0x3cc700b3 // ldur q19, [x5, #112]
+	WORD $0x3cc700f4 // ldur q20, [x7, #112]
+	WORD $0x3cc70135 // ldur q21, [x9, #112]
+	WORD $0x4e933afd // zip1 v29.4s, v23.4s, v19.4s
+	WORD $0x4e937af9 // zip2 v25.4s, v23.4s, v19.4s
+	WORD $0x4e953a8d // zip1 v13.4s, v20.4s, v21.4s
+	WORD $0x4e957a8e // zip2 v14.4s, v20.4s, v21.4s
+	WORD $0x4ecd7bac // zip2 v12.2d, v29.2d, v13.2d
+	WORD $0x4ece7b3a // zip2 v26.2d, v25.2d, v14.2d
+	WORD $0x4ecd3bb0 // zip1 v16.2d, v29.2d, v13.2d
+	WORD $0x4ece3b3c // zip1 v28.2d, v25.2d, v14.2d
+	WORD $0x4f245591 // shl v17.4s, v12.4s, #4
+	WORD $0x4f24574a // shl v10.4s, v26.4s, #4
+	WORD $0x4e201e1f // and v31.16b, v16.16b, v0.16b
+	WORD $0x4e201f9e // and v30.16b, v28.16b, v0.16b
+	WORD $0x4e211e36 // and v22.16b, v17.16b, v1.16b
+	WORD $0x4e211d58 // and v24.16b, v10.16b, v1.16b
+	WORD $0x4eb61ff2 // orr v18.16b, v31.16b, v22.16b
+	WORD $0x4eb81fdb // orr v27.16b, v30.16b, v24.16b
+	WORD $0x3d80c032 // str q18, [x1, #768]
+	WORD $0x3d80c83b // str q27, [x1, #800]
+	WORD $0x3cc8006f // ldur q15, [x3, #128]
+	WORD $0x3cc800ab // ldur q11, [x5, #128]
+	WORD $0x3cc800f7 // ldur q23, [x7, #128]
+	WORD $0x3cc80133 // ldur q19, [x9, #128]
+	WORD $0x4e8b39f4 // zip1 v20.4s, v15.4s, v11.4s
+	WORD $0x4e8b79f5 // zip2 v21.4s, v15.4s, v11.4s
+	WORD $0x4e933afd // zip1 v29.4s, v23.4s, v19.4s
+	WORD $0x4e937aed // zip2 v13.4s, v23.4s, v19.4s
+	WORD $0x4edd7a8e // zip2 v14.2d, v20.2d, v29.2d
+	WORD $0x4ecd7aac // zip2 v12.2d, v21.2d, v13.2d
+	WORD $0x4edd3a99 // zip1 v25.2d, v20.2d, v29.2d
+	WORD $0x4ecd3ab0 // zip1 v16.2d, v21.2d, v13.2d
+	WORD $0x4f2455df // shl v31.4s, v14.4s, #4
+	WORD $0x4f24559a // shl v26.4s, v12.4s, #4
+	WORD $0x4e201f31 // and v17.16b, v25.16b, v0.16b
+	WORD $0x4e201e1c // and v28.16b, v16.16b, v0.16b
+	WORD $0x4e211ff6 // and v22.16b, v31.16b, v1.16b
+	WORD $0x4e211f4a // and v10.16b, v26.16b, v1.16b
+	WORD $0x4eb61e32 // orr v18.16b, v17.16b, v22.16b
+	WORD $0x4eaa1f9e // orr v30.16b, v28.16b, v10.16b
+	WORD $0x3d80d032 // str q18, [x1, #832]
+	WORD $0x3d80d83e // str q30, [x1, #864]
+	WORD $0x3cc10078 // ldur q24, [x3, #16]
+	WORD $0x3cc100bb // ldur q27, [x5, #16]
+	WORD $0x3cc100ef // ldur q15, [x7, #16]
+	WORD $0x3cc1012b // ldur q11, [x9, #16]
+	WORD $0x4e9b3b17 // zip1 v23.4s, v24.4s, v27.4s
+	WORD $0x4e9b7b13 // zip2 v19.4s, v24.4s, v27.4s
+	WORD $0x4e8b39f4 // zip1 v20.4s, v15.4s, v11.4s
+	WORD $0x4e8b79fd // zip2 v29.4s, v15.4s, v11.4s
+	WORD $0x3cc2007b // ldur q27, [x3, #32]
+	WORD $0x3cc200af // ldur q15, [x5, #32]
+	WORD $0x3cc200eb // ldur q11, [x7, #32]
+	WORD $0x4ed43af5 // zip1 v21.2d, v23.2d, v20.2d
+	WORD $0x4ed47aed // zip2 v13.2d, v23.2d, v20.2d
+	WORD $0x4edd3a79 // zip1 v25.2d, v19.2d, v29.2d
+	WORD $0x4edd7a6e // zip2 v14.2d, v19.2d, v29.2d
+	WORD $0x3cc20137 // ldur q23, [x9, #32]
+	WORD $0x4e8f3b74 // zip1 v20.4s, v27.4s, v15.4s
+	WORD $0x6f3c06bf // ushr v31.4s, v21.4s, #4
+	WORD $0x6f3d05b6 // ushr v22.4s, v13.4s, #3
+	WORD $0x6f3e072c // ushr v12.4s, v25.4s, #2
+	WORD $0x6f3f05ca // ushr v10.4s, v14.4s, #1
+	WORD $0x4e97397d // zip1 v29.4s, v11.4s, v23.4s
+	WORD $0x4e8f7b73 // zip2 v19.4s, v27.4s, v15.4s
+	WORD $0x4e241ff1 // and v17.16b, v31.16b, v4.16b
+	WORD $0x4e271ed2 // and v18.16b, v22.16b, v7.16b
+	WORD $0x4e291d9a // and v26.16b, v12.16b, v9.16b
+	WORD $0x4e231d5e // and v30.16b, v10.16b, v3.16b
+	WORD $0x4e977975 // zip2 v21.4s, v11.4s, v23.4s
+	WORD $0x4edd3a9f // zip1 v31.2d, v20.2d, v29.2d
+	WORD $0x4edd7a8d // zip2 v13.2d, v20.2d, v29.2d
+	WORD $0x4eb21e30 // orr v16.16b, v17.16b, v18.16b
+	WORD $0x4ed53a76 // zip1 v22.2d, v19.2d, v21.2d
+	WORD $0x4e261ff2 // and v18.16b, v31.16b, v6.16b
+	WORD $0x4f2155ac // shl v12.4s, v13.4s, #1
+	WORD $0x4eba1e1c // orr v28.16b, v16.16b, v26.16b
+	WORD $0x4ed57a71 // zip2 v17.2d, v19.2d, v21.2d
+	WORD $0x4f2256ce // shl v14.4s, v22.4s, #2
+	WORD $0x4e281d90 // and v16.16b, v12.16b, v8.16b
+	WORD $0x4ebe1f98 // orr v24.16b, v28.16b, v30.16b
+	WORD $0x4f23563e // shl v30.4s, v17.4s, #3
+	WORD $0x4e221dca // and v10.16b, v14.16b, v2.16b
+	WORD $0x4eb21f19 // orr v25.16b, v24.16b, v18.16b
+	WORD $0x4e251fdb // and v27.16b, v30.16b, v5.16b
+	WORD $0x4eb01f3a // orr v26.16b, v25.16b, v16.16b
+	WORD $0x4eaa1f5c // orr v28.16b, v26.16b, v10.16b
+	WORD $0x4ebb1f8f // orr v15.16b, v28.16b, v27.16b
+	WORD $0x3d80e02f // str q15, [x1, #896]
+	WORD $0x3cc7006b // ldur q11, [x3, #112]
+	WORD $0x3cc700b7 // ldur q23, [x5, #112]
+	WORD $0x3cc700f4 // ldur q20, [x7, #112]
+	WORD $0x3cc7013d // ldur q29, [x9, #112]
+	WORD $0x4e973973 // zip1 v19.4s, v11.4s, v23.4s
+	WORD $0x4e977975 // zip2 v21.4s, v11.4s, v23.4s
+	WORD $0x4e9d3a9f // zip1 v31.4s, v20.4s, v29.4s
+	WORD $0x4e9d7a98 // zip2 v24.4s, v20.4s, v29.4s
+	WORD $0x4edf3a72 // zip1 v18.2d, v19.2d, v31.2d
+	WORD $0x4ed83aac // zip1 v12.2d, v21.2d, v24.2d
+	WORD $0x4edf7a6d // zip2 v13.2d, v19.2d, v31.2d
+	WORD $0x4ed87ab9 // zip2 v25.2d, v21.2d, v24.2d
+	WORD $0x6f3c0650 // ushr v16.4s, v18.4s, #4
+	WORD $0x6f3c058a // ushr v10.4s, v12.4s, #4
+	WORD $0x4e211dae // and v14.16b, v13.16b, v1.16b
+	WORD $0x4e211f3e // and v30.16b, v25.16b, v1.16b
+	WORD $0x4e201e16 // and v22.16b, v16.16b, v0.16b
+	WORD $0x4e201d51 // and v17.16b, v10.16b, v0.16b
+	WORD $0x4eae1eda // orr v26.16b, v22.16b, v14.16b
+	WORD $0x4ebe1e3c // orr v28.16b, v17.16b, v30.16b
+	WORD $0x3d80e83a // str q26, [x1, #928]
+	WORD $0x3d80f03c // str q28, [x1, #960]
+	WORD $0x3cc8007b // ldur q27, [x3, #128]
+	WORD $0x3cc800af // ldur q15, [x5, #128]
+	WORD $0x3cc800eb // ldur q11, [x7, #128]
+	WORD $0x3cc80137 // ldur q23, [x9, #128]
+	WORD $0x4e8f3b74 // zip1 v20.4s, v27.4s, v15.4s
+	WORD $0x4e8f7b7d // zip2 v29.4s, v27.4s, v15.4s
+	WORD $0x4e973973 // zip1 v19.4s, v11.4s, v23.4s
+	WORD $0x4e97797f // zip2 v31.4s, v11.4s, v23.4s
+	WORD $0x4ed33a95 // zip1 v21.2d, v20.2d, v19.2d
+	WORD $0x4edf3bb2 // zip1 v18.2d, v29.2d, v31.2d
+	WORD $0x4ed37a98 // zip2 v24.2d, v20.2d, v19.2d
+	WORD $0x4edf7bb0 // zip2 v16.2d, v29.2d, v31.2d
+	WORD $0x6f3c06ad // ushr v13.4s, v21.4s, #4
+	WORD $0x6f3c064c // ushr v12.4s, v18.4s, #4
+	WORD $0x4e211f0e // and v14.16b, v24.16b, v1.16b
+	WORD $0x4e211e19 // and v25.16b, v16.16b, v1.16b
+	WORD $0x4e201db6 // and v22.16b, v13.16b, v0.16b
+	WORD $0x4e201d8a // and v10.16b, v12.16b, v0.16b
+	WORD $0x4eae1eda // orr v26.16b, v22.16b, v14.16b
+	WORD $0x4eb91d51 // orr v17.16b, v10.16b, v25.16b
+	WORD $0x3d80f83a // str q26, [x1, #992]
+	WORD $0x3d810031 // str q17, [x1, #1024]
+	WORD $0x3cc1007e // ldur q30, [x3, #16]
+	WORD $0x3cc100bc // ldur q28, [x5, #16]
+	WORD $0x3cc100fb // ldur q27, [x7, #16]
+	WORD $0x3cc1012f // ldur q15, [x9, #16]
+	WORD $0x4e9c3bcb // zip1 v11.4s, v30.4s, v28.4s
+	WORD $0x4e9c7bd7 // zip2 v23.4s, v30.4s, v28.4s
+	WORD $0x4e8f3b74 // zip1 v20.4s, v27.4s, v15.4s
+	WORD $0x4e8f7b73 // zip2 v19.4s, v27.4s, v15.4s
+	WORD $0x3cc2007c // ldur q28, [x3, #32]
+	WORD $0x3cc200bb // ldur q27, [x5, #32]
+	WORD $0x3cc200ef // ldur q15, [x7, #32]
+	WORD $0x4ed4397d // zip1 v29.2d, v11.2d, v20.2d
+	WORD $0x4ed4797f // zip2 v31.2d, v11.2d, v20.2d
+	WORD $0x4ed33af5 // zip1 v21.2d, v23.2d, v19.2d
+	WORD $0x3cc2012b // ldur q11, [x9, #32]
+	WORD $0x4ed37aed // zip2 v13.2d, v23.2d, v19.2d
+	WORD $0x4e9b3b94 // zip1 v20.4s, v28.4s, v27.4s
+	WORD $0x6f3b07b8 // ushr v24.4s, v29.4s, #5
+	WORD $0x6f3c07ee // ushr v14.4s, v31.4s, #4
+	WORD $0x6f3d06ac // ushr v12.4s, v21.4s, #3
+	WORD $0x4e8b39f3 // zip1 v19.4s, v15.4s, v11.4s
+	WORD $0x6f3e05b9 // ushr v25.4s, v13.4s, #2
+	WORD $0x4e9b7b97 // zip2 v23.4s, v28.4s, v27.4s
+	WORD $0x4e241f16 // and v22.16b, v24.16b, v4.16b
+	WORD $0x4e271dda // and v26.16b, v14.16b, v7.16b
+	WORD $0x4e291d90 // and v16.16b, v12.16b, v9.16b
+	WORD $0x4ed33a98 // zip1 v24.2d, v20.2d, v19.2d
+	WORD $0x4e231f31 // and v17.16b, v25.16b, v3.16b
+	WORD $0x4e8b79fd // zip2 v29.4s, v15.4s, v11.4s
+	WORD $0x4ed37a9f // zip2 v31.2d, v20.2d, v19.2d
+	WORD $0x4eba1ed2 // orr v18.16b, v22.16b, v26.16b
+	WORD $0x6f3f071a // ushr v26.4s, v24.4s, #1
+	WORD $0x4edd3aee // zip1 v14.2d, v23.2d, v29.2d
+	WORD $0x4edd7af6 // zip2 v22.2d, v23.2d, v29.2d
+	WORD $0x4eb01e4a // orr v10.16b, v18.16b, v16.16b
+	WORD $0x4e281ff2 // and v18.16b, v31.16b, v8.16b
+	WORD $0x4e261f55 // and v21.16b, v26.16b, v6.16b
+	WORD $0x4f2155cd // shl v13.4s, v14.4s, #1
+	WORD $0x4eb11d5e // orr v30.16b, v10.16b, v17.16b
+	WORD $0x4f2256d1 // shl v17.4s, v22.4s, #2
+	WORD $0x4e221db9 // and v25.16b, v13.16b, v2.16b
+	WORD $0x4eb51fcc // orr v12.16b, v30.16b, v21.16b
+	WORD $0x4e251e3c // and v28.16b, v17.16b, v5.16b
+	WORD $0x4eb21d90 // orr v16.16b, v12.16b, v18.16b
+	WORD $0x4eb91e0a // orr v10.16b, v16.16b, v25.16b
+	WORD $0x4ebc1d5b // orr v27.16b, v10.16b, v28.16b
+	WORD $0x3d81083b // str q27, [x1, #1056]
+	WORD $0x3cc9006f // ldur q15, [x3, #144]
+	WORD $0x3cc900ab // ldur q11, [x5, #144]
+	WORD $0x3cc900f4 // ldur q20, [x7, #144]
+	WORD $0x3cc90133 // ldur q19, [x9, #144]
+	WORD $0x4e8b39f7 // zip1 v23.4s, v15.4s, v11.4s
+	WORD $0x4e8b79fd // zip2 v29.4s, v15.4s, v11.4s
+	WORD $0x4e933a98 // zip1 v24.4s, v20.4s, v19.4s
+	WORD $0x4e937a9a // zip2 v26.4s, v20.4s, v19.4s
+	WORD $0x4ed87af5 // zip2 v21.2d, v23.2d, v24.2d
+	WORD $0x4eda7bac // zip2 v12.2d, v29.2d, v26.2d
+	WORD $0x4ed83afe // zip1 v30.2d, v23.2d, v24.2d
+	WORD $0x4eda3bbf // zip1 v31.2d, v29.2d, v26.2d
+	WORD $0x4f2456ae // shl v14.4s, v21.4s, #4
+	WORD $0x4f245596 // shl v22.4s, v12.4s, #4
+	WORD $0x4e201fd2 // and v18.16b, v30.16b, v0.16b
+	WORD $0x4e201ff9 // and v25.16b, v31.16b, v0.16b
+	WORD $0x4e211dcd // and v13.16b, v14.16b, v1.16b
+	WORD $0x4e211ed1 // and v17.16b, v22.16b, v1.16b
+	WORD $0x4ead1e50 // orr v16.16b, v18.16b, v13.16b
+	WORD $0x4eb11f2a // orr v10.16b, v25.16b, v17.16b
+	WORD $0x3d811030 // str q16, [x1, #1088]
+	WORD $0x3d81182a // str q10, [x1, #1120]
+	WORD $0x3cca007c // ldur q28, [x3, #160]
+	WORD $0x3cca00bb // ldur q27, [x5, #160]
+	WORD $0x3cca00ef // ldur q15, [x7, #160]
+	WORD $0x3cca012b // ldur q11, [x9, #160]
+	WORD $0x4e9b3b94 // zip1 v20.4s, v28.4s, v27.4s
+	WORD $0x4e9b7b93 // zip2 v19.4s, v28.4s, v27.4s
+	WORD $0x4e8b39f7 // zip1 v23.4s, v15.4s, v11.4s
+	WORD $0x4e8b79f8 // zip2 v24.4s, v15.4s, v11.4s
+	WORD $0x4ed77a9a // zip2 v26.2d, v20.2d, v23.2d
+	WORD $0x4ed87a75 // zip2 v21.2d, v19.2d, v24.2d
+	WORD $0x4ed73a9d // zip1 v29.2d, v20.2d, v23.2d
+	WORD $0x4ed83a7e // zip1 v30.2d, v19.2d, v24.2d
+	WORD $0x4f245752 // shl v18.4s, v26.4s, #4
+	WORD $0x4f2456ac // shl v12.4s, v21.4s, #4
+	WORD $0x4e201fae // and v14.16b, v29.16b, v0.16b
+	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
+	WORD $0x4e211e4d // and v13.16b, v18.16b, v1.16b
+	WORD $0x4e211d96 // and v22.16b, v12.16b, v1.16b
+	WORD $0x4ead1dd0 // orr v16.16b, v14.16b, v13.16b
+	WORD $0x4eb61ff9 // orr v25.16b, v31.16b, v22.16b
+	WORD $0x3d812030 // str q16, [x1, #1152]
+	WORD $0x3d812839 // str q25, [x1, #1184]
+	WORD $0x3cc10071 // ldur q17, [x3, #16]
+	WORD $0x3cc100aa // ldur q10, [x5, #16]
+	WORD $0x3cc100fc // ldur q28, [x7, #16]
+	WORD $0x3cc1013b // ldur q27, [x9, #16]
+	WORD $0x4e8a3a2f // zip1 v15.4s, v17.4s, v10.4s
+	WORD $0x4e8a7a2b // zip2 v11.4s, v17.4s, v10.4s
+	WORD $0x4e9b3b94 // zip1 v20.4s, v28.4s, v27.4s
+	WORD $0x4e9b7b97 // zip2 v23.4s, v28.4s, v27.4s
+	WORD $0x3cc2006a // ldur q10, [x3, #32]
+	WORD $0x3cc200bc // ldur q28, [x5, #32]
+	WORD $0x3cc200fb // ldur q27, [x7, #32]
+	WORD $0x4ed439f3 // zip1 v19.2d, v15.2d, v20.2d
+	WORD $0x4ed479f8 // zip2 v24.2d, v15.2d, v20.2d
+	WORD $0x4ed7397d // zip1 v29.2d, v11.2d, v23.2d
+	WORD $0x3cc2012f // ldur q15, [x9, #32]
+	WORD $0x4ed7797a // zip2 v26.2d, v11.2d, v23.2d
+	WORD $0x4e9c3954 // zip1 v20.4s, v10.4s, v28.4s
+	WORD $0x6f3a0672 // ushr v18.4s, v19.4s, #6
+	WORD $0x6f3b070d // ushr v13.4s, v24.4s, #5
+	WORD $0x6f3c07b5 // ushr v21.4s, v29.4s, #4
+	WORD $0x4e8f3b77 // zip1 v23.4s, v27.4s, v15.4s
+	WORD $0x6f3d0756 // ushr v22.4s, v26.4s, #3
+	WORD $0x4e9c794b // zip2 v11.4s, v10.4s, v28.4s
+	WORD $0x4e241e4e // and v14.16b, v18.16b, v4.16b
+	WORD $0x4e271db0 // and v16.16b, v13.16b, v7.16b
+	WORD $0x4e291eac // and v12.16b, v21.16b, v9.16b
+	WORD $0x4ed73a92 // zip1 v18.2d, v20.2d, v23.2d
+	WORD $0x4e231ed9 // and v25.16b, v22.16b, v3.16b
+	WORD $0x4ed77a98 // zip2 v24.2d, v20.2d, v23.2d
+	WORD $0x4e8f7b73 // zip2 v19.4s, v27.4s, v15.4s
+	WORD $0x4eb01dde // orr v30.16b, v14.16b, v16.16b
+	WORD $0x6f3e0650 // ushr v16.4s, v18.4s, #2
+	WORD $0x4ed3396d // zip1 v13.2d, v11.2d, v19.2d
+	WORD $0x4eac1fdf // orr v31.16b, v30.16b, v12.16b
+	WORD $0x6f3f071e // ushr v30.4s, v24.4s, #1
+	WORD $0x4e261e1d // and v29.16b, v16.16b, v6.16b
+	WORD $0x4ed3796e // zip2 v14.2d, v11.2d, v19.2d
+	WORD $0x4e221db6 // and v22.16b, v13.16b, v2.16b
+	WORD $0x4eb91ff1 // orr v17.16b, v31.16b, v25.16b
+	WORD $0x4e281fcc // and v12.16b, v30.16b, v8.16b
+	WORD $0x4f2155d9 // shl v25.4s, v14.4s, #1
+	WORD $0x4ebd1e35 // orr v21.16b, v17.16b, v29.16b
+	WORD $0x4e251f2a // and v10.16b, v25.16b, v5.16b
+	WORD $0x4eac1eba // orr v26.16b, v21.16b, v12.16b
+	WORD $0x4eb61f5f // orr v31.16b, v26.16b, v22.16b
+	WORD $0x4eaa1ffc // orr v28.16b, v31.16b, v10.16b
+	WORD $0x3d81303c // str q28, [x1, #1216]
+	WORD $0x3cc9007b // ldur q27, [x3, #144]
+	WORD $0x3cc900af // ldur q15, [x5, #144]
+	WORD $0x3cc900f4 // ldur q20, [x7, #144]
+	WORD $0x3cc90137 // ldur q23, [x9, #144]
+	WORD $0x4e8f3b6b // zip1 v11.4s, v27.4s, v15.4s
+	WORD $0x4e8f7b73 // zip2 v19.4s, v27.4s, v15.4s
+	WORD $0x4e973a92 // zip1 v18.4s, v20.4s, v23.4s
+	WORD $0x4e977a90 // zip2 v16.4s, v20.4s, v23.4s
+	WORD $0x4ed23971 // zip1 v17.2d, v11.2d, v18.2d
+	WORD $0x4ed03a78 // zip1 v24.2d, v19.2d, v16.2d
+	WORD $0x4ed2797d // zip2 v29.2d, v11.2d, v18.2d
+	WORD $0x4ed07a7e // zip2 v30.2d, v19.2d, v16.2d
+	WORD $0x6f3c0635 // ushr v21.4s, v17.4s, #4
+	WORD $0x6f3c0716 // ushr v22.4s, v24.4s, #4
+	WORD $0x4e211fad // and v13.16b, v29.16b, v1.16b
+	WORD $0x4e211fd9 // and v25.16b, v30.16b, v1.16b
+	WORD $0x4e201eac // and v12.16b, v21.16b, v0.16b
+	WORD $0x4e201ece // and v14.16b, v22.16b, v0.16b
+	WORD $0x4ead1d9a // orr v26.16b, v12.16b, v13.16b
+	WORD $0x4eb91ddf // orr v31.16b, v14.16b, v25.16b
+	WORD $0x3d81383a // str q26, [x1, #1248]
+	WORD $0x3d81403f // str q31, [x1, #1280]
+	WORD $0x3cca006a // ldur q10, [x3, #160]
+	WORD $0x3cca00bc // ldur q28, [x5, #160]
+	WORD $0x3cca00fb // ldur q27, [x7, #160]
+	WORD $0x3cca012f // ldur q15, [x9, #160]
+	WORD $0x4e9c3954 // zip1 v20.4s, v10.4s, v28.4s
+	WORD $0x4e9c7957 // zip2 v23.4s, v10.4s, v28.4s
+	WORD $0x4e8f3b6b // zip1 v11.4s, v27.4s, v15.4s
+	WORD $0x4e8f7b72 // zip2 v18.4s, v27.4s, v15.4s
+	WORD $0x4ecb3a93 // zip1 v19.2d, v20.2d, v11.2d
+	WORD $0x4ed23af1 // zip1 v17.2d, v23.2d, v18.2d
+	WORD $0x4ecb7a90 // zip2 v16.2d, v20.2d, v11.2d
+	WORD $0x4ed27af5 // zip2 v21.2d, v23.2d, v18.2d
+	WORD $0x6f3c067d // ushr v29.4s, v19.4s, #4
+	WORD $0x6f3c0638 // ushr v24.4s, v17.4s, #4
+	WORD $0x4e211e0d // and v13.16b, v16.16b, v1.16b
+	WORD $0x4e211ebe // and v30.16b, v21.16b, v1.16b
+	WORD $0x4e201fac // and v12.16b, v29.16b, v0.16b
+	WORD $0x4e201f16 // and v22.16b, v24.16b, v0.16b
+	WORD $0x4ead1d9a // orr v26.16b, v12.16b, v13.16b
+	WORD $0x4ebe1ece // orr v14.16b, v22.16b, v30.16b
+	WORD $0x3d81483a // str q26, [x1, #1312]
+	WORD $0x3d81502e // str q14, [x1, #1344]
+	WORD $0x3cc10079 // ldur q25, [x3, #16]
+	WORD $0x3cc100bf // ldur q31, [x5, #16]
+	WORD $0x3cc100ea // ldur q10, [x7, #16]
+	WORD $0x3cc1013c // ldur q28, [x9, #16]
+	WORD $0x4e9f3b3b // zip1 v27.4s, v25.4s, v31.4s
+	WORD $0x4e9f7b2f // zip2 v15.4s, v25.4s, v31.4s
+	WORD $0x4e9c3954 // zip1 v20.4s, v10.4s, v28.4s
+	WORD $0x4e9c794b // zip2 v11.4s, v10.4s, v28.4s
+	WORD $0x3cc2007f // ldur q31, [x3, #32]
+	WORD $0x3cc200aa // ldur q10, [x5, #32]
+	WORD $0x3cc200fc // ldur q28, [x7, #32]
+	WORD $0x9102c063 // add x3, x3, #176
+	WORD $0x4ed43b77 // zip1 v23.2d, v27.2d, v20.2d
+	WORD $0x4ed47b72 // zip2 v18.2d, v27.2d, v20.2d
+	WORD $0x4ecb39f3 // zip1 v19.2d, v15.2d, v11.2d
+	WORD $0x3cc2013b // ldur q27, [x9, #32]
+	WORD $0x4ecb79fd // zip2 v29.2d, v15.2d, v11.2d
+	WORD $0x4e8a3bf4 // zip1 v20.4s, v31.4s, v10.4s
+	WORD $0x6f3906f0 // ushr v16.4s, v23.4s, #7
+	WORD $0x6f3a064d // ushr v13.4s, v18.4s, #6
+	WORD $0x6f3b0678 // ushr v24.4s, v19.4s, #5
+	WORD $0x4e9b3b8b // zip1 v11.4s, v28.4s, v27.4s
+	WORD $0x6f3c07be // ushr v30.4s, v29.4s, #4
+	WORD $0x4e8a7bef // zip2 v15.4s, v31.4s, v10.4s
+	WORD $0x4e241e0c // and v12.16b, v16.16b, v4.16b
+	WORD $0x4e271dba // and v26.16b, v13.16b, v7.16b
+	WORD $0x4e291f15 // and v21.16b, v24.16b, v9.16b
+	WORD $0x4ecb3a90 // zip1 v16.2d, v20.2d, v11.2d
+	WORD $0x4e231fce // and v14.16b, v30.16b, v3.16b
+	WORD $0x4e9b7b97 // zip2 v23.4s, v28.4s, v27.4s
+	WORD $0x4ecb7a92 // zip2 v18.2d, v20.2d, v11.2d
+	WORD $0x4eba1d91 // orr v17.16b, v12.16b, v26.16b
+	WORD $0x9102c0a5 // add x5, x5, #176
+	WORD $0x6f3d061a // ushr v26.4s, v16.4s, #3
+	WORD $0x9102c0e7 // add x7, x7, #176
+	WORD $0x4ed739ed // zip1 v13.2d, v15.2d, v23.2d
+	WORD $0x4ed779ec // zip2 v12.2d, v15.2d, v23.2d
+	WORD $0x4eb51e36 // orr v22.16b, v17.16b, v21.16b
+	WORD $0x6f3e0651 // ushr v17.4s, v18.4s, #2
+	WORD $0x4e261f53 // and v19.16b, v26.16b, v6.16b
+	WORD $0x9102c129 // add x9, x9, #176
+	WORD $0x6f3f05be // ushr v30.4s, v13.4s, #1
+	WORD $0x4e251d9f // and v31.16b, v12.16b, v5.16b
+	WORD $0x4eae1ed9 // orr v25.16b, v22.16b, v14.16b
+	WORD $0x4e281e35 // and v21.16b, v17.16b, v8.16b
+	WORD $0x4e221fd6 // and v22.16b, v30.16b, v2.16b
+	WORD $0x4eb31f38 // orr v24.16b, v25.16b, v19.16b
+	WORD $0x4eb51f1d // orr v29.16b, v24.16b, v21.16b
+	WORD $0x4eb61fae // orr v14.16b, v29.16b, v22.16b
+	WORD $0x4ebf1dca // orr v10.16b, v14.16b, v31.16b
+	WORD $0x3d81582a // str q10, [x1, #1376]
+	WORD $0x91160021 // add x1, x1, #1408
+	BNE loop1
+	RET
+
 TEXT ·StreamQ5_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc06c04 // ldr q4, [x0, #432]
-	WORD $0x3dc06005 // ldr q5, [x0, #384]
-	WORD $0x3dc05806 // ldr q6, [x0, #352]
+	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
+	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x3dc0e806 // ldr q6, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -19414,13 +22589,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc06c04 // ldr q4, [x0, #432]
-	WORD $0x3dc06005 // ldr q5, [x0, #384]
-	WORD $0x3dc05806 // ldr q6, [x0, #352]
+	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
+	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x3dc0e806 // ldr q6, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -19867,13 +23042,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
 	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc06c04 // ldr q4, [x0, #432]
-	WORD $0x3dc06005 // ldr q5, [x0, #384]
-	WORD $0x3dc05806 // ldr q6, [x0, #352]
+	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
+	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x3dc0e806 // ldr q6, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -20447,7 +23622,7 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc008b4 // ldr q20, [x5, #32]
-	WORD $0x3dc06c15 // ldr q21, [x0, #432]
+	WORD $0x3dc10c15 // ldr q21, [x0, #1072]
 	WORD $0x3dc04c17 // ldr q23, [x0, #304]
 	WORD $0xfd4000b2 // ldr d18, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
@@ -20479,7 +23654,7 @@ loop2:
 	WORD $0x3d80306e // str q14, [x3, #192]
 	WORD $0x3dc018a1 // ldr q1, [x5, #96]
 	WORD $0x3dc05010 // ldr q16, [x0, #320]
-	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc0e017 // ldr q23, [x0, #896]
 	WORD $0x3dc04c1a // ldr q26, [x0, #304]
 	WORD $0x4e301c32 // and v18.16b, v1.16b, v16.16b
 	WORD $0x4e371eb8 // and v24.16b, v21.16b, v23.16b
@@ -20505,10 +23680,10 @@ loop2:
 	WORD $0x3d80606c // str q12, [x3, #384]
 	WORD $0x3d807074 // str q20, [x3, #448]
 	WORD $0x3dc010ba // ldr q26, [x5, #64]
-	WORD $0x3dc06c1b // ldr q27, [x0, #432]
+	WORD $0x3dc10c1b // ldr q27, [x0, #1072]
 	WORD $0xfd4008b5 // ldr d21, [x5, #16]
 	WORD $0x3dc04c1d // ldr q29, [x0, #304]
-	WORD $0x3dc05812 // ldr q18, [x0, #352]
+	WORD $0x3dc0e812 // ldr q18, [x0, #928]
 	WORD $0x4e3b1f5c // and v28.16b, v26.16b, v27.16b
 	WORD $0x0e217ab7 // fcvtl v23.4s, v21.4h
 	WORD $0x4e3d1f9e // and v30.16b, v28.16b, v29.16b
@@ -20535,7 +23710,7 @@ loop2:
 	WORD $0x3d802873 // str q19, [x3, #160]
 	WORD $0x3d803875 // str q21, [x3, #224]
 	WORD $0x3dc05012 // ldr q18, [x0, #320]
-	WORD $0x3dc0601e // ldr q30, [x0, #384]
+	WORD $0x3dc0e01e // ldr q30, [x0, #896]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
 	WORD $0x4e321efb // and v27.16b, v23.16b, v18.16b
 	WORD $0x4e3e1fbf // and v31.16b, v29.16b, v30.16b
@@ -20561,7 +23736,7 @@ loop2:
 	WORD $0x3d806875 // str q21, [x3, #416]
 	WORD $0x3d807872 // str q18, [x3, #480]
 	WORD $0x3dc00cbe // ldr q30, [x5, #48]
-	WORD $0x3dc06c1b // ldr q27, [x0, #432]
+	WORD $0x3dc10c1b // ldr q27, [x0, #1072]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
 	WORD $0xfd4004ba // ldr d26, [x5, #8]
 	WORD $0x4e3b1fdf // and v31.16b, v30.16b, v27.16b
@@ -20589,7 +23764,7 @@ loop2:
 	WORD $0x3d803478 // str q24, [x3, #208]
 	WORD $0x3dc01cb7 // ldr q23, [x5, #112]
 	WORD $0x3dc05012 // ldr q18, [x0, #320]
-	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc0e002 // ldr q2, [x0, #896]
 	WORD $0x3dc04c08 // ldr q8, [x0, #304]
 	WORD $0x4e321efa // and v26.16b, v23.16b, v18.16b
 	WORD $0x4e221f64 // and v4.16b, v27.16b, v2.16b
@@ -20615,10 +23790,10 @@ loop2:
 	WORD $0x3d806461 // str q1, [x3, #400]
 	WORD $0x3d80747e // str q30, [x3, #464]
 	WORD $0x3dc014a8 // ldr q8, [x5, #80]
-	WORD $0x3dc06c16 // ldr q22, [x0, #432]
+	WORD $0x3dc10c16 // ldr q22, [x0, #1072]
 	WORD $0xfd400cbb // ldr d27, [x5, #24]
 	WORD $0x3dc04c0c // ldr q12, [x0, #304]
-	WORD $0x3dc0581a // ldr q26, [x0, #352]
+	WORD $0x3dc0e81a // ldr q26, [x0, #928]
 	WORD $0x910200a5 // add x5, x5, #128
 	WORD $0x4e361d0a // and v10.16b, v8.16b, v22.16b
 	WORD $0x0e217b62 // fcvtl v2.4s, v27.4h
@@ -20646,7 +23821,7 @@ loop2:
 	WORD $0x3d802c7d // str q29, [x3, #176]
 	WORD $0x3d803c7b // str q27, [x3, #240]
 	WORD $0x3dc0501a // ldr q26, [x0, #320]
-	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x3dc0e019 // ldr q25, [x0, #896]
 	WORD $0x3dc04c1c // ldr q28, [x0, #304]
 	WORD $0x4e3a1c56 // and v22.16b, v2.16b, v26.16b
 	WORD $0x4e391d8e // and v14.16b, v12.16b, v25.16b
@@ -20676,12 +23851,12 @@ loop3:
 	WORD $0x3dc024a1 // ldr q1, [x5, #144]
 	WORD $0x3dc000a8 // ldr q8, [x5, #0]
 	WORD $0x3dc0500c // ldr q12, [x0, #320]
-	WORD $0x3dc0541c // ldr q28, [x0, #336]
+	WORD $0x3dc0d41c // ldr q28, [x0, #848]
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
 	WORD $0x4f0c56ce // shl v14.16b, v22.16b, #4
 	WORD $0x3dc0501f // ldr q31, [x0, #320]
 	WORD $0x4f0c5426 // shl v6.16b, v1.16b, #4
-	WORD $0x3dc05418 // ldr q24, [x0, #336]
+	WORD $0x3dc0d418 // ldr q24, [x0, #848]
 	WORD $0x4e2c1d19 // and v25.16b, v8.16b, v12.16b
 	WORD $0x910000ce // add x14, x6, #0
 	WORD $0x4e3c1dd0 // and v16.16b, v14.16b, v28.16b
@@ -20714,7 +23889,7 @@ loop3:
 	WORD $0x0e38c152 // smull v18.8h, v10.8b, v24.8b
 	WORD $0x4e38c144 // smull2 v4.8h, v10.16b, v24.16b
 	WORD $0x4f0b56d4 // shl v20.16b, v22.16b, #3
-	WORD $0x3dc0540a // ldr q10, [x0, #336]
+	WORD $0x3dc0d40a // ldr q10, [x0, #848]
 	WORD $0x6f0c051c // ushr v28.16b, v8.16b, #4
 	WORD $0x9100110e // add x14, x8, #4
 	WORD $0x9100114f // add x15, x10, #4
@@ -20727,7 +23902,7 @@ loop3:
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x4eb81f88 // orr v8.16b, v28.16b, v24.16b
-	WORD $0x3dc0541c // ldr q28, [x0, #336]
+	WORD $0x3dc0d41c // ldr q28, [x0, #848]
 	WORD $0xf10005ad // subs x13, x13, #1
 	WORD $0x4e3c1d58 // and v24.16b, v10.16b, v28.16b
 	WORD $0x4d40c8ea // ld1r {v10.4s}, [x7]
@@ -20756,7 +23931,7 @@ loop3:
 	WORD $0x3dc008aa // ldr q10, [x5, #32]
 	WORD $0x3dc0501c // ldr q28, [x0, #320]
 	WORD $0x4f0a56c8 // shl v8.16b, v22.16b, #2
-	WORD $0x3dc05415 // ldr q21, [x0, #336]
+	WORD $0x3dc0d415 // ldr q21, [x0, #848]
 	WORD $0x9100218f // add x15, x12, #8
 	WORD $0x910030d0 // add x16, x6, #12
 	WORD $0x4e3c1d54 // and v20.16b, v10.16b, v28.16b
@@ -20766,7 +23941,7 @@ loop3:
 	WORD $0x4eb81e9c // orr v28.16b, v20.16b, v24.16b
 	WORD $0x4f0a5438 // shl v24.16b, v1.16b, #2
 	WORD $0x4e351d14 // and v20.16b, v8.16b, v21.16b
-	WORD $0x3dc05415 // ldr q21, [x0, #336]
+	WORD $0x3dc0d415 // ldr q21, [x0, #848]
 	WORD $0x4e351f18 // and v24.16b, v24.16b, v21.16b
 	WORD $0x4eb81e95 // orr v21.16b, v20.16b, v24.16b
 	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
@@ -20794,13 +23969,13 @@ loop3:
 	WORD $0x0e3882b2 // smlal v18.8h, v21.8b, v24.8b
 	WORD $0x4e3882a4 // smlal2 v4.8h, v21.16b, v24.16b
 	WORD $0x4f0956dc // shl v28.16b, v22.16b, #1
-	WORD $0x3dc05415 // ldr q21, [x0, #336]
+	WORD $0x3dc0d415 // ldr q21, [x0, #848]
 	WORD $0x6f0c0554 // ushr v20.16b, v10.16b, #4
 	WORD $0x4e351f98 // and v24.16b, v28.16b, v21.16b
 	WORD $0x4f095435 // shl v21.16b, v1.16b, #1
 	WORD $0x6f0c051c // ushr v28.16b, v8.16b, #4
 	WORD $0x4eb81e8a // orr v10.16b, v20.16b, v24.16b
-	WORD $0x3dc05414 // ldr q20, [x0, #336]
+	WORD $0x3dc0d414 // ldr q20, [x0, #848]
 	WORD $0x4e341eb8 // and v24.16b, v21.16b, v20.16b
 	WORD $0x4d40ca15 // ld1r {v21.4s}, [x16]
 	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
@@ -20823,7 +23998,7 @@ loop3:
 	WORD $0x4e38815d // smlal2 v29.8h, v10.16b, v24.16b
 	WORD $0x3dc010b5 // ldr q21, [x5, #64]
 	WORD $0x3dc05014 // ldr q20, [x0, #320]
-	WORD $0x3dc0540a // ldr q10, [x0, #336]
+	WORD $0x3dc0d40a // ldr q10, [x0, #848]
 	WORD $0x0e3c811f // smlal v31.8h, v8.8b, v28.8b
 	WORD $0x4e3c8106 // smlal2 v6.8h, v8.16b, v28.16b
 	WORD $0x0e388112 // smlal v18.8h, v8.8b, v24.8b
@@ -20835,7 +24010,7 @@ loop3:
 	WORD $0x91004187 // add x7, x12, #16
 	WORD $0x910050ce // add x14, x6, #20
 	WORD $0x4ea81f98 // orr v24.16b, v28.16b, v8.16b
-	WORD $0x3dc05408 // ldr q8, [x0, #336]
+	WORD $0x3dc0d408 // ldr q8, [x0, #848]
 	WORD $0x4e2a1e9c // and v28.16b, v20.16b, v10.16b
 	WORD $0x4e281c2a // and v10.16b, v1.16b, v8.16b
 	WORD $0x4eaa1f88 // orr v8.16b, v28.16b, v10.16b
@@ -20864,13 +24039,13 @@ loop3:
 	WORD $0x0e2a8112 // smlal v18.8h, v8.8b, v10.8b
 	WORD $0x4e2a8104 // smlal2 v4.8h, v8.16b, v10.16b
 	WORD $0x6f0f06d8 // ushr v24.16b, v22.16b, #1
-	WORD $0x3dc05408 // ldr q8, [x0, #336]
+	WORD $0x3dc0d408 // ldr q8, [x0, #848]
 	WORD $0x6f0c06bc // ushr v28.16b, v21.16b, #4
 	WORD $0x4e281f0a // and v10.16b, v24.16b, v8.16b
 	WORD $0x6f0f0428 // ushr v8.16b, v1.16b, #1
 	WORD $0x6f0c0698 // ushr v24.16b, v20.16b, #4
 	WORD $0x4eaa1f95 // orr v21.16b, v28.16b, v10.16b
-	WORD $0x3dc0541c // ldr q28, [x0, #336]
+	WORD $0x3dc0d41c // ldr q28, [x0, #848]
 	WORD $0x4e3c1d0a // and v10.16b, v8.16b, v28.16b
 	WORD $0x4d40c9c8 // ld1r {v8.4s}, [x14]
 	WORD $0x4d40c9fc // ld1r {v28.4s}, [x15]
@@ -20898,7 +24073,7 @@ loop3:
 	WORD $0x3dc018a8 // ldr q8, [x5, #96]
 	WORD $0x3dc0501c // ldr q28, [x0, #320]
 	WORD $0x6f0e06d5 // ushr v21.16b, v22.16b, #2
-	WORD $0x3dc05414 // ldr q20, [x0, #336]
+	WORD $0x3dc0d414 // ldr q20, [x0, #848]
 	WORD $0x91006190 // add x16, x12, #24
 	WORD $0x910070d1 // add x17, x6, #28
 	WORD $0x4e3c1d18 // and v24.16b, v8.16b, v28.16b
@@ -20909,7 +24084,7 @@ loop3:
 	WORD $0x4eaa1f1c // orr v28.16b, v24.16b, v10.16b
 	WORD $0x6f0e042a // ushr v10.16b, v1.16b, #2
 	WORD $0x4e341eb8 // and v24.16b, v21.16b, v20.16b
-	WORD $0x3dc05414 // ldr q20, [x0, #336]
+	WORD $0x3dc0d414 // ldr q20, [x0, #848]
 	WORD $0x4e341d4a // and v10.16b, v10.16b, v20.16b
 	WORD $0x4eaa1f14 // orr v20.16b, v24.16b, v10.16b
 	WORD $0x4d40c8f8 // ld1r {v24.4s}, [x7]
@@ -20936,13 +24111,13 @@ loop3:
 	WORD $0x0e2a8292 // smlal v18.8h, v20.8b, v10.8b
 	WORD $0x4e2a8284 // smlal2 v4.8h, v20.16b, v10.16b
 	WORD $0x6f0d06dc // ushr v28.16b, v22.16b, #3
-	WORD $0x3dc05414 // ldr q20, [x0, #336]
+	WORD $0x3dc0d414 // ldr q20, [x0, #848]
 	WORD $0x6f0c0518 // ushr v24.16b, v8.16b, #4
 	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
 	WORD $0x4d40ca35 // ld1r {v21.4s}, [x17]
 	WORD $0x4e341f8a // and v10.16b, v28.16b, v20.16b
 	WORD $0x6f0d043c // ushr v28.16b, v1.16b, #3
-	WORD $0x3dc05414 // ldr q20, [x0, #336]
+	WORD $0x3dc0d414 // ldr q20, [x0, #848]
 	WORD $0x4d40c8e1 // ld1r {v1.4s}, [x7]
 	WORD $0x4eaa1f08 // orr v8.16b, v24.16b, v10.16b
 	WORD $0x4e341f98 // and v24.16b, v28.16b, v20.16b
@@ -21087,12 +24262,12 @@ loop3:
 
 TEXT ·UnpackQ5_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc06004 // ldr q4, [x0, #384]
-	WORD $0x3dc05805 // ldr q5, [x0, #352]
+	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
+	WORD $0x3dc0e004 // ldr q4, [x0, #896]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -21394,12 +24569,794 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackQ6_K(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	WORD $0x3dc0dc02 // ldr q2, [x0, #880]
+	WORD $0x3dc0e403 // ldr q3, [x0, #912]
+	WORD $0x3dc0d804 // ldr q4, [x0, #864]
+	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3ccc2066 // ldur q6, [x3, #194]
+	WORD $0x3ccc20a7 // ldur q7, [x5, #194]
+	WORD $0x3ccc20e8 // ldur q8, [x7, #194]
+	WORD $0x3ccc2129 // ldur q9, [x9, #194]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
+	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
+	WORD $0x4e89790d // zip2 v13.4s, v8.4s, v9.4s
+	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
+	WORD $0x4ecd7971 // zip2 v17.2d, v11.2d, v13.2d
+	WORD $0x4ecc394e // zip1 v14.2d, v10.2d, v12.2d
+	WORD $0x4ecc794f // zip2 v15.2d, v10.2d, v12.2d
+	WORD $0x4ecd3970 // zip1 v16.2d, v11.2d, v13.2d
+	WORD $0x6f300632 // ushr v18.4s, v17.4s, #16
+	WORD $0x4e521a53 // uzp1 v19.8h, v18.8h, v18.8h
+	WORD $0xfd000053 // str d19, [x2, #0]
+	WORD $0x3ccc0074 // ldur q20, [x3, #192]
+	WORD $0x3ccc00b5 // ldur q21, [x5, #192]
+	WORD $0x3ccc00f6 // ldur q22, [x7, #192]
+	WORD $0x3ccc0137 // ldur q23, [x9, #192]
+	WORD $0x911a4042 // add x2, x2, #1680
+	WORD $0x4e953a98 // zip1 v24.4s, v20.4s, v21.4s
+	WORD $0x4e957a99 // zip2 v25.4s, v20.4s, v21.4s
+	WORD $0x4e973ada // zip1 v26.4s, v22.4s, v23.4s
+	WORD $0x4e977adb // zip2 v27.4s, v22.4s, v23.4s
+	WORD $0x4eda3b1c // zip1 v28.2d, v24.2d, v26.2d
+	WORD $0x4eda7b1d // zip2 v29.2d, v24.2d, v26.2d
+	WORD $0x4edb3b3e // zip1 v30.2d, v25.2d, v27.2d
+	WORD $0x4edb7b3f // zip2 v31.2d, v25.2d, v27.2d
+	WORD $0x3d80043c // str q28, [x1, #16]
+	WORD $0x3d800c3d // str q29, [x1, #48]
+	WORD $0x3d80143e // str q30, [x1, #80]
+	WORD $0x3d801c3f // str q31, [x1, #112]
+	WORD $0x3cc00066 // ldur q6, [x3, #0]
+	WORD $0x3cc000a7 // ldur q7, [x5, #0]
+	WORD $0x3cc000e8 // ldur q8, [x7, #0]
+	WORD $0x3cc00129 // ldur q9, [x9, #0]
+	WORD $0x4e8738ce // zip1 v14.4s, v6.4s, v7.4s
+	WORD $0x4e8778ca // zip2 v10.4s, v6.4s, v7.4s
+	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
+	WORD $0x4e89790f // zip2 v15.4s, v8.4s, v9.4s
+	WORD $0x4ecc79cb // zip2 v11.2d, v14.2d, v12.2d
+	WORD $0x4ecf7951 // zip2 v17.2d, v10.2d, v15.2d
+	WORD $0x4ecc39d0 // zip1 v16.2d, v14.2d, v12.2d
+	WORD $0x4ecf394d // zip1 v13.2d, v10.2d, v15.2d
+	WORD $0x4f245573 // shl v19.4s, v11.4s, #4
+	WORD $0x4f245637 // shl v23.4s, v17.4s, #4
+	WORD $0x4e201e12 // and v18.16b, v16.16b, v0.16b
+	WORD $0x4e201db6 // and v22.16b, v13.16b, v0.16b
+	WORD $0x4e211e74 // and v20.16b, v19.16b, v1.16b
+	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
+	WORD $0x4eb41e55 // orr v21.16b, v18.16b, v20.16b
+	WORD $0x4eb81eda // orr v26.16b, v22.16b, v24.16b
+	WORD $0x3d802435 // str q21, [x1, #144]
+	WORD $0x3d802c3a // str q26, [x1, #176]
+	WORD $0x3cc10079 // ldur q25, [x3, #16]
+	WORD $0x3cc100bb // ldur q27, [x5, #16]
+	WORD $0x3cc100fc // ldur q28, [x7, #16]
+	WORD $0x3cc1013d // ldur q29, [x9, #16]
+	WORD $0x4e9b3b3e // zip1 v30.4s, v25.4s, v27.4s
+	WORD $0x4e9b7b3f // zip2 v31.4s, v25.4s, v27.4s
+	WORD $0x4e9d3b86 // zip1 v6.4s, v28.4s, v29.4s
+	WORD $0x4e9d7b87 // zip2 v7.4s, v28.4s, v29.4s
+	WORD $0x4ec67bc9 // zip2 v9.2d, v30.2d, v6.2d
+	WORD $0x4ec77bec // zip2 v12.2d, v31.2d, v7.2d
+	WORD $0x4ec63bc8 // zip1 v8.2d, v30.2d, v6.2d
+	WORD $0x4ec73bee // zip1 v14.2d, v31.2d, v7.2d
+	WORD $0x4f24552f // shl v15.4s, v9.4s, #4
+	WORD $0x4f245592 // shl v18.4s, v12.4s, #4
+	WORD $0x4e201d0a // and v10.16b, v8.16b, v0.16b
+	WORD $0x4e201dd3 // and v19.16b, v14.16b, v0.16b
+	WORD $0x4e211df0 // and v16.16b, v15.16b, v1.16b
+	WORD $0x4e211e54 // and v20.16b, v18.16b, v1.16b
+	WORD $0x4eb01d4b // orr v11.16b, v10.16b, v16.16b
+	WORD $0x4eb41e75 // orr v21.16b, v19.16b, v20.16b
+	WORD $0x3d80342b // str q11, [x1, #208]
+	WORD $0x3d803c35 // str q21, [x1, #240]
+	WORD $0x3cc8006d // ldur q13, [x3, #128]
+	WORD $0x3cc800b1 // ldur q17, [x5, #128]
+	WORD $0x3cc800f7 // ldur q23, [x7, #128]
+	WORD $0x3cc80136 // ldur q22, [x9, #128]
+	WORD $0x4e9139b8 // zip1 v24.4s, v13.4s, v17.4s
+	WORD $0x4e9179ba // zip2 v26.4s, v13.4s, v17.4s
+	WORD $0x4e963af9 // zip1 v25.4s, v23.4s, v22.4s
+	WORD $0x4e967afb // zip2 v27.4s, v23.4s, v22.4s
+	WORD $0x4ed97b1d // zip2 v29.2d, v24.2d, v25.2d
+	WORD $0x4ed93b1c // zip1 v28.2d, v24.2d, v25.2d
+	WORD $0x4edb3b5e // zip1 v30.2d, v26.2d, v27.2d
+	WORD $0x4edb7b46 // zip2 v6.2d, v26.2d, v27.2d
+	WORD $0x4f2257a7 // shl v7.4s, v29.4s, #2
+	WORD $0x4e241f9f // and v31.16b, v28.16b, v4.16b
+	WORD $0x4f2457cf // shl v15.4s, v30.4s, #4
+	WORD $0x4f2654cb // shl v11.4s, v6.4s, #6
+	WORD $0x4e221ce8 // and v8.16b, v7.16b, v2.16b
+	WORD $0x4e251dea // and v10.16b, v15.16b, v5.16b
+	WORD $0x4e231d6e // and v14.16b, v11.16b, v3.16b
+	WORD $0x4ea81fe9 // orr v9.16b, v31.16b, v8.16b
+	WORD $0x4eaa1d30 // orr v16.16b, v9.16b, v10.16b
+	WORD $0x4eae1e0c // orr v12.16b, v16.16b, v14.16b
+	WORD $0x3d80442c // str q12, [x1, #272]
+	WORD $0x3cc90072 // ldur q18, [x3, #144]
+	WORD $0x3cc900b3 // ldur q19, [x5, #144]
+	WORD $0x3cc900f4 // ldur q20, [x7, #144]
+	WORD $0x3cc90135 // ldur q21, [x9, #144]
+	WORD $0x4e933a4d // zip1 v13.4s, v18.4s, v19.4s
+	WORD $0x4e937a51 // zip2 v17.4s, v18.4s, v19.4s
+	WORD $0x4e953a97 // zip1 v23.4s, v20.4s, v21.4s
+	WORD $0x4e957a96 // zip2 v22.4s, v20.4s, v21.4s
+	WORD $0x4ed779b9 // zip2 v25.2d, v13.2d, v23.2d
+	WORD $0x4ed739b8 // zip1 v24.2d, v13.2d, v23.2d
+	WORD $0x4ed63a3a // zip1 v26.2d, v17.2d, v22.2d
+	WORD $0x4ed67a3b // zip2 v27.2d, v17.2d, v22.2d
+	WORD $0x4f22573d // shl v29.4s, v25.4s, #2
+	WORD $0x4e241f1c // and v28.16b, v24.16b, v4.16b
+	WORD $0x4f245748 // shl v8.4s, v26.4s, #4
+	WORD $0x4f265769 // shl v9.4s, v27.4s, #6
+	WORD $0x4e221fa7 // and v7.16b, v29.16b, v2.16b
+	WORD $0x4e251d1e // and v30.16b, v8.16b, v5.16b
+	WORD $0x4e231d2a // and v10.16b, v9.16b, v3.16b
+	WORD $0x4ea71f9f // orr v31.16b, v28.16b, v7.16b
+	WORD $0x4ebe1fef // orr v15.16b, v31.16b, v30.16b
+	WORD $0x4eaa1de6 // orr v6.16b, v15.16b, v10.16b
+	WORD $0x3d804c26 // str q6, [x1, #304]
+	WORD $0x3cc2006b // ldur q11, [x3, #32]
+	WORD $0x3cc200b0 // ldur q16, [x5, #32]
+	WORD $0x3cc200ee // ldur q14, [x7, #32]
+	WORD $0x3cc2012c // ldur q12, [x9, #32]
+	WORD $0x4e903972 // zip1 v18.4s, v11.4s, v16.4s
+	WORD $0x4e907973 // zip2 v19.4s, v11.4s, v16.4s
+	WORD $0x4e8c39d4 // zip1 v20.4s, v14.4s, v12.4s
+	WORD $0x4e8c79d5 // zip2 v21.4s, v14.4s, v12.4s
+	WORD $0x4ed47a57 // zip2 v23.2d, v18.2d, v20.2d
+	WORD $0x4ed57a76 // zip2 v22.2d, v19.2d, v21.2d
+	WORD $0x4ed43a4d // zip1 v13.2d, v18.2d, v20.2d
+	WORD $0x4ed53a71 // zip1 v17.2d, v19.2d, v21.2d
+	WORD $0x4f2456f9 // shl v25.4s, v23.4s, #4
+	WORD $0x4f2456da // shl v26.4s, v22.4s, #4
+	WORD $0x4e201db8 // and v24.16b, v13.16b, v0.16b
+	WORD $0x4e201e27 // and v7.16b, v17.16b, v0.16b
+	WORD $0x4e211f3d // and v29.16b, v25.16b, v1.16b
+	WORD $0x4e211f48 // and v8.16b, v26.16b, v1.16b
+	WORD $0x4ebd1f1c // orr v28.16b, v24.16b, v29.16b
+	WORD $0x4ea81cff // orr v31.16b, v7.16b, v8.16b
+	WORD $0x3d80543c // str q28, [x1, #336]
+	WORD $0x3d805c3f // str q31, [x1, #368]
+	WORD $0x3cc3007e // ldur q30, [x3, #48]
+	WORD $0x3cc300bb // ldur q27, [x5, #48]
+	WORD $0x3cc300e9 // ldur q9, [x7, #48]
+	WORD $0x3cc3012f // ldur q15, [x9, #48]
+	WORD $0x4e9b3bca // zip1 v10.4s, v30.4s, v27.4s
+	WORD $0x4e9b7bc6 // zip2 v6.4s, v30.4s, v27.4s
+	WORD $0x4e8f392b // zip1 v11.4s, v9.4s, v15.4s
+	WORD $0x4e8f7930 // zip2 v16.4s, v9.4s, v15.4s
+	WORD $0x4ecb794c // zip2 v12.2d, v10.2d, v11.2d
+	WORD $0x4ed078d4 // zip2 v20.2d, v6.2d, v16.2d
+	WORD $0x4ecb394e // zip1 v14.2d, v10.2d, v11.2d
+	WORD $0x4ed038d2 // zip1 v18.2d, v6.2d, v16.2d
+	WORD $0x4f245595 // shl v21.4s, v12.4s, #4
+	WORD $0x4f245698 // shl v24.4s, v20.4s, #4
+	WORD $0x4e201dd3 // and v19.16b, v14.16b, v0.16b
+	WORD $0x4e201e59 // and v25.16b, v18.16b, v0.16b
+	WORD $0x4e211ead // and v13.16b, v21.16b, v1.16b
+	WORD $0x4e211f1d // and v29.16b, v24.16b, v1.16b
+	WORD $0x4ead1e77 // orr v23.16b, v19.16b, v13.16b
+	WORD $0x4ebd1f3c // orr v28.16b, v25.16b, v29.16b
+	WORD $0x3d806437 // str q23, [x1, #400]
+	WORD $0x3d806c3c // str q28, [x1, #432]
+	WORD $0x3cc80071 // ldur q17, [x3, #128]
+	WORD $0x3cc800b6 // ldur q22, [x5, #128]
+	WORD $0x3cc800fa // ldur q26, [x7, #128]
+	WORD $0x3cc80127 // ldur q7, [x9, #128]
+	WORD $0x4e963a28 // zip1 v8.4s, v17.4s, v22.4s
+	WORD $0x4e967a3f // zip2 v31.4s, v17.4s, v22.4s
+	WORD $0x4e873b5e // zip1 v30.4s, v26.4s, v7.4s
+	WORD $0x4e877b5b // zip2 v27.4s, v26.4s, v7.4s
+	WORD $0x4ede3909 // zip1 v9.2d, v8.2d, v30.2d
+	WORD $0x4ede790f // zip2 v15.2d, v8.2d, v30.2d
+	WORD $0x4edb3bea // zip1 v10.2d, v31.2d, v27.2d
+	WORD $0x4edb7beb // zip2 v11.2d, v31.2d, v27.2d
+	WORD $0x6f3e0526 // ushr v6.4s, v9.4s, #2
+	WORD $0x4e221dee // and v14.16b, v15.16b, v2.16b
+	WORD $0x4f225555 // shl v21.4s, v10.4s, #2
+	WORD $0x4f245577 // shl v23.4s, v11.4s, #4
+	WORD $0x4e241cd0 // and v16.16b, v6.16b, v4.16b
+	WORD $0x4e251eb3 // and v19.16b, v21.16b, v5.16b
+	WORD $0x4e231ef2 // and v18.16b, v23.16b, v3.16b
+	WORD $0x4eae1e0c // orr v12.16b, v16.16b, v14.16b
+	WORD $0x4eb31d8d // orr v13.16b, v12.16b, v19.16b
+	WORD $0x4eb21db4 // orr v20.16b, v13.16b, v18.16b
+	WORD $0x3d807434 // str q20, [x1, #464]
+	WORD $0x3cc90078 // ldur q24, [x3, #144]
+	WORD $0x3cc900b9 // ldur q25, [x5, #144]
+	WORD $0x3cc900fd // ldur q29, [x7, #144]
+	WORD $0x3cc9013c // ldur q28, [x9, #144]
+	WORD $0x4e993b11 // zip1 v17.4s, v24.4s, v25.4s
+	WORD $0x4e997b16 // zip2 v22.4s, v24.4s, v25.4s
+	WORD $0x4e9c3bba // zip1 v26.4s, v29.4s, v28.4s
+	WORD $0x4e9c7ba7 // zip2 v7.4s, v29.4s, v28.4s
+	WORD $0x4eda3a28 // zip1 v8.2d, v17.2d, v26.2d
+	WORD $0x4eda7a3e // zip2 v30.2d, v17.2d, v26.2d
+	WORD $0x4ec73adf // zip1 v31.2d, v22.2d, v7.2d
+	WORD $0x4ec77adb // zip2 v27.2d, v22.2d, v7.2d
+	WORD $0x6f3e0509 // ushr v9.4s, v8.4s, #2
+	WORD $0x4e221fcf // and v15.16b, v30.16b, v2.16b
+	WORD $0x4f2257ee // shl v14.4s, v31.4s, #2
+	WORD $0x4f24576c // shl v12.4s, v27.4s, #4
+	WORD $0x4e241d26 // and v6.16b, v9.16b, v4.16b
+	WORD $0x4e251dca // and v10.16b, v14.16b, v5.16b
+	WORD $0x4e231d93 // and v19.16b, v12.16b, v3.16b
+	WORD $0x4eaf1cd0 // orr v16.16b, v6.16b, v15.16b
+	WORD $0x4eaa1e15 // orr v21.16b, v16.16b, v10.16b
+	WORD $0x4eb31eab // orr v11.16b, v21.16b, v19.16b
+	WORD $0x3d807c2b // str q11, [x1, #496]
+	WORD $0x3cc00077 // ldur q23, [x3, #0]
+	WORD $0x3cc000ad // ldur q13, [x5, #0]
+	WORD $0x3cc000f2 // ldur q18, [x7, #0]
+	WORD $0x3cc00134 // ldur q20, [x9, #0]
+	WORD $0x4e8d3af8 // zip1 v24.4s, v23.4s, v13.4s
+	WORD $0x4e8d7af9 // zip2 v25.4s, v23.4s, v13.4s
+	WORD $0x4e943a5d // zip1 v29.4s, v18.4s, v20.4s
+	WORD $0x4e947a5c // zip2 v28.4s, v18.4s, v20.4s
+	WORD $0x4edd3b11 // zip1 v17.2d, v24.2d, v29.2d
+	WORD $0x4edc3b36 // zip1 v22.2d, v25.2d, v28.2d
+	WORD $0x4edd7b1a // zip2 v26.2d, v24.2d, v29.2d
+	WORD $0x4edc7b27 // zip2 v7.2d, v25.2d, v28.2d
+	WORD $0x6f3c0628 // ushr v8.4s, v17.4s, #4
+	WORD $0x6f3c06cf // ushr v15.4s, v22.4s, #4
+	WORD $0x4e211f5e // and v30.16b, v26.16b, v1.16b
+	WORD $0x4e211cee // and v14.16b, v7.16b, v1.16b
+	WORD $0x4e201d09 // and v9.16b, v8.16b, v0.16b
+	WORD $0x4e201dff // and v31.16b, v15.16b, v0.16b
+	WORD $0x4ebe1d26 // orr v6.16b, v9.16b, v30.16b
+	WORD $0x4eae1ff0 // orr v16.16b, v31.16b, v14.16b
+	WORD $0x3d808426 // str q6, [x1, #528]
+	WORD $0x3d808c30 // str q16, [x1, #560]
+	WORD $0x3cc1006a // ldur q10, [x3, #16]
+	WORD $0x3cc100bb // ldur q27, [x5, #16]
+	WORD $0x3cc100ec // ldur q12, [x7, #16]
+	WORD $0x3cc10135 // ldur q21, [x9, #16]
+	WORD $0x4e9b3953 // zip1 v19.4s, v10.4s, v27.4s
+	WORD $0x4e9b794b // zip2 v11.4s, v10.4s, v27.4s
+	WORD $0x4e953997 // zip1 v23.4s, v12.4s, v21.4s
+	WORD $0x4e95798d // zip2 v13.4s, v12.4s, v21.4s
+	WORD $0x4ed73a72 // zip1 v18.2d, v19.2d, v23.2d
+	WORD $0x4ecd3978 // zip1 v24.2d, v11.2d, v13.2d
+	WORD $0x4ed77a74 // zip2 v20.2d, v19.2d, v23.2d
+	WORD $0x4ecd797d // zip2 v29.2d, v11.2d, v13.2d
+	WORD $0x6f3c0659 // ushr v25.4s, v18.4s, #4
+	WORD $0x6f3c071a // ushr v26.4s, v24.4s, #4
+	WORD $0x4e211e91 // and v17.16b, v20.16b, v1.16b
+	WORD $0x4e211fbe // and v30.16b, v29.16b, v1.16b
+	WORD $0x4e201f3c // and v28.16b, v25.16b, v0.16b
+	WORD $0x4e201f49 // and v9.16b, v26.16b, v0.16b
+	WORD $0x4eb11f88 // orr v8.16b, v28.16b, v17.16b
+	WORD $0x4ebe1d26 // orr v6.16b, v9.16b, v30.16b
+	WORD $0x3d809428 // str q8, [x1, #592]
+	WORD $0x3d809c26 // str q6, [x1, #624]
+	WORD $0x3cc80076 // ldur q22, [x3, #128]
+	WORD $0x3cc800af // ldur q15, [x5, #128]
+	WORD $0x3cc800e7 // ldur q7, [x7, #128]
+	WORD $0x3cc8013f // ldur q31, [x9, #128]
+	WORD $0x4e8f3ace // zip1 v14.4s, v22.4s, v15.4s
+	WORD $0x4e8f7ad0 // zip2 v16.4s, v22.4s, v15.4s
+	WORD $0x4e9f38ea // zip1 v10.4s, v7.4s, v31.4s
+	WORD $0x4e9f78fb // zip2 v27.4s, v7.4s, v31.4s
+	WORD $0x4eca39cc // zip1 v12.2d, v14.2d, v10.2d
+	WORD $0x4eca79d5 // zip2 v21.2d, v14.2d, v10.2d
+	WORD $0x4edb3a13 // zip1 v19.2d, v16.2d, v27.2d
+	WORD $0x4edb7a17 // zip2 v23.2d, v16.2d, v27.2d
+	WORD $0x6f3c058b // ushr v11.4s, v12.4s, #4
+	WORD $0x6f3e06b2 // ushr v18.4s, v21.4s, #2
+	WORD $0x4e251e7c // and v28.16b, v19.16b, v5.16b
+	WORD $0x4f2256e8 // shl v8.4s, v23.4s, #2
+	WORD $0x4e241d6d // and v13.16b, v11.16b, v4.16b
+	WORD $0x4e221e59 // and v25.16b, v18.16b, v2.16b
+	WORD $0x4e231d18 // and v24.16b, v8.16b, v3.16b
+	WORD $0x4eb91db4 // orr v20.16b, v13.16b, v25.16b
+	WORD $0x4ebc1e91 // orr v17.16b, v20.16b, v28.16b
+	WORD $0x4eb81e3a // orr v26.16b, v17.16b, v24.16b
+	WORD $0x3d80a43a // str q26, [x1, #656]
+	WORD $0x3cc9007d // ldur q29, [x3, #144]
+	WORD $0x3cc900a9 // ldur q9, [x5, #144]
+	WORD $0x3cc900fe // ldur q30, [x7, #144]
+	WORD $0x3cc90126 // ldur q6, [x9, #144]
+	WORD $0x4e893bb6 // zip1 v22.4s, v29.4s, v9.4s
+	WORD $0x4e897baf // zip2 v15.4s, v29.4s, v9.4s
+	WORD $0x4e863bc7 // zip1 v7.4s, v30.4s, v6.4s
+	WORD $0x4e867bdf // zip2 v31.4s, v30.4s, v6.4s
+	WORD $0x4ec73ace // zip1 v14.2d, v22.2d, v7.2d
+	WORD $0x4ec77aca // zip2 v10.2d, v22.2d, v7.2d
+	WORD $0x4edf39f0 // zip1 v16.2d, v15.2d, v31.2d
+	WORD $0x4edf79fb // zip2 v27.2d, v15.2d, v31.2d
+	WORD $0x6f3c05cc // ushr v12.4s, v14.4s, #4
+	WORD $0x6f3e0555 // ushr v21.4s, v10.4s, #2
+	WORD $0x4e251e19 // and v25.16b, v16.16b, v5.16b
+	WORD $0x4f225774 // shl v20.4s, v27.4s, #2
+	WORD $0x4e241d8b // and v11.16b, v12.16b, v4.16b
+	WORD $0x4e221eb2 // and v18.16b, v21.16b, v2.16b
+	WORD $0x4e231e9c // and v28.16b, v20.16b, v3.16b
+	WORD $0x4eb21d6d // orr v13.16b, v11.16b, v18.16b
+	WORD $0x4eb91db3 // orr v19.16b, v13.16b, v25.16b
+	WORD $0x4ebc1e77 // orr v23.16b, v19.16b, v28.16b
+	WORD $0x3d80ac37 // str q23, [x1, #688]
+	WORD $0x3cc20068 // ldur q8, [x3, #32]
+	WORD $0x3cc200b1 // ldur q17, [x5, #32]
+	WORD $0x3cc200f8 // ldur q24, [x7, #32]
+	WORD $0x3cc2013a // ldur q26, [x9, #32]
+	WORD $0x4e91391d // zip1 v29.4s, v8.4s, v17.4s
+	WORD $0x4e917909 // zip2 v9.4s, v8.4s, v17.4s
+	WORD $0x4e9a3b1e // zip1 v30.4s, v24.4s, v26.4s
+	WORD $0x4e9a7b06 // zip2 v6.4s, v24.4s, v26.4s
+	WORD $0x4ede3bb6 // zip1 v22.2d, v29.2d, v30.2d
+	WORD $0x4ec6392f // zip1 v15.2d, v9.2d, v6.2d
+	WORD $0x4ede7ba7 // zip2 v7.2d, v29.2d, v30.2d
+	WORD $0x4ec6793f // zip2 v31.2d, v9.2d, v6.2d
+	WORD $0x6f3c06ce // ushr v14.4s, v22.4s, #4
+	WORD $0x6f3c05eb // ushr v11.4s, v15.4s, #4
+	WORD $0x4e211cea // and v10.16b, v7.16b, v1.16b
+	WORD $0x4e211ff0 // and v16.16b, v31.16b, v1.16b
+	WORD $0x4e201dcc // and v12.16b, v14.16b, v0.16b
+	WORD $0x4e201d72 // and v18.16b, v11.16b, v0.16b
+	WORD $0x4eaa1d95 // orr v21.16b, v12.16b, v10.16b
+	WORD $0x4eb01e4d // orr v13.16b, v18.16b, v16.16b
+	WORD $0x3d80b435 // str q21, [x1, #720]
+	WORD $0x3d80bc2d // str q13, [x1, #752]
+	WORD $0x3cc30079 // ldur q25, [x3, #48]
+	WORD $0x3cc300bb // ldur q27, [x5, #48]
+	WORD $0x3cc300f4 // ldur q20, [x7, #48]
+	WORD $0x3cc30133 // ldur q19, [x9, #48]
+	WORD $0x4e9b3b3c // zip1 v28.4s, v25.4s, v27.4s
+	WORD $0x4e9b7b37 // zip2 v23.4s, v25.4s, v27.4s
+	WORD $0x4e933a88 // zip1 v8.4s, v20.4s, v19.4s
+	WORD $0x4e937a91 // zip2 v17.4s, v20.4s, v19.4s
+	WORD $0x4ec83b98 // zip1 v24.2d, v28.2d, v8.2d
+	WORD $0x4ed13afd // zip1 v29.2d, v23.2d, v17.2d
+	WORD $0x4ec87b9a // zip2 v26.2d, v28.2d, v8.2d
+	WORD $0x4ed17afe // zip2 v30.2d, v23.2d, v17.2d
+	WORD $0x6f3c0709 // ushr v9.4s, v24.4s, #4
+	WORD $0x6f3c07a7 // ushr v7.4s, v29.4s, #4
+	WORD $0x4e211f56 // and v22.16b, v26.16b, v1.16b
+	WORD $0x4e211fca // and v10.16b, v30.16b, v1.16b
+	WORD $0x4e201d26 // and v6.16b, v9.16b, v0.16b
+	WORD $0x4e201cec // and v12.16b, v7.16b, v0.16b
+	WORD $0x4eb61cce // orr v14.16b, v6.16b, v22.16b
+	WORD $0x4eaa1d95 // orr v21.16b, v12.16b, v10.16b
+	WORD $0x3d80c42e // str q14, [x1, #784]
+	WORD $0x3d80cc35 // str q21, [x1, #816]
+	WORD $0x3cc8006f // ldur q15, [x3, #128]
+	WORD $0x3cc800ab // ldur q11, [x5, #128]
+	WORD $0x3cc800ff // ldur q31, [x7, #128]
+	WORD $0x3cc80132 // ldur q18, [x9, #128]
+	WORD $0x4e8b39f0 // zip1 v16.4s, v15.4s, v11.4s
+	WORD $0x4e8b79ed // zip2 v13.4s, v15.4s, v11.4s
+	WORD $0x4e923bf9 // zip1 v25.4s, v31.4s, v18.4s
+	WORD $0x4e927bfb // zip2 v27.4s, v31.4s, v18.4s
+	WORD $0x4ed93a14 // zip1 v20.2d, v16.2d, v25.2d
+	WORD $0x4ed97a13 // zip2 v19.2d, v16.2d, v25.2d
+	WORD $0x4edb39bc // zip1 v28.2d, v13.2d, v27.2d
+	WORD $0x4edb79a8 // zip2 v8.2d, v13.2d, v27.2d
+	WORD $0x6f3a0697 // ushr v23.4s, v20.4s, #6
+	WORD $0x6f3c0678 // ushr v24.4s, v19.4s, #4
+	WORD $0x6f3e0786 // ushr v6.4s, v28.4s, #2
+	WORD $0x4e231d1d // and v29.16b, v8.16b, v3.16b
+	WORD $0x4e241ef1 // and v17.16b, v23.16b, v4.16b
+	WORD $0x4e221f09 // and v9.16b, v24.16b, v2.16b
+	WORD $0x4e251cd6 // and v22.16b, v6.16b, v5.16b
+	WORD $0x4ea91e3a // orr v26.16b, v17.16b, v9.16b
+	WORD $0x4eb61f4e // orr v14.16b, v26.16b, v22.16b
+	WORD $0x4ebd1dc7 // orr v7.16b, v14.16b, v29.16b
+	WORD $0x3d80d427 // str q7, [x1, #848]
+	WORD $0x3cc9007e // ldur q30, [x3, #144]
+	WORD $0x3cc900ac // ldur q12, [x5, #144]
+	WORD $0x3cc900ea // ldur q10, [x7, #144]
+	WORD $0x3cc90135 // ldur q21, [x9, #144]
+	WORD $0x4e8c3bcf // zip1 v15.4s, v30.4s, v12.4s
+	WORD $0x4e8c7bcb // zip2 v11.4s, v30.4s, v12.4s
+	WORD $0x4e95395f // zip1 v31.4s, v10.4s, v21.4s
+	WORD $0x4e957952 // zip2 v18.4s, v10.4s, v21.4s
+	WORD $0x4edf39f0 // zip1 v16.2d, v15.2d, v31.2d
+	WORD $0x4edf79f9 // zip2 v25.2d, v15.2d, v31.2d
+	WORD $0x4ed2396d // zip1 v13.2d, v11.2d, v18.2d
+	WORD $0x4ed2797b // zip2 v27.2d, v11.2d, v18.2d
+	WORD $0x6f3a0614 // ushr v20.4s, v16.4s, #6
+	WORD $0x6f3c0733 // ushr v19.4s, v25.4s, #4
+	WORD $0x6f3e05a9 // ushr v9.4s, v13.4s, #2
+	WORD $0x4e231f7a // and v26.16b, v27.16b, v3.16b
+	WORD $0x4e241e97 // and v23.16b, v20.16b, v4.16b
+	WORD $0x4e221e78 // and v24.16b, v19.16b, v2.16b
+	WORD $0x4e251d3c // and v28.16b, v9.16b, v5.16b
+	WORD $0x4eb81ef1 // orr v17.16b, v23.16b, v24.16b
+	WORD $0x4ebc1e26 // orr v6.16b, v17.16b, v28.16b
+	WORD $0x4eba1cd6 // orr v22.16b, v6.16b, v26.16b
+	WORD $0x3d80dc36 // str q22, [x1, #880]
+	WORD $0x3cc40068 // ldur q8, [x3, #64]
+	WORD $0x3cc400ae // ldur q14, [x5, #64]
+	WORD $0x3cc400fd // ldur q29, [x7, #64]
+	WORD $0x3cc40127 // ldur q7, [x9, #64]
+	WORD $0x4e8e391e // zip1 v30.4s, v8.4s, v14.4s
+	WORD $0x4e8e790c // zip2 v12.4s, v8.4s, v14.4s
+	WORD $0x4e873baa // zip1 v10.4s, v29.4s, v7.4s
+	WORD $0x4e877bb5 // zip2 v21.4s, v29.4s, v7.4s
+	WORD $0x4eca7bdf // zip2 v31.2d, v30.2d, v10.2d
+	WORD $0x4ed57992 // zip2 v18.2d, v12.2d, v21.2d
+	WORD $0x4eca3bcf // zip1 v15.2d, v30.2d, v10.2d
+	WORD $0x4ed5398b // zip1 v11.2d, v12.2d, v21.2d
+	WORD $0x4f2457f4 // shl v20.4s, v31.4s, #4
+	WORD $0x4f245658 // shl v24.4s, v18.4s, #4
+	WORD $0x4e201df0 // and v16.16b, v15.16b, v0.16b
+	WORD $0x4e201d77 // and v23.16b, v11.16b, v0.16b
+	WORD $0x4e211e99 // and v25.16b, v20.16b, v1.16b
+	WORD $0x4e211f0d // and v13.16b, v24.16b, v1.16b
+	WORD $0x4eb91e13 // orr v19.16b, v16.16b, v25.16b
+	WORD $0x4ead1ee9 // orr v9.16b, v23.16b, v13.16b
+	WORD $0x3d80e433 // str q19, [x1, #912]
+	WORD $0x3d80ec29 // str q9, [x1, #944]
+	WORD $0x3cc50071 // ldur q17, [x3, #80]
+	WORD $0x3cc500bc // ldur q28, [x5, #80]
+	WORD $0x3cc500fb // ldur q27, [x7, #80]
+	WORD $0x3cc50126 // ldur q6, [x9, #80]
+	WORD $0x4e9c3a3a // zip1 v26.4s, v17.4s, v28.4s
+	WORD $0x4e9c7a36 // zip2 v22.4s, v17.4s, v28.4s
+	WORD $0x4e863b68 // zip1 v8.4s, v27.4s, v6.4s
+	WORD $0x4e867b6e // zip2 v14.4s, v27.4s, v6.4s
+	WORD $0x4ec87b47 // zip2 v7.2d, v26.2d, v8.2d
+	WORD $0x4ece7aca // zip2 v10.2d, v22.2d, v14.2d
+	WORD $0x4ec83b5d // zip1 v29.2d, v26.2d, v8.2d
+	WORD $0x4ece3ade // zip1 v30.2d, v22.2d, v14.2d
+	WORD $0x4f2454f5 // shl v21.4s, v7.4s, #4
+	WORD $0x4f245550 // shl v16.4s, v10.4s, #4
+	WORD $0x4e201fac // and v12.16b, v29.16b, v0.16b
+	WORD $0x4e201fd4 // and v20.16b, v30.16b, v0.16b
+	WORD $0x4e211eaf // and v15.16b, v21.16b, v1.16b
+	WORD $0x4e211e19 // and v25.16b, v16.16b, v1.16b
+	WORD $0x4eaf1d9f // orr v31.16b, v12.16b, v15.16b
+	WORD $0x4eb91e93 // orr v19.16b, v20.16b, v25.16b
+	WORD $0x3d80f43f // str q31, [x1, #976]
+	WORD $0x3d80fc33 // str q19, [x1, #1008]
+	WORD $0x3cca006b // ldur q11, [x3, #160]
+	WORD $0x3cca00b2 // ldur q18, [x5, #160]
+	WORD $0x3cca00f8 // ldur q24, [x7, #160]
+	WORD $0x3cca0137 // ldur q23, [x9, #160]
+	WORD $0x4e92396d // zip1 v13.4s, v11.4s, v18.4s
+	WORD $0x4e927969 // zip2 v9.4s, v11.4s, v18.4s
+	WORD $0x4e973b11 // zip1 v17.4s, v24.4s, v23.4s
+	WORD $0x4e977b1c // zip2 v28.4s, v24.4s, v23.4s
+	WORD $0x4ed179a6 // zip2 v6.2d, v13.2d, v17.2d
+	WORD $0x4ed139bb // zip1 v27.2d, v13.2d, v17.2d
+	WORD $0x4edc393a // zip1 v26.2d, v9.2d, v28.2d
+	WORD $0x4edc7928 // zip2 v8.2d, v9.2d, v28.2d
+	WORD $0x4f2254ce // shl v14.4s, v6.4s, #2
+	WORD $0x4e241f76 // and v22.16b, v27.16b, v4.16b
+	WORD $0x4f245755 // shl v21.4s, v26.4s, #4
+	WORD $0x4f26551f // shl v31.4s, v8.4s, #6
+	WORD $0x4e221ddd // and v29.16b, v14.16b, v2.16b
+	WORD $0x4e251eac // and v12.16b, v21.16b, v5.16b
+	WORD $0x4e231ffe // and v30.16b, v31.16b, v3.16b
+	WORD $0x4ebd1ec7 // orr v7.16b, v22.16b, v29.16b
+	WORD $0x4eac1cef // orr v15.16b, v7.16b, v12.16b
+	WORD $0x4ebe1dea // orr v10.16b, v15.16b, v30.16b
+	WORD $0x3d81042a // str q10, [x1, #1040]
+	WORD $0x3ccb0070 // ldur q16, [x3, #176]
+	WORD $0x3ccb00b4 // ldur q20, [x5, #176]
+	WORD $0x3ccb00f9 // ldur q25, [x7, #176]
+	WORD $0x3ccb0133 // ldur q19, [x9, #176]
+	WORD $0x4e943a0b // zip1 v11.4s, v16.4s, v20.4s
+	WORD $0x4e947a12 // zip2 v18.4s, v16.4s, v20.4s
+	WORD $0x4e933b38 // zip1 v24.4s, v25.4s, v19.4s
+	WORD $0x4e937b37 // zip2 v23.4s, v25.4s, v19.4s
+	WORD $0x4ed87971 // zip2 v17.2d, v11.2d, v24.2d
+	WORD $0x4ed8396d // zip1 v13.2d, v11.2d, v24.2d
+	WORD $0x4ed73a49 // zip1 v9.2d, v18.2d, v23.2d
+	WORD $0x4ed77a5c // zip2 v28.2d, v18.2d, v23.2d
+	WORD $0x4f225626 // shl v6.4s, v17.4s, #2
+	WORD $0x4e241dbb // and v27.16b, v13.16b, v4.16b
+	WORD $0x4f24553d // shl v29.4s, v9.4s, #4
+	WORD $0x4f265787 // shl v7.4s, v28.4s, #6
+	WORD $0x4e221cce // and v14.16b, v6.16b, v2.16b
+	WORD $0x4e251fba // and v26.16b, v29.16b, v5.16b
+	WORD $0x4e231cec // and v12.16b, v7.16b, v3.16b
+	WORD $0x4eae1f76 // orr v22.16b, v27.16b, v14.16b
+	WORD $0x4eba1ed5 // orr v21.16b, v22.16b, v26.16b
+	WORD $0x4eac1ea8 // orr v8.16b, v21.16b, v12.16b
+	WORD $0x3d810c28 // str q8, [x1, #1072]
+	WORD $0x3cc6007f // ldur q31, [x3, #96]
+	WORD $0x3cc600af // ldur q15, [x5, #96]
+	WORD $0x3cc600fe // ldur q30, [x7, #96]
+	WORD $0x3cc6012a // ldur q10, [x9, #96]
+	WORD $0x4e8f3bf0 // zip1 v16.4s, v31.4s, v15.4s
+	WORD $0x4e8f7bf4 // zip2 v20.4s, v31.4s, v15.4s
+	WORD $0x4e8a3bd9 // zip1 v25.4s, v30.4s, v10.4s
+	WORD $0x4e8a7bd3 // zip2 v19.4s, v30.4s, v10.4s
+	WORD $0x4ed97a18 // zip2 v24.2d, v16.2d, v25.2d
+	WORD $0x4ed37a97 // zip2 v23.2d, v20.2d, v19.2d
+	WORD $0x4ed93a0b // zip1 v11.2d, v16.2d, v25.2d
+	WORD $0x4ed33a92 // zip1 v18.2d, v20.2d, v19.2d
+	WORD $0x4f245711 // shl v17.4s, v24.4s, #4
+	WORD $0x4f2456e9 // shl v9.4s, v23.4s, #4
+	WORD $0x4e201d6d // and v13.16b, v11.16b, v0.16b
+	WORD $0x4e201e4e // and v14.16b, v18.16b, v0.16b
+	WORD $0x4e211e26 // and v6.16b, v17.16b, v1.16b
+	WORD $0x4e211d3d // and v29.16b, v9.16b, v1.16b
+	WORD $0x4ea61dbb // orr v27.16b, v13.16b, v6.16b
+	WORD $0x4ebd1dd6 // orr v22.16b, v14.16b, v29.16b
+	WORD $0x3d81143b // str q27, [x1, #1104]
+	WORD $0x3d811c36 // str q22, [x1, #1136]
+	WORD $0x3cc7007a // ldur q26, [x3, #112]
+	WORD $0x3cc700bc // ldur q28, [x5, #112]
+	WORD $0x3cc700e7 // ldur q7, [x7, #112]
+	WORD $0x3cc70135 // ldur q21, [x9, #112]
+	WORD $0x4e9c3b4c // zip1 v12.4s, v26.4s, v28.4s
+	WORD $0x4e9c7b48 // zip2 v8.4s, v26.4s, v28.4s
+	WORD $0x4e9538ff // zip1 v31.4s, v7.4s, v21.4s
+	WORD $0x4e9578ef // zip2 v15.4s, v7.4s, v21.4s
+	WORD $0x4edf798a // zip2 v10.2d, v12.2d, v31.2d
+	WORD $0x4ecf7919 // zip2 v25.2d, v8.2d, v15.2d
+	WORD $0x4edf399e // zip1 v30.2d, v12.2d, v31.2d
+	WORD $0x4ecf3910 // zip1 v16.2d, v8.2d, v15.2d
+	WORD $0x4f245553 // shl v19.4s, v10.4s, #4
+	WORD $0x4f24572d // shl v13.4s, v25.4s, #4
+	WORD $0x4e201fd4 // and v20.16b, v30.16b, v0.16b
+	WORD $0x4e201e11 // and v17.16b, v16.16b, v0.16b
+	WORD $0x4e211e6b // and v11.16b, v19.16b, v1.16b
+	WORD $0x4e211da6 // and v6.16b, v13.16b, v1.16b
+	WORD $0x4eab1e98 // orr v24.16b, v20.16b, v11.16b
+	WORD $0x4ea61e3b // orr v27.16b, v17.16b, v6.16b
+	WORD $0x3d812438 // str q24, [x1, #1168]
+	WORD $0x3d812c3b // str q27, [x1, #1200]
+	WORD $0x3cca0072 // ldur q18, [x3, #160]
+	WORD $0x3cca00b7 // ldur q23, [x5, #160]
+	WORD $0x3cca00e9 // ldur q9, [x7, #160]
+	WORD $0x3cca012e // ldur q14, [x9, #160]
+	WORD $0x4e973a5d // zip1 v29.4s, v18.4s, v23.4s
+	WORD $0x4e977a56 // zip2 v22.4s, v18.4s, v23.4s
+	WORD $0x4e8e393a // zip1 v26.4s, v9.4s, v14.4s
+	WORD $0x4e8e793c // zip2 v28.4s, v9.4s, v14.4s
+	WORD $0x4eda3ba7 // zip1 v7.2d, v29.2d, v26.2d
+	WORD $0x4eda7bb5 // zip2 v21.2d, v29.2d, v26.2d
+	WORD $0x4edc3acc // zip1 v12.2d, v22.2d, v28.2d
+	WORD $0x4edc7adf // zip2 v31.2d, v22.2d, v28.2d
+	WORD $0x6f3e04e8 // ushr v8.4s, v7.4s, #2
+	WORD $0x4e221ebe // and v30.16b, v21.16b, v2.16b
+	WORD $0x4f225593 // shl v19.4s, v12.4s, #2
+	WORD $0x4f2457f8 // shl v24.4s, v31.4s, #4
+	WORD $0x4e241d0f // and v15.16b, v8.16b, v4.16b
+	WORD $0x4e251e74 // and v20.16b, v19.16b, v5.16b
+	WORD $0x4e231f10 // and v16.16b, v24.16b, v3.16b
+	WORD $0x4ebe1dea // orr v10.16b, v15.16b, v30.16b
+	WORD $0x4eb41d4b // orr v11.16b, v10.16b, v20.16b
+	WORD $0x4eb01d79 // orr v25.16b, v11.16b, v16.16b
+	WORD $0x3d813439 // str q25, [x1, #1232]
+	WORD $0x3ccb006d // ldur q13, [x3, #176]
+	WORD $0x3ccb00b1 // ldur q17, [x5, #176]
+	WORD $0x3ccb00e6 // ldur q6, [x7, #176]
+	WORD $0x3ccb013b // ldur q27, [x9, #176]
+	WORD $0x4e9139b2 // zip1 v18.4s, v13.4s, v17.4s
+	WORD $0x4e9179b7 // zip2 v23.4s, v13.4s, v17.4s
+	WORD $0x4e9b38c9 // zip1 v9.4s, v6.4s, v27.4s
+	WORD $0x4e9b78ce // zip2 v14.4s, v6.4s, v27.4s
+	WORD $0x4ec93a5d // zip1 v29.2d, v18.2d, v9.2d
+	WORD $0x4ec97a5a // zip2 v26.2d, v18.2d, v9.2d
+	WORD $0x4ece3af6 // zip1 v22.2d, v23.2d, v14.2d
+	WORD $0x4ece7afc // zip2 v28.2d, v23.2d, v14.2d
+	WORD $0x6f3e07a7 // ushr v7.4s, v29.4s, #2
+	WORD $0x4e221f55 // and v21.16b, v26.16b, v2.16b
+	WORD $0x4f2256de // shl v30.4s, v22.4s, #2
+	WORD $0x4f24578a // shl v10.4s, v28.4s, #4
+	WORD $0x4e241ce8 // and v8.16b, v7.16b, v4.16b
+	WORD $0x4e251fcc // and v12.16b, v30.16b, v5.16b
+	WORD $0x4e231d54 // and v20.16b, v10.16b, v3.16b
+	WORD $0x4eb51d0f // orr v15.16b, v8.16b, v21.16b
+	WORD $0x4eac1df3 // orr v19.16b, v15.16b, v12.16b
+	WORD $0x4eb41e7f // orr v31.16b, v19.16b, v20.16b
+	WORD $0x3d813c3f // str q31, [x1, #1264]
+	WORD $0x3cc40078 // ldur q24, [x3, #64]
+	WORD $0x3cc400ab // ldur q11, [x5, #64]
+	WORD $0x3cc400f0 // ldur q16, [x7, #64]
+	WORD $0x3cc40139 // ldur q25, [x9, #64]
+	WORD $0x4e8b3b0d // zip1 v13.4s, v24.4s, v11.4s
+	WORD $0x4e8b7b11 // zip2 v17.4s, v24.4s, v11.4s
+	WORD $0x4e993a06 // zip1 v6.4s, v16.4s, v25.4s
+	WORD $0x4e997a1b // zip2 v27.4s, v16.4s, v25.4s
+	WORD $0x4ec639b2 // zip1 v18.2d, v13.2d, v6.2d
+	WORD $0x4edb3a37 // zip1 v23.2d, v17.2d, v27.2d
+	WORD $0x4ec679a9 // zip2 v9.2d, v13.2d, v6.2d
+	WORD $0x4edb7a2e // zip2 v14.2d, v17.2d, v27.2d
+	WORD $0x6f3c065d // ushr v29.4s, v18.4s, #4
+	WORD $0x6f3c06f5 // ushr v21.4s, v23.4s, #4
+	WORD $0x4e211d3a // and v26.16b, v9.16b, v1.16b
+	WORD $0x4e211dde // and v30.16b, v14.16b, v1.16b
+	WORD $0x4e201fa7 // and v7.16b, v29.16b, v0.16b
+	WORD $0x4e201eb6 // and v22.16b, v21.16b, v0.16b
+	WORD $0x4eba1ce8 // orr v8.16b, v7.16b, v26.16b
+	WORD $0x4ebe1ecf // orr v15.16b, v22.16b, v30.16b
+	WORD $0x3d814428 // str q8, [x1, #1296]
+	WORD $0x3d814c2f // str q15, [x1, #1328]
+	WORD $0x3cc5006c // ldur q12, [x3, #80]
+	WORD $0x3cc500bc // ldur q28, [x5, #80]
+	WORD $0x3cc500ea // ldur q10, [x7, #80]
+	WORD $0x3cc50133 // ldur q19, [x9, #80]
+	WORD $0x4e9c3994 // zip1 v20.4s, v12.4s, v28.4s
+	WORD $0x4e9c799f // zip2 v31.4s, v12.4s, v28.4s
+	WORD $0x4e933958 // zip1 v24.4s, v10.4s, v19.4s
+	WORD $0x4e93794b // zip2 v11.4s, v10.4s, v19.4s
+	WORD $0x4ed83a90 // zip1 v16.2d, v20.2d, v24.2d
+	WORD $0x4ecb3bed // zip1 v13.2d, v31.2d, v11.2d
+	WORD $0x4ed87a99 // zip2 v25.2d, v20.2d, v24.2d
+	WORD $0x4ecb7be6 // zip2 v6.2d, v31.2d, v11.2d
+	WORD $0x6f3c0611 // ushr v17.4s, v16.4s, #4
+	WORD $0x6f3c05a9 // ushr v9.4s, v13.4s, #4
+	WORD $0x4e211f32 // and v18.16b, v25.16b, v1.16b
+	WORD $0x4e211cda // and v26.16b, v6.16b, v1.16b
+	WORD $0x4e201e3b // and v27.16b, v17.16b, v0.16b
+	WORD $0x4e201d27 // and v7.16b, v9.16b, v0.16b
+	WORD $0x4eb21f7d // orr v29.16b, v27.16b, v18.16b
+	WORD $0x4eba1ce8 // orr v8.16b, v7.16b, v26.16b
+	WORD $0x3d81543d // str q29, [x1, #1360]
+	WORD $0x3d815c28 // str q8, [x1, #1392]
+	WORD $0x3cca0077 // ldur q23, [x3, #160]
+	WORD $0x3cca00b5 // ldur q21, [x5, #160]
+	WORD $0x3cca00ee // ldur q14, [x7, #160]
+	WORD $0x3cca0136 // ldur q22, [x9, #160]
+	WORD $0x4e953afe // zip1 v30.4s, v23.4s, v21.4s
+	WORD $0x4e957aef // zip2 v15.4s, v23.4s, v21.4s
+	WORD $0x4e9639cc // zip1 v12.4s, v14.4s, v22.4s
+	WORD $0x4e9679dc // zip2 v28.4s, v14.4s, v22.4s
+	WORD $0x4ecc3bca // zip1 v10.2d, v30.2d, v12.2d
+	WORD $0x4ecc7bd3 // zip2 v19.2d, v30.2d, v12.2d
+	WORD $0x4edc39f4 // zip1 v20.2d, v15.2d, v28.2d
+	WORD $0x4edc79f8 // zip2 v24.2d, v15.2d, v28.2d
+	WORD $0x6f3c055f // ushr v31.4s, v10.4s, #4
+	WORD $0x6f3e0670 // ushr v16.4s, v19.4s, #2
+	WORD $0x4e251e9b // and v27.16b, v20.16b, v5.16b
+	WORD $0x4f22571d // shl v29.4s, v24.4s, #2
+	WORD $0x4e241feb // and v11.16b, v31.16b, v4.16b
+	WORD $0x4e221e11 // and v17.16b, v16.16b, v2.16b
+	WORD $0x4e231fad // and v13.16b, v29.16b, v3.16b
+	WORD $0x4eb11d79 // orr v25.16b, v11.16b, v17.16b
+	WORD $0x4ebb1f32 // orr v18.16b, v25.16b, v27.16b
+	WORD $0x4ead1e49 // orr v9.16b, v18.16b, v13.16b
+	WORD $0x3d816429 // str q9, [x1, #1424]
+	WORD $0x3ccb0066 // ldur q6, [x3, #176]
+	WORD $0x3ccb00a7 // ldur q7, [x5, #176]
+	WORD $0x3ccb00fa // ldur q26, [x7, #176]
+	WORD $0x3ccb0128 // ldur q8, [x9, #176]
+	WORD $0x4e8738d7 // zip1 v23.4s, v6.4s, v7.4s
+	WORD $0x4e8778d5 // zip2 v21.4s, v6.4s, v7.4s
+	WORD $0x4e883b4e // zip1 v14.4s, v26.4s, v8.4s
+	WORD $0x4e887b56 // zip2 v22.4s, v26.4s, v8.4s
+	WORD $0x4ece3afe // zip1 v30.2d, v23.2d, v14.2d
+	WORD $0x4ece7aec // zip2 v12.2d, v23.2d, v14.2d
+	WORD $0x4ed63aaf // zip1 v15.2d, v21.2d, v22.2d
+	WORD $0x4ed67abc // zip2 v28.2d, v21.2d, v22.2d
+	WORD $0x6f3c07ca // ushr v10.4s, v30.4s, #4
+	WORD $0x6f3e0593 // ushr v19.4s, v12.4s, #2
+	WORD $0x4e251df1 // and v17.16b, v15.16b, v5.16b
+	WORD $0x4f225799 // shl v25.4s, v28.4s, #2
+	WORD $0x4e241d5f // and v31.16b, v10.16b, v4.16b
+	WORD $0x4e221e70 // and v16.16b, v19.16b, v2.16b
+	WORD $0x4e231f3b // and v27.16b, v25.16b, v3.16b
+	WORD $0x4eb01feb // orr v11.16b, v31.16b, v16.16b
+	WORD $0x4eb11d74 // orr v20.16b, v11.16b, v17.16b
+	WORD $0x4ebb1e98 // orr v24.16b, v20.16b, v27.16b
+	WORD $0x3d816c38 // str q24, [x1, #1456]
+	WORD $0x3cc6007d // ldur q29, [x3, #96]
+	WORD $0x3cc600b2 // ldur q18, [x5, #96]
+	WORD $0x3cc600ed // ldur q13, [x7, #96]
+	WORD $0x3cc60129 // ldur q9, [x9, #96]
+	WORD $0x4e923ba6 // zip1 v6.4s, v29.4s, v18.4s
+	WORD $0x4e927ba7 // zip2 v7.4s, v29.4s, v18.4s
+	WORD $0x4e8939ba // zip1 v26.4s, v13.4s, v9.4s
+	WORD $0x4e8979a8 // zip2 v8.4s, v13.4s, v9.4s
+	WORD $0x4eda38d7 // zip1 v23.2d, v6.2d, v26.2d
+	WORD $0x4ec838f5 // zip1 v21.2d, v7.2d, v8.2d
+	WORD $0x4eda78ce // zip2 v14.2d, v6.2d, v26.2d
+	WORD $0x4ec878f6 // zip2 v22.2d, v7.2d, v8.2d
+	WORD $0x6f3c06fe // ushr v30.4s, v23.4s, #4
+	WORD $0x6f3c06bf // ushr v31.4s, v21.4s, #4
+	WORD $0x4e211dcc // and v12.16b, v14.16b, v1.16b
+	WORD $0x4e211ecf // and v15.16b, v22.16b, v1.16b
+	WORD $0x4e201fca // and v10.16b, v30.16b, v0.16b
+	WORD $0x4e201ff0 // and v16.16b, v31.16b, v0.16b
+	WORD $0x4eac1d53 // orr v19.16b, v10.16b, v12.16b
+	WORD $0x4eaf1e0b // orr v11.16b, v16.16b, v15.16b
+	WORD $0x3d817433 // str q19, [x1, #1488]
+	WORD $0x3d817c2b // str q11, [x1, #1520]
+	WORD $0x3cc70071 // ldur q17, [x3, #112]
+	WORD $0x3cc700bc // ldur q28, [x5, #112]
+	WORD $0x3cc700f9 // ldur q25, [x7, #112]
+	WORD $0x3cc70134 // ldur q20, [x9, #112]
+	WORD $0x4e9c3a3b // zip1 v27.4s, v17.4s, v28.4s
+	WORD $0x4e9c7a38 // zip2 v24.4s, v17.4s, v28.4s
+	WORD $0x4e943b3d // zip1 v29.4s, v25.4s, v20.4s
+	WORD $0x4e947b32 // zip2 v18.4s, v25.4s, v20.4s
+	WORD $0x4edd3b6d // zip1 v13.2d, v27.2d, v29.2d
+	WORD $0x4ed23b06 // zip1 v6.2d, v24.2d, v18.2d
+	WORD $0x4edd7b69 // zip2 v9.2d, v27.2d, v29.2d
+	WORD $0x4ed27b1a // zip2 v26.2d, v24.2d, v18.2d
+	WORD $0x6f3c05a7 // ushr v7.4s, v13.4s, #4
+	WORD $0x6f3c04ce // ushr v14.4s, v6.4s, #4
+	WORD $0x4e211d37 // and v23.16b, v9.16b, v1.16b
+	WORD $0x4e211f4c // and v12.16b, v26.16b, v1.16b
+	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
+	WORD $0x4e201dca // and v10.16b, v14.16b, v0.16b
+	WORD $0x4eb71d1e // orr v30.16b, v8.16b, v23.16b
+	WORD $0x4eac1d53 // orr v19.16b, v10.16b, v12.16b
+	WORD $0x3d81843e // str q30, [x1, #1552]
+	WORD $0x3d818c33 // str q19, [x1, #1584]
+	WORD $0x3cca0075 // ldur q21, [x3, #160]
+	WORD $0x3cca00bf // ldur q31, [x5, #160]
+	WORD $0x3cca00f6 // ldur q22, [x7, #160]
+	WORD $0x3cca0130 // ldur q16, [x9, #160]
+	WORD $0x4e9f3aaf // zip1 v15.4s, v21.4s, v31.4s
+	WORD $0x4e9f7aab // zip2 v11.4s, v21.4s, v31.4s
+	WORD $0x4e903ad1 // zip1 v17.4s, v22.4s, v16.4s
+	WORD $0x4e907adc // zip2 v28.4s, v22.4s, v16.4s
+	WORD $0x4ed139f9 // zip1 v25.2d, v15.2d, v17.2d
+	WORD $0x4ed179f4 // zip2 v20.2d, v15.2d, v17.2d
+	WORD $0x4edc397b // zip1 v27.2d, v11.2d, v28.2d
+	WORD $0x4edc797d // zip2 v29.2d, v11.2d, v28.2d
+	WORD $0x6f3a0738 // ushr v24.4s, v25.4s, #6
+	WORD $0x6f3c068d // ushr v13.4s, v20.4s, #4
+	WORD $0x6f3e0768 // ushr v8.4s, v27.4s, #2
+	WORD $0x4e231fa6 // and v6.16b, v29.16b, v3.16b
+	WORD $0x4e241f12 // and v18.16b, v24.16b, v4.16b
+	WORD $0x4e221da7 // and v7.16b, v13.16b, v2.16b
+	WORD $0x4e251d17 // and v23.16b, v8.16b, v5.16b
+	WORD $0x4ea71e49 // orr v9.16b, v18.16b, v7.16b
+	WORD $0x4eb71d3e // orr v30.16b, v9.16b, v23.16b
+	WORD $0x4ea61fce // orr v14.16b, v30.16b, v6.16b
+	WORD $0x3d81942e // str q14, [x1, #1616]
+	WORD $0x3ccb007a // ldur q26, [x3, #176]
+	WORD $0x3ccb00aa // ldur q10, [x5, #176]
+	WORD $0x3ccb00ec // ldur q12, [x7, #176]
+	WORD $0x3ccb0133 // ldur q19, [x9, #176]
+	WORD $0x91034863 // add x3, x3, #210
+	WORD $0x910348a5 // add x5, x5, #210
+	WORD $0x910348e7 // add x7, x7, #210
+	WORD $0x4e8a3b55 // zip1 v21.4s, v26.4s, v10.4s
+	WORD $0x4e8a7b5f // zip2 v31.4s, v26.4s, v10.4s
+	WORD $0x4e933996 // zip1 v22.4s, v12.4s, v19.4s
+	WORD $0x4e937990 // zip2 v16.4s, v12.4s, v19.4s
+	WORD $0x91034929 // add x9, x9, #210
+	WORD $0x4ed63aaf // zip1 v15.2d, v21.2d, v22.2d
+	WORD $0x4ed67ab1 // zip2 v17.2d, v21.2d, v22.2d
+	WORD $0x4ed03beb // zip1 v11.2d, v31.2d, v16.2d
+	WORD $0x4ed07bfc // zip2 v28.2d, v31.2d, v16.2d
+	WORD $0x6f3a05f9 // ushr v25.4s, v15.4s, #6
+	WORD $0x6f3c0634 // ushr v20.4s, v17.4s, #4
+	WORD $0x6f3e0567 // ushr v7.4s, v11.4s, #2
+	WORD $0x4e231f89 // and v9.16b, v28.16b, v3.16b
+	WORD $0x4e241f38 // and v24.16b, v25.16b, v4.16b
+	WORD $0x4e221e8d // and v13.16b, v20.16b, v2.16b
+	WORD $0x4e251cfb // and v27.16b, v7.16b, v5.16b
+	WORD $0x4ead1f12 // orr v18.16b, v24.16b, v13.16b
+	WORD $0x4ebb1e48 // orr v8.16b, v18.16b, v27.16b
+	WORD $0x4ea91d17 // orr v23.16b, v8.16b, v9.16b
+	WORD $0x3d819c37 // str q23, [x1, #1648]
+	WORD $0x911a4021 // add x1, x1, #1680
+	BNE loop1
+	RET
+
 TEXT ·StreamQ6_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0e000 // ldr q0, [x0, #896]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -21407,363 +25364,355 @@ TEXT ·StreamQ6_Kx1(SB), 0, $528-76
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+72(FP), F4
-	WORD $0x4e040485 // dup v5.4s, v4.s[0]
-	WORD $0x3dc00046 // ldr q6, [x2, #0]
-	WORD $0x3dc00448 // ldr q8, [x2, #16]
-	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
-	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
+	FMOVS keep+72(FP), F3
+	WORD $0x4e040464 // dup v4.4s, v3.s[0]
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00447 // ldr q7, [x2, #16]
+	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
+	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
 	MOVD blocks+24(FP), R7
 loop2:
-	WORD $0x3dc004ac // ldr q12, [x5, #16]
-	WORD $0xfd4000aa // ldr d10, [x5, #0]
+	WORD $0x3dc004ab // ldr q11, [x5, #16]
+	WORD $0xfd4000a9 // ldr d9, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x91000068 // add x8, x3, #0
-	WORD $0x4e231d8d // and v13.16b, v12.16b, v3.16b
-	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
+	WORD $0x4f38556c // shl v12.4s, v11.4s, #24
+	WORD $0x4f305570 // shl v16.4s, v11.4s, #16
+	WORD $0x4f285574 // shl v20.4s, v11.4s, #8
+	WORD $0x4f280578 // sshr v24.4s, v11.4s, #24
+	WORD $0x0e21792a // fcvtl v10.4s, v9.4h
 	WORD $0xd2800109 // mov x9, #8
-	WORD $0x4f3855ae // shl v14.4s, v13.4s, #24
-	WORD $0x4f3055b2 // shl v18.4s, v13.4s, #16
-	WORD $0x4f2855b6 // shl v22.4s, v13.4s, #8
-	WORD $0x4f2805ba // sshr v26.4s, v13.4s, #24
-	WORD $0x4f2805cf // sshr v15.4s, v14.4s, #24
-	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x6e2bdf7c // fmul v28.4s, v27.4s, v11.4s
-	WORD $0x6e2bde11 // fmul v17.4s, v16.4s, v11.4s
-	WORD $0x6e2bde95 // fmul v21.4s, v20.4s, v11.4s
-	WORD $0x6e2bdf19 // fmul v25.4s, v24.4s, v11.4s
-	WORD $0x3d800071 // str q17, [x3, #0]
-	WORD $0x3d800875 // str q21, [x3, #32]
-	WORD $0x3d801079 // str q25, [x3, #64]
-	WORD $0x3d80187c // str q28, [x3, #96]
-	WORD $0x3dc00cbd // ldr q29, [x5, #48]
-	WORD $0x4e231fbe // and v30.16b, v29.16b, v3.16b
-	WORD $0x4f3857df // shl v31.4s, v30.4s, #24
-	WORD $0x4f3057c8 // shl v8.4s, v30.4s, #16
-	WORD $0x4f2857cf // shl v15.4s, v30.4s, #8
-	WORD $0x4f2807d3 // sshr v19.4s, v30.4s, #24
-	WORD $0x4f2807e4 // sshr v4.4s, v31.4s, #24
-	WORD $0x4f28050a // sshr v10.4s, v8.4s, #24
-	WORD $0x4f2805f0 // sshr v16.4s, v15.4s, #24
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x6e2bde95 // fmul v21.4s, v20.4s, v11.4s
-	WORD $0x6e2bdcc5 // fmul v5.4s, v6.4s, v11.4s
-	WORD $0x6e2bdd8e // fmul v14.4s, v12.4s, v11.4s
-	WORD $0x6e2bde32 // fmul v18.4s, v17.4s, v11.4s
-	WORD $0x3d802065 // str q5, [x3, #128]
-	WORD $0x3d80286e // str q14, [x3, #160]
-	WORD $0x3d803072 // str q18, [x3, #192]
-	WORD $0x3d803875 // str q21, [x3, #224]
-	WORD $0x3dc014b6 // ldr q22, [x5, #80]
-	WORD $0x4e231ed7 // and v23.16b, v22.16b, v3.16b
-	WORD $0x4f3856f8 // shl v24.4s, v23.4s, #24
-	WORD $0x4f3056fb // shl v27.4s, v23.4s, #16
-	WORD $0x4f2856e4 // shl v4.4s, v23.4s, #8
-	WORD $0x4f2806ea // sshr v10.4s, v23.4s, #24
-	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
-	WORD $0x4f28077c // sshr v28.4s, v27.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4e21db2d // scvtf v13.4s, v25.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21d8c5 // scvtf v5.4s, v6.4s
-	WORD $0x6e2bdd8e // fmul v14.4s, v12.4s, v11.4s
-	WORD $0x6e2bddba // fmul v26.4s, v13.4s, v11.4s
-	WORD $0x6e2bdfbf // fmul v31.4s, v29.4s, v11.4s
-	WORD $0x6e2bdca8 // fmul v8.4s, v5.4s, v11.4s
-	WORD $0x3d80407a // str q26, [x3, #256]
-	WORD $0x3d80487f // str q31, [x3, #288]
-	WORD $0x3d805068 // str q8, [x3, #320]
-	WORD $0x3d80586e // str q14, [x3, #352]
-	WORD $0x3dc01caf // ldr q15, [x5, #112]
-	WORD $0x4e231df0 // and v16.16b, v15.16b, v3.16b
-	WORD $0x4f385611 // shl v17.4s, v16.4s, #24
-	WORD $0x4f305614 // shl v20.4s, v16.4s, #16
-	WORD $0x4f285619 // shl v25.4s, v16.4s, #8
-	WORD $0x4f28061c // sshr v28.4s, v16.4s, #24
-	WORD $0x4f280632 // sshr v18.4s, v17.4s, #24
-	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
-	WORD $0x4f28072d // sshr v13.4s, v25.4s, #24
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21da5e // scvtf v30.4s, v18.4s
-	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
-	WORD $0x4e21d9ba // scvtf v26.4s, v13.4s
-	WORD $0x6e2bdfbf // fmul v31.4s, v29.4s, v11.4s
-	WORD $0x6e2bdfd3 // fmul v19.4s, v30.4s, v11.4s
-	WORD $0x6e2bded8 // fmul v24.4s, v22.4s, v11.4s
-	WORD $0x6e2bdf5b // fmul v27.4s, v26.4s, v11.4s
-	WORD $0x3d806073 // str q19, [x3, #384]
-	WORD $0x3d806878 // str q24, [x3, #416]
-	WORD $0x3d80707b // str q27, [x3, #448]
-	WORD $0x3d80787f // str q31, [x3, #480]
-	WORD $0x3dc008a5 // ldr q5, [x5, #32]
-	WORD $0xfd4004a4 // ldr d4, [x5, #8]
-	WORD $0x4e231ca8 // and v8.16b, v5.16b, v3.16b
-	WORD $0x0e217886 // fcvtl v6.4s, v4.4h
-	WORD $0x4f385517 // shl v23.4s, v8.4s, #24
-	WORD $0x4f30550f // shl v15.4s, v8.4s, #16
-	WORD $0x4f285513 // shl v19.4s, v8.4s, #8
-	WORD $0x4f280518 // sshr v24.4s, v8.4s, #24
-	WORD $0x4f2806ea // sshr v10.4s, v23.4s, #24
-	WORD $0x4f2805f1 // sshr v17.4s, v15.4s, #24
-	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
-	WORD $0x6e26df2d // fmul v13.4s, v25.4s, v6.4s
-	WORD $0x6e26dd8e // fmul v14.4s, v12.4s, v6.4s
-	WORD $0x6e26de5e // fmul v30.4s, v18.4s, v6.4s
-	WORD $0x6e26deb6 // fmul v22.4s, v21.4s, v6.4s
-	WORD $0x3d80046e // str q14, [x3, #16]
-	WORD $0x3d800c7e // str q30, [x3, #48]
-	WORD $0x3d801476 // str q22, [x3, #80]
-	WORD $0x3d801c6d // str q13, [x3, #112]
-	WORD $0x3dc010ba // ldr q26, [x5, #64]
-	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
-	WORD $0x4f385770 // shl v16.4s, v27.4s, #24
-	WORD $0x4f30577f // shl v31.4s, v27.4s, #16
-	WORD $0x4f28576a // shl v10.4s, v27.4s, #8
-	WORD $0x4f280771 // sshr v17.4s, v27.4s, #24
-	WORD $0x4f28061c // sshr v28.4s, v16.4s, #24
-	WORD $0x4f2807e4 // sshr v4.4s, v31.4s, #24
-	WORD $0x4f28054c // sshr v12.4s, v10.4s, #24
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
-	WORD $0x4e21d885 // scvtf v5.4s, v4.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x6e26de5e // fmul v30.4s, v18.4s, v6.4s
-	WORD $0x6e26dd7d // fmul v29.4s, v11.4s, v6.4s
-	WORD $0x6e26dcb7 // fmul v23.4s, v5.4s, v6.4s
-	WORD $0x6e26ddcf // fmul v15.4s, v14.4s, v6.4s
-	WORD $0x3d80247d // str q29, [x3, #144]
-	WORD $0x3d802c77 // str q23, [x3, #176]
-	WORD $0x3d80346f // str q15, [x3, #208]
-	WORD $0x3d803c7e // str q30, [x3, #240]
-	WORD $0x3dc018b3 // ldr q19, [x5, #96]
-	WORD $0x4e231e74 // and v20.16b, v19.16b, v3.16b
-	WORD $0x4f385695 // shl v21.4s, v20.4s, #24
-	WORD $0x4f305699 // shl v25.4s, v20.4s, #16
-	WORD $0x4f28569c // shl v28.4s, v20.4s, #8
-	WORD $0x4f280684 // sshr v4.4s, v20.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
-	WORD $0x4f28072d // sshr v13.4s, v25.4s, #24
-	WORD $0x4f28078b // sshr v11.4s, v28.4s, #24
-	WORD $0x4e21d885 // scvtf v5.4s, v4.4s
-	WORD $0x4e21dac8 // scvtf v8.4s, v22.4s
-	WORD $0x4e21d9ba // scvtf v26.4s, v13.4s
-	WORD $0x4e21d97d // scvtf v29.4s, v11.4s
-	WORD $0x6e26dcb7 // fmul v23.4s, v5.4s, v6.4s
-	WORD $0x6e26dd18 // fmul v24.4s, v8.4s, v6.4s
-	WORD $0x6e26df50 // fmul v16.4s, v26.4s, v6.4s
-	WORD $0x6e26dfbf // fmul v31.4s, v29.4s, v6.4s
-	WORD $0x3d804478 // str q24, [x3, #272]
-	WORD $0x3d804c70 // str q16, [x3, #304]
-	WORD $0x3d80547f // str q31, [x3, #336]
-	WORD $0x3d805c77 // str q23, [x3, #368]
-	WORD $0x3dc020aa // ldr q10, [x5, #128]
-	WORD $0x910240a5 // add x5, x5, #144
-	WORD $0x4e231d4c // and v12.16b, v10.16b, v3.16b
-	WORD $0x4f38558e // shl v14.4s, v12.4s, #24
-	WORD $0x4f305592 // shl v18.4s, v12.4s, #16
-	WORD $0x4f285596 // shl v22.4s, v12.4s, #8
 	WORD $0x4f28058d // sshr v13.4s, v12.4s, #24
-	WORD $0x4f2805cf // sshr v15.4s, v14.4s, #24
-	WORD $0x4f28065e // sshr v30.4s, v18.4s, #24
-	WORD $0x4f2806c8 // sshr v8.4s, v22.4s, #24
-	WORD $0x4e21d9ba // scvtf v26.4s, v13.4s
-	WORD $0x4e21d9fb // scvtf v27.4s, v15.4s
-	WORD $0x4e21dbd3 // scvtf v19.4s, v30.4s
-	WORD $0x4e21d918 // scvtf v24.4s, v8.4s
-	WORD $0x6e26df50 // fmul v16.4s, v26.4s, v6.4s
-	WORD $0x6e26df71 // fmul v17.4s, v27.4s, v6.4s
-	WORD $0x6e26de75 // fmul v21.4s, v19.4s, v6.4s
-	WORD $0x6e26df19 // fmul v25.4s, v24.4s, v6.4s
-	WORD $0x3d806471 // str q17, [x3, #400]
-	WORD $0x3d806c75 // str q21, [x3, #432]
-	WORD $0x3d807479 // str q25, [x3, #464]
-	WORD $0x3d807c70 // str q16, [x3, #496]
+	WORD $0x4f280611 // sshr v17.4s, v16.4s, #24
+	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x6e2adf3a // fmul v26.4s, v25.4s, v10.4s
+	WORD $0x6e2addcf // fmul v15.4s, v14.4s, v10.4s
+	WORD $0x6e2ade53 // fmul v19.4s, v18.4s, v10.4s
+	WORD $0x6e2aded7 // fmul v23.4s, v22.4s, v10.4s
+	WORD $0x3d80006f // str q15, [x3, #0]
+	WORD $0x3d800873 // str q19, [x3, #32]
+	WORD $0x3d801077 // str q23, [x3, #64]
+	WORD $0x3d80187a // str q26, [x3, #96]
+	WORD $0x3dc00cbb // ldr q27, [x5, #48]
+	WORD $0x4f38577c // shl v28.4s, v27.4s, #24
+	WORD $0x4f305763 // shl v3.4s, v27.4s, #16
+	WORD $0x4f285769 // shl v9.4s, v27.4s, #8
+	WORD $0x4f28076f // sshr v15.4s, v27.4s, #24
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4f280465 // sshr v5.4s, v3.4s, #24
+	WORD $0x4f28052c // sshr v12.4s, v9.4s, #24
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21d8a4 // scvtf v4.4s, v5.4s
+	WORD $0x4e21d98d // scvtf v13.4s, v12.4s
+	WORD $0x6e2ade11 // fmul v17.4s, v16.4s, v10.4s
+	WORD $0x6e2adfdf // fmul v31.4s, v30.4s, v10.4s
+	WORD $0x6e2adc87 // fmul v7.4s, v4.4s, v10.4s
+	WORD $0x6e2addae // fmul v14.4s, v13.4s, v10.4s
+	WORD $0x3d80207f // str q31, [x3, #128]
+	WORD $0x3d802867 // str q7, [x3, #160]
+	WORD $0x3d80306e // str q14, [x3, #192]
+	WORD $0x3d803871 // str q17, [x3, #224]
+	WORD $0x3dc014b2 // ldr q18, [x5, #80]
+	WORD $0x4f385653 // shl v19.4s, v18.4s, #24
+	WORD $0x4f305657 // shl v23.4s, v18.4s, #16
+	WORD $0x4f28565a // shl v26.4s, v18.4s, #8
+	WORD $0x4f28065f // sshr v31.4s, v18.4s, #24
+	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
+	WORD $0x4f2806eb // sshr v11.4s, v23.4s, #24
+	WORD $0x4f28075c // sshr v28.4s, v26.4s, #24
+	WORD $0x4e21dbe3 // scvtf v3.4s, v31.4s
+	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
+	WORD $0x4e21d978 // scvtf v24.4s, v11.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x6e2adc65 // fmul v5.4s, v3.4s, v10.4s
+	WORD $0x6e2adeb6 // fmul v22.4s, v21.4s, v10.4s
+	WORD $0x6e2adf19 // fmul v25.4s, v24.4s, v10.4s
+	WORD $0x6e2adfbe // fmul v30.4s, v29.4s, v10.4s
+	WORD $0x3d804076 // str q22, [x3, #256]
+	WORD $0x3d804879 // str q25, [x3, #288]
+	WORD $0x3d80507e // str q30, [x3, #320]
+	WORD $0x3d805865 // str q5, [x3, #352]
+	WORD $0x3dc01ca4 // ldr q4, [x5, #112]
+	WORD $0x4f385487 // shl v7.4s, v4.4s, #24
+	WORD $0x4f30548e // shl v14.4s, v4.4s, #16
+	WORD $0x4f285491 // shl v17.4s, v4.4s, #8
+	WORD $0x4f280496 // sshr v22.4s, v4.4s, #24
+	WORD $0x4f2804e9 // sshr v9.4s, v7.4s, #24
+	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
+	WORD $0x4f280633 // sshr v19.4s, v17.4s, #24
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21d92c // scvtf v12.4s, v9.4s
+	WORD $0x4e21db6f // scvtf v15.4s, v27.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x6e2adeeb // fmul v11.4s, v23.4s, v10.4s
+	WORD $0x6e2add8d // fmul v13.4s, v12.4s, v10.4s
+	WORD $0x6e2addf0 // fmul v16.4s, v15.4s, v10.4s
+	WORD $0x6e2ade95 // fmul v21.4s, v20.4s, v10.4s
+	WORD $0x3d80606d // str q13, [x3, #384]
+	WORD $0x3d806870 // str q16, [x3, #416]
+	WORD $0x3d807075 // str q21, [x3, #448]
+	WORD $0x3d80786b // str q11, [x3, #480]
+	WORD $0x3dc008ba // ldr q26, [x5, #32]
+	WORD $0xfd4004b8 // ldr d24, [x5, #8]
+	WORD $0x4f38575c // shl v28.4s, v26.4s, #24
+	WORD $0x4f30575f // shl v31.4s, v26.4s, #16
+	WORD $0x4f285749 // shl v9.4s, v26.4s, #8
+	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4f2807e3 // sshr v3.4s, v31.4s, #24
+	WORD $0x4f28052c // sshr v12.4s, v9.4s, #24
+	WORD $0x4e21db6f // scvtf v15.4s, v27.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
+	WORD $0x4e21d98d // scvtf v13.4s, v12.4s
+	WORD $0x6e39ddf0 // fmul v16.4s, v15.4s, v25.4s
+	WORD $0x6e39dfd2 // fmul v18.4s, v30.4s, v25.4s
+	WORD $0x6e39dca7 // fmul v7.4s, v5.4s, v25.4s
+	WORD $0x6e39ddae // fmul v14.4s, v13.4s, v25.4s
+	WORD $0x3d800472 // str q18, [x3, #16]
+	WORD $0x3d800c67 // str q7, [x3, #48]
+	WORD $0x3d80146e // str q14, [x3, #80]
+	WORD $0x3d801c70 // str q16, [x3, #112]
+	WORD $0x3dc010b1 // ldr q17, [x5, #64]
+	WORD $0x4f385633 // shl v19.4s, v17.4s, #24
+	WORD $0x4f305636 // shl v22.4s, v17.4s, #16
+	WORD $0x4f285638 // shl v24.4s, v17.4s, #8
+	WORD $0x4f280632 // sshr v18.4s, v17.4s, #24
+	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
+	WORD $0x4f2806ca // sshr v10.4s, v22.4s, #24
+	WORD $0x4f28071c // sshr v28.4s, v24.4s, #24
+	WORD $0x4e21da5f // scvtf v31.4s, v18.4s
+	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
+	WORD $0x4e21d957 // scvtf v23.4s, v10.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x6e39dfe3 // fmul v3.4s, v31.4s, v25.4s
+	WORD $0x6e39dea4 // fmul v4.4s, v21.4s, v25.4s
+	WORD $0x6e39deeb // fmul v11.4s, v23.4s, v25.4s
+	WORD $0x6e39dfbe // fmul v30.4s, v29.4s, v25.4s
+	WORD $0x3d802464 // str q4, [x3, #144]
+	WORD $0x3d802c6b // str q11, [x3, #176]
+	WORD $0x3d80347e // str q30, [x3, #208]
+	WORD $0x3d803c63 // str q3, [x3, #240]
+	WORD $0x3dc018a5 // ldr q5, [x5, #96]
+	WORD $0x4f3854a7 // shl v7.4s, v5.4s, #24
+	WORD $0x4f3054ae // shl v14.4s, v5.4s, #16
+	WORD $0x4f2854b0 // shl v16.4s, v5.4s, #8
+	WORD $0x4f2804a4 // sshr v4.4s, v5.4s, #24
+	WORD $0x4f2804e9 // sshr v9.4s, v7.4s, #24
+	WORD $0x4f2805da // sshr v26.4s, v14.4s, #24
+	WORD $0x4f280613 // sshr v19.4s, v16.4s, #24
+	WORD $0x4e21d896 // scvtf v22.4s, v4.4s
+	WORD $0x4e21d92c // scvtf v12.4s, v9.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x6e39deca // fmul v10.4s, v22.4s, v25.4s
+	WORD $0x6e39dd8d // fmul v13.4s, v12.4s, v25.4s
+	WORD $0x6e39df6f // fmul v15.4s, v27.4s, v25.4s
+	WORD $0x6e39de95 // fmul v21.4s, v20.4s, v25.4s
+	WORD $0x3d80446d // str q13, [x3, #272]
+	WORD $0x3d804c6f // str q15, [x3, #304]
+	WORD $0x3d805475 // str q21, [x3, #336]
+	WORD $0x3d805c6a // str q10, [x3, #368]
+	WORD $0x3dc020b7 // ldr q23, [x5, #128]
+	WORD $0x910240a5 // add x5, x5, #144
+	WORD $0x4f3856eb // shl v11.4s, v23.4s, #24
+	WORD $0x4f3056fe // shl v30.4s, v23.4s, #16
+	WORD $0x4f2856e3 // shl v3.4s, v23.4s, #8
+	WORD $0x4f2806ed // sshr v13.4s, v23.4s, #24
+	WORD $0x4f280578 // sshr v24.4s, v11.4s, #24
+	WORD $0x4f2807d1 // sshr v17.4s, v30.4s, #24
+	WORD $0x4f280467 // sshr v7.4s, v3.4s, #24
+	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
+	WORD $0x4e21db1c // scvtf v28.4s, v24.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x6e39ddda // fmul v26.4s, v14.4s, v25.4s
+	WORD $0x6e39df9d // fmul v29.4s, v28.4s, v25.4s
+	WORD $0x6e39de5f // fmul v31.4s, v18.4s, v25.4s
+	WORD $0x6e39dd2c // fmul v12.4s, v9.4s, v25.4s
+	WORD $0x3d80647d // str q29, [x3, #400]
+	WORD $0x3d806c7f // str q31, [x3, #432]
+	WORD $0x3d80746c // str q12, [x3, #464]
+	WORD $0x3d807c7a // str q26, [x3, #496]
 loop3:
-	WORD $0x3dc020bd // ldr q29, [x5, #128]
-	WORD $0x3dc024aa // ldr q10, [x5, #144]
-	WORD $0x3dc000bc // ldr q28, [x5, #0]
+	WORD $0x3dc024b6 // ldr q22, [x5, #144]
+	WORD $0x3dc020b0 // ldr q16, [x5, #128]
 	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x3dc000bb // ldr q27, [x5, #0]
 	WORD $0x910000ca // add x10, x6, #0
 	WORD $0x910010cb // add x11, x6, #4
-	WORD $0x4f0c57bf // shl v31.16b, v29.16b, #4
-	WORD $0x4f0c554e // shl v14.16b, v10.16b, #4
-	WORD $0x4e211f8b // and v11.16b, v28.16b, v1.16b
-	WORD $0x4e211cb7 // and v23.16b, v5.16b, v1.16b
-	WORD $0x4f0a554d // shl v13.16b, v10.16b, #2
-	WORD $0x4f0a57a8 // shl v8.16b, v29.16b, #2
-	WORD $0x4e201ff4 // and v20.16b, v31.16b, v0.16b
-	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
-	WORD $0x4d40c951 // ld1r {v17.4s}, [x10]
+	WORD $0x4f0c56ca // shl v10.16b, v22.16b, #4
+	WORD $0x4f0c5613 // shl v19.16b, v16.16b, #4
+	WORD $0x4e211ca4 // and v4.16b, v5.16b, v1.16b
+	WORD $0x4f0a56d7 // shl v23.16b, v22.16b, #2
+	WORD $0x4e211f6f // and v15.16b, v27.16b, v1.16b
+	WORD $0x4f0a5603 // shl v3.16b, v16.16b, #2
+	WORD $0x4e201d4b // and v11.16b, v10.16b, v0.16b
+	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
+	WORD $0x4d40c95c // ld1r {v28.4s}, [x10]
 	WORD $0x6f0c04ac // ushr v12.16b, v5.16b, #4
-	WORD $0x4e201da6 // and v6.16b, v13.16b, v0.16b
-	WORD $0x6f0c0796 // ushr v22.16b, v28.16b, #4
-	WORD $0x4eb41d64 // orr v4.16b, v11.16b, v20.16b
-	WORD $0x4eaf1efb // orr v27.16b, v23.16b, v15.16b
-	WORD $0x3dc00cb7 // ldr q23, [x5, #48]
-	WORD $0x4e201d18 // and v24.16b, v8.16b, v0.16b
-	WORD $0x3dc008bf // ldr q31, [x5, #32]
-	WORD $0x4ea61d9a // orr v26.16b, v12.16b, v6.16b
-	WORD $0x0e31c092 // smull v18.8h, v4.8b, v17.8b
-	WORD $0x4e31c09e // smull2 v30.8h, v4.16b, v17.16b
-	WORD $0x0e31c373 // smull v19.8h, v27.8b, v17.8b
-	WORD $0x4e31c375 // smull2 v21.8h, v27.16b, v17.16b
-	WORD $0x4d40c970 // ld1r {v16.4s}, [x11]
-	WORD $0x4e211eef // and v15.16b, v23.16b, v1.16b
-	WORD $0x4e201d44 // and v4.16b, v10.16b, v0.16b
-	WORD $0x6f0e054d // ushr v13.16b, v10.16b, #2
-	WORD $0x4eb81ed9 // orr v25.16b, v22.16b, v24.16b
-	WORD $0x4e211feb // and v11.16b, v31.16b, v1.16b
-	WORD $0x4e201fb4 // and v20.16b, v29.16b, v0.16b
-	WORD $0x6f0e07a8 // ushr v8.16b, v29.16b, #2
+	WORD $0x4e201eed // and v13.16b, v23.16b, v0.16b
+	WORD $0x3dc00caa // ldr q10, [x5, #48]
+	WORD $0x4eab1c98 // orr v24.16b, v4.16b, v11.16b
+	WORD $0x4eb41df5 // orr v21.16b, v15.16b, v20.16b
+	WORD $0x6f0c077f // ushr v31.16b, v27.16b, #4
+	WORD $0x4e201c67 // and v7.16b, v3.16b, v0.16b
+	WORD $0x4ead1d99 // orr v25.16b, v12.16b, v13.16b
+	WORD $0x4d40c96e // ld1r {v14.4s}, [x11]
+	WORD $0x0e3cc311 // smull v17.8h, v24.8b, v28.8b
+	WORD $0x4e3cc312 // smull2 v18.8h, v24.16b, v28.16b
+	WORD $0x3dc008ba // ldr q26, [x5, #32]
+	WORD $0x4e211d44 // and v4.16b, v10.16b, v1.16b
+	WORD $0x4e201ecb // and v11.16b, v22.16b, v0.16b
+	WORD $0x6f0e06c5 // ushr v5.16b, v22.16b, #2
 	WORD $0x910020cc // add x12, x6, #8
-	WORD $0x0e308353 // smlal v19.8h, v26.8b, v16.8b
-	WORD $0x4e308355 // smlal2 v21.8h, v26.16b, v16.16b
-	WORD $0x4ea41dfb // orr v27.16b, v15.16b, v4.16b
-	WORD $0x4d40c991 // ld1r {v17.4s}, [x12]
-	WORD $0x6f0c06e5 // ushr v5.16b, v23.16b, #4
-	WORD $0x4e201dac // and v12.16b, v13.16b, v0.16b
-	WORD $0x0e308332 // smlal v18.8h, v25.8b, v16.8b
-	WORD $0x4e30833e // smlal2 v30.8h, v25.16b, v16.16b
-	WORD $0x4eb41d6e // orr v14.16b, v11.16b, v20.16b
-	WORD $0x6f0c07fc // ushr v28.16b, v31.16b, #4
-	WORD $0x4e201d16 // and v22.16b, v8.16b, v0.16b
+	WORD $0x0e3cc2bd // smull v29.8h, v21.8b, v28.8b
+	WORD $0x4e3cc2be // smull2 v30.8h, v21.16b, v28.16b
+	WORD $0x4ea71fe9 // orr v9.16b, v31.16b, v7.16b
+	WORD $0x0e2e8331 // smlal v17.8h, v25.8b, v14.8b
+	WORD $0x4e2e8332 // smlal2 v18.8h, v25.16b, v14.16b
+	WORD $0x4e211f53 // and v19.16b, v26.16b, v1.16b
+	WORD $0x4e201e0f // and v15.16b, v16.16b, v0.16b
+	WORD $0x4eab1c95 // orr v21.16b, v4.16b, v11.16b
+	WORD $0x4d40c998 // ld1r {v24.4s}, [x12]
+	WORD $0x6f0e061b // ushr v27.16b, v16.16b, #2
+	WORD $0x6f0c0547 // ushr v7.16b, v10.16b, #4
+	WORD $0x4e201cb7 // and v23.16b, v5.16b, v0.16b
 	WORD $0x910030cd // add x13, x6, #12
-	WORD $0x0e318373 // smlal v19.8h, v27.8b, v17.8b
-	WORD $0x4e318375 // smlal2 v21.8h, v27.16b, v17.16b
-	WORD $0x4eac1ca6 // orr v6.16b, v5.16b, v12.16b
-	WORD $0x4d40c9b9 // ld1r {v25.4s}, [x13]
-	WORD $0x0e3181d2 // smlal v18.8h, v14.8b, v17.8b
-	WORD $0x4e3181de // smlal2 v30.8h, v14.16b, v17.16b
-	WORD $0x4eb61f98 // orr v24.16b, v28.16b, v22.16b
-	WORD $0x3dc00cd6 // ldr q22, [x6, #48]
+	WORD $0x0e2e813d // smlal v29.8h, v9.8b, v14.8b
+	WORD $0x4e2e813e // smlal2 v30.8h, v9.16b, v14.16b
+	WORD $0x4eaf1e74 // orr v20.16b, v19.16b, v15.16b
+	WORD $0x0e3882b1 // smlal v17.8h, v21.8b, v24.8b
+	WORD $0x4e3882b2 // smlal2 v18.8h, v21.16b, v24.16b
+	WORD $0x6f0c075c // ushr v28.16b, v26.16b, #4
+	WORD $0x4e201f63 // and v3.16b, v27.16b, v0.16b
+	WORD $0x4eb71cec // orr v12.16b, v7.16b, v23.16b
+	WORD $0x4d40c9ad // ld1r {v13.4s}, [x13]
+	WORD $0x0e38829d // smlal v29.8h, v20.8b, v24.8b
+	WORD $0x4e38829e // smlal2 v30.8h, v20.16b, v24.16b
 	WORD $0x3dc00cc4 // ldr q4, [x6, #48]
-	WORD $0x0e3980d3 // smlal v19.8h, v6.8b, v25.8b
-	WORD $0x4e3980d5 // smlal2 v21.8h, v6.16b, v25.16b
-	WORD $0x3dc00510 // ldr q16, [x8, #16]
-	WORD $0x0e398312 // smlal v18.8h, v24.8b, v25.8b
-	WORD $0x4e39831e // smlal2 v30.8h, v24.16b, v25.16b
-	WORD $0x3dc028b8 // ldr q24, [x5, #160]
-	WORD $0x4e602a7d // saddlp v29.4s, v19.8h
-	WORD $0x4e602aa8 // saddlp v8.4s, v21.8h
+	WORD $0x4ea31f9f // orr v31.16b, v28.16b, v3.16b
+	WORD $0x3dc00cdc // ldr q28, [x6, #48]
+	WORD $0x0e2d8191 // smlal v17.8h, v12.8b, v13.8b
+	WORD $0x4e2d8192 // smlal2 v18.8h, v12.16b, v13.16b
+	WORD $0x3dc028b7 // ldr q23, [x5, #160]
+	WORD $0x3dc00519 // ldr q25, [x8, #16]
+	WORD $0x0e2d83fd // smlal v29.8h, v31.8b, v13.8b
+	WORD $0x4e2d83fe // smlal2 v30.8h, v31.16b, v13.16b
+	WORD $0x4e602a3a // saddlp v26.4s, v17.8h
+	WORD $0x4e602a50 // saddlp v16.4s, v18.8h
 	WORD $0x3dc010a5 // ldr q5, [x5, #64]
-	WORD $0x4e602a4b // saddlp v11.4s, v18.8h
-	WORD $0x4e602bd4 // saddlp v20.4s, v30.8h
-	WORD $0x4f0c5706 // shl v6.16b, v24.16b, #4
-	WORD $0x3dc014be // ldr q30, [x5, #80]
-	WORD $0x4ea8bfbc // addp v28.4s, v29.4s, v8.4s
-	WORD $0x3dc0011a // ldr q26, [x8, #0]
-	WORD $0x4e211cac // and v12.16b, v5.16b, v1.16b
-	WORD $0x4eb4bd6f // addp v15.4s, v11.4s, v20.4s
-	WORD $0x3dc02cb4 // ldr q20, [x5, #176]
-	WORD $0x4e201cd9 // and v25.16b, v6.16b, v0.16b
-	WORD $0x4eb68797 // add v23.4s, v28.4s, v22.4s
-	WORD $0x4e211fcb // and v11.16b, v30.16b, v1.16b
-	WORD $0x4f0a5708 // shl v8.16b, v24.16b, #2
-	WORD $0x4ea485ee // add v14.4s, v15.4s, v4.4s
-	WORD $0x4f0c568f // shl v15.16b, v20.16b, #4
+	WORD $0x4f0c56ff // shl v31.16b, v23.16b, #4
+	WORD $0x4e602bae // saddlp v14.4s, v29.8h
+	WORD $0x4e602bd3 // saddlp v19.4s, v30.8h
+	WORD $0x3dc014bd // ldr q29, [x5, #80]
+	WORD $0x4eb0bf5b // addp v27.4s, v26.4s, v16.4s
+	WORD $0x3dc00109 // ldr q9, [x8, #0]
+	WORD $0x3dc008d8 // ldr q24, [x6, #32]
+	WORD $0x4e211ca7 // and v7.16b, v5.16b, v1.16b
+	WORD $0x4eb3bdcf // addp v15.4s, v14.4s, v19.4s
+	WORD $0x3dc02cae // ldr q14, [x5, #176]
+	WORD $0x4ebc8763 // add v3.4s, v27.4s, v28.4s
+	WORD $0x4e201fec // and v12.16b, v31.16b, v0.16b
+	WORD $0x4e211fbe // and v30.16b, v29.16b, v1.16b
+	WORD $0x4f0a56fa // shl v26.16b, v23.16b, #2
+	WORD $0x4ea485eb // add v11.4s, v15.4s, v4.4s
+	WORD $0x4f0c55d3 // shl v19.16b, v14.16b, #4
+	WORD $0x4ea2d46a // fsub v10.4s, v3.4s, v2.4s
+	WORD $0x4f0a55c3 // shl v3.16b, v14.16b, #2
 	WORD $0x910040ce // add x14, x6, #16
-	WORD $0x4ea2d6ea // fsub v10.4s, v23.4s, v2.4s
-	WORD $0x3dc008df // ldr q31, [x6, #32]
-	WORD $0x4eb91d92 // orr v18.16b, v12.16b, v25.16b
-	WORD $0x4ea2d5db // fsub v27.4s, v14.4s, v2.4s
-	WORD $0x4e201de4 // and v4.16b, v15.16b, v0.16b
-	WORD $0x6f0c04bd // ushr v29.16b, v5.16b, #4
-	WORD $0x4e201d1c // and v28.16b, v8.16b, v0.16b
-	WORD $0x6f0c07d7 // ushr v23.16b, v30.16b, #4
-	WORD $0x3dc018a6 // ldr q6, [x5, #96]
+	WORD $0x4eac1ced // orr v13.16b, v7.16b, v12.16b
+	WORD $0x4ea2d574 // fsub v20.4s, v11.4s, v2.4s
+	WORD $0x4e201e6f // and v15.16b, v19.16b, v0.16b
+	WORD $0x4d40c9cb // ld1r {v11.4s}, [x14]
+	WORD $0x6f0c04b2 // ushr v18.16b, v5.16b, #4
+	WORD $0x4e201f50 // and v16.16b, v26.16b, v0.16b
+	WORD $0x6f0c07bc // ushr v28.16b, v29.16b, #4
+	WORD $0x6e39dd56 // fmul v22.4s, v10.4s, v25.4s
+	WORD $0x4eaf1fc4 // orr v4.16b, v30.16b, v15.16b
+	WORD $0x4e201c79 // and v25.16b, v3.16b, v0.16b
+	WORD $0x3dc01cb3 // ldr q19, [x5, #112]
+	WORD $0x6e29de95 // fmul v21.4s, v20.4s, v9.4s
 	WORD $0x910050cf // add x15, x6, #20
-	WORD $0x6e30dd4d // fmul v13.4s, v10.4s, v16.4s
-	WORD $0x4f0a5690 // shl v16.16b, v20.16b, #2
-	WORD $0x4ea41d6e // orr v14.16b, v11.16b, v4.16b
-	WORD $0x6e3adf71 // fmul v17.4s, v27.4s, v26.4s
-	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
-	WORD $0x3dc01cab // ldr q11, [x5, #112]
-	WORD $0x4ebc1fb6 // orr v22.16b, v29.16b, v28.16b
-	WORD $0x4e201e0a // and v10.16b, v16.16b, v0.16b
-	WORD $0x4e211ccc // and v12.16b, v6.16b, v1.16b
-	WORD $0x4e201f19 // and v25.16b, v24.16b, v0.16b
-	WORD $0x4f9f11a9 // fmla v9.4s, v13.4s, v31.s[0]
-	WORD $0x0e3ac25b // smull v27.8h, v18.8b, v26.8b
-	WORD $0x0e3ac1d3 // smull v19.8h, v14.8b, v26.8b
-	WORD $0x4f9f1227 // fmla v7.4s, v17.4s, v31.s[0]
-	WORD $0x4e3ac251 // smull2 v17.8h, v18.16b, v26.16b
-	WORD $0x4e3ac1d5 // smull2 v21.8h, v14.16b, v26.16b
-	WORD $0x4eaa1eff // orr v31.16b, v23.16b, v10.16b
-	WORD $0x4d40c9ed // ld1r {v13.4s}, [x15]
-	WORD $0x4e211d64 // and v4.16b, v11.16b, v1.16b
-	WORD $0x4e201e92 // and v18.16b, v20.16b, v0.16b
-	WORD $0x6f0e0708 // ushr v8.16b, v24.16b, #2
-	WORD $0x6f0e0690 // ushr v16.16b, v20.16b, #2
+	WORD $0x0e2bc1a9 // smull v9.8h, v13.8b, v11.8b
+	WORD $0x4e2bc1b4 // smull2 v20.8h, v13.16b, v11.16b
+	WORD $0x4e2bc091 // smull2 v17.8h, v4.16b, v11.16b
+	WORD $0x4eb01e5b // orr v27.16b, v18.16b, v16.16b
+	WORD $0x4f9812c8 // fmla v8.4s, v22.4s, v24.s[0]
+	WORD $0x3dc018b6 // ldr q22, [x5, #96]
+	WORD $0x4eb91f8a // orr v10.16b, v28.16b, v25.16b
+	WORD $0x4e201ee7 // and v7.16b, v23.16b, v0.16b
+	WORD $0x4f9812a6 // fmla v6.4s, v21.4s, v24.s[0]
+	WORD $0x0e2bc095 // smull v21.8h, v4.8b, v11.8b
+	WORD $0x4d40c9f8 // ld1r {v24.4s}, [x15]
+	WORD $0x4e211edf // and v31.16b, v22.16b, v1.16b
+	WORD $0x4e211e7e // and v30.16b, v19.16b, v1.16b
+	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
+	WORD $0x6f0e06e5 // ushr v5.16b, v23.16b, #2
+	WORD $0x6f0e05dd // ushr v29.16b, v14.16b, #2
 	WORD $0x910060d0 // add x16, x6, #24
-	WORD $0x0e2d82db // smlal v27.8h, v22.8b, v13.8b
-	WORD $0x4e2d82d1 // smlal2 v17.8h, v22.16b, v13.16b
-	WORD $0x0e2d83f3 // smlal v19.8h, v31.8b, v13.8b
-	WORD $0x4e2d83f5 // smlal2 v21.8h, v31.16b, v13.16b
-	WORD $0x4eb91d8f // orr v15.16b, v12.16b, v25.16b
-	WORD $0x4eb21c8e // orr v14.16b, v4.16b, v18.16b
-	WORD $0x4d40ca1a // ld1r {v26.4s}, [x16]
-	WORD $0x6f0c04c5 // ushr v5.16b, v6.16b, #4
-	WORD $0x4e201d1d // and v29.16b, v8.16b, v0.16b
-	WORD $0x6f0c057e // ushr v30.16b, v11.16b, #4
-	WORD $0x4e201e17 // and v23.16b, v16.16b, v0.16b
+	WORD $0x0e388369 // smlal v9.8h, v27.8b, v24.8b
+	WORD $0x4e388374 // smlal2 v20.8h, v27.16b, v24.16b
+	WORD $0x0e388155 // smlal v21.8h, v10.8b, v24.8b
+	WORD $0x4e388151 // smlal2 v17.8h, v10.16b, v24.16b
+	WORD $0x4ea71fec // orr v12.16b, v31.16b, v7.16b
+	WORD $0x4eaf1fcd // orr v13.16b, v30.16b, v15.16b
+	WORD $0x4d40ca04 // ld1r {v4.4s}, [x16]
+	WORD $0x6f0c06cb // ushr v11.16b, v22.16b, #4
+	WORD $0x4e201cba // and v26.16b, v5.16b, v0.16b
+	WORD $0x6f0c0670 // ushr v16.16b, v19.16b, #4
+	WORD $0x4e201fa3 // and v3.16b, v29.16b, v0.16b
 	WORD $0x910070d1 // add x17, x6, #28
-	WORD $0x0e3a81fb // smlal v27.8h, v15.8b, v26.8b
-	WORD $0x4e3a81f1 // smlal2 v17.8h, v15.16b, v26.16b
-	WORD $0x0e3a81d3 // smlal v19.8h, v14.8b, v26.8b
-	WORD $0x4e3a81d5 // smlal2 v21.8h, v14.16b, v26.16b
-	WORD $0x4ebd1cbc // orr v28.16b, v5.16b, v29.16b
-	WORD $0x4eb71fca // orr v10.16b, v30.16b, v23.16b
-	WORD $0x4d40ca36 // ld1r {v22.4s}, [x17]
-	WORD $0x3dc010d2 // ldr q18, [x6, #64]
-	WORD $0x3dc010dd // ldr q29, [x6, #64]
-	WORD $0x3dc0091f // ldr q31, [x8, #32]
-	WORD $0x3dc00d0d // ldr q13, [x8, #48]
-	WORD $0x3dc008c6 // ldr q6, [x6, #32]
-	WORD $0x0e36839b // smlal v27.8h, v28.8b, v22.8b
-	WORD $0x4e368391 // smlal2 v17.8h, v28.16b, v22.16b
-	WORD $0x0e368153 // smlal v19.8h, v10.8b, v22.8b
-	WORD $0x4e368155 // smlal2 v21.8h, v10.16b, v22.16b
+	WORD $0x0e248189 // smlal v9.8h, v12.8b, v4.8b
+	WORD $0x4e248194 // smlal2 v20.8h, v12.16b, v4.16b
+	WORD $0x0e2481b5 // smlal v21.8h, v13.8b, v4.8b
+	WORD $0x4e2481b1 // smlal2 v17.8h, v13.16b, v4.16b
+	WORD $0x4eba1d72 // orr v18.16b, v11.16b, v26.16b
+	WORD $0x4ea31e1c // orr v28.16b, v16.16b, v3.16b
+	WORD $0x4d40ca39 // ld1r {v25.4s}, [x17]
+	WORD $0x3dc010de // ldr q30, [x6, #64]
+	WORD $0x3dc010cb // ldr q11, [x6, #64]
+	WORD $0x3dc0091b // ldr q27, [x8, #32]
+	WORD $0x3dc00d0a // ldr q10, [x8, #48]
+	WORD $0x3dc008c4 // ldr q4, [x6, #32]
+	WORD $0x0e398249 // smlal v9.8h, v18.8b, v25.8b
+	WORD $0x4e398254 // smlal2 v20.8h, v18.16b, v25.16b
+	WORD $0x0e398395 // smlal v21.8h, v28.8b, v25.8b
+	WORD $0x4e398391 // smlal2 v17.8h, v28.16b, v25.16b
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
-	WORD $0x4e602b6c // saddlp v12.4s, v27.8h
-	WORD $0x4e602a39 // saddlp v25.4s, v17.8h
-	WORD $0x4e602a78 // saddlp v24.4s, v19.8h
-	WORD $0x4e602aa8 // saddlp v8.4s, v21.8h
+	WORD $0x4e602938 // saddlp v24.4s, v9.8h
+	WORD $0x4e602a9f // saddlp v31.4s, v20.8h
+	WORD $0x4e602ab6 // saddlp v22.4s, v21.8h
+	WORD $0x4e602a37 // saddlp v23.4s, v17.8h
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x91010108 // add x8, x8, #64
-	WORD $0x4eb9bd84 // addp v4.4s, v12.4s, v25.4s
+	WORD $0x4ebfbf07 // addp v7.4s, v24.4s, v31.4s
 	WORD $0x910300a5 // add x5, x5, #192
-	WORD $0x4ea8bf05 // addp v5.4s, v24.4s, v8.4s
+	WORD $0x4eb7bec5 // addp v5.4s, v22.4s, v23.4s
 	WORD $0xf1000529 // subs x9, x9, #1
-	WORD $0x4eb2848f // add v15.4s, v4.4s, v18.4s
-	WORD $0x4ebd84ab // add v11.4s, v5.4s, v29.4s
-	WORD $0x4ea2d5ee // fsub v14.4s, v15.4s, v2.4s
-	WORD $0x4ea2d574 // fsub v20.4s, v11.4s, v2.4s
-	WORD $0x6e3fddda // fmul v26.4s, v14.4s, v31.4s
-	WORD $0x6e2dde90 // fmul v16.4s, v20.4s, v13.4s
-	WORD $0x4f861347 // fmla v7.4s, v26.4s, v6.s[0]
-	WORD $0x4f861209 // fmla v9.4s, v16.4s, v6.s[0]
+	WORD $0x4ebe84ef // add v15.4s, v7.4s, v30.4s
+	WORD $0x4eab84ba // add v26.4s, v5.4s, v11.4s
+	WORD $0x4ea2d5ec // fsub v12.4s, v15.4s, v2.4s
+	WORD $0x4ea2d753 // fsub v19.4s, v26.4s, v2.4s
+	WORD $0x6e3bdd8d // fmul v13.4s, v12.4s, v27.4s
+	WORD $0x6e2ade6e // fmul v14.4s, v19.4s, v10.4s
+	WORD $0x4f8411a6 // fmla v6.4s, v13.4s, v4.s[0]
+	WORD $0x4f8411c8 // fmla v8.4s, v14.4s, v4.s[0]
 	BNE loop3
 	WORD $0xf10004e7 // subs x7, x7, #1
 	BNE loop2
-	WORD $0x3d800047 // str q7, [x2, #0]
-	WORD $0x3d800449 // str q9, [x2, #16]
+	WORD $0x3d800046 // str q6, [x2, #0]
+	WORD $0x3d800448 // str q8, [x2, #16]
 	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
@@ -21773,10 +25722,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0e000 // ldr q0, [x0, #896]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -21787,458 +25735,450 @@ loop1:
 	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+72(FP), F4
-	WORD $0x4e040485 // dup v5.4s, v4.s[0]
-	WORD $0x3dc00046 // ldr q6, [x2, #0]
-	WORD $0x3dc00448 // ldr q8, [x2, #16]
-	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
-	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
+	FMOVS keep+72(FP), F3
+	WORD $0x4e040464 // dup v4.4s, v3.s[0]
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00447 // ldr q7, [x2, #16]
+	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
+	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
 	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	WORD $0x3dc0014a // ldr q10, [x10, #0]
-	WORD $0x3dc0054c // ldr q12, [x10, #16]
-	WORD $0x4e2a1cab // and v11.16b, v5.16b, v10.16b
-	WORD $0x4e2c1cad // and v13.16b, v5.16b, v12.16b
+	WORD $0x3dc00149 // ldr q9, [x10, #0]
+	WORD $0x3dc0054b // ldr q11, [x10, #16]
+	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
+	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
 	MOVD blocks+24(FP), R11
 loop2:
-	WORD $0x3dc004b0 // ldr q16, [x5, #16]
-	WORD $0xfd4000ae // ldr d14, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0xfd4000ad // ldr d13, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x9100006c // add x12, x3, #0
-	WORD $0x4e231e11 // and v17.16b, v16.16b, v3.16b
-	WORD $0x0e2179cf // fcvtl v15.4s, v14.4h
+	WORD $0x4f3855f0 // shl v16.4s, v15.4s, #24
+	WORD $0x4f3055f4 // shl v20.4s, v15.4s, #16
+	WORD $0x4f2855f8 // shl v24.4s, v15.4s, #8
+	WORD $0x4f2805fc // sshr v28.4s, v15.4s, #24
+	WORD $0x0e2179ae // fcvtl v14.4s, v13.4h
 	WORD $0xd280010d // mov x13, #8
-	WORD $0x4f385632 // shl v18.4s, v17.4s, #24
-	WORD $0x4f305636 // shl v22.4s, v17.4s, #16
-	WORD $0x4f28563a // shl v26.4s, v17.4s, #8
-	WORD $0x4f28063e // sshr v30.4s, v17.4s, #24
-	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x6e2fdfe4 // fmul v4.4s, v31.4s, v15.4s
-	WORD $0x6e2fde95 // fmul v21.4s, v20.4s, v15.4s
-	WORD $0x6e2fdf19 // fmul v25.4s, v24.4s, v15.4s
-	WORD $0x6e2fdf9d // fmul v29.4s, v28.4s, v15.4s
-	WORD $0x3d800075 // str q21, [x3, #0]
-	WORD $0x3d800879 // str q25, [x3, #32]
-	WORD $0x3d80107d // str q29, [x3, #64]
-	WORD $0x3d801864 // str q4, [x3, #96]
-	WORD $0x3dc00ca6 // ldr q6, [x5, #48]
-	WORD $0x4e231cc8 // and v8.16b, v6.16b, v3.16b
-	WORD $0x4f38550a // shl v10.4s, v8.4s, #24
-	WORD $0x4f305510 // shl v16.4s, v8.4s, #16
-	WORD $0x4f285515 // shl v21.4s, v8.4s, #8
-	WORD $0x4f280519 // sshr v25.4s, v8.4s, #24
-	WORD $0x4f280545 // sshr v5.4s, v10.4s, #24
-	WORD $0x4f280612 // sshr v18.4s, v16.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21d8ac // scvtf v12.4s, v5.4s
-	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x6e2fdf5b // fmul v27.4s, v26.4s, v15.4s
-	WORD $0x6e2fdd8e // fmul v14.4s, v12.4s, v15.4s
-	WORD $0x6e2fde74 // fmul v20.4s, v19.4s, v15.4s
-	WORD $0x6e2fdef8 // fmul v24.4s, v23.4s, v15.4s
-	WORD $0x3d80206e // str q14, [x3, #128]
-	WORD $0x3d802874 // str q20, [x3, #160]
-	WORD $0x3d803078 // str q24, [x3, #192]
-	WORD $0x3d80387b // str q27, [x3, #224]
-	WORD $0x3dc014bc // ldr q28, [x5, #80]
-	WORD $0x4e231f9d // and v29.16b, v28.16b, v3.16b
-	WORD $0x4f3857b1 // shl v17.4s, v29.4s, #24
-	WORD $0x4f3057a6 // shl v6.4s, v29.4s, #16
-	WORD $0x4f2857ae // shl v14.4s, v29.4s, #8
-	WORD $0x4f2807b4 // sshr v20.4s, v29.4s, #24
-	WORD $0x4f28063e // sshr v30.4s, v17.4s, #24
-	WORD $0x4f2804ca // sshr v10.4s, v6.4s, #24
-	WORD $0x4f2805d0 // sshr v16.4s, v14.4s, #24
-	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x4e21d945 // scvtf v5.4s, v10.4s
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x6e2fdeb6 // fmul v22.4s, v21.4s, v15.4s
-	WORD $0x6e2fdfe4 // fmul v4.4s, v31.4s, v15.4s
-	WORD $0x6e2fdcac // fmul v12.4s, v5.4s, v15.4s
-	WORD $0x6e2fde53 // fmul v19.4s, v18.4s, v15.4s
-	WORD $0x3d804064 // str q4, [x3, #256]
-	WORD $0x3d80486c // str q12, [x3, #288]
-	WORD $0x3d805073 // str q19, [x3, #320]
-	WORD $0x3d805876 // str q22, [x3, #352]
-	WORD $0x3dc01cb7 // ldr q23, [x5, #112]
-	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
-	WORD $0x4f385708 // shl v8.4s, v24.4s, #24
-	WORD $0x4f30571c // shl v28.4s, v24.4s, #16
-	WORD $0x4f285704 // shl v4.4s, v24.4s, #8
-	WORD $0x4f28070c // sshr v12.4s, v24.4s, #24
-	WORD $0x4f280519 // sshr v25.4s, v8.4s, #24
-	WORD $0x4f280791 // sshr v17.4s, v28.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21da3e // scvtf v30.4s, v17.4s
-	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
-	WORD $0x6e2fddd0 // fmul v16.4s, v14.4s, v15.4s
-	WORD $0x6e2fdf5b // fmul v27.4s, v26.4s, v15.4s
-	WORD $0x6e2fdfdf // fmul v31.4s, v30.4s, v15.4s
-	WORD $0x6e2fdd45 // fmul v5.4s, v10.4s, v15.4s
-	WORD $0x3d80607b // str q27, [x3, #384]
-	WORD $0x3d80687f // str q31, [x3, #416]
-	WORD $0x3d807065 // str q5, [x3, #448]
-	WORD $0x3d807870 // str q16, [x3, #480]
-	WORD $0x3dc008bd // ldr q29, [x5, #32]
-	WORD $0xfd4004b2 // ldr d18, [x5, #8]
-	WORD $0x4e231fb4 // and v20.16b, v29.16b, v3.16b
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x4f385695 // shl v21.4s, v20.4s, #24
-	WORD $0x4f305699 // shl v25.4s, v20.4s, #16
-	WORD $0x4f285691 // shl v17.4s, v20.4s, #8
-	WORD $0x4f280686 // sshr v6.4s, v20.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
-	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
-	WORD $0x4f28063e // sshr v30.4s, v17.4s, #24
-	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x6e33dd45 // fmul v5.4s, v10.4s, v19.4s
-	WORD $0x6e33dee8 // fmul v8.4s, v23.4s, v19.4s
-	WORD $0x6e33df7c // fmul v28.4s, v27.4s, v19.4s
-	WORD $0x6e33dfe4 // fmul v4.4s, v31.4s, v19.4s
-	WORD $0x3d800468 // str q8, [x3, #16]
-	WORD $0x3d800c7c // str q28, [x3, #48]
-	WORD $0x3d801464 // str q4, [x3, #80]
-	WORD $0x3d801c65 // str q5, [x3, #112]
-	WORD $0x3dc010b8 // ldr q24, [x5, #64]
-	WORD $0x4e231f0c // and v12.16b, v24.16b, v3.16b
-	WORD $0x4f38558f // shl v15.4s, v12.4s, #24
-	WORD $0x4f30559d // shl v29.4s, v12.4s, #16
-	WORD $0x4f285588 // shl v8.4s, v12.4s, #8
-	WORD $0x4f28059c // sshr v28.4s, v12.4s, #24
-	WORD $0x4f2805ee // sshr v14.4s, v15.4s, #24
-	WORD $0x4f2807b5 // sshr v21.4s, v29.4s, #24
-	WORD $0x4f280519 // sshr v25.4s, v8.4s, #24
-	WORD $0x4e21db91 // scvtf v17.4s, v28.4s
-	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
+	WORD $0x4f280611 // sshr v17.4s, v16.4s, #24
+	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
 	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
 	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x6e33de3e // fmul v30.4s, v17.4s, v19.4s
-	WORD $0x6e33de12 // fmul v18.4s, v16.4s, v19.4s
-	WORD $0x6e33ded7 // fmul v23.4s, v22.4s, v19.4s
-	WORD $0x6e33df5b // fmul v27.4s, v26.4s, v19.4s
-	WORD $0x3d802472 // str q18, [x3, #144]
-	WORD $0x3d802c77 // str q23, [x3, #176]
-	WORD $0x3d80347b // str q27, [x3, #208]
-	WORD $0x3d803c7e // str q30, [x3, #240]
+	WORD $0x6e2edfbe // fmul v30.4s, v29.4s, v14.4s
+	WORD $0x6e2ede53 // fmul v19.4s, v18.4s, v14.4s
+	WORD $0x6e2eded7 // fmul v23.4s, v22.4s, v14.4s
+	WORD $0x6e2edf5b // fmul v27.4s, v26.4s, v14.4s
+	WORD $0x3d800073 // str q19, [x3, #0]
+	WORD $0x3d800877 // str q23, [x3, #32]
+	WORD $0x3d80107b // str q27, [x3, #64]
+	WORD $0x3d80187e // str q30, [x3, #96]
+	WORD $0x3dc00cbf // ldr q31, [x5, #48]
+	WORD $0x4f3857e3 // shl v3.4s, v31.4s, #24
+	WORD $0x4f3057e4 // shl v4.4s, v31.4s, #16
+	WORD $0x4f2857f1 // shl v17.4s, v31.4s, #8
+	WORD $0x4f2807f5 // sshr v21.4s, v31.4s, #24
+	WORD $0x4f280465 // sshr v5.4s, v3.4s, #24
+	WORD $0x4f28048b // sshr v11.4s, v4.4s, #24
+	WORD $0x4f280632 // sshr v18.4s, v17.4s, #24
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x6e2eded7 // fmul v23.4s, v22.4s, v14.4s
+	WORD $0x6e2edce9 // fmul v9.4s, v7.4s, v14.4s
+	WORD $0x6e2eddb0 // fmul v16.4s, v13.4s, v14.4s
+	WORD $0x6e2ede74 // fmul v20.4s, v19.4s, v14.4s
+	WORD $0x3d802069 // str q9, [x3, #128]
+	WORD $0x3d802870 // str q16, [x3, #160]
+	WORD $0x3d803074 // str q20, [x3, #192]
+	WORD $0x3d803877 // str q23, [x3, #224]
+	WORD $0x3dc014b8 // ldr q24, [x5, #80]
+	WORD $0x4f385719 // shl v25.4s, v24.4s, #24
+	WORD $0x4f30571c // shl v28.4s, v24.4s, #16
+	WORD $0x4f285705 // shl v5.4s, v24.4s, #8
+	WORD $0x4f28070b // sshr v11.4s, v24.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4f2804a7 // sshr v7.4s, v5.4s, #24
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x6e2eddb0 // fmul v16.4s, v13.4s, v14.4s
+	WORD $0x6e2edf6f // fmul v15.4s, v27.4s, v14.4s
+	WORD $0x6e2edfc3 // fmul v3.4s, v30.4s, v14.4s
+	WORD $0x6e2edd24 // fmul v4.4s, v9.4s, v14.4s
+	WORD $0x3d80406f // str q15, [x3, #256]
+	WORD $0x3d804863 // str q3, [x3, #288]
+	WORD $0x3d805064 // str q4, [x3, #320]
+	WORD $0x3d805870 // str q16, [x3, #352]
+	WORD $0x3dc01cb1 // ldr q17, [x5, #112]
+	WORD $0x4f385632 // shl v18.4s, v17.4s, #24
+	WORD $0x4f305635 // shl v21.4s, v17.4s, #16
+	WORD $0x4f28563a // shl v26.4s, v17.4s, #8
+	WORD $0x4f28063d // sshr v29.4s, v17.4s, #24
+	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
+	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
+	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21db6f // scvtf v15.4s, v27.4s
+	WORD $0x6e2edfc3 // fmul v3.4s, v30.4s, v14.4s
+	WORD $0x6e2ede9f // fmul v31.4s, v20.4s, v14.4s
+	WORD $0x6e2edef9 // fmul v25.4s, v23.4s, v14.4s
+	WORD $0x6e2eddfc // fmul v28.4s, v15.4s, v14.4s
+	WORD $0x3d80607f // str q31, [x3, #384]
+	WORD $0x3d806879 // str q25, [x3, #416]
+	WORD $0x3d80707c // str q28, [x3, #448]
+	WORD $0x3d807863 // str q3, [x3, #480]
+	WORD $0x3dc008a9 // ldr q9, [x5, #32]
+	WORD $0xfd4004a5 // ldr d5, [x5, #8]
+	WORD $0x4f385524 // shl v4.4s, v9.4s, #24
+	WORD $0x4f305530 // shl v16.4s, v9.4s, #16
+	WORD $0x4f28553f // shl v31.4s, v9.4s, #8
+	WORD $0x4f280539 // sshr v25.4s, v9.4s, #24
+	WORD $0x0e2178a7 // fcvtl v7.4s, v5.4h
+	WORD $0x4f280498 // sshr v24.4s, v4.4s, #24
+	WORD $0x4f280612 // sshr v18.4s, v16.4s, #24
+	WORD $0x4f2807f5 // sshr v21.4s, v31.4s, #24
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e21db0b // scvtf v11.4s, v24.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x6e27df5b // fmul v27.4s, v26.4s, v7.4s
+	WORD $0x6e27dd6d // fmul v13.4s, v11.4s, v7.4s
+	WORD $0x6e27de74 // fmul v20.4s, v19.4s, v7.4s
+	WORD $0x6e27ded7 // fmul v23.4s, v22.4s, v7.4s
+	WORD $0x3d80046d // str q13, [x3, #16]
+	WORD $0x3d800c74 // str q20, [x3, #48]
+	WORD $0x3d801477 // str q23, [x3, #80]
+	WORD $0x3d801c7b // str q27, [x3, #112]
+	WORD $0x3dc010af // ldr q15, [x5, #64]
+	WORD $0x4f3855fc // shl v28.4s, v15.4s, #24
+	WORD $0x4f3055fe // shl v30.4s, v15.4s, #16
+	WORD $0x4f2855f8 // shl v24.4s, v15.4s, #8
+	WORD $0x4f2805f2 // sshr v18.4s, v15.4s, #24
+	WORD $0x4f280791 // sshr v17.4s, v28.4s, #24
+	WORD $0x4f2807c3 // sshr v3.4s, v30.4s, #24
+	WORD $0x4f28070b // sshr v11.4s, v24.4s, #24
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21da3d // scvtf v29.4s, v17.4s
+	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x6e27de74 // fmul v20.4s, v19.4s, v7.4s
+	WORD $0x6e27dfae // fmul v14.4s, v29.4s, v7.4s
+	WORD $0x6e27dca4 // fmul v4.4s, v5.4s, v7.4s
+	WORD $0x6e27ddb0 // fmul v16.4s, v13.4s, v7.4s
+	WORD $0x3d80246e // str q14, [x3, #144]
+	WORD $0x3d802c64 // str q4, [x3, #176]
+	WORD $0x3d803470 // str q16, [x3, #208]
+	WORD $0x3d803c74 // str q20, [x3, #240]
 	WORD $0x3dc018bf // ldr q31, [x5, #96]
-	WORD $0x4e231fe4 // and v4.16b, v31.16b, v3.16b
-	WORD $0x4f385494 // shl v20.4s, v4.4s, #24
-	WORD $0x4f305498 // shl v24.4s, v4.4s, #16
-	WORD $0x4f285492 // shl v18.4s, v4.4s, #8
-	WORD $0x4f280497 // sshr v23.4s, v4.4s, #24
-	WORD $0x4f280686 // sshr v6.4s, v20.4s, #24
-	WORD $0x4f28070f // sshr v15.4s, v24.4s, #24
-	WORD $0x4f28065d // sshr v29.4s, v18.4s, #24
-	WORD $0x4e21dae8 // scvtf v8.4s, v23.4s
-	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
-	WORD $0x4e21d9ee // scvtf v14.4s, v15.4s
-	WORD $0x4e21dbb5 // scvtf v21.4s, v29.4s
-	WORD $0x6e33dd19 // fmul v25.4s, v8.4s, v19.4s
-	WORD $0x6e33dd45 // fmul v5.4s, v10.4s, v19.4s
-	WORD $0x6e33ddd0 // fmul v16.4s, v14.4s, v19.4s
-	WORD $0x6e33deb6 // fmul v22.4s, v21.4s, v19.4s
-	WORD $0x3d804465 // str q5, [x3, #272]
-	WORD $0x3d804c70 // str q16, [x3, #304]
-	WORD $0x3d805476 // str q22, [x3, #336]
-	WORD $0x3d805c79 // str q25, [x3, #368]
-	WORD $0x3dc020ba // ldr q26, [x5, #128]
+	WORD $0x4f3857f5 // shl v21.4s, v31.4s, #24
+	WORD $0x4f3057f9 // shl v25.4s, v31.4s, #16
+	WORD $0x4f2857f1 // shl v17.4s, v31.4s, #8
+	WORD $0x4f2807e3 // sshr v3.4s, v31.4s, #24
+	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4f28063d // sshr v29.4s, v17.4s, #24
+	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21dbae // scvtf v14.4s, v29.4s
+	WORD $0x6e27dca4 // fmul v4.4s, v5.4s, v7.4s
+	WORD $0x6e27dee9 // fmul v9.4s, v23.4s, v7.4s
+	WORD $0x6e27df7c // fmul v28.4s, v27.4s, v7.4s
+	WORD $0x6e27ddde // fmul v30.4s, v14.4s, v7.4s
+	WORD $0x3d804469 // str q9, [x3, #272]
+	WORD $0x3d804c7c // str q28, [x3, #304]
+	WORD $0x3d80547e // str q30, [x3, #336]
+	WORD $0x3d805c64 // str q4, [x3, #368]
+	WORD $0x3dc020b8 // ldr q24, [x5, #128]
 	WORD $0x910240a5 // add x5, x5, #144
-	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
-	WORD $0x4f38576c // shl v12.4s, v27.4s, #24
-	WORD $0x4f30577f // shl v31.4s, v27.4s, #16
-	WORD $0x4f285765 // shl v5.4s, v27.4s, #8
-	WORD $0x4f280770 // sshr v16.4s, v27.4s, #24
-	WORD $0x4f28059c // sshr v28.4s, v12.4s, #24
-	WORD $0x4f2807f4 // sshr v20.4s, v31.4s, #24
-	WORD $0x4f2804b8 // sshr v24.4s, v5.4s, #24
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x4e21db91 // scvtf v17.4s, v28.4s
-	WORD $0x4e21da86 // scvtf v6.4s, v20.4s
-	WORD $0x4e21db0f // scvtf v15.4s, v24.4s
-	WORD $0x6e33de5d // fmul v29.4s, v18.4s, v19.4s
-	WORD $0x6e33de3e // fmul v30.4s, v17.4s, v19.4s
-	WORD $0x6e33dcca // fmul v10.4s, v6.4s, v19.4s
-	WORD $0x6e33ddee // fmul v14.4s, v15.4s, v19.4s
-	WORD $0x3d80647e // str q30, [x3, #400]
-	WORD $0x3d806c6a // str q10, [x3, #432]
-	WORD $0x3d80746e // str q14, [x3, #464]
-	WORD $0x3d807c7d // str q29, [x3, #496]
+	WORD $0x4f38570b // shl v11.4s, v24.4s, #24
+	WORD $0x4f305712 // shl v18.4s, v24.4s, #16
+	WORD $0x4f285716 // shl v22.4s, v24.4s, #8
+	WORD $0x4f28071a // sshr v26.4s, v24.4s, #24
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
+	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21d9b0 // scvtf v16.4s, v13.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4e21dae9 // scvtf v9.4s, v23.4s
+	WORD $0x6e27df7c // fmul v28.4s, v27.4s, v7.4s
+	WORD $0x6e27de0f // fmul v15.4s, v16.4s, v7.4s
+	WORD $0x6e27de95 // fmul v21.4s, v20.4s, v7.4s
+	WORD $0x6e27dd39 // fmul v25.4s, v9.4s, v7.4s
+	WORD $0x3d80646f // str q15, [x3, #400]
+	WORD $0x3d806c75 // str q21, [x3, #432]
+	WORD $0x3d807479 // str q25, [x3, #464]
+	WORD $0x3d807c7c // str q28, [x3, #496]
 loop3:
-	WORD $0x3dc024bc // ldr q28, [x5, #144]
-	WORD $0x3dc020a4 // ldr q4, [x5, #128]
-	WORD $0x3dc004ba // ldr q26, [x5, #16]
-	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0x3dc020ae // ldr q14, [x5, #128]
+	WORD $0x3dc000b1 // ldr q17, [x5, #0]
+	WORD $0x3dc024ab // ldr q11, [x5, #144]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
 	WORD $0x910000ce // add x14, x6, #0
 	WORD $0x9100010f // add x15, x8, #0
-	WORD $0x4f0c5791 // shl v17.16b, v28.16b, #4
-	WORD $0x4f0c5497 // shl v23.16b, v4.16b, #4
-	WORD $0x4e221f4c // and v12.16b, v26.16b, v2.16b
-	WORD $0x4e221eb6 // and v22.16b, v21.16b, v2.16b
-	WORD $0x4d40c9d4 // ld1r {v20.4s}, [x14]
-	WORD $0x4d40c9ef // ld1r {v15.4s}, [x15]
-	WORD $0x4e201e3e // and v30.16b, v17.16b, v0.16b
-	WORD $0x4e201ee8 // and v8.16b, v23.16b, v0.16b
-	WORD $0x4f0a549d // shl v29.16b, v4.16b, #2
-	WORD $0x6f0c06b2 // ushr v18.16b, v21.16b, #4
-	WORD $0x4f0a5791 // shl v17.16b, v28.16b, #2
-	WORD $0x4e201c95 // and v21.16b, v4.16b, v0.16b
-	WORD $0x4ebe1d9f // orr v31.16b, v12.16b, v30.16b
-	WORD $0x4ea81ed9 // orr v25.16b, v22.16b, v8.16b
-	WORD $0x4e201fb7 // and v23.16b, v29.16b, v0.16b
-	WORD $0x6f0c0748 // ushr v8.16b, v26.16b, #4
-	WORD $0x4e201e2c // and v12.16b, v17.16b, v0.16b
-	WORD $0x910010d0 // add x16, x6, #4
-	WORD $0x0e34c3e5 // smull v5.8h, v31.8b, v20.8b
-	WORD $0x4e34c3f8 // smull2 v24.8h, v31.16b, v20.16b
-	WORD $0x0e2fc3f0 // smull v16.8h, v31.8b, v15.8b
-	WORD $0x4e2fc3f3 // smull2 v19.8h, v31.16b, v15.16b
-	WORD $0x3dc008bf // ldr q31, [x5, #32]
-	WORD $0x0e2fc32e // smull v14.8h, v25.8b, v15.8b
-	WORD $0x4e2fc33b // smull2 v27.8h, v25.16b, v15.16b
-	WORD $0x4eb71e56 // orr v22.16b, v18.16b, v23.16b
-	WORD $0x3dc00cb2 // ldr q18, [x5, #48]
-	WORD $0x91001111 // add x17, x8, #4
-	WORD $0x4e221fef // and v15.16b, v31.16b, v2.16b
-	WORD $0x0e34c326 // smull v6.8h, v25.8b, v20.8b
-	WORD $0x4e34c32a // smull2 v10.8h, v25.16b, v20.16b
-	WORD $0x4d40ca14 // ld1r {v20.4s}, [x16]
-	WORD $0x4d40ca39 // ld1r {v25.4s}, [x17]
-	WORD $0x4eac1d1e // orr v30.16b, v8.16b, v12.16b
-	WORD $0x4eb51dfd // orr v29.16b, v15.16b, v21.16b
-	WORD $0x4e221e57 // and v23.16b, v18.16b, v2.16b
-	WORD $0x4e201f9a // and v26.16b, v28.16b, v0.16b
-	WORD $0x6f0e0795 // ushr v21.16b, v28.16b, #2
-	WORD $0x910020c0 // add x0, x6, #8
-	WORD $0x0e3482c6 // smlal v6.8h, v22.8b, v20.8b
-	WORD $0x4e3482ca // smlal2 v10.8h, v22.16b, v20.16b
-	WORD $0x0e3982ce // smlal v14.8h, v22.8b, v25.8b
-	WORD $0x4e3982db // smlal2 v27.8h, v22.16b, v25.16b
-	WORD $0x0e3483c5 // smlal v5.8h, v30.8b, v20.8b
-	WORD $0x4e3483d8 // smlal2 v24.8h, v30.16b, v20.16b
-	WORD $0x4eba1ef1 // orr v17.16b, v23.16b, v26.16b
-	WORD $0x4d40c808 // ld1r {v8.4s}, [x0]
-	WORD $0x6f0e0496 // ushr v22.16b, v4.16b, #2
-	WORD $0x6f0c064f // ushr v15.16b, v18.16b, #4
-	WORD $0x4e201eb7 // and v23.16b, v21.16b, v0.16b
-	WORD $0x910030c9 // add x9, x6, #12
-	WORD $0x0e3983d0 // smlal v16.8h, v30.8b, v25.8b
-	WORD $0x4e3983d3 // smlal2 v19.8h, v30.16b, v25.16b
-	WORD $0x0e2883a6 // smlal v6.8h, v29.8b, v8.8b
-	WORD $0x4e2883aa // smlal2 v10.8h, v29.16b, v8.16b
-	WORD $0x0e288225 // smlal v5.8h, v17.8b, v8.8b
-	WORD $0x4e288238 // smlal2 v24.8h, v17.16b, v8.16b
-	WORD $0x6f0c07f4 // ushr v20.16b, v31.16b, #4
-	WORD $0x4e201ede // and v30.16b, v22.16b, v0.16b
-	WORD $0x4eb71dfa // orr v26.16b, v15.16b, v23.16b
-	WORD $0x4d40c928 // ld1r {v8.4s}, [x9]
-	WORD $0x91002107 // add x7, x8, #8
-	WORD $0x9100310a // add x10, x8, #12
-	WORD $0x3dc008d5 // ldr q21, [x6, #32]
-	WORD $0x4d40c8ec // ld1r {v12.4s}, [x7]
-	WORD $0x4ebe1e99 // orr v25.16b, v20.16b, v30.16b
-	WORD $0x0e288345 // smlal v5.8h, v26.8b, v8.8b
-	WORD $0x4e288358 // smlal2 v24.8h, v26.16b, v8.16b
-	WORD $0x3dc00cd4 // ldr q20, [x6, #48]
-	WORD $0x910040ce // add x14, x6, #16
-	WORD $0x0e2c83ae // smlal v14.8h, v29.8b, v12.8b
-	WORD $0x4e2c83bb // smlal2 v27.8h, v29.16b, v12.16b
-	WORD $0x0e288326 // smlal v6.8h, v25.8b, v8.8b
-	WORD $0x4e28832a // smlal2 v10.8h, v25.16b, v8.16b
-	WORD $0x4d40c95d // ld1r {v29.4s}, [x10]
-	WORD $0x0e2c8230 // smlal v16.8h, v17.8b, v12.8b
-	WORD $0x4e2c8233 // smlal2 v19.8h, v17.16b, v12.16b
-	WORD $0x4e6028af // saddlp v15.4s, v5.8h
-	WORD $0x4e602b17 // saddlp v23.4s, v24.8h
-	WORD $0x4e6028df // saddlp v31.4s, v6.8h
-	WORD $0x0e3d832e // smlal v14.8h, v25.8b, v29.8b
-	WORD $0x4e3d833b // smlal2 v27.8h, v25.16b, v29.16b
-	WORD $0x4e602944 // saddlp v4.4s, v10.8h
-	WORD $0x0e3d8350 // smlal v16.8h, v26.8b, v29.8b
-	WORD $0x4e3d8353 // smlal2 v19.8h, v26.16b, v29.16b
-	WORD $0x4eb7bde8 // addp v8.4s, v15.4s, v23.4s
-	WORD $0x3dc00cd9 // ldr q25, [x6, #48]
-	WORD $0x4e6029ca // saddlp v10.4s, v14.8h
-	WORD $0x4ea4bff6 // addp v22.4s, v31.4s, v4.4s
-	WORD $0x4e602a05 // saddlp v5.4s, v16.8h
-	WORD $0x4e602a78 // saddlp v24.4s, v19.8h
-	WORD $0x4e602b7f // saddlp v31.4s, v27.8h
-	WORD $0x4eb9851a // add v26.4s, v8.4s, v25.4s
-	WORD $0x3dc00d17 // ldr q23, [x8, #48]
-	WORD $0x4eb486de // add v30.4s, v22.4s, v20.4s
-	WORD $0x3dc0058c // ldr q12, [x12, #16]
-	WORD $0x4eb8bcaf // addp v15.4s, v5.4s, v24.4s
-	WORD $0x4ebfbd44 // addp v4.4s, v10.4s, v31.4s
-	WORD $0x4ea1d75d // fsub v29.4s, v26.4s, v1.4s
-	WORD $0x3dc00d16 // ldr q22, [x8, #48]
-	WORD $0x4ea1d7d2 // fsub v18.4s, v30.4s, v1.4s
-	WORD $0x3dc00191 // ldr q17, [x12, #0]
-	WORD $0x4eb785e8 // add v8.4s, v15.4s, v23.4s
-	WORD $0x3dc014bf // ldr q31, [x5, #80]
-	WORD $0x9100410f // add x15, x8, #16
-	WORD $0x4eb68494 // add v20.4s, v4.4s, v22.4s
-	WORD $0x3dc02cb6 // ldr q22, [x5, #176]
-	WORD $0x4d40c9ef // ld1r {v15.4s}, [x15]
-	WORD $0x6e2cdfa6 // fmul v6.4s, v29.4s, v12.4s
-	WORD $0x4ea1d519 // fsub v25.4s, v8.4s, v1.4s
-	WORD $0x6e31de5c // fmul v28.4s, v18.4s, v17.4s
-	WORD $0x4ea1d69e // fsub v30.4s, v20.4s, v1.4s
-	WORD $0x3dc010bd // ldr q29, [x5, #64]
-	WORD $0x4f0c56d4 // shl v20.16b, v22.16b, #4
-	WORD $0x4e221fe4 // and v4.16b, v31.16b, v2.16b
-	WORD $0x910050d0 // add x16, x6, #20
-	WORD $0x91005111 // add x17, x8, #20
-	WORD $0x910060c0 // add x0, x6, #24
-	WORD $0x4f9510c9 // fmla v9.4s, v6.4s, v21.s[0]
-	WORD $0x3dc028a6 // ldr q6, [x5, #160]
-	WORD $0x6e2cdf3a // fmul v26.4s, v25.4s, v12.4s
-	WORD $0x4f951387 // fmla v7.4s, v28.4s, v21.s[0]
-	WORD $0x3dc0091c // ldr q28, [x8, #32]
-	WORD $0x6e31dfd2 // fmul v18.4s, v30.4s, v17.4s
-	WORD $0x4e221fb5 // and v21.16b, v29.16b, v2.16b
-	WORD $0x4f0c54ce // shl v14.16b, v6.16b, #4
-	WORD $0x4e201e91 // and v17.16b, v20.16b, v0.16b
-	WORD $0x4f0a56d4 // shl v20.16b, v22.16b, #2
-	WORD $0x91006107 // add x7, x8, #24
-	WORD $0x910070c9 // add x9, x6, #28
-	WORD $0x4f9c134d // fmla v13.4s, v26.4s, v28.s[0]
-	WORD $0x4e201ddb // and v27.16b, v14.16b, v0.16b
-	WORD $0x4f0a54da // shl v26.16b, v6.16b, #2
-	WORD $0x4f9c124b // fmla v11.4s, v18.4s, v28.s[0]
-	WORD $0x4eb11c9e // orr v30.16b, v4.16b, v17.16b
+	WORD $0x4f0c55de // shl v30.16b, v14.16b, #4
+	WORD $0x4e221e3d // and v29.16b, v17.16b, v2.16b
+	WORD $0x4f0c556d // shl v13.16b, v11.16b, #4
+	WORD $0x4e221ca4 // and v4.16b, v5.16b, v2.16b
+	WORD $0x4f0a55db // shl v27.16b, v14.16b, #2
 	WORD $0x4d40c9d2 // ld1r {v18.4s}, [x14]
-	WORD $0x6f0c07bc // ushr v28.16b, v29.16b, #4
-	WORD $0x4ebb1eaa // orr v10.16b, v21.16b, v27.16b
-	WORD $0x4e201f4e // and v14.16b, v26.16b, v0.16b
-	WORD $0x6f0c07fb // ushr v27.16b, v31.16b, #4
-	WORD $0x0e2fc3cc // smull v12.8h, v30.8b, v15.8b
-	WORD $0x0e32c3c5 // smull v5.8h, v30.8b, v18.8b
-	WORD $0x4e32c3d8 // smull2 v24.8h, v30.16b, v18.16b
-	WORD $0x0e32c150 // smull v16.8h, v10.8b, v18.8b
-	WORD $0x4e32c153 // smull2 v19.8h, v10.16b, v18.16b
-	WORD $0x0e2fc157 // smull v23.8h, v10.8b, v15.8b
-	WORD $0x4e2fc148 // smull2 v8.8h, v10.16b, v15.16b
-	WORD $0x4e2fc3d9 // smull2 v25.8h, v30.16b, v15.16b
-	WORD $0x4eae1f95 // orr v21.16b, v28.16b, v14.16b
-	WORD $0x4e201e84 // and v4.16b, v20.16b, v0.16b
-	WORD $0x4d40ca12 // ld1r {v18.4s}, [x16]
-	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
-	WORD $0x3dc018be // ldr q30, [x5, #96]
-	WORD $0x3dc01cbc // ldr q28, [x5, #112]
-	WORD $0x4e201cdd // and v29.16b, v6.16b, v0.16b
-	WORD $0x4ea41f71 // orr v17.16b, v27.16b, v4.16b
-	WORD $0x0e3282b0 // smlal v16.8h, v21.8b, v18.8b
-	WORD $0x4e3282b3 // smlal2 v19.8h, v21.16b, v18.16b
-	WORD $0x0e2a82b7 // smlal v23.8h, v21.8b, v10.8b
-	WORD $0x4e2a82a8 // smlal2 v8.8h, v21.16b, v10.16b
-	WORD $0x4e221fcf // and v15.16b, v30.16b, v2.16b
-	WORD $0x4e221f8e // and v14.16b, v28.16b, v2.16b
-	WORD $0x4e201edf // and v31.16b, v22.16b, v0.16b
-	WORD $0x6f0e04d5 // ushr v21.16b, v6.16b, #2
-	WORD $0x0e328225 // smlal v5.8h, v17.8b, v18.8b
-	WORD $0x4e328238 // smlal2 v24.8h, v17.16b, v18.16b
-	WORD $0x0e2a822c // smlal v12.8h, v17.8b, v10.8b
-	WORD $0x4e2a8239 // smlal2 v25.8h, v17.16b, v10.16b
-	WORD $0x4ebd1dfa // orr v26.16b, v15.16b, v29.16b
-	WORD $0x4ebf1dd4 // orr v20.16b, v14.16b, v31.16b
-	WORD $0x4d40c81b // ld1r {v27.4s}, [x0]
-	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
-	WORD $0x4e201eb1 // and v17.16b, v21.16b, v0.16b
-	WORD $0x6f0e06dd // ushr v29.16b, v22.16b, #2
-	WORD $0x4d40c8e4 // ld1r {v4.4s}, [x7]
-	WORD $0x6f0c078f // ushr v15.16b, v28.16b, #4
-	WORD $0x0e3b8350 // smlal v16.8h, v26.8b, v27.8b
-	WORD $0x4e3b8353 // smlal2 v19.8h, v26.16b, v27.16b
-	WORD $0x0e3b8285 // smlal v5.8h, v20.8b, v27.8b
-	WORD $0x4e3b8298 // smlal2 v24.8h, v20.16b, v27.16b
-	WORD $0x4eb11e4a // orr v10.16b, v18.16b, v17.16b
-	WORD $0x4e201fae // and v14.16b, v29.16b, v0.16b
-	WORD $0x4d40c93b // ld1r {v27.4s}, [x9]
+	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
+	WORD $0x4d40c9f7 // ld1r {v23.4s}, [x15]
+	WORD $0x4e201db0 // and v16.16b, v13.16b, v0.16b
+	WORD $0x6f0c0627 // ushr v7.16b, v17.16b, #4
+	WORD $0x4e201f7c // and v28.16b, v27.16b, v0.16b
+	WORD $0x910010d0 // add x16, x6, #4
+	WORD $0x4ebf1fa3 // orr v3.16b, v29.16b, v31.16b
+	WORD $0x4f0a557f // shl v31.16b, v11.16b, #2
+	WORD $0x4eb01c8f // orr v15.16b, v4.16b, v16.16b
+	WORD $0x6f0c04bd // ushr v29.16b, v5.16b, #4
+	WORD $0x4ebc1cfe // orr v30.16b, v7.16b, v28.16b
+	WORD $0x4d40ca10 // ld1r {v16.4s}, [x16]
+	WORD $0x0e32c073 // smull v19.8h, v3.8b, v18.8b
+	WORD $0x4e201fed // and v13.16b, v31.16b, v0.16b
+	WORD $0x4e32c074 // smull2 v20.8h, v3.16b, v18.16b
+	WORD $0x0e32c1f5 // smull v21.8h, v15.8b, v18.8b
+	WORD $0x4e32c1f6 // smull2 v22.8h, v15.16b, v18.16b
+	WORD $0x0e37c069 // smull v9.8h, v3.8b, v23.8b
+	WORD $0x4e37c079 // smull2 v25.8h, v3.16b, v23.16b
+	WORD $0x4ead1fa4 // orr v4.16b, v29.16b, v13.16b
+	WORD $0x3dc008a3 // ldr q3, [x5, #32]
+	WORD $0x91001111 // add x17, x8, #4
+	WORD $0x0e37c1f8 // smull v24.8h, v15.8b, v23.8b
+	WORD $0x4e37c1fa // smull2 v26.8h, v15.16b, v23.16b
+	WORD $0x0e3083d3 // smlal v19.8h, v30.8b, v16.8b
+	WORD $0x4e3083d4 // smlal2 v20.8h, v30.16b, v16.16b
+	WORD $0x0e308095 // smlal v21.8h, v4.8b, v16.8b
+	WORD $0x4e308096 // smlal2 v22.8h, v4.16b, v16.16b
+	WORD $0x4d40ca32 // ld1r {v18.4s}, [x17]
+	WORD $0x3dc00cbb // ldr q27, [x5, #48]
+	WORD $0x4e221c6f // and v15.16b, v3.16b, v2.16b
+	WORD $0x4e201dd7 // and v23.16b, v14.16b, v0.16b
+	WORD $0x6f0e05d0 // ushr v16.16b, v14.16b, #2
+	WORD $0x910020c0 // add x0, x6, #8
+	WORD $0x0e3283c9 // smlal v9.8h, v30.8b, v18.8b
+	WORD $0x4e3283d9 // smlal2 v25.8h, v30.16b, v18.16b
+	WORD $0x4e221f67 // and v7.16b, v27.16b, v2.16b
+	WORD $0x4e201d7c // and v28.16b, v11.16b, v0.16b
+	WORD $0x4eb71df1 // orr v17.16b, v15.16b, v23.16b
+	WORD $0x4d40c81f // ld1r {v31.4s}, [x0]
+	WORD $0x6f0c046d // ushr v13.16b, v3.16b, #4
+	WORD $0x4e201e1e // and v30.16b, v16.16b, v0.16b
+	WORD $0x910030c9 // add x9, x6, #12
+	WORD $0x0e328098 // smlal v24.8h, v4.8b, v18.8b
+	WORD $0x4e32809a // smlal2 v26.8h, v4.16b, v18.16b
+	WORD $0x4ebc1ce5 // orr v5.16b, v7.16b, v28.16b
+	WORD $0x0e3f8233 // smlal v19.8h, v17.8b, v31.8b
+	WORD $0x4e3f8234 // smlal2 v20.8h, v17.16b, v31.16b
+	WORD $0x4ebe1da4 // orr v4.16b, v13.16b, v30.16b
+	WORD $0x4d40c93c // ld1r {v28.4s}, [x9]
+	WORD $0x91002107 // add x7, x8, #8
+	WORD $0x6f0e056f // ushr v15.16b, v11.16b, #2
+	WORD $0x6f0c0772 // ushr v18.16b, v27.16b, #4
+	WORD $0x4d40c8fd // ld1r {v29.4s}, [x7]
+	WORD $0x3dc00cd0 // ldr q16, [x6, #48]
+	WORD $0x0e3c8093 // smlal v19.8h, v4.8b, v28.8b
+	WORD $0x4e3c8094 // smlal2 v20.8h, v4.16b, v28.16b
+	WORD $0x4e201df7 // and v23.16b, v15.16b, v0.16b
+	WORD $0x0e3f80b5 // smlal v21.8h, v5.8b, v31.8b
+	WORD $0x0e3d8229 // smlal v9.8h, v17.8b, v29.8b
+	WORD $0x4e3d8239 // smlal2 v25.8h, v17.16b, v29.16b
+	WORD $0x0e3d80b8 // smlal v24.8h, v5.8b, v29.8b
+	WORD $0x4e3d80ba // smlal2 v26.8h, v5.16b, v29.16b
+	WORD $0x4e602a7d // saddlp v29.4s, v19.8h
+	WORD $0x4e602a83 // saddlp v3.4s, v20.8h
+	WORD $0x4e3f80b6 // smlal2 v22.8h, v5.16b, v31.16b
+	WORD $0x4eb71e47 // orr v7.16b, v18.16b, v23.16b
+	WORD $0x9100310a // add x10, x8, #12
+	WORD $0x3dc00191 // ldr q17, [x12, #0]
+	WORD $0x3dc008cb // ldr q11, [x6, #32]
+	WORD $0x4ea3bfae // addp v14.4s, v29.4s, v3.4s
+	WORD $0x4d40c95f // ld1r {v31.4s}, [x10]
+	WORD $0x0e3c80f5 // smlal v21.8h, v7.8b, v28.8b
+	WORD $0x4e3c80f6 // smlal2 v22.8h, v7.16b, v28.16b
+	WORD $0x3dc00cdc // ldr q28, [x6, #48]
+	WORD $0x3dc00585 // ldr q5, [x12, #16]
+	WORD $0x4eb085cd // add v13.4s, v14.4s, v16.4s
+	WORD $0x0e3f8089 // smlal v9.8h, v4.8b, v31.8b
+	WORD $0x4e602aaf // saddlp v15.4s, v21.8h
+	WORD $0x4e602ad2 // saddlp v18.4s, v22.8h
+	WORD $0x4e3f8099 // smlal2 v25.8h, v4.16b, v31.16b
+	WORD $0x0e3f80f8 // smlal v24.8h, v7.8b, v31.8b
+	WORD $0x4ea1d5be // fsub v30.4s, v13.4s, v1.4s
+	WORD $0x4e3f80fa // smlal2 v26.8h, v7.16b, v31.16b
+	WORD $0x4e602933 // saddlp v19.4s, v9.8h
+	WORD $0x4eb2bdf7 // addp v23.4s, v15.4s, v18.4s
+	WORD $0x4e602b34 // saddlp v20.4s, v25.8h
+	WORD $0x3dc00d03 // ldr q3, [x8, #48]
+	WORD $0x3dc00d0f // ldr q15, [x8, #48]
+	WORD $0x4e602b55 // saddlp v21.4s, v26.8h
+	WORD $0x910040ce // add x14, x6, #16
+	WORD $0x4ebc86e4 // add v4.4s, v23.4s, v28.4s
+	WORD $0x6e31dfdb // fmul v27.4s, v30.4s, v17.4s
+	WORD $0x4eb4be7d // addp v29.4s, v19.4s, v20.4s
+	WORD $0x3dc0091e // ldr q30, [x8, #32]
+	WORD $0x3dc014b3 // ldr q19, [x5, #80]
+	WORD $0x9100410f // add x15, x8, #16
+	WORD $0x4ea1d487 // fsub v7.4s, v4.4s, v1.4s
+	WORD $0x3dc010a4 // ldr q4, [x5, #64]
+	WORD $0x4ea387ae // add v14.4s, v29.4s, v3.4s
+	WORD $0x3dc02cbd // ldr q29, [x5, #176]
+	WORD $0x4e221e74 // and v20.16b, v19.16b, v2.16b
+	WORD $0x4f8b1366 // fmla v6.4s, v27.4s, v11.s[0]
+	WORD $0x4e602b1b // saddlp v27.4s, v24.8h
+	WORD $0x910050d0 // add x16, x6, #20
+	WORD $0x4ea1d5d0 // fsub v16.4s, v14.4s, v1.4s
+	WORD $0x4f0c57a3 // shl v3.16b, v29.16b, #4
+	WORD $0x6e25dcff // fmul v31.4s, v7.4s, v5.4s
+	WORD $0x4e221c87 // and v7.16b, v4.16b, v2.16b
+	WORD $0x4eb5bf76 // addp v22.4s, v27.4s, v21.4s
+	WORD $0x4d40c9f5 // ld1r {v21.4s}, [x15]
+	WORD $0x91005111 // add x17, x8, #20
+	WORD $0x4e201c6e // and v14.16b, v3.16b, v0.16b
+	WORD $0x910060c0 // add x0, x6, #24
+	WORD $0x910070c9 // add x9, x6, #28
+	WORD $0x4eaf86d2 // add v18.4s, v22.4s, v15.4s
+	WORD $0x6e31de0d // fmul v13.4s, v16.4s, v17.4s
+	WORD $0x4f8b13e8 // fmla v8.4s, v31.4s, v11.s[0]
+	WORD $0x3dc028ab // ldr q11, [x5, #160]
+	WORD $0x4eae1e91 // orr v17.16b, v20.16b, v14.16b
+	WORD $0x4d40c9d0 // ld1r {v16.4s}, [x14]
+	WORD $0x4ea1d657 // fsub v23.4s, v18.4s, v1.4s
+	WORD $0x4d40ca0e // ld1r {v14.4s}, [x16]
+	WORD $0x91006107 // add x7, x8, #24
+	WORD $0x4f0c557f // shl v31.16b, v11.16b, #4
+	WORD $0x0e35c232 // smull v18.8h, v17.8b, v21.8b
+	WORD $0x4f9e11aa // fmla v10.4s, v13.4s, v30.s[0]
+	WORD $0x0e30c23a // smull v26.8h, v17.8b, v16.8b
+	WORD $0x4e30c23b // smull2 v27.8h, v17.16b, v16.16b
 	WORD $0x9100710a // add x10, x8, #28
-	WORD $0x0e248357 // smlal v23.8h, v26.8b, v4.8b
-	WORD $0x4e248348 // smlal2 v8.8h, v26.16b, v4.16b
-	WORD $0x0e24828c // smlal v12.8h, v20.8b, v4.8b
-	WORD $0x4eae1dff // orr v31.16b, v15.16b, v14.16b
-	WORD $0x0e3b8150 // smlal v16.8h, v10.8b, v27.8b
-	WORD $0x4e3b8153 // smlal2 v19.8h, v10.16b, v27.16b
-	WORD $0x4e248299 // smlal2 v25.8h, v20.16b, v4.16b
-	WORD $0x4d40c95a // ld1r {v26.4s}, [x10]
-	WORD $0x3dc010d2 // ldr q18, [x6, #64]
-	WORD $0x0e3b83e5 // smlal v5.8h, v31.8b, v27.8b
-	WORD $0x4e3b83f8 // smlal2 v24.8h, v31.16b, v27.16b
-	WORD $0x4e602a1e // saddlp v30.4s, v16.8h
-	WORD $0x4e602a66 // saddlp v6.4s, v19.8h
-	WORD $0x0e3a8157 // smlal v23.8h, v10.8b, v26.8b
-	WORD $0x4e3a8148 // smlal2 v8.8h, v10.16b, v26.16b
-	WORD $0x0e3a83ec // smlal v12.8h, v31.8b, v26.8b
-	WORD $0x4e3a83f9 // smlal2 v25.8h, v31.16b, v26.16b
-	WORD $0x4e6028af // saddlp v15.4s, v5.8h
-	WORD $0x4ea6bfd5 // addp v21.4s, v30.4s, v6.4s
-	WORD $0x4e602b0e // saddlp v14.4s, v24.8h
-	WORD $0x4e602af3 // saddlp v19.4s, v23.8h
-	WORD $0x4e60291e // saddlp v30.4s, v8.8h
-	WORD $0x4e602985 // saddlp v5.4s, v12.8h
-	WORD $0x4e602b38 // saddlp v24.4s, v25.8h
-	WORD $0x4eb286b1 // add v17.4s, v21.4s, v18.4s
-	WORD $0x4eaebdfb // addp v27.4s, v15.4s, v14.4s
-	WORD $0x3dc010ca // ldr q10, [x6, #64]
-	WORD $0x4ebebe66 // addp v6.4s, v19.4s, v30.4s
-	WORD $0x3dc01115 // ldr q21, [x8, #64]
-	WORD $0x4eb8bcaf // addp v15.4s, v5.4s, v24.4s
-	WORD $0x3dc0110e // ldr q14, [x8, #64]
-	WORD $0x4ea1d63c // fsub v28.4s, v17.4s, v1.4s
-	WORD $0x4eaa877f // add v31.4s, v27.4s, v10.4s
-	WORD $0x3dc00994 // ldr q20, [x12, #32]
-	WORD $0x4eb584d2 // add v18.4s, v6.4s, v21.4s
-	WORD $0x3dc00d84 // ldr q4, [x12, #48]
-	WORD $0x4eae85fb // add v27.4s, v15.4s, v14.4s
-	WORD $0x3dc008dd // ldr q29, [x6, #32]
-	WORD $0x4ea1d7fa // fsub v26.4s, v31.4s, v1.4s
+	WORD $0x4e201fe9 // and v9.16b, v31.16b, v0.16b
+	WORD $0x6e25defc // fmul v28.4s, v23.4s, v5.4s
+	WORD $0x6f0c0497 // ushr v23.16b, v4.16b, #4
+	WORD $0x4e35c225 // smull2 v5.8h, v17.16b, v21.16b
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
-	WORD $0x4ea1d651 // fsub v17.4s, v18.4s, v1.4s
-	WORD $0x6e34df96 // fmul v22.4s, v28.4s, v20.4s
-	WORD $0x4ea1d76a // fsub v10.4s, v27.4s, v1.4s
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
+	WORD $0x4ea91cf9 // orr v25.16b, v7.16b, v9.16b
+	WORD $0x4f0a57a9 // shl v9.16b, v29.16b, #2
+	WORD $0x6f0c0667 // ushr v7.16b, v19.16b, #4
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
+	WORD $0xf10005ad // subs x13, x13, #1
+	WORD $0x4f9e138c // fmla v12.4s, v28.4s, v30.s[0]
+	WORD $0x4f0a557e // shl v30.16b, v11.16b, #2
+	WORD $0x4e201d23 // and v3.16b, v9.16b, v0.16b
+	WORD $0x0e30c32d // smull v13.8h, v25.8b, v16.8b
+	WORD $0x4e30c338 // smull2 v24.8h, v25.16b, v16.16b
+	WORD $0x0e35c336 // smull v22.8h, v25.8b, v21.8b
+	WORD $0x4e35c32f // smull2 v15.8h, v25.16b, v21.16b
+	WORD $0x4e201fdc // and v28.16b, v30.16b, v0.16b
+	WORD $0x4ea31cf4 // orr v20.16b, v7.16b, v3.16b
+	WORD $0x3dc018b9 // ldr q25, [x5, #96]
+	WORD $0x4d40ca30 // ld1r {v16.4s}, [x17]
+	WORD $0x3dc01cbe // ldr q30, [x5, #112]
+	WORD $0x4e201d75 // and v21.16b, v11.16b, v0.16b
+	WORD $0x4ebc1eff // orr v31.16b, v23.16b, v28.16b
+	WORD $0x0e2e829a // smlal v26.8h, v20.8b, v14.8b
+	WORD $0x4e2e829b // smlal2 v27.8h, v20.16b, v14.16b
+	WORD $0x4e221f31 // and v17.16b, v25.16b, v2.16b
+	WORD $0x4e221fd7 // and v23.16b, v30.16b, v2.16b
+	WORD $0x4e201fbc // and v28.16b, v29.16b, v0.16b
+	WORD $0x0e2e83ed // smlal v13.8h, v31.8b, v14.8b
+	WORD $0x4e2e83f8 // smlal2 v24.8h, v31.16b, v14.16b
+	WORD $0x6f0e056e // ushr v14.16b, v11.16b, #2
+	WORD $0x0e3083f6 // smlal v22.8h, v31.8b, v16.8b
+	WORD $0x4e3083ef // smlal2 v15.8h, v31.16b, v16.16b
+	WORD $0x4eb51e24 // orr v4.16b, v17.16b, v21.16b
+	WORD $0x4d40c809 // ld1r {v9.4s}, [x0]
+	WORD $0x6f0c0723 // ushr v3.16b, v25.16b, #4
+	WORD $0x4e201ddf // and v31.16b, v14.16b, v0.16b
+	WORD $0x0e308292 // smlal v18.8h, v20.8b, v16.8b
+	WORD $0x4e308285 // smlal2 v5.8h, v20.16b, v16.16b
+	WORD $0x4ebc1ef3 // orr v19.16b, v23.16b, v28.16b
+	WORD $0x0e29808d // smlal v13.8h, v4.8b, v9.8b
+	WORD $0x4e298098 // smlal2 v24.8h, v4.16b, v9.16b
+	WORD $0x4ebf1c74 // orr v20.16b, v3.16b, v31.16b
+	WORD $0x4d40c93c // ld1r {v28.4s}, [x9]
+	WORD $0x4d40c8e7 // ld1r {v7.4s}, [x7]
+	WORD $0x3dc010ce // ldr q14, [x6, #64]
+	WORD $0x6f0e07b1 // ushr v17.16b, v29.16b, #2
+	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
+	WORD $0x0e29827a // smlal v26.8h, v19.8b, v9.8b
+	WORD $0x0e3c828d // smlal v13.8h, v20.8b, v28.8b
+	WORD $0x4e3c8298 // smlal2 v24.8h, v20.16b, v28.16b
+	WORD $0x0e278096 // smlal v22.8h, v4.8b, v7.8b
+	WORD $0x4e27808f // smlal2 v15.8h, v4.16b, v7.16b
+	WORD $0x0e278272 // smlal v18.8h, v19.8b, v7.8b
+	WORD $0x4e278265 // smlal2 v5.8h, v19.16b, v7.16b
+	WORD $0x4e6029a7 // saddlp v7.4s, v13.8h
+	WORD $0x4e602b19 // saddlp v25.4s, v24.8h
+	WORD $0x4e201e35 // and v21.16b, v17.16b, v0.16b
+	WORD $0x3dc00984 // ldr q4, [x12, #32]
+	WORD $0x4e29827b // smlal2 v27.8h, v19.16b, v9.16b
+	WORD $0x4d40c949 // ld1r {v9.4s}, [x10]
+	WORD $0x3dc008dd // ldr q29, [x6, #32]
+	WORD $0x4eb9bceb // addp v11.4s, v7.4s, v25.4s
+	WORD $0x4eb51e17 // orr v23.16b, v16.16b, v21.16b
+	WORD $0x3dc01119 // ldr q25, [x8, #64]
+	WORD $0x3dc00d93 // ldr q19, [x12, #48]
+	WORD $0x0e298296 // smlal v22.8h, v20.8b, v9.8b
+	WORD $0x4e29828f // smlal2 v15.8h, v20.16b, v9.16b
+	WORD $0x4eae8563 // add v3.4s, v11.4s, v14.4s
+	WORD $0x0e3c82fa // smlal v26.8h, v23.8b, v28.8b
+	WORD $0x4e3c82fb // smlal2 v27.8h, v23.16b, v28.16b
+	WORD $0x0e2982f2 // smlal v18.8h, v23.8b, v9.8b
+	WORD $0x4e2982e5 // smlal2 v5.8h, v23.16b, v9.16b
+	WORD $0x4e602acd // saddlp v13.4s, v22.8h
+	WORD $0x4ea1d47f // fsub v31.4s, v3.4s, v1.4s
+	WORD $0x4e602b51 // saddlp v17.4s, v26.8h
+	WORD $0x4e602b70 // saddlp v16.4s, v27.8h
+	WORD $0x4e6029f8 // saddlp v24.4s, v15.8h
+	WORD $0x4e6028ba // saddlp v26.4s, v5.8h
+	WORD $0x3dc010dc // ldr q28, [x6, #64]
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x9101018c // add x12, x12, #64
-	WORD $0x910300a5 // add x5, x5, #192
-	WORD $0x6e24df50 // fmul v16.4s, v26.4s, v4.4s
-	WORD $0xf10005ad // subs x13, x13, #1
-	WORD $0x6e34de3c // fmul v28.4s, v17.4s, v20.4s
-	WORD $0x4f9d12c7 // fmla v7.4s, v22.4s, v29.s[0]
-	WORD $0x6e24dd5f // fmul v31.4s, v10.4s, v4.4s
-	WORD $0x3dc00916 // ldr q22, [x8, #32]
+	WORD $0x4eb0be35 // addp v21.4s, v17.4s, v16.4s
+	WORD $0x4eb8bda7 // addp v7.4s, v13.4s, v24.4s
+	WORD $0x6e24dffe // fmul v30.4s, v31.4s, v4.4s
+	WORD $0x3dc01111 // ldr q17, [x8, #64]
+	WORD $0x3dc0091f // ldr q31, [x8, #32]
 	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x4f9d1209 // fmla v9.4s, v16.4s, v29.s[0]
-	WORD $0x4f96138b // fmla v11.4s, v28.4s, v22.s[0]
-	WORD $0x4f9613ed // fmla v13.4s, v31.4s, v22.s[0]
+	WORD $0x4ebc86b4 // add v20.4s, v21.4s, v28.4s
+	WORD $0x4eb984eb // add v11.4s, v7.4s, v25.4s
+	WORD $0x910300a5 // add x5, x5, #192
+	WORD $0x4f9d13c6 // fmla v6.4s, v30.4s, v29.s[0]
+	WORD $0x4e602a5e // saddlp v30.4s, v18.8h
+	WORD $0x4ea1d697 // fsub v23.4s, v20.4s, v1.4s
+	WORD $0x4ea1d56e // fsub v14.4s, v11.4s, v1.4s
+	WORD $0x4ebabfdb // addp v27.4s, v30.4s, v26.4s
+	WORD $0x6e33dee9 // fmul v9.4s, v23.4s, v19.4s
+	WORD $0x4eb18770 // add v16.4s, v27.4s, v17.4s
+	WORD $0x6e24ddc3 // fmul v3.4s, v14.4s, v4.4s
+	WORD $0x4ea1d615 // fsub v21.4s, v16.4s, v1.4s
+	WORD $0x4f9d1128 // fmla v8.4s, v9.4s, v29.s[0]
+	WORD $0x4f9f106a // fmla v10.4s, v3.4s, v31.s[0]
+	WORD $0x6e33debc // fmul v28.4s, v21.4s, v19.4s
+	WORD $0x4f9f138c // fmla v12.4s, v28.4s, v31.s[0]
 	BNE loop3
 	WORD $0xf100056b // subs x11, x11, #1
 	BNE loop2
-	WORD $0x3d800047 // str q7, [x2, #0]
-	WORD $0x3d800449 // str q9, [x2, #16]
+	WORD $0x3d800046 // str q6, [x2, #0]
+	WORD $0x3d800448 // str q8, [x2, #16]
 	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
-	WORD $0x3d8001eb // str q11, [x15, #0]
-	WORD $0x3d8005ed // str q13, [x15, #16]
+	WORD $0x3d8001ea // str q10, [x15, #0]
+	WORD $0x3d8005ec // str q12, [x15, #16]
 	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
@@ -22248,10 +26188,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0e000 // ldr q0, [x0, #896]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -22265,553 +26204,545 @@ loop1:
 	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+72(FP), F4
-	WORD $0x4e040485 // dup v5.4s, v4.s[0]
-	WORD $0x3dc00046 // ldr q6, [x2, #0]
-	WORD $0x3dc00448 // ldr q8, [x2, #16]
-	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
-	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
+	FMOVS keep+72(FP), F3
+	WORD $0x4e040464 // dup v4.4s, v3.s[0]
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00447 // ldr q7, [x2, #16]
+	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
+	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
 	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	WORD $0x3dc0018a // ldr q10, [x12, #0]
-	WORD $0x3dc0058c // ldr q12, [x12, #16]
-	WORD $0x4e2a1cab // and v11.16b, v5.16b, v10.16b
-	WORD $0x4e2c1cad // and v13.16b, v5.16b, v12.16b
+	WORD $0x3dc00189 // ldr q9, [x12, #0]
+	WORD $0x3dc0058b // ldr q11, [x12, #16]
+	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
+	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
 	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
-	WORD $0x3dc001ce // ldr q14, [x14, #0]
-	WORD $0x3dc005d0 // ldr q16, [x14, #16]
-	WORD $0x4e2e1caf // and v15.16b, v5.16b, v14.16b
-	WORD $0x4e301cb1 // and v17.16b, v5.16b, v16.16b
+	WORD $0x3dc001cd // ldr q13, [x14, #0]
+	WORD $0x3dc005cf // ldr q15, [x14, #16]
+	WORD $0x4e2d1c8e // and v14.16b, v4.16b, v13.16b
+	WORD $0x4e2f1c90 // and v16.16b, v4.16b, v15.16b
 	MOVD blocks+24(FP), R15
 loop2:
-	WORD $0x3dc004b4 // ldr q20, [x5, #16]
-	WORD $0xfd4000b2 // ldr d18, [x5, #0]
+	WORD $0x3dc004b3 // ldr q19, [x5, #16]
+	WORD $0xfd4000b1 // ldr d17, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x91000070 // add x16, x3, #0
-	WORD $0x4e231e95 // and v21.16b, v20.16b, v3.16b
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4f385674 // shl v20.4s, v19.4s, #24
+	WORD $0x4f305678 // shl v24.4s, v19.4s, #16
+	WORD $0x4f28567c // shl v28.4s, v19.4s, #8
+	WORD $0x4f280663 // sshr v3.4s, v19.4s, #24
+	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
 	WORD $0xd2800111 // mov x17, #8
-	WORD $0x4f3856b6 // shl v22.4s, v21.4s, #24
-	WORD $0x4f3056ba // shl v26.4s, v21.4s, #16
-	WORD $0x4f2856be // shl v30.4s, v21.4s, #8
-	WORD $0x4f2806a8 // sshr v8.4s, v21.4s, #24
+	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x6e32dca7 // fmul v7.4s, v5.4s, v18.4s
+	WORD $0x6e32ded7 // fmul v23.4s, v22.4s, v18.4s
+	WORD $0x6e32df5b // fmul v27.4s, v26.4s, v18.4s
+	WORD $0x6e32dfdf // fmul v31.4s, v30.4s, v18.4s
+	WORD $0x3d800077 // str q23, [x3, #0]
+	WORD $0x3d80087b // str q27, [x3, #32]
+	WORD $0x3d80107f // str q31, [x3, #64]
+	WORD $0x3d801867 // str q7, [x3, #96]
+	WORD $0x3dc00ca9 // ldr q9, [x5, #48]
+	WORD $0x4f38552b // shl v11.4s, v9.4s, #24
+	WORD $0x4f305531 // shl v17.4s, v9.4s, #16
+	WORD $0x4f285537 // shl v23.4s, v9.4s, #8
+	WORD $0x4f28053b // sshr v27.4s, v9.4s, #24
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4f280634 // sshr v20.4s, v17.4s, #24
+	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x4e21d9a4 // scvtf v4.4s, v13.4s
+	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x6e32df9d // fmul v29.4s, v28.4s, v18.4s
+	WORD $0x6e32dc8f // fmul v15.4s, v4.4s, v18.4s
+	WORD $0x6e32deb6 // fmul v22.4s, v21.4s, v18.4s
+	WORD $0x6e32df3a // fmul v26.4s, v25.4s, v18.4s
+	WORD $0x3d80206f // str q15, [x3, #128]
+	WORD $0x3d802876 // str q22, [x3, #160]
+	WORD $0x3d80307a // str q26, [x3, #192]
+	WORD $0x3d80387d // str q29, [x3, #224]
+	WORD $0x3dc014be // ldr q30, [x5, #80]
+	WORD $0x4f3857df // shl v31.4s, v30.4s, #24
+	WORD $0x4f3057c7 // shl v7.4s, v30.4s, #16
+	WORD $0x4f2857cf // shl v15.4s, v30.4s, #8
+	WORD $0x4f2807d6 // sshr v22.4s, v30.4s, #24
+	WORD $0x4f2807f3 // sshr v19.4s, v31.4s, #24
+	WORD $0x4f2804eb // sshr v11.4s, v7.4s, #24
+	WORD $0x4f2805f1 // sshr v17.4s, v15.4s, #24
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21da63 // scvtf v3.4s, v19.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4e21da34 // scvtf v20.4s, v17.4s
+	WORD $0x6e32def8 // fmul v24.4s, v23.4s, v18.4s
+	WORD $0x6e32dc65 // fmul v5.4s, v3.4s, v18.4s
+	WORD $0x6e32dda4 // fmul v4.4s, v13.4s, v18.4s
+	WORD $0x6e32de95 // fmul v21.4s, v20.4s, v18.4s
+	WORD $0x3d804065 // str q5, [x3, #256]
+	WORD $0x3d804864 // str q4, [x3, #288]
+	WORD $0x3d805075 // str q21, [x3, #320]
+	WORD $0x3d805878 // str q24, [x3, #352]
+	WORD $0x3dc01cb9 // ldr q25, [x5, #112]
+	WORD $0x4f38573a // shl v26.4s, v25.4s, #24
+	WORD $0x4f30573d // shl v29.4s, v25.4s, #16
+	WORD $0x4f285725 // shl v5.4s, v25.4s, #8
+	WORD $0x4f280724 // sshr v4.4s, v25.4s, #24
+	WORD $0x4f280749 // sshr v9.4s, v26.4s, #24
+	WORD $0x4f2807bf // sshr v31.4s, v29.4s, #24
+	WORD $0x4f2804a7 // sshr v7.4s, v5.4s, #24
+	WORD $0x4e21d88f // scvtf v15.4s, v4.4s
+	WORD $0x4e21d93b // scvtf v27.4s, v9.4s
+	WORD $0x4e21dbf3 // scvtf v19.4s, v31.4s
+	WORD $0x4e21d8eb // scvtf v11.4s, v7.4s
+	WORD $0x6e32ddf1 // fmul v17.4s, v15.4s, v18.4s
+	WORD $0x6e32df7c // fmul v28.4s, v27.4s, v18.4s
+	WORD $0x6e32de63 // fmul v3.4s, v19.4s, v18.4s
+	WORD $0x6e32dd6d // fmul v13.4s, v11.4s, v18.4s
+	WORD $0x3d80607c // str q28, [x3, #384]
+	WORD $0x3d806863 // str q3, [x3, #416]
+	WORD $0x3d80706d // str q13, [x3, #448]
+	WORD $0x3d807871 // str q17, [x3, #480]
+	WORD $0x3dc008be // ldr q30, [x5, #32]
+	WORD $0xfd4004b4 // ldr d20, [x5, #8]
+	WORD $0x4f3857d6 // shl v22.4s, v30.4s, #24
+	WORD $0x4f3057c9 // shl v9.4s, v30.4s, #16
+	WORD $0x4f2857df // shl v31.4s, v30.4s, #8
+	WORD $0x4f2807c7 // sshr v7.4s, v30.4s, #24
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
-	WORD $0x4f2807df // sshr v31.4s, v30.4s, #24
-	WORD $0x4e21d90a // scvtf v10.4s, v8.4s
+	WORD $0x4f28053b // sshr v27.4s, v9.4s, #24
+	WORD $0x4f2807f3 // sshr v19.4s, v31.4s, #24
+	WORD $0x4e21d8eb // scvtf v11.4s, v7.4s
 	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
 	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x4e21dbe4 // scvtf v4.4s, v31.4s
-	WORD $0x6e33dd4c // fmul v12.4s, v10.4s, v19.4s
-	WORD $0x6e33df19 // fmul v25.4s, v24.4s, v19.4s
-	WORD $0x6e33df9d // fmul v29.4s, v28.4s, v19.4s
-	WORD $0x6e33dc86 // fmul v6.4s, v4.4s, v19.4s
-	WORD $0x3d800079 // str q25, [x3, #0]
-	WORD $0x3d80087d // str q29, [x3, #32]
-	WORD $0x3d801066 // str q6, [x3, #64]
-	WORD $0x3d80186c // str q12, [x3, #96]
-	WORD $0x3dc00cae // ldr q14, [x5, #48]
-	WORD $0x4e231dc5 // and v5.16b, v14.16b, v3.16b
-	WORD $0x4f3854b0 // shl v16.4s, v5.4s, #24
-	WORD $0x4f3054b7 // shl v23.4s, v5.4s, #16
-	WORD $0x4f2854bb // shl v27.4s, v5.4s, #8
-	WORD $0x4f2804bf // sshr v31.4s, v5.4s, #24
-	WORD $0x4f280612 // sshr v18.4s, v16.4s, #24
-	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
-	WORD $0x4f28077c // sshr v28.4s, v27.4s, #24
-	WORD $0x4e21dbe4 // scvtf v4.4s, v31.4s
-	WORD $0x4e21da54 // scvtf v20.4s, v18.4s
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x6e33dc86 // fmul v6.4s, v4.4s, v19.4s
-	WORD $0x6e33de96 // fmul v22.4s, v20.4s, v19.4s
-	WORD $0x6e33df3a // fmul v26.4s, v25.4s, v19.4s
-	WORD $0x6e33dfbe // fmul v30.4s, v29.4s, v19.4s
-	WORD $0x3d802076 // str q22, [x3, #128]
-	WORD $0x3d80287a // str q26, [x3, #160]
-	WORD $0x3d80307e // str q30, [x3, #192]
-	WORD $0x3d803866 // str q6, [x3, #224]
-	WORD $0x3dc014b5 // ldr q21, [x5, #80]
-	WORD $0x4e231ea8 // and v8.16b, v21.16b, v3.16b
-	WORD $0x4f38550a // shl v10.4s, v8.4s, #24
-	WORD $0x4f305512 // shl v18.4s, v8.4s, #16
-	WORD $0x4f285518 // shl v24.4s, v8.4s, #8
-	WORD $0x4f28051c // sshr v28.4s, v8.4s, #24
-	WORD $0x4f28054c // sshr v12.4s, v10.4s, #24
-	WORD $0x4f280654 // sshr v20.4s, v18.4s, #24
-	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x4e21da96 // scvtf v22.4s, v20.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x6e33dfbe // fmul v30.4s, v29.4s, v19.4s
-	WORD $0x6e33ddd0 // fmul v16.4s, v14.4s, v19.4s
-	WORD $0x6e33ded7 // fmul v23.4s, v22.4s, v19.4s
-	WORD $0x6e33df5b // fmul v27.4s, v26.4s, v19.4s
-	WORD $0x3d804070 // str q16, [x3, #256]
-	WORD $0x3d804877 // str q23, [x3, #288]
-	WORD $0x3d80507b // str q27, [x3, #320]
-	WORD $0x3d80587e // str q30, [x3, #352]
-	WORD $0x3dc01ca5 // ldr q5, [x5, #112]
-	WORD $0x4e231cbf // and v31.16b, v5.16b, v3.16b
-	WORD $0x4f3857e4 // shl v4.4s, v31.4s, #24
-	WORD $0x4f3057ec // shl v12.4s, v31.4s, #16
-	WORD $0x4f2857f4 // shl v20.4s, v31.4s, #8
-	WORD $0x4f2807f9 // sshr v25.4s, v31.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4f28058e // sshr v14.4s, v12.4s, #24
+	WORD $0x4e21da63 // scvtf v3.4s, v19.4s
+	WORD $0x6e35dd6d // fmul v13.4s, v11.4s, v21.4s
+	WORD $0x6e35df1a // fmul v26.4s, v24.4s, v21.4s
+	WORD $0x6e35df9d // fmul v29.4s, v28.4s, v21.4s
+	WORD $0x6e35dc65 // fmul v5.4s, v3.4s, v21.4s
+	WORD $0x3d80047a // str q26, [x3, #16]
+	WORD $0x3d800c7d // str q29, [x3, #48]
+	WORD $0x3d801465 // str q5, [x3, #80]
+	WORD $0x3d801c6d // str q13, [x3, #112]
+	WORD $0x3dc010b9 // ldr q25, [x5, #64]
+	WORD $0x4f385724 // shl v4.4s, v25.4s, #24
+	WORD $0x4f305734 // shl v20.4s, v25.4s, #16
+	WORD $0x4f28573a // shl v26.4s, v25.4s, #8
+	WORD $0x4f28073d // sshr v29.4s, v25.4s, #24
+	WORD $0x4f280492 // sshr v18.4s, v4.4s, #24
 	WORD $0x4f280696 // sshr v22.4s, v20.4s, #24
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21d8d5 // scvtf v21.4s, v6.4s
-	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
+	WORD $0x4f280749 // sshr v9.4s, v26.4s, #24
+	WORD $0x4e21dbbf // scvtf v31.4s, v29.4s
+	WORD $0x4e21da4f // scvtf v15.4s, v18.4s
 	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x6e33df5b // fmul v27.4s, v26.4s, v19.4s
-	WORD $0x6e33deaa // fmul v10.4s, v21.4s, v19.4s
-	WORD $0x6e33de12 // fmul v18.4s, v16.4s, v19.4s
-	WORD $0x6e33def8 // fmul v24.4s, v23.4s, v19.4s
-	WORD $0x3d80606a // str q10, [x3, #384]
-	WORD $0x3d806872 // str q18, [x3, #416]
-	WORD $0x3d807078 // str q24, [x3, #448]
-	WORD $0x3d80787b // str q27, [x3, #480]
-	WORD $0x3dc008bd // ldr q29, [x5, #32]
-	WORD $0xfd4004a8 // ldr d8, [x5, #8]
-	WORD $0x4e231fbe // and v30.16b, v29.16b, v3.16b
-	WORD $0x0e21791c // fcvtl v28.4s, v8.4h
-	WORD $0x4f3857c5 // shl v5.4s, v30.4s, #24
-	WORD $0x4f3057ca // shl v10.4s, v30.4s, #16
-	WORD $0x4f2857d2 // shl v18.4s, v30.4s, #8
-	WORD $0x4f2807d8 // sshr v24.4s, v30.4s, #24
-	WORD $0x4f2804a4 // sshr v4.4s, v5.4s, #24
-	WORD $0x4f28054c // sshr v12.4s, v10.4s, #24
-	WORD $0x4f280654 // sshr v20.4s, v18.4s, #24
-	WORD $0x4e21db1f // scvtf v31.4s, v24.4s
-	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
+	WORD $0x4e21d93b // scvtf v27.4s, v9.4s
+	WORD $0x6e35dff3 // fmul v19.4s, v31.4s, v21.4s
+	WORD $0x6e35ddf1 // fmul v17.4s, v15.4s, v21.4s
+	WORD $0x6e35def8 // fmul v24.4s, v23.4s, v21.4s
+	WORD $0x6e35df7c // fmul v28.4s, v27.4s, v21.4s
+	WORD $0x3d802471 // str q17, [x3, #144]
+	WORD $0x3d802c78 // str q24, [x3, #176]
+	WORD $0x3d80347c // str q28, [x3, #208]
+	WORD $0x3d803c73 // str q19, [x3, #240]
+	WORD $0x3dc018a3 // ldr q3, [x5, #96]
+	WORD $0x4f385465 // shl v5.4s, v3.4s, #24
+	WORD $0x4f30546d // shl v13.4s, v3.4s, #16
+	WORD $0x4f285471 // shl v17.4s, v3.4s, #8
+	WORD $0x4f280478 // sshr v24.4s, v3.4s, #24
+	WORD $0x4f2804be // sshr v30.4s, v5.4s, #24
+	WORD $0x4f2805a4 // sshr v4.4s, v13.4s, #24
+	WORD $0x4f280634 // sshr v20.4s, v17.4s, #24
+	WORD $0x4e21db1a // scvtf v26.4s, v24.4s
+	WORD $0x4e21dbc7 // scvtf v7.4s, v30.4s
+	WORD $0x4e21d892 // scvtf v18.4s, v4.4s
 	WORD $0x4e21da96 // scvtf v22.4s, v20.4s
-	WORD $0x6e3cdff9 // fmul v25.4s, v31.4s, v28.4s
-	WORD $0x6e3cdcd5 // fmul v21.4s, v6.4s, v28.4s
-	WORD $0x6e3cddd0 // fmul v16.4s, v14.4s, v28.4s
-	WORD $0x6e3cded7 // fmul v23.4s, v22.4s, v28.4s
-	WORD $0x3d800475 // str q21, [x3, #16]
-	WORD $0x3d800c70 // str q16, [x3, #48]
-	WORD $0x3d801477 // str q23, [x3, #80]
-	WORD $0x3d801c79 // str q25, [x3, #112]
-	WORD $0x3dc010b3 // ldr q19, [x5, #64]
-	WORD $0x4e231e7a // and v26.16b, v19.16b, v3.16b
-	WORD $0x4f38575b // shl v27.4s, v26.4s, #24
-	WORD $0x4f305744 // shl v4.4s, v26.4s, #16
-	WORD $0x4f28574c // shl v12.4s, v26.4s, #8
-	WORD $0x4f280754 // sshr v20.4s, v26.4s, #24
-	WORD $0x4f280768 // sshr v8.4s, v27.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4f28058e // sshr v14.4s, v12.4s, #24
-	WORD $0x4e21da96 // scvtf v22.4s, v20.4s
-	WORD $0x4e21d91d // scvtf v29.4s, v8.4s
-	WORD $0x4e21d8d5 // scvtf v21.4s, v6.4s
-	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
-	WORD $0x6e3cded7 // fmul v23.4s, v22.4s, v28.4s
-	WORD $0x6e3cdfa5 // fmul v5.4s, v29.4s, v28.4s
-	WORD $0x6e3cdeaa // fmul v10.4s, v21.4s, v28.4s
-	WORD $0x6e3cde12 // fmul v18.4s, v16.4s, v28.4s
-	WORD $0x3d802465 // str q5, [x3, #144]
-	WORD $0x3d802c6a // str q10, [x3, #176]
-	WORD $0x3d803472 // str q18, [x3, #208]
-	WORD $0x3d803c77 // str q23, [x3, #240]
-	WORD $0x3dc018be // ldr q30, [x5, #96]
-	WORD $0x4e231fd8 // and v24.16b, v30.16b, v3.16b
-	WORD $0x4f38571f // shl v31.4s, v24.4s, #24
-	WORD $0x4f305708 // shl v8.4s, v24.4s, #16
-	WORD $0x4f285706 // shl v6.4s, v24.4s, #8
-	WORD $0x4f28070e // sshr v14.4s, v24.4s, #24
-	WORD $0x4f2807f9 // sshr v25.4s, v31.4s, #24
-	WORD $0x4f28051d // sshr v29.4s, v8.4s, #24
-	WORD $0x4f2804d5 // sshr v21.4s, v6.4s, #24
-	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
-	WORD $0x4e21db33 // scvtf v19.4s, v25.4s
-	WORD $0x4e21dba5 // scvtf v5.4s, v29.4s
-	WORD $0x4e21daaa // scvtf v10.4s, v21.4s
-	WORD $0x6e3cde12 // fmul v18.4s, v16.4s, v28.4s
-	WORD $0x6e3cde7b // fmul v27.4s, v19.4s, v28.4s
-	WORD $0x6e3cdca4 // fmul v4.4s, v5.4s, v28.4s
-	WORD $0x6e3cdd4c // fmul v12.4s, v10.4s, v28.4s
-	WORD $0x3d80447b // str q27, [x3, #272]
-	WORD $0x3d804c64 // str q4, [x3, #304]
-	WORD $0x3d80546c // str q12, [x3, #336]
-	WORD $0x3d805c72 // str q18, [x3, #368]
-	WORD $0x3dc020ba // ldr q26, [x5, #128]
+	WORD $0x6e35df49 // fmul v9.4s, v26.4s, v21.4s
+	WORD $0x6e35dceb // fmul v11.4s, v7.4s, v21.4s
+	WORD $0x6e35de4f // fmul v15.4s, v18.4s, v21.4s
+	WORD $0x6e35ded7 // fmul v23.4s, v22.4s, v21.4s
+	WORD $0x3d80446b // str q11, [x3, #272]
+	WORD $0x3d804c6f // str q15, [x3, #304]
+	WORD $0x3d805477 // str q23, [x3, #336]
+	WORD $0x3d805c69 // str q9, [x3, #368]
+	WORD $0x3dc020bb // ldr q27, [x5, #128]
 	WORD $0x910240a5 // add x5, x5, #144
-	WORD $0x4e231f54 // and v20.16b, v26.16b, v3.16b
-	WORD $0x4f385696 // shl v22.4s, v20.4s, #24
-	WORD $0x4f305699 // shl v25.4s, v20.4s, #16
-	WORD $0x4f28569d // shl v29.4s, v20.4s, #8
-	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4f280733 // sshr v19.4s, v25.4s, #24
-	WORD $0x4f2807a5 // sshr v5.4s, v29.4s, #24
-	WORD $0x4e21daaa // scvtf v10.4s, v21.4s
-	WORD $0x4e21dafe // scvtf v30.4s, v23.4s
-	WORD $0x4e21da7b // scvtf v27.4s, v19.4s
-	WORD $0x4e21d8a4 // scvtf v4.4s, v5.4s
-	WORD $0x6e3cdd4c // fmul v12.4s, v10.4s, v28.4s
-	WORD $0x6e3cdfdf // fmul v31.4s, v30.4s, v28.4s
-	WORD $0x6e3cdf68 // fmul v8.4s, v27.4s, v28.4s
-	WORD $0x6e3cdc86 // fmul v6.4s, v4.4s, v28.4s
+	WORD $0x4f38577c // shl v28.4s, v27.4s, #24
+	WORD $0x4f305773 // shl v19.4s, v27.4s, #16
+	WORD $0x4f28576b // shl v11.4s, v27.4s, #8
+	WORD $0x4f28076f // sshr v15.4s, v27.4s, #24
+	WORD $0x4f280799 // sshr v25.4s, v28.4s, #24
+	WORD $0x4f280665 // sshr v5.4s, v19.4s, #24
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4e21d9f1 // scvtf v17.4s, v15.4s
+	WORD $0x4e21db3d // scvtf v29.4s, v25.4s
+	WORD $0x4e21d8be // scvtf v30.4s, v5.4s
+	WORD $0x4e21d9a4 // scvtf v4.4s, v13.4s
+	WORD $0x6e35de34 // fmul v20.4s, v17.4s, v21.4s
+	WORD $0x6e35dfbf // fmul v31.4s, v29.4s, v21.4s
+	WORD $0x6e35dfc7 // fmul v7.4s, v30.4s, v21.4s
+	WORD $0x6e35dc92 // fmul v18.4s, v4.4s, v21.4s
 	WORD $0x3d80647f // str q31, [x3, #400]
-	WORD $0x3d806c68 // str q8, [x3, #432]
-	WORD $0x3d807466 // str q6, [x3, #464]
-	WORD $0x3d807c6c // str q12, [x3, #496]
+	WORD $0x3d806c67 // str q7, [x3, #432]
+	WORD $0x3d807472 // str q18, [x3, #464]
+	WORD $0x3d807c74 // str q20, [x3, #496]
 loop3:
-	WORD $0x3dc020b0 // ldr q16, [x5, #128]
-	WORD $0x3dc024bf // ldr q31, [x5, #144]
-	WORD $0x3dc000b8 // ldr q24, [x5, #0]
-	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0x3dc024bd // ldr q29, [x5, #144]
+	WORD $0x3dc020a3 // ldr q3, [x5, #128]
+	WORD $0x3dc004bc // ldr q28, [x5, #16]
+	WORD $0x3dc000b6 // ldr q22, [x5, #0]
 	WORD $0x910000c0 // add x0, x6, #0
-	WORD $0x91000149 // add x9, x10, #0
-	WORD $0x4f0c5612 // shl v18.16b, v16.16b, #4
-	WORD $0x4f0c57f9 // shl v25.16b, v31.16b, #4
-	WORD $0x4e221f0e // and v14.16b, v24.16b, v2.16b
-	WORD $0x4e221efe // and v30.16b, v23.16b, v2.16b
-	WORD $0x4d40c808 // ld1r {v8.4s}, [x0]
 	WORD $0x91000107 // add x7, x8, #0
-	WORD $0x4e201e5a // and v26.16b, v18.16b, v0.16b
-	WORD $0x4e201f33 // and v19.16b, v25.16b, v0.16b
-	WORD $0x4d40c932 // ld1r {v18.4s}, [x9]
-	WORD $0x4d40c8f4 // ld1r {v20.4s}, [x7]
-	WORD $0x9100110c // add x12, x8, #4
+	WORD $0x4f0c57bf // shl v31.16b, v29.16b, #4
+	WORD $0x4f0c5478 // shl v24.16b, v3.16b, #4
+	WORD $0x4e221f99 // and v25.16b, v28.16b, v2.16b
+	WORD $0x91000149 // add x9, x10, #0
+	WORD $0x4e221ed7 // and v23.16b, v22.16b, v2.16b
+	WORD $0x4d40c81e // ld1r {v30.4s}, [x0]
+	WORD $0x4e201ff3 // and v19.16b, v31.16b, v0.16b
+	WORD $0x4e201f1a // and v26.16b, v24.16b, v0.16b
+	WORD $0x4d40c8f2 // ld1r {v18.4s}, [x7]
+	WORD $0x4d40c934 // ld1r {v20.4s}, [x9]
 	WORD $0x910010cb // add x11, x6, #4
-	WORD $0x4eba1dd6 // orr v22.16b, v14.16b, v26.16b
-	WORD $0x4eb31fdb // orr v27.16b, v30.16b, v19.16b
-	WORD $0x6f0c0713 // ushr v19.16b, v24.16b, #4
+	WORD $0x9100110c // add x12, x8, #4
+	WORD $0x4eb31f25 // orr v5.16b, v25.16b, v19.16b
+	WORD $0x4eba1ee9 // orr v9.16b, v23.16b, v26.16b
+	WORD $0x4f0a5473 // shl v19.16b, v3.16b, #2
+	WORD $0x6f0c06d9 // ushr v25.16b, v22.16b, #4
 	WORD $0x9100114d // add x13, x10, #4
 	WORD $0x910020ce // add x14, x6, #8
-	WORD $0x91002100 // add x0, x8, #8
-	WORD $0x0e28c2dd // smull v29.8h, v22.8b, v8.8b
-	WORD $0x4e28c2c5 // smull2 v5.8h, v22.16b, v8.16b
-	WORD $0x0e28c364 // smull v4.8h, v27.8b, v8.8b
-	WORD $0x4e28c366 // smull2 v6.8h, v27.16b, v8.16b
-	WORD $0x0e32c2ce // smull v14.8h, v22.8b, v18.8b
-	WORD $0x4e32c2da // smull2 v26.8h, v22.16b, v18.16b
-	WORD $0x0e32c379 // smull v25.8h, v27.8b, v18.8b
-	WORD $0x4e32c37e // smull2 v30.8h, v27.16b, v18.16b
-	WORD $0x4f0a5608 // shl v8.16b, v16.16b, #2
-	WORD $0x4f0a57f2 // shl v18.16b, v31.16b, #2
-	WORD $0x0e34c2d5 // smull v21.8h, v22.8b, v20.8b
-	WORD $0x4e34c2dc // smull2 v28.8h, v22.16b, v20.16b
-	WORD $0x0e34c36a // smull v10.8h, v27.8b, v20.8b
-	WORD $0x4e34c36c // smull2 v12.8h, v27.16b, v20.16b
-	WORD $0x4e201d14 // and v20.16b, v8.16b, v0.16b
-	WORD $0x6f0c06fb // ushr v27.16b, v23.16b, #4
-	WORD $0x4e201e58 // and v24.16b, v18.16b, v0.16b
-	WORD $0x4d40c9b7 // ld1r {v23.4s}, [x13]
-	WORD $0x3dc008b2 // ldr q18, [x5, #32]
-	WORD $0x91002147 // add x7, x10, #8
-	WORD $0x4eb41e76 // orr v22.16b, v19.16b, v20.16b
-	WORD $0x4d40c994 // ld1r {v20.4s}, [x12]
-	WORD $0x4eb81f68 // orr v8.16b, v27.16b, v24.16b
+	WORD $0x0e3ec0ad // smull v13.8h, v5.8b, v30.8b
+	WORD $0x4e3ec0a4 // smull2 v4.8h, v5.16b, v30.16b
+	WORD $0x0e32c0b5 // smull v21.8h, v5.8b, v18.8b
+	WORD $0x4e32c0b1 // smull2 v17.8h, v5.16b, v18.16b
+	WORD $0x0e34c0ba // smull v26.8h, v5.8b, v20.8b
+	WORD $0x4e34c0bf // smull2 v31.8h, v5.16b, v20.16b
+	WORD $0x4f0a57a5 // shl v5.16b, v29.16b, #2
+	WORD $0x0e3ec127 // smull v7.8h, v9.8b, v30.8b
+	WORD $0x4e3ec12b // smull2 v11.8h, v9.16b, v30.16b
+	WORD $0x0e32c13b // smull v27.8h, v9.8b, v18.8b
+	WORD $0x4e32c12f // smull2 v15.8h, v9.16b, v18.16b
+	WORD $0x0e34c138 // smull v24.8h, v9.8b, v20.8b
+	WORD $0x4e34c137 // smull2 v23.8h, v9.16b, v20.16b
+	WORD $0x4e201e7e // and v30.16b, v19.16b, v0.16b
+	WORD $0x6f0c0789 // ushr v9.16b, v28.16b, #4
+	WORD $0x4e201cb4 // and v20.16b, v5.16b, v0.16b
 	WORD $0x4d40c973 // ld1r {v19.4s}, [x11]
-	WORD $0x4e221e5b // and v27.16b, v18.16b, v2.16b
-	WORD $0x4e201e18 // and v24.16b, v16.16b, v0.16b
-	WORD $0x0e3782ce // smlal v14.8h, v22.8b, v23.8b
-	WORD $0x0e3482d5 // smlal v21.8h, v22.8b, v20.8b
-	WORD $0x4e3482dc // smlal2 v28.8h, v22.16b, v20.16b
-	WORD $0x0e34810a // smlal v10.8h, v8.8b, v20.8b
-	WORD $0x4e34810c // smlal2 v12.8h, v8.16b, v20.16b
-	WORD $0x3dc00cb4 // ldr q20, [x5, #48]
-	WORD $0x0e3382dd // smlal v29.8h, v22.8b, v19.8b
-	WORD $0x4e3382c5 // smlal2 v5.8h, v22.16b, v19.16b
-	WORD $0x0e338104 // smlal v4.8h, v8.8b, v19.8b
-	WORD $0x4e338106 // smlal2 v6.8h, v8.16b, v19.16b
-	WORD $0x4e3782da // smlal2 v26.8h, v22.16b, v23.16b
-	WORD $0x0e378119 // smlal v25.8h, v8.8b, v23.8b
-	WORD $0x4e37811e // smlal2 v30.8h, v8.16b, v23.16b
-	WORD $0x4e221e96 // and v22.16b, v20.16b, v2.16b
-	WORD $0x4e201fe8 // and v8.16b, v31.16b, v0.16b
-	WORD $0x4eb81f73 // orr v19.16b, v27.16b, v24.16b
-	WORD $0x4d40c9db // ld1r {v27.4s}, [x14]
-	WORD $0x4d40c818 // ld1r {v24.4s}, [x0]
+	WORD $0x3dc008bc // ldr q28, [x5, #32]
+	WORD $0x91002100 // add x0, x8, #8
+	WORD $0x4ebe1f32 // orr v18.16b, v25.16b, v30.16b
+	WORD $0x4d40c999 // ld1r {v25.4s}, [x12]
+	WORD $0x4eb41d36 // orr v22.16b, v9.16b, v20.16b
+	WORD $0x4d40c9be // ld1r {v30.4s}, [x13]
+	WORD $0x4e221f85 // and v5.16b, v28.16b, v2.16b
+	WORD $0x4e201c69 // and v9.16b, v3.16b, v0.16b
+	WORD $0x0e338247 // smlal v7.8h, v18.8b, v19.8b
+	WORD $0x4e33824b // smlal2 v11.8h, v18.16b, v19.16b
+	WORD $0x0e3382cd // smlal v13.8h, v22.8b, v19.8b
+	WORD $0x4e3382c4 // smlal2 v4.8h, v22.16b, v19.16b
+	WORD $0x3dc00cb3 // ldr q19, [x5, #48]
+	WORD $0x0e39825b // smlal v27.8h, v18.8b, v25.8b
+	WORD $0x4e39824f // smlal2 v15.8h, v18.16b, v25.16b
+	WORD $0x0e3982d5 // smlal v21.8h, v22.8b, v25.8b
+	WORD $0x4e3982d1 // smlal2 v17.8h, v22.16b, v25.16b
+	WORD $0x0e3e8258 // smlal v24.8h, v18.8b, v30.8b
+	WORD $0x4e3e8257 // smlal2 v23.8h, v18.16b, v30.16b
+	WORD $0x4e221e79 // and v25.16b, v19.16b, v2.16b
+	WORD $0x4e201fb2 // and v18.16b, v29.16b, v0.16b
+	WORD $0x91002147 // add x7, x10, #8
+	WORD $0x0e3e82da // smlal v26.8h, v22.8b, v30.8b
+	WORD $0x4e3e82df // smlal2 v31.8h, v22.16b, v30.16b
+	WORD $0x4ea91cb4 // orr v20.16b, v5.16b, v9.16b
+	WORD $0x4d40c9de // ld1r {v30.4s}, [x14]
+	WORD $0x4eb21f36 // orr v22.16b, v25.16b, v18.16b
+	WORD $0x4d40c805 // ld1r {v5.4s}, [x0]
+	WORD $0x4d40c8e9 // ld1r {v9.4s}, [x7]
+	WORD $0x6f0e0472 // ushr v18.16b, v3.16b, #2
+	WORD $0x6f0c0799 // ushr v25.16b, v28.16b, #4
+	WORD $0x0e3e8287 // smlal v7.8h, v20.8b, v30.8b
+	WORD $0x4e3e828b // smlal2 v11.8h, v20.16b, v30.16b
+	WORD $0x0e3e82cd // smlal v13.8h, v22.8b, v30.8b
+	WORD $0x4e3e82c4 // smlal2 v4.8h, v22.16b, v30.16b
+	WORD $0x0e2582d5 // smlal v21.8h, v22.8b, v5.8b
+	WORD $0x4e2582d1 // smlal2 v17.8h, v22.16b, v5.16b
+	WORD $0x0e2982da // smlal v26.8h, v22.8b, v9.8b
+	WORD $0x4e2982df // smlal2 v31.8h, v22.16b, v9.16b
+	WORD $0x4e201e5e // and v30.16b, v18.16b, v0.16b
+	WORD $0x6f0e07b6 // ushr v22.16b, v29.16b, #2
 	WORD $0x910030c9 // add x9, x6, #12
-	WORD $0x9100310b // add x11, x8, #12
-	WORD $0x4ea81ed7 // orr v23.16b, v22.16b, v8.16b
-	WORD $0x4d40c8f6 // ld1r {v22.4s}, [x7]
-	WORD $0x0e3b827d // smlal v29.8h, v19.8b, v27.8b
-	WORD $0x4e3b8265 // smlal2 v5.8h, v19.16b, v27.16b
-	WORD $0x0e388275 // smlal v21.8h, v19.8b, v24.8b
-	WORD $0x4e38827c // smlal2 v28.8h, v19.16b, v24.16b
-	WORD $0x0e3b82e4 // smlal v4.8h, v23.8b, v27.8b
-	WORD $0x4e3b82e6 // smlal2 v6.8h, v23.16b, v27.16b
-	WORD $0x6f0e061b // ushr v27.16b, v16.16b, #2
-	WORD $0x0e3882ea // smlal v10.8h, v23.8b, v24.8b
-	WORD $0x4e3882ec // smlal2 v12.8h, v23.16b, v24.16b
-	WORD $0x6f0c0648 // ushr v8.16b, v18.16b, #4
-	WORD $0x0e36826e // smlal v14.8h, v19.8b, v22.8b
-	WORD $0x4e36827a // smlal2 v26.8h, v19.16b, v22.16b
-	WORD $0x4e201f78 // and v24.16b, v27.16b, v0.16b
-	WORD $0x0e3682f9 // smlal v25.8h, v23.8b, v22.8b
-	WORD $0x4e3682fe // smlal2 v30.8h, v23.16b, v22.16b
-	WORD $0x6f0e07f6 // ushr v22.16b, v31.16b, #2
-	WORD $0x4d40c93b // ld1r {v27.4s}, [x9]
-	WORD $0x6f0c0697 // ushr v23.16b, v20.16b, #4
-	WORD $0x4eb81d13 // orr v19.16b, v8.16b, v24.16b
-	WORD $0x4d40c968 // ld1r {v8.4s}, [x11]
+	WORD $0x0e25829b // smlal v27.8h, v20.8b, v5.8b
+	WORD $0x4e25828f // smlal2 v15.8h, v20.16b, v5.16b
+	WORD $0x0e298298 // smlal v24.8h, v20.8b, v9.8b
+	WORD $0x4e298297 // smlal2 v23.8h, v20.16b, v9.16b
+	WORD $0x4ebe1f25 // orr v5.16b, v25.16b, v30.16b
+	WORD $0x6f0c0674 // ushr v20.16b, v19.16b, #4
+	WORD $0x4e201ec9 // and v9.16b, v22.16b, v0.16b
+	WORD $0x4d40c923 // ld1r {v3.4s}, [x9]
 	WORD $0x9100314c // add x12, x10, #12
-	WORD $0x4e201ed2 // and v18.16b, v22.16b, v0.16b
-	WORD $0x3dc00214 // ldr q20, [x16, #0]
-	WORD $0x4d40c998 // ld1r {v24.4s}, [x12]
-	WORD $0x0e3b827d // smlal v29.8h, v19.8b, v27.8b
-	WORD $0x4e3b8265 // smlal2 v5.8h, v19.16b, v27.16b
-	WORD $0x0e288275 // smlal v21.8h, v19.8b, v8.8b
-	WORD $0x4eb21ef0 // orr v16.16b, v23.16b, v18.16b
-	WORD $0x4e28827c // smlal2 v28.8h, v19.16b, v8.16b
-	WORD $0x0e38826e // smlal v14.8h, v19.8b, v24.8b
-	WORD $0x4e602bb6 // saddlp v22.4s, v29.8h
-	WORD $0x4e6028b7 // saddlp v23.4s, v5.8h
-	WORD $0x4e38827a // smlal2 v26.8h, v19.16b, v24.16b
-	WORD $0x0e3b8204 // smlal v4.8h, v16.8b, v27.8b
-	WORD $0x4e3b8206 // smlal2 v6.8h, v16.16b, v27.16b
-	WORD $0x3dc00cdb // ldr q27, [x6, #48]
-	WORD $0x0e28820a // smlal v10.8h, v16.8b, v8.8b
-	WORD $0x4eb7bed2 // addp v18.4s, v22.4s, v23.4s
-	WORD $0x4e28820c // smlal2 v12.8h, v16.16b, v8.16b
-	WORD $0x4e60289d // saddlp v29.4s, v4.8h
-	WORD $0x4e6028c5 // saddlp v5.4s, v6.8h
-	WORD $0x0e388219 // smlal v25.8h, v16.8b, v24.8b
-	WORD $0x4e38821e // smlal2 v30.8h, v16.16b, v24.16b
-	WORD $0x4ebb8648 // add v8.4s, v18.4s, v27.4s
-	WORD $0x3dc00cd7 // ldr q23, [x6, #48]
-	WORD $0x3dc008d8 // ldr q24, [x6, #32]
-	WORD $0x4ea5bfb6 // addp v22.4s, v29.4s, v5.4s
-	WORD $0x3dc0061f // ldr q31, [x16, #16]
-	WORD $0x3dc00d06 // ldr q6, [x8, #48]
-	WORD $0x4ea1d513 // fsub v19.4s, v8.4s, v1.4s
+	WORD $0x9100310b // add x11, x8, #12
+	WORD $0x3dc0021e // ldr q30, [x16, #0]
+	WORD $0x4d40c999 // ld1r {v25.4s}, [x12]
+	WORD $0x4ea91e9c // orr v28.16b, v20.16b, v9.16b
+	WORD $0x0e2380a7 // smlal v7.8h, v5.8b, v3.8b
+	WORD $0x4e2380ab // smlal2 v11.8h, v5.16b, v3.16b
+	WORD $0x3dc00cc9 // ldr q9, [x6, #48]
+	WORD $0x4d40c972 // ld1r {v18.4s}, [x11]
+	WORD $0x0e3980b8 // smlal v24.8h, v5.8b, v25.8b
+	WORD $0x0e23838d // smlal v13.8h, v28.8b, v3.8b
+	WORD $0x4e238384 // smlal2 v4.8h, v28.16b, v3.16b
+	WORD $0x4e6028fd // saddlp v29.4s, v7.8h
+	WORD $0x4e602976 // saddlp v22.4s, v11.8h
+	WORD $0x4e3980b7 // smlal2 v23.8h, v5.16b, v25.16b
+	WORD $0x0e39839a // smlal v26.8h, v28.8b, v25.8b
+	WORD $0x4e39839f // smlal2 v31.8h, v28.16b, v25.16b
+	WORD $0x4e6029b9 // saddlp v25.4s, v13.8h
+	WORD $0x4e602887 // saddlp v7.4s, v4.8h
+	WORD $0x4eb6bfb4 // addp v20.4s, v29.4s, v22.4s
+	WORD $0x3dc00cdd // ldr q29, [x6, #48]
+	WORD $0x0e3280bb // smlal v27.8h, v5.8b, v18.8b
+	WORD $0x4e3280af // smlal2 v15.8h, v5.16b, v18.16b
+	WORD $0x0e328395 // smlal v21.8h, v28.8b, v18.8b
+	WORD $0x4ea7bf2b // addp v11.4s, v25.4s, v7.4s
+	WORD $0x4ea98683 // add v3.4s, v20.4s, v9.4s
+	WORD $0x4e328391 // smlal2 v17.8h, v28.16b, v18.16b
+	WORD $0x3dc00613 // ldr q19, [x16, #16]
+	WORD $0x3dc008dc // ldr q28, [x6, #32]
+	WORD $0x3dc00d0d // ldr q13, [x8, #48]
+	WORD $0x4ebd8576 // add v22.4s, v11.4s, v29.4s
+	WORD $0x4ea1d472 // fsub v18.4s, v3.4s, v1.4s
+	WORD $0x4e602b63 // saddlp v3.4s, v27.8h
+	WORD $0x4e602abd // saddlp v29.4s, v21.8h
+	WORD $0x3dc0090b // ldr q11, [x8, #32]
+	WORD $0x3dc00955 // ldr q21, [x10, #32]
+	WORD $0x4ea1d6d4 // fsub v20.4s, v22.4s, v1.4s
+	WORD $0x4e602a36 // saddlp v22.4s, v17.8h
+	WORD $0x4e602b51 // saddlp v17.4s, v26.8h
 	WORD $0x910040cd // add x13, x6, #16
-	WORD $0x91004140 // add x0, x10, #16
-	WORD $0x4eb786d2 // add v18.4s, v22.4s, v23.4s
-	WORD $0x3dc00917 // ldr q23, [x8, #32]
 	WORD $0x9100410e // add x14, x8, #16
-	WORD $0x91005109 // add x9, x8, #20
+	WORD $0x6e3ede45 // fmul v5.4s, v18.4s, v30.4s
+	WORD $0x4e6029f2 // saddlp v18.4s, v15.8h
+	WORD $0x91004140 // add x0, x10, #16
+	WORD $0x4d40c9ba // ld1r {v26.4s}, [x13]
 	WORD $0x910050c7 // add x7, x6, #20
+	WORD $0x6e33de89 // fmul v9.4s, v20.4s, v19.4s
+	WORD $0x4eb6bfb4 // addp v20.4s, v29.4s, v22.4s
+	WORD $0x4e602bfd // saddlp v29.4s, v31.8h
+	WORD $0x91005109 // add x9, x8, #20
 	WORD $0x9100514b // add x11, x10, #20
-	WORD $0x4ea1d65b // fsub v27.4s, v18.4s, v1.4s
-	WORD $0x6e34de70 // fmul v16.4s, v19.4s, v20.4s
-	WORD $0x4e602ab3 // saddlp v19.4s, v21.8h
-	WORD $0x4e602952 // saddlp v18.4s, v10.8h
+	WORD $0x4f9c10a6 // fmla v6.4s, v5.4s, v28.s[0]
+	WORD $0x4eb2bc65 // addp v5.4s, v3.4s, v18.4s
+	WORD $0x4e602b03 // saddlp v3.4s, v24.8h
+	WORD $0x4e602af2 // saddlp v18.4s, v23.8h
+	WORD $0x4ebdbe36 // addp v22.4s, v17.4s, v29.4s
+	WORD $0x4f9c1128 // fmla v8.4s, v9.4s, v28.s[0]
+	WORD $0x3dc00d1c // ldr q28, [x8, #48]
+	WORD $0x4ead84a4 // add v4.4s, v5.4s, v13.4s
+	WORD $0x3dc00d4d // ldr q13, [x10, #48]
+	WORD $0x4eb2bc65 // addp v5.4s, v3.4s, v18.4s
+	WORD $0x3dc028b8 // ldr q24, [x5, #160]
 	WORD $0x910060cc // add x12, x6, #24
+	WORD $0x4ebc8689 // add v9.4s, v20.4s, v28.4s
+	WORD $0x4ea1d499 // fsub v25.4s, v4.4s, v1.4s
+	WORD $0x3dc00d54 // ldr q20, [x10, #48]
+	WORD $0x4ead84a4 // add v4.4s, v5.4s, v13.4s
+	WORD $0x3dc014a5 // ldr q5, [x5, #80]
+	WORD $0x4f0c5717 // shl v23.16b, v24.16b, #4
+	WORD $0x4ea1d53b // fsub v27.4s, v9.4s, v1.4s
+	WORD $0x9100610d // add x13, x8, #24
+	WORD $0x4eb486dc // add v28.4s, v22.4s, v20.4s
+	WORD $0x4d40c9d4 // ld1r {v20.4s}, [x14]
+	WORD $0x4e221cad // and v13.16b, v5.16b, v2.16b
+	WORD $0x6e3edf27 // fmul v7.4s, v25.4s, v30.4s
+	WORD $0x4ea1d499 // fsub v25.4s, v4.4s, v1.4s
+	WORD $0x3dc02ca4 // ldr q4, [x5, #176]
+	WORD $0x4ea1d789 // fsub v9.4s, v28.4s, v1.4s
+	WORD $0x4e201ee3 // and v3.16b, v23.16b, v0.16b
+	WORD $0x6e33df6f // fmul v15.4s, v27.4s, v19.4s
+	WORD $0x9100614e // add x14, x10, #24
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
+	WORD $0x4f8b10ea // fmla v10.4s, v7.4s, v11.s[0]
+	WORD $0x6e3edf27 // fmul v7.4s, v25.4s, v30.4s
+	WORD $0x4f0c549e // shl v30.16b, v4.16b, #4
+	WORD $0x6e33dd3b // fmul v27.4s, v9.4s, v19.4s
 	WORD $0xf1000631 // subs x17, x17, #1
-	WORD $0x6e3fdf68 // fmul v8.4s, v27.4s, v31.4s
-	WORD $0x4f981207 // fmla v7.4s, v16.4s, v24.s[0]
-	WORD $0x4e602b90 // saddlp v16.4s, v28.8h
-	WORD $0x4e60299b // saddlp v27.4s, v12.8h
-	WORD $0x3dc0094c // ldr q12, [x10, #32]
-	WORD $0x4eb0be64 // addp v4.4s, v19.4s, v16.4s
-	WORD $0x4e6029d0 // saddlp v16.4s, v14.8h
-	WORD $0x4f981109 // fmla v9.4s, v8.4s, v24.s[0]
-	WORD $0x4ebbbe58 // addp v24.4s, v18.4s, v27.4s
-	WORD $0x3dc00d08 // ldr q8, [x8, #48]
-	WORD $0x4e602b32 // saddlp v18.4s, v25.8h
-	WORD $0x4ea6849d // add v29.4s, v4.4s, v6.4s
-	WORD $0x4e602b44 // saddlp v4.4s, v26.8h
-	WORD $0x4e602bdb // saddlp v27.4s, v30.8h
-	WORD $0x3dc028ba // ldr q26, [x5, #160]
-	WORD $0x4ea88715 // add v21.4s, v24.4s, v8.4s
-	WORD $0x3dc00d48 // ldr q8, [x10, #48]
-	WORD $0x4ea1d7a5 // fsub v5.4s, v29.4s, v1.4s
-	WORD $0x4ea4be06 // addp v6.4s, v16.4s, v4.4s
-	WORD $0x3dc00d5d // ldr q29, [x10, #48]
-	WORD $0x4ebbbe58 // addp v24.4s, v18.4s, v27.4s
-	WORD $0x4ea1d6bc // fsub v28.4s, v21.4s, v1.4s
-	WORD $0x4f0c5750 // shl v16.16b, v26.16b, #4
-	WORD $0x4d40c9be // ld1r {v30.4s}, [x13]
-	WORD $0x9100610d // add x13, x8, #24
-	WORD $0x4ea88715 // add v21.4s, v24.4s, v8.4s
-	WORD $0x6e34dcb6 // fmul v22.4s, v5.4s, v20.4s
-	WORD $0x4ebd84c5 // add v5.4s, v6.4s, v29.4s
-	WORD $0x3dc014bd // ldr q29, [x5, #80]
-	WORD $0x4e201e04 // and v4.16b, v16.16b, v0.16b
-	WORD $0x6e3fdf93 // fmul v19.4s, v28.4s, v31.4s
-	WORD $0x4ea1d6bc // fsub v28.4s, v21.4s, v1.4s
-	WORD $0x4d40c810 // ld1r {v16.4s}, [x0]
-	WORD $0x4d40c9d5 // ld1r {v21.4s}, [x14]
-	WORD $0x9100614e // add x14, x10, #24
+	WORD $0x4f8b11ec // fmla v12.4s, v15.4s, v11.s[0]
+	WORD $0x3dc010ab // ldr q11, [x5, #64]
+	WORD $0x4e201fd9 // and v25.16b, v30.16b, v0.16b
+	WORD $0x4f9510ee // fmla v14.4s, v7.4s, v21.s[0]
+	WORD $0x4e221d6f // and v15.16b, v11.16b, v2.16b
+	WORD $0x4f951370 // fmla v16.4s, v27.4s, v21.s[0]
+	WORD $0x4eb91da7 // orr v7.16b, v13.16b, v25.16b
+	WORD $0x4d40c81b // ld1r {v27.4s}, [x0]
+	WORD $0x4f0a5719 // shl v25.16b, v24.16b, #2
+	WORD $0x6f0c056d // ushr v13.16b, v11.16b, #4
+	WORD $0x4ea31df2 // orr v18.16b, v15.16b, v3.16b
 	WORD $0x910070c0 // add x0, x6, #28
-	WORD $0x4f9712cb // fmla v11.4s, v22.4s, v23.s[0]
-	WORD $0x4ea1d4b6 // fsub v22.4s, v5.4s, v1.4s
-	WORD $0x4e221fa5 // and v5.16b, v29.16b, v2.16b
-	WORD $0x4f97126d // fmla v13.4s, v19.4s, v23.s[0]
-	WORD $0x3dc010b3 // ldr q19, [x5, #64]
-	WORD $0x6e3fdf97 // fmul v23.4s, v28.4s, v31.4s
-	WORD $0x6e34deca // fmul v10.4s, v22.4s, v20.4s
-	WORD $0x3dc02cb4 // ldr q20, [x5, #176]
-	WORD $0x4e221e6e // and v14.16b, v19.16b, v2.16b
-	WORD $0x4f8c12f1 // fmla v17.4s, v23.4s, v12.s[0]
-	WORD $0x4f0c5696 // shl v22.16b, v20.16b, #4
-	WORD $0x4ea41dc6 // orr v6.16b, v14.16b, v4.16b
-	WORD $0x4f8c114f // fmla v15.4s, v10.4s, v12.s[0]
-	WORD $0x4e201eca // and v10.16b, v22.16b, v0.16b
-	WORD $0x0e3ec0d2 // smull v18.8h, v6.8b, v30.8b
-	WORD $0x4e3ec0db // smull2 v27.8h, v6.16b, v30.16b
-	WORD $0x0e30c0ce // smull v14.8h, v6.8b, v16.8b
-	WORD $0x4e30c0c4 // smull2 v4.8h, v6.16b, v16.16b
-	WORD $0x0e35c0df // smull v31.8h, v6.8b, v21.8b
-	WORD $0x4eaa1cb9 // orr v25.16b, v5.16b, v10.16b
-	WORD $0x4e35c0dc // smull2 v28.8h, v6.16b, v21.16b
-	WORD $0x6f0c066a // ushr v10.16b, v19.16b, #4
-	WORD $0x0e3ec338 // smull v24.8h, v25.8b, v30.8b
-	WORD $0x4e3ec328 // smull2 v8.8h, v25.16b, v30.16b
-	WORD $0x0e30c336 // smull v22.8h, v25.8b, v16.8b
-	WORD $0x4e30c325 // smull2 v5.8h, v25.16b, v16.16b
-	WORD $0x4f0a575e // shl v30.16b, v26.16b, #2
-	WORD $0x4f0a5690 // shl v16.16b, v20.16b, #2
-	WORD $0x0e35c32c // smull v12.8h, v25.8b, v21.8b
-	WORD $0x4e35c337 // smull2 v23.8h, v25.16b, v21.16b
-	WORD $0x6f0c07b9 // ushr v25.16b, v29.16b, #4
-	WORD $0x4d40c97d // ld1r {v29.4s}, [x11]
-	WORD $0x4e201fd5 // and v21.16b, v30.16b, v0.16b
-	WORD $0x4e201e13 // and v19.16b, v16.16b, v0.16b
-	WORD $0x3dc018b0 // ldr q16, [x5, #96]
-	WORD $0x4eb51d46 // orr v6.16b, v10.16b, v21.16b
-	WORD $0x4eb31f3e // orr v30.16b, v25.16b, v19.16b
-	WORD $0x4d40c935 // ld1r {v21.4s}, [x9]
-	WORD $0x4d40c8ea // ld1r {v10.4s}, [x7]
-	WORD $0x4e221e19 // and v25.16b, v16.16b, v2.16b
-	WORD $0x4e201f53 // and v19.16b, v26.16b, v0.16b
-	WORD $0x0e3d80ce // smlal v14.8h, v6.8b, v29.8b
-	WORD $0x4e3d80c4 // smlal2 v4.8h, v6.16b, v29.16b
-	WORD $0x0e3580df // smlal v31.8h, v6.8b, v21.8b
-	WORD $0x4e3580dc // smlal2 v28.8h, v6.16b, v21.16b
-	WORD $0x0e3583cc // smlal v12.8h, v30.8b, v21.8b
-	WORD $0x4e3583d7 // smlal2 v23.8h, v30.16b, v21.16b
-	WORD $0x3dc01cb5 // ldr q21, [x5, #112]
-	WORD $0x0e2a80d2 // smlal v18.8h, v6.8b, v10.8b
-	WORD $0x4e2a80db // smlal2 v27.8h, v6.16b, v10.16b
-	WORD $0x0e2a83d8 // smlal v24.8h, v30.8b, v10.8b
-	WORD $0x4e2a83c8 // smlal2 v8.8h, v30.16b, v10.16b
-	WORD $0x0e3d83d6 // smlal v22.8h, v30.8b, v29.8b
-	WORD $0x4e3d83c5 // smlal2 v5.8h, v30.16b, v29.16b
-	WORD $0x4e221ea6 // and v6.16b, v21.16b, v2.16b
-	WORD $0x4e201e9e // and v30.16b, v20.16b, v0.16b
-	WORD $0x4eb31f2a // orr v10.16b, v25.16b, v19.16b
-	WORD $0x4d40c999 // ld1r {v25.4s}, [x12]
-	WORD $0x4d40c9b3 // ld1r {v19.4s}, [x13]
+	WORD $0x0e3ac0fd // smull v29.8h, v7.8b, v26.8b
+	WORD $0x4e3ac0f6 // smull2 v22.8h, v7.16b, v26.16b
+	WORD $0x0e34c0e9 // smull v9.8h, v7.8b, v20.8b
+	WORD $0x4e34c0f5 // smull2 v21.8h, v7.16b, v20.16b
+	WORD $0x0e3bc0e3 // smull v3.8h, v7.8b, v27.8b
+	WORD $0x4e3bc0fe // smull2 v30.8h, v7.16b, v27.16b
+	WORD $0x4f0a5487 // shl v7.16b, v4.16b, #2
+	WORD $0x0e3ac25f // smull v31.8h, v18.8b, v26.8b
+	WORD $0x4e3ac251 // smull2 v17.8h, v18.16b, v26.16b
+	WORD $0x0e34c25c // smull v28.8h, v18.8b, v20.8b
+	WORD $0x4e34c253 // smull2 v19.8h, v18.16b, v20.16b
+	WORD $0x0e3bc257 // smull v23.8h, v18.8b, v27.8b
+	WORD $0x4e3bc24f // smull2 v15.8h, v18.16b, v27.16b
+	WORD $0x4e201f3a // and v26.16b, v25.16b, v0.16b
+	WORD $0x6f0c04b2 // ushr v18.16b, v5.16b, #4
+	WORD $0x4e201cfb // and v27.16b, v7.16b, v0.16b
+	WORD $0x4d40c8f9 // ld1r {v25.4s}, [x7]
+	WORD $0x3dc018a5 // ldr q5, [x5, #96]
 	WORD $0x91007107 // add x7, x8, #28
+	WORD $0x4eba1db4 // orr v20.16b, v13.16b, v26.16b
+	WORD $0x4d40c92d // ld1r {v13.4s}, [x9]
+	WORD $0x4ebb1e4b // orr v11.16b, v18.16b, v27.16b
+	WORD $0x4d40c97a // ld1r {v26.4s}, [x11]
+	WORD $0x4e221ca7 // and v7.16b, v5.16b, v2.16b
+	WORD $0x4e201f12 // and v18.16b, v24.16b, v0.16b
+	WORD $0x0e39829f // smlal v31.8h, v20.8b, v25.8b
+	WORD $0x4e398291 // smlal2 v17.8h, v20.16b, v25.16b
+	WORD $0x0e39817d // smlal v29.8h, v11.8b, v25.8b
+	WORD $0x4e398176 // smlal2 v22.8h, v11.16b, v25.16b
+	WORD $0x3dc01cb9 // ldr q25, [x5, #112]
+	WORD $0x0e2d829c // smlal v28.8h, v20.8b, v13.8b
+	WORD $0x4e2d8293 // smlal2 v19.8h, v20.16b, v13.16b
+	WORD $0x0e2d8169 // smlal v9.8h, v11.8b, v13.8b
+	WORD $0x4e2d8175 // smlal2 v21.8h, v11.16b, v13.16b
+	WORD $0x0e3a8297 // smlal v23.8h, v20.8b, v26.8b
+	WORD $0x4e3a828f // smlal2 v15.8h, v20.16b, v26.16b
+	WORD $0x4e221f2d // and v13.16b, v25.16b, v2.16b
+	WORD $0x4e201c94 // and v20.16b, v4.16b, v0.16b
+	WORD $0x0e3a8163 // smlal v3.8h, v11.8b, v26.8b
+	WORD $0x4e3a817e // smlal2 v30.8h, v11.16b, v26.16b
+	WORD $0x4eb21cfb // orr v27.16b, v7.16b, v18.16b
+	WORD $0x4d40c99a // ld1r {v26.4s}, [x12]
+	WORD $0x4d40c9a7 // ld1r {v7.4s}, [x13]
+	WORD $0x4eb41dab // orr v11.16b, v13.16b, v20.16b
+	WORD $0x4d40c9d2 // ld1r {v18.4s}, [x14]
+	WORD $0x6f0e0714 // ushr v20.16b, v24.16b, #2
+	WORD $0x6f0c04ad // ushr v13.16b, v5.16b, #4
+	WORD $0x0e3a837f // smlal v31.8h, v27.8b, v26.8b
+	WORD $0x4e3a8371 // smlal2 v17.8h, v27.16b, v26.16b
+	WORD $0x0e3a817d // smlal v29.8h, v11.8b, v26.8b
+	WORD $0x4e3a8176 // smlal2 v22.8h, v11.16b, v26.16b
+	WORD $0x0e278169 // smlal v9.8h, v11.8b, v7.8b
+	WORD $0x4e278175 // smlal2 v21.8h, v11.16b, v7.16b
+	WORD $0x0e328163 // smlal v3.8h, v11.8b, v18.8b
+	WORD $0x4e32817e // smlal2 v30.8h, v11.16b, v18.16b
+	WORD $0x6f0e048b // ushr v11.16b, v4.16b, #2
+	WORD $0x4e201e9a // and v26.16b, v20.16b, v0.16b
+	WORD $0x0e27837c // smlal v28.8h, v27.8b, v7.8b
+	WORD $0x4e278373 // smlal2 v19.8h, v27.16b, v7.16b
+	WORD $0x0e328377 // smlal v23.8h, v27.8b, v18.8b
+	WORD $0x4e32836f // smlal2 v15.8h, v27.16b, v18.16b
+	WORD $0x6f0c073b // ushr v27.16b, v25.16b, #4
+	WORD $0x4e201d72 // and v18.16b, v11.16b, v0.16b
+	WORD $0x4eba1da7 // orr v7.16b, v13.16b, v26.16b
+	WORD $0x4d40c818 // ld1r {v24.4s}, [x0]
 	WORD $0x91007149 // add x9, x10, #28
-	WORD $0x4ebe1cdd // orr v29.16b, v6.16b, v30.16b
-	WORD $0x4d40c9c6 // ld1r {v6.4s}, [x14]
-	WORD $0x0e398152 // smlal v18.8h, v10.8b, v25.8b
-	WORD $0x4e39815b // smlal2 v27.8h, v10.16b, v25.16b
-	WORD $0x0e33815f // smlal v31.8h, v10.8b, v19.8b
-	WORD $0x4e33815c // smlal2 v28.8h, v10.16b, v19.16b
-	WORD $0x0e3983b8 // smlal v24.8h, v29.8b, v25.8b
-	WORD $0x4e3983a8 // smlal2 v8.8h, v29.16b, v25.16b
-	WORD $0x6f0e0759 // ushr v25.16b, v26.16b, #2
-	WORD $0x0e3383ac // smlal v12.8h, v29.8b, v19.8b
-	WORD $0x4e3383b7 // smlal2 v23.8h, v29.16b, v19.16b
-	WORD $0x6f0c061e // ushr v30.16b, v16.16b, #4
-	WORD $0x0e26814e // smlal v14.8h, v10.8b, v6.8b
-	WORD $0x4e268144 // smlal2 v4.8h, v10.16b, v6.16b
-	WORD $0x4e201f33 // and v19.16b, v25.16b, v0.16b
-	WORD $0x0e2683b6 // smlal v22.8h, v29.8b, v6.8b
-	WORD $0x4e2683a5 // smlal2 v5.8h, v29.16b, v6.16b
-	WORD $0x6f0e0686 // ushr v6.16b, v20.16b, #2
-	WORD $0x4d40c819 // ld1r {v25.4s}, [x0]
-	WORD $0x6f0c06bd // ushr v29.16b, v21.16b, #4
-	WORD $0x4eb31fca // orr v10.16b, v30.16b, v19.16b
-	WORD $0x4d40c8fe // ld1r {v30.4s}, [x7]
-	WORD $0x4d40c933 // ld1r {v19.4s}, [x9]
-	WORD $0x4e201cd0 // and v16.16b, v6.16b, v0.16b
-	WORD $0x3dc00a15 // ldr q21, [x16, #32]
-	WORD $0x3dc00e14 // ldr q20, [x16, #48]
-	WORD $0x0e398152 // smlal v18.8h, v10.8b, v25.8b
-	WORD $0x4e39815b // smlal2 v27.8h, v10.16b, v25.16b
-	WORD $0x0e3e815f // smlal v31.8h, v10.8b, v30.8b
-	WORD $0x4eb01fba // orr v26.16b, v29.16b, v16.16b
-	WORD $0x4e3e815c // smlal2 v28.8h, v10.16b, v30.16b
-	WORD $0x0e33814e // smlal v14.8h, v10.8b, v19.8b
-	WORD $0x4e602a46 // saddlp v6.4s, v18.8h
-	WORD $0x4e602b7d // saddlp v29.4s, v27.8h
-	WORD $0x4e338144 // smlal2 v4.8h, v10.16b, v19.16b
-	WORD $0x0e398358 // smlal v24.8h, v26.8b, v25.8b
-	WORD $0x4e398348 // smlal2 v8.8h, v26.16b, v25.16b
-	WORD $0x3dc010d9 // ldr q25, [x6, #64]
-	WORD $0x0e3e834c // smlal v12.8h, v26.8b, v30.8b
-	WORD $0x4ebdbcd0 // addp v16.4s, v6.4s, v29.4s
-	WORD $0x4e3e8357 // smlal2 v23.8h, v26.16b, v30.16b
-	WORD $0x4e602b12 // saddlp v18.4s, v24.8h
-	WORD $0x4e60291b // saddlp v27.4s, v8.8h
-	WORD $0x3dc010dd // ldr q29, [x6, #64]
-	WORD $0x0e338356 // smlal v22.8h, v26.8b, v19.8b
-	WORD $0x4eb9861e // add v30.4s, v16.4s, v25.4s
-	WORD $0x4e338345 // smlal2 v5.8h, v26.16b, v19.16b
-	WORD $0x3dc008d3 // ldr q19, [x6, #32]
-	WORD $0x4ebbbe46 // addp v6.4s, v18.4s, v27.4s
-	WORD $0x3dc01108 // ldr q8, [x8, #64]
+	WORD $0x4d40c8f4 // ld1r {v20.4s}, [x7]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0x4eb21f65 // orr v5.16b, v27.16b, v18.16b
+	WORD $0x4d40c92d // ld1r {v13.4s}, [x9]
+	WORD $0x0e3880ff // smlal v31.8h, v7.8b, v24.8b
+	WORD $0x4e3880f1 // smlal2 v17.8h, v7.16b, v24.16b
+	WORD $0x3dc010d2 // ldr q18, [x6, #64]
+	WORD $0x0e3480fc // smlal v28.8h, v7.8b, v20.8b
+	WORD $0x0e3880bd // smlal v29.8h, v5.8b, v24.8b
+	WORD $0x4e3880b6 // smlal2 v22.8h, v5.16b, v24.16b
+	WORD $0x4e602be4 // saddlp v4.4s, v31.8h
+	WORD $0x4e602a2b // saddlp v11.4s, v17.8h
+	WORD $0x0e2d80f7 // smlal v23.8h, v7.8b, v13.8b
+	WORD $0x4e2d80ef // smlal2 v15.8h, v7.16b, v13.16b
+	WORD $0x0e2d80a3 // smlal v3.8h, v5.8b, v13.8b
+	WORD $0x4e2d80be // smlal2 v30.8h, v5.16b, v13.16b
+	WORD $0x4e602bad // saddlp v13.4s, v29.8h
+	WORD $0x4e602adf // saddlp v31.4s, v22.8h
+	WORD $0x4eabbc9b // addp v27.4s, v4.4s, v11.4s
+	WORD $0x3dc010c4 // ldr q4, [x6, #64]
+	WORD $0x4e3480f3 // smlal2 v19.8h, v7.16b, v20.16b
+	WORD $0x0e3480a9 // smlal v9.8h, v5.8b, v20.8b
+	WORD $0x4e3480b5 // smlal2 v21.8h, v5.16b, v20.16b
+	WORD $0x4ebfbdb1 // addp v17.4s, v13.4s, v31.4s
+	WORD $0x4eb28778 // add v24.4s, v27.4s, v18.4s
+	WORD $0x3dc00e19 // ldr q25, [x16, #48]
+	WORD $0x3dc008c5 // ldr q5, [x6, #32]
+	WORD $0x3dc0111d // ldr q29, [x8, #64]
 	WORD $0x910140c6 // add x6, x6, #80
-	WORD $0x4ea1d7ca // fsub v10.4s, v30.4s, v1.4s
+	WORD $0x4ea4862b // add v11.4s, v17.4s, v4.4s
+	WORD $0x4ea1d714 // fsub v20.4s, v24.4s, v1.4s
+	WORD $0x4e602b98 // saddlp v24.4s, v28.8h
+	WORD $0x4e602924 // saddlp v4.4s, v9.8h
+	WORD $0x3dc00911 // ldr q17, [x8, #32]
+	WORD $0x3dc00949 // ldr q9, [x10, #32]
+	WORD $0x4ea1d57b // fsub v27.4s, v11.4s, v1.4s
+	WORD $0x4e602aab // saddlp v11.4s, v21.8h
+	WORD $0x4e602875 // saddlp v21.4s, v3.8h
 	WORD $0x91010210 // add x16, x16, #64
 	WORD $0x910300a5 // add x5, x5, #192
-	WORD $0x4ebd84d0 // add v16.4s, v6.4s, v29.4s
-	WORD $0x3dc0091d // ldr q29, [x8, #32]
-	WORD $0x4ea1d619 // fsub v25.4s, v16.4s, v1.4s
-	WORD $0x6e35dd5a // fmul v26.4s, v10.4s, v21.4s
-	WORD $0x4e602bea // saddlp v10.4s, v31.8h
-	WORD $0x4e602990 // saddlp v16.4s, v12.8h
-	WORD $0x6e34df3e // fmul v30.4s, v25.4s, v20.4s
-	WORD $0x4f931347 // fmla v7.4s, v26.4s, v19.s[0]
-	WORD $0x4e602b9a // saddlp v26.4s, v28.8h
-	WORD $0x4e602af9 // saddlp v25.4s, v23.8h
-	WORD $0x3dc00957 // ldr q23, [x10, #32]
-	WORD $0x4ebabd58 // addp v24.4s, v10.4s, v26.4s
-	WORD $0x4e6029da // saddlp v26.4s, v14.8h
-	WORD $0x4f9313c9 // fmla v9.4s, v30.4s, v19.s[0]
-	WORD $0x4eb9be13 // addp v19.4s, v16.4s, v25.4s
-	WORD $0x3dc0111e // ldr q30, [x8, #64]
-	WORD $0x4e602ad0 // saddlp v16.4s, v22.8h
-	WORD $0x4ea88712 // add v18.4s, v24.4s, v8.4s
-	WORD $0x4e602898 // saddlp v24.4s, v4.8h
-	WORD $0x4e6028b9 // saddlp v25.4s, v5.8h
+	WORD $0x6e3ade87 // fmul v7.4s, v20.4s, v26.4s
+	WORD $0x4e602a74 // saddlp v20.4s, v19.8h
+	WORD $0x6e39df72 // fmul v18.4s, v27.4s, v25.4s
+	WORD $0x4eabbc9b // addp v27.4s, v4.4s, v11.4s
+	WORD $0x4e602bc4 // saddlp v4.4s, v30.8h
+	WORD $0x4f8510e6 // fmla v6.4s, v7.4s, v5.s[0]
+	WORD $0x4eb4bf07 // addp v7.4s, v24.4s, v20.4s
+	WORD $0x4e602af8 // saddlp v24.4s, v23.8h
+	WORD $0x4e6029f4 // saddlp v20.4s, v15.8h
+	WORD $0x4ea4beab // addp v11.4s, v21.4s, v4.4s
+	WORD $0x4f851248 // fmla v8.4s, v18.4s, v5.s[0]
+	WORD $0x3dc01105 // ldr q5, [x8, #64]
+	WORD $0x4ebd84f6 // add v22.4s, v7.4s, v29.4s
+	WORD $0x3dc0115d // ldr q29, [x10, #64]
+	WORD $0x4eb4bf07 // addp v7.4s, v24.4s, v20.4s
 	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x4ebe867f // add v31.4s, v19.4s, v30.4s
-	WORD $0x3dc0115e // ldr q30, [x10, #64]
-	WORD $0x4ea1d65b // fsub v27.4s, v18.4s, v1.4s
-	WORD $0x4eb8bf48 // addp v8.4s, v26.4s, v24.4s
-	WORD $0x3dc01152 // ldr q18, [x10, #64]
-	WORD $0x4eb9be13 // addp v19.4s, v16.4s, v25.4s
-	WORD $0x4ea1d7fc // fsub v28.4s, v31.4s, v1.4s
+	WORD $0x4ea58772 // add v18.4s, v27.4s, v5.4s
+	WORD $0x3dc0115b // ldr q27, [x10, #64]
+	WORD $0x4ea1d6cd // fsub v13.4s, v22.4s, v1.4s
+	WORD $0x4ebd84f6 // add v22.4s, v7.4s, v29.4s
 	WORD $0x9101414a // add x10, x10, #80
-	WORD $0x4ebe867f // add v31.4s, v19.4s, v30.4s
-	WORD $0x6e35df66 // fmul v6.4s, v27.4s, v21.4s
-	WORD $0x4eb2851b // add v27.4s, v8.4s, v18.4s
-	WORD $0x6e34df8a // fmul v10.4s, v28.4s, v20.4s
-	WORD $0x4ea1d7fc // fsub v28.4s, v31.4s, v1.4s
-	WORD $0x4f9d10cb // fmla v11.4s, v6.4s, v29.s[0]
-	WORD $0x4ea1d766 // fsub v6.4s, v27.4s, v1.4s
-	WORD $0x4f9d114d // fmla v13.4s, v10.4s, v29.s[0]
-	WORD $0x6e34df9d // fmul v29.4s, v28.4s, v20.4s
-	WORD $0x6e35dccc // fmul v12.4s, v6.4s, v21.4s
-	WORD $0x4f9713b1 // fmla v17.4s, v29.4s, v23.s[0]
-	WORD $0x4f97118f // fmla v15.4s, v12.4s, v23.s[0]
+	WORD $0x4ea1d65c // fsub v28.4s, v18.4s, v1.4s
+	WORD $0x4ebb8565 // add v5.4s, v11.4s, v27.4s
+	WORD $0x6e3addbf // fmul v31.4s, v13.4s, v26.4s
+	WORD $0x4ea1d6cd // fsub v13.4s, v22.4s, v1.4s
+	WORD $0x4ea1d4b2 // fsub v18.4s, v5.4s, v1.4s
+	WORD $0x6e39df93 // fmul v19.4s, v28.4s, v25.4s
+	WORD $0x4f9113ea // fmla v10.4s, v31.4s, v17.s[0]
+	WORD $0x6e3addbf // fmul v31.4s, v13.4s, v26.4s
+	WORD $0x6e39de5c // fmul v28.4s, v18.4s, v25.4s
+	WORD $0x4f91126c // fmla v12.4s, v19.4s, v17.s[0]
+	WORD $0x4f8913ee // fmla v14.4s, v31.4s, v9.s[0]
+	WORD $0x4f891390 // fmla v16.4s, v28.4s, v9.s[0]
 	BNE loop3
 	WORD $0xf10005ef // subs x15, x15, #1
 	BNE loop2
-	WORD $0x3d800047 // str q7, [x2, #0]
-	WORD $0x3d800449 // str q9, [x2, #16]
+	WORD $0x3d800046 // str q6, [x2, #0]
+	WORD $0x3d800448 // str q8, [x2, #16]
 	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	WORD $0x3d80018b // str q11, [x12, #0]
-	WORD $0x3d80058d // str q13, [x12, #16]
+	WORD $0x3d80018a // str q10, [x12, #0]
+	WORD $0x3d80058c // str q12, [x12, #16]
 	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
-	WORD $0x3d8001cf // str q15, [x14, #0]
-	WORD $0x3d8005d1 // str q17, [x14, #16]
+	WORD $0x3d8001ce // str q14, [x14, #0]
+	WORD $0x3d8005d0 // str q16, [x14, #16]
 	MOVD wStride+48(FP), R0
 	WORD $0x8b000021 // add x1, x1, x0
 	WORD $0x91008042 // add x2, x2, #32
@@ -22868,630 +26799,614 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
-	WORD $0x3dc07016 // ldr q22, [x0, #448]
 	WORD $0xfd4000b3 // ldr d19, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x9100006b // add x11, x3, #0
-	WORD $0x4e361eb7 // and v23.16b, v21.16b, v22.16b
+	WORD $0x4f3856b6 // shl v22.4s, v21.4s, #24
+	WORD $0x4f3056ba // shl v26.4s, v21.4s, #16
+	WORD $0x4f2856be // shl v30.4s, v21.4s, #8
+	WORD $0x4f2806a5 // sshr v5.4s, v21.4s, #24
 	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0xd280010d // mov x13, #8
-	WORD $0x4f3856f8 // shl v24.4s, v23.4s, #24
-	WORD $0x4f3056fc // shl v28.4s, v23.4s, #16
-	WORD $0x4f2856e1 // shl v1.4s, v23.4s, #8
-	WORD $0x4f2806e9 // sshr v9.4s, v23.4s, #24
-	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
-	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
-	WORD $0x4f280423 // sshr v3.4s, v1.4s, #24
-	WORD $0x4e21d92b // scvtf v11.4s, v9.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
-	WORD $0x6e34dd6d // fmul v13.4s, v11.4s, v20.4s
-	WORD $0x6e34df5b // fmul v27.4s, v26.4s, v20.4s
-	WORD $0x6e34dfdf // fmul v31.4s, v30.4s, v20.4s
-	WORD $0x6e34dca7 // fmul v7.4s, v5.4s, v20.4s
-	WORD $0x3d80007b // str q27, [x3, #0]
-	WORD $0x3d80087f // str q31, [x3, #32]
-	WORD $0x3d801067 // str q7, [x3, #64]
-	WORD $0x3d80186d // str q13, [x3, #96]
-	WORD $0x3dc00caf // ldr q15, [x5, #48]
-	WORD $0x3dc07002 // ldr q2, [x0, #448]
-	WORD $0x4e221df1 // and v17.16b, v15.16b, v2.16b
-	WORD $0x4f385633 // shl v19.4s, v17.4s, #24
-	WORD $0x4f305639 // shl v25.4s, v17.4s, #16
-	WORD $0x4f28563d // shl v29.4s, v17.4s, #8
-	WORD $0x4f280623 // sshr v3.4s, v17.4s, #24
-	WORD $0x4f280675 // sshr v21.4s, v19.4s, #24
-	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
-	WORD $0x4f2807be // sshr v30.4s, v29.4s, #24
-	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
-	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x6e34dca7 // fmul v7.4s, v5.4s, v20.4s
-	WORD $0x6e34ded8 // fmul v24.4s, v22.4s, v20.4s
-	WORD $0x6e34df7c // fmul v28.4s, v27.4s, v20.4s
-	WORD $0x6e34dfe1 // fmul v1.4s, v31.4s, v20.4s
-	WORD $0x3d802078 // str q24, [x3, #128]
-	WORD $0x3d80287c // str q28, [x3, #160]
-	WORD $0x3d803061 // str q1, [x3, #192]
-	WORD $0x3d803867 // str q7, [x3, #224]
-	WORD $0x3dc014b7 // ldr q23, [x5, #80]
-	WORD $0x3dc07009 // ldr q9, [x0, #448]
-	WORD $0x4e291eeb // and v11.16b, v23.16b, v9.16b
-	WORD $0x4f38556d // shl v13.4s, v11.4s, #24
-	WORD $0x4f305575 // shl v21.4s, v11.4s, #16
-	WORD $0x4f28557a // shl v26.4s, v11.4s, #8
-	WORD $0x4f28057e // sshr v30.4s, v11.4s, #24
-	WORD $0x4f2805af // sshr v15.4s, v13.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
+	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
 	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x4e21d9e2 // scvtf v2.4s, v15.4s
-	WORD $0x4e21dad8 // scvtf v24.4s, v22.4s
+	WORD $0x4f2807df // sshr v31.4s, v30.4s, #24
+	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
+	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
 	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x6e34dfe1 // fmul v1.4s, v31.4s, v20.4s
-	WORD $0x6e34dc53 // fmul v19.4s, v2.4s, v20.4s
+	WORD $0x4e21dbe1 // scvtf v1.4s, v31.4s
+	WORD $0x6e34dce9 // fmul v9.4s, v7.4s, v20.4s
 	WORD $0x6e34df19 // fmul v25.4s, v24.4s, v20.4s
 	WORD $0x6e34df9d // fmul v29.4s, v28.4s, v20.4s
-	WORD $0x3d804073 // str q19, [x3, #256]
-	WORD $0x3d804879 // str q25, [x3, #288]
-	WORD $0x3d80507d // str q29, [x3, #320]
-	WORD $0x3d805861 // str q1, [x3, #352]
-	WORD $0x3dc01cb1 // ldr q17, [x5, #112]
-	WORD $0x3dc07003 // ldr q3, [x0, #448]
-	WORD $0x4e231e25 // and v5.16b, v17.16b, v3.16b
+	WORD $0x6e34dc23 // fmul v3.4s, v1.4s, v20.4s
+	WORD $0x3d800079 // str q25, [x3, #0]
+	WORD $0x3d80087d // str q29, [x3, #32]
+	WORD $0x3d801063 // str q3, [x3, #64]
+	WORD $0x3d801869 // str q9, [x3, #96]
+	WORD $0x3dc00cab // ldr q11, [x5, #48]
+	WORD $0x4f38556d // shl v13.4s, v11.4s, #24
+	WORD $0x4f305573 // shl v19.4s, v11.4s, #16
+	WORD $0x4f285579 // shl v25.4s, v11.4s, #8
+	WORD $0x4f28057d // sshr v29.4s, v11.4s, #24
+	WORD $0x4f2805af // sshr v15.4s, v13.4s, #24
+	WORD $0x4f280676 // sshr v22.4s, v19.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21d9e2 // scvtf v2.4s, v15.4s
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x6e34dfdf // fmul v31.4s, v30.4s, v20.4s
+	WORD $0x6e34dc51 // fmul v17.4s, v2.4s, v20.4s
+	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
+	WORD $0x6e34df7c // fmul v28.4s, v27.4s, v20.4s
+	WORD $0x3d802071 // str q17, [x3, #128]
+	WORD $0x3d802878 // str q24, [x3, #160]
+	WORD $0x3d80307c // str q28, [x3, #192]
+	WORD $0x3d80387f // str q31, [x3, #224]
+	WORD $0x3dc014a1 // ldr q1, [x5, #80]
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f305429 // shl v9.4s, v1.4s, #16
+	WORD $0x4f285431 // shl v17.4s, v1.4s, #8
+	WORD $0x4f280438 // sshr v24.4s, v1.4s, #24
+	WORD $0x4f280475 // sshr v21.4s, v3.4s, #24
+	WORD $0x4f28052d // sshr v13.4s, v9.4s, #24
+	WORD $0x4f280633 // sshr v19.4s, v17.4s, #24
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4e21daa5 // scvtf v5.4s, v21.4s
+	WORD $0x4e21d9af // scvtf v15.4s, v13.4s
+	WORD $0x4e21da76 // scvtf v22.4s, v19.4s
+	WORD $0x6e34df3a // fmul v26.4s, v25.4s, v20.4s
+	WORD $0x6e34dca7 // fmul v7.4s, v5.4s, v20.4s
+	WORD $0x6e34dde2 // fmul v2.4s, v15.4s, v20.4s
+	WORD $0x6e34ded7 // fmul v23.4s, v22.4s, v20.4s
+	WORD $0x3d804067 // str q7, [x3, #256]
+	WORD $0x3d804862 // str q2, [x3, #288]
+	WORD $0x3d805077 // str q23, [x3, #320]
+	WORD $0x3d80587a // str q26, [x3, #352]
+	WORD $0x3dc01cbb // ldr q27, [x5, #112]
+	WORD $0x4f38577c // shl v28.4s, v27.4s, #24
+	WORD $0x4f30577f // shl v31.4s, v27.4s, #16
+	WORD $0x4f285767 // shl v7.4s, v27.4s, #8
+	WORD $0x4f280762 // sshr v2.4s, v27.4s, #24
+	WORD $0x4f28078b // sshr v11.4s, v28.4s, #24
+	WORD $0x4f2807e3 // sshr v3.4s, v31.4s, #24
+	WORD $0x4f2804e9 // sshr v9.4s, v7.4s, #24
+	WORD $0x4e21d851 // scvtf v17.4s, v2.4s
+	WORD $0x4e21d97d // scvtf v29.4s, v11.4s
+	WORD $0x4e21d875 // scvtf v21.4s, v3.4s
+	WORD $0x4e21d92d // scvtf v13.4s, v9.4s
+	WORD $0x6e34de33 // fmul v19.4s, v17.4s, v20.4s
+	WORD $0x6e34dfbe // fmul v30.4s, v29.4s, v20.4s
+	WORD $0x6e34dea5 // fmul v5.4s, v21.4s, v20.4s
+	WORD $0x6e34ddaf // fmul v15.4s, v13.4s, v20.4s
+	WORD $0x3d80607e // str q30, [x3, #384]
+	WORD $0x3d806865 // str q5, [x3, #416]
+	WORD $0x3d80706f // str q15, [x3, #448]
+	WORD $0x3d807873 // str q19, [x3, #480]
+	WORD $0x3dc008a1 // ldr q1, [x5, #32]
+	WORD $0xfd4004b6 // ldr d22, [x5, #8]
+	WORD $0x4f385438 // shl v24.4s, v1.4s, #24
+	WORD $0x4f30542b // shl v11.4s, v1.4s, #16
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280429 // sshr v9.4s, v1.4s, #24
+	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x4f28057d // sshr v29.4s, v11.4s, #24
+	WORD $0x4f280475 // sshr v21.4s, v3.4s, #24
+	WORD $0x4e21d92d // scvtf v13.4s, v9.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21daa5 // scvtf v5.4s, v21.4s
+	WORD $0x6e37ddaf // fmul v15.4s, v13.4s, v23.4s
+	WORD $0x6e37df5c // fmul v28.4s, v26.4s, v23.4s
+	WORD $0x6e37dfdf // fmul v31.4s, v30.4s, v23.4s
+	WORD $0x6e37dca7 // fmul v7.4s, v5.4s, v23.4s
+	WORD $0x3d80047c // str q28, [x3, #16]
+	WORD $0x3d800c7f // str q31, [x3, #48]
+	WORD $0x3d801467 // str q7, [x3, #80]
+	WORD $0x3d801c6f // str q15, [x3, #112]
+	WORD $0x3dc010bb // ldr q27, [x5, #64]
+	WORD $0x4f385762 // shl v2.4s, v27.4s, #24
+	WORD $0x4f305776 // shl v22.4s, v27.4s, #16
+	WORD $0x4f28577c // shl v28.4s, v27.4s, #8
+	WORD $0x4f28077f // sshr v31.4s, v27.4s, #24
+	WORD $0x4f280454 // sshr v20.4s, v2.4s, #24
+	WORD $0x4f2806d8 // sshr v24.4s, v22.4s, #24
+	WORD $0x4f28078b // sshr v11.4s, v28.4s, #24
+	WORD $0x4e21dbe3 // scvtf v3.4s, v31.4s
+	WORD $0x4e21da91 // scvtf v17.4s, v20.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4e21d97d // scvtf v29.4s, v11.4s
+	WORD $0x6e37dc75 // fmul v21.4s, v3.4s, v23.4s
+	WORD $0x6e37de33 // fmul v19.4s, v17.4s, v23.4s
+	WORD $0x6e37df3a // fmul v26.4s, v25.4s, v23.4s
+	WORD $0x6e37dfbe // fmul v30.4s, v29.4s, v23.4s
+	WORD $0x3d802473 // str q19, [x3, #144]
+	WORD $0x3d802c7a // str q26, [x3, #176]
+	WORD $0x3d80347e // str q30, [x3, #208]
+	WORD $0x3d803c75 // str q21, [x3, #240]
+	WORD $0x3dc018a5 // ldr q5, [x5, #96]
 	WORD $0x4f3854a7 // shl v7.4s, v5.4s, #24
 	WORD $0x4f3054af // shl v15.4s, v5.4s, #16
-	WORD $0x4f2854b6 // shl v22.4s, v5.4s, #8
-	WORD $0x4f2804bb // sshr v27.4s, v5.4s, #24
-	WORD $0x4f2804f7 // sshr v23.4s, v7.4s, #24
+	WORD $0x4f2854b3 // shl v19.4s, v5.4s, #8
+	WORD $0x4f2804ba // sshr v26.4s, v5.4s, #24
+	WORD $0x4f2804e1 // sshr v1.4s, v7.4s, #24
 	WORD $0x4f2805e2 // sshr v2.4s, v15.4s, #24
-	WORD $0x4f2806d8 // sshr v24.4s, v22.4s, #24
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x4e21dae9 // scvtf v9.4s, v23.4s
-	WORD $0x4e21d853 // scvtf v19.4s, v2.4s
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x6e34df9d // fmul v29.4s, v28.4s, v20.4s
-	WORD $0x6e34dd2d // fmul v13.4s, v9.4s, v20.4s
-	WORD $0x6e34de75 // fmul v21.4s, v19.4s, v20.4s
-	WORD $0x6e34df3a // fmul v26.4s, v25.4s, v20.4s
-	WORD $0x3d80606d // str q13, [x3, #384]
-	WORD $0x3d806875 // str q21, [x3, #416]
-	WORD $0x3d80707a // str q26, [x3, #448]
-	WORD $0x3d80787d // str q29, [x3, #480]
-	WORD $0x3dc008bf // ldr q31, [x5, #32]
-	WORD $0x3dc07001 // ldr q1, [x0, #448]
-	WORD $0xfd4004ab // ldr d11, [x5, #8]
-	WORD $0x4e211ff1 // and v17.16b, v31.16b, v1.16b
-	WORD $0x0e21797e // fcvtl v30.4s, v11.4h
-	WORD $0x4f385623 // shl v3.4s, v17.4s, #24
-	WORD $0x4f30562d // shl v13.4s, v17.4s, #16
-	WORD $0x4f285635 // shl v21.4s, v17.4s, #8
-	WORD $0x4f28063a // sshr v26.4s, v17.4s, #24
-	WORD $0x4f280467 // sshr v7.4s, v3.4s, #24
-	WORD $0x4f2805af // sshr v15.4s, v13.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
-	WORD $0x4e21db45 // scvtf v5.4s, v26.4s
-	WORD $0x4e21d8f7 // scvtf v23.4s, v7.4s
-	WORD $0x4e21d9e2 // scvtf v2.4s, v15.4s
+	WORD $0x4f280676 // sshr v22.4s, v19.4s, #24
+	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
+	WORD $0x4e21d829 // scvtf v9.4s, v1.4s
+	WORD $0x4e21d854 // scvtf v20.4s, v2.4s
 	WORD $0x4e21dad8 // scvtf v24.4s, v22.4s
-	WORD $0x6e3edcbb // fmul v27.4s, v5.4s, v30.4s
-	WORD $0x6e3edee9 // fmul v9.4s, v23.4s, v30.4s
-	WORD $0x6e3edc53 // fmul v19.4s, v2.4s, v30.4s
-	WORD $0x6e3edf19 // fmul v25.4s, v24.4s, v30.4s
-	WORD $0x3d800469 // str q9, [x3, #16]
-	WORD $0x3d800c73 // str q19, [x3, #48]
-	WORD $0x3d801479 // str q25, [x3, #80]
-	WORD $0x3d801c7b // str q27, [x3, #112]
-	WORD $0x3dc010b4 // ldr q20, [x5, #64]
-	WORD $0x3dc0701c // ldr q28, [x0, #448]
-	WORD $0x4e3c1e9d // and v29.16b, v20.16b, v28.16b
-	WORD $0x4f3857ab // shl v11.4s, v29.4s, #24
-	WORD $0x4f3057a7 // shl v7.4s, v29.4s, #16
-	WORD $0x4f2857af // shl v15.4s, v29.4s, #8
-	WORD $0x4f2807b6 // sshr v22.4s, v29.4s, #24
-	WORD $0x4f28057f // sshr v31.4s, v11.4s, #24
-	WORD $0x4f2804f7 // sshr v23.4s, v7.4s, #24
-	WORD $0x4f2805e2 // sshr v2.4s, v15.4s, #24
-	WORD $0x4e21dad8 // scvtf v24.4s, v22.4s
-	WORD $0x4e21dbe1 // scvtf v1.4s, v31.4s
-	WORD $0x4e21dae9 // scvtf v9.4s, v23.4s
-	WORD $0x4e21d853 // scvtf v19.4s, v2.4s
-	WORD $0x6e3edf19 // fmul v25.4s, v24.4s, v30.4s
-	WORD $0x6e3edc23 // fmul v3.4s, v1.4s, v30.4s
-	WORD $0x6e3edd2d // fmul v13.4s, v9.4s, v30.4s
-	WORD $0x6e3ede75 // fmul v21.4s, v19.4s, v30.4s
-	WORD $0x3d802463 // str q3, [x3, #144]
-	WORD $0x3d802c6d // str q13, [x3, #176]
-	WORD $0x3d803475 // str q21, [x3, #208]
-	WORD $0x3d803c79 // str q25, [x3, #240]
-	WORD $0x3dc018b1 // ldr q17, [x5, #96]
-	WORD $0x3dc0701a // ldr q26, [x0, #448]
-	WORD $0x4e3a1e25 // and v5.16b, v17.16b, v26.16b
-	WORD $0x4f3854bb // shl v27.4s, v5.4s, #24
-	WORD $0x4f3054bf // shl v31.4s, v5.4s, #16
-	WORD $0x4f2854b7 // shl v23.4s, v5.4s, #8
-	WORD $0x4f2804a2 // sshr v2.4s, v5.4s, #24
-	WORD $0x4f280774 // sshr v20.4s, v27.4s, #24
-	WORD $0x4f2807e1 // sshr v1.4s, v31.4s, #24
-	WORD $0x4f2806e9 // sshr v9.4s, v23.4s, #24
-	WORD $0x4e21d853 // scvtf v19.4s, v2.4s
-	WORD $0x4e21da9c // scvtf v28.4s, v20.4s
-	WORD $0x4e21d823 // scvtf v3.4s, v1.4s
-	WORD $0x4e21d92d // scvtf v13.4s, v9.4s
-	WORD $0x6e3ede75 // fmul v21.4s, v19.4s, v30.4s
-	WORD $0x6e3edf8b // fmul v11.4s, v28.4s, v30.4s
-	WORD $0x6e3edc67 // fmul v7.4s, v3.4s, v30.4s
-	WORD $0x6e3eddaf // fmul v15.4s, v13.4s, v30.4s
-	WORD $0x3d80446b // str q11, [x3, #272]
-	WORD $0x3d804c67 // str q7, [x3, #304]
-	WORD $0x3d80546f // str q15, [x3, #336]
-	WORD $0x3d805c75 // str q21, [x3, #368]
+	WORD $0x6e37df8b // fmul v11.4s, v28.4s, v23.4s
+	WORD $0x6e37dd2d // fmul v13.4s, v9.4s, v23.4s
+	WORD $0x6e37de91 // fmul v17.4s, v20.4s, v23.4s
+	WORD $0x6e37df19 // fmul v25.4s, v24.4s, v23.4s
+	WORD $0x3d80446d // str q13, [x3, #272]
+	WORD $0x3d804c71 // str q17, [x3, #304]
+	WORD $0x3d805479 // str q25, [x3, #336]
+	WORD $0x3d805c6b // str q11, [x3, #368]
 	WORD $0x3dc020bd // ldr q29, [x5, #128]
-	WORD $0x3dc07016 // ldr q22, [x0, #448]
 	WORD $0x910240a5 // add x5, x5, #144
-	WORD $0x4e361fb8 // and v24.16b, v29.16b, v22.16b
-	WORD $0x4f385719 // shl v25.4s, v24.4s, #24
-	WORD $0x4f305714 // shl v20.4s, v24.4s, #16
-	WORD $0x4f285701 // shl v1.4s, v24.4s, #8
-	WORD $0x4f280709 // sshr v9.4s, v24.4s, #24
-	WORD $0x4f280731 // sshr v17.4s, v25.4s, #24
-	WORD $0x4f28069c // sshr v28.4s, v20.4s, #24
-	WORD $0x4f280423 // sshr v3.4s, v1.4s, #24
-	WORD $0x4e21d92d // scvtf v13.4s, v9.4s
-	WORD $0x4e21da3a // scvtf v26.4s, v17.4s
-	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
-	WORD $0x4e21d867 // scvtf v7.4s, v3.4s
-	WORD $0x6e3eddaf // fmul v15.4s, v13.4s, v30.4s
-	WORD $0x6e3edf5b // fmul v27.4s, v26.4s, v30.4s
-	WORD $0x6e3edd7f // fmul v31.4s, v11.4s, v30.4s
-	WORD $0x6e3edcf7 // fmul v23.4s, v7.4s, v30.4s
-	WORD $0x3d80647b // str q27, [x3, #400]
-	WORD $0x3d806c7f // str q31, [x3, #432]
-	WORD $0x3d807477 // str q23, [x3, #464]
-	WORD $0x3d807c6f // str q15, [x3, #496]
+	WORD $0x4f3857be // shl v30.4s, v29.4s, #24
+	WORD $0x4f3057b5 // shl v21.4s, v29.4s, #16
+	WORD $0x4f2857ad // shl v13.4s, v29.4s, #8
+	WORD $0x4f2807b1 // sshr v17.4s, v29.4s, #24
+	WORD $0x4f2807db // sshr v27.4s, v30.4s, #24
+	WORD $0x4f2806a7 // sshr v7.4s, v21.4s, #24
+	WORD $0x4f2805af // sshr v15.4s, v13.4s, #24
+	WORD $0x4e21da33 // scvtf v19.4s, v17.4s
+	WORD $0x4e21db7f // scvtf v31.4s, v27.4s
+	WORD $0x4e21d8e1 // scvtf v1.4s, v7.4s
+	WORD $0x4e21d9e2 // scvtf v2.4s, v15.4s
+	WORD $0x6e37de76 // fmul v22.4s, v19.4s, v23.4s
+	WORD $0x6e37dfe3 // fmul v3.4s, v31.4s, v23.4s
+	WORD $0x6e37dc29 // fmul v9.4s, v1.4s, v23.4s
+	WORD $0x6e37dc54 // fmul v20.4s, v2.4s, v23.4s
+	WORD $0x3d806463 // str q3, [x3, #400]
+	WORD $0x3d806c69 // str q9, [x3, #432]
+	WORD $0x3d807474 // str q20, [x3, #464]
+	WORD $0x3d807c76 // str q22, [x3, #496]
 loop3:
-	WORD $0x3dc020b5 // ldr q21, [x5, #128]
-	WORD $0x3dc024bc // ldr q28, [x5, #144]
-	WORD $0x3dc000a5 // ldr q5, [x5, #0]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc06016 // ldr q22, [x0, #384]
-	WORD $0x3dc004ba // ldr q26, [x5, #16]
-	WORD $0x4f0c56bd // shl v29.16b, v21.16b, #4
-	WORD $0x3dc0501b // ldr q27, [x0, #320]
-	WORD $0x4f0c578b // shl v11.16b, v28.16b, #4
-	WORD $0x3dc0601f // ldr q31, [x0, #384]
-	WORD $0x4e221cb3 // and v19.16b, v5.16b, v2.16b
+	WORD $0x3dc020ba // ldr q26, [x5, #128]
+	WORD $0x3dc024a7 // ldr q7, [x5, #144]
+	WORD $0x3dc000b8 // ldr q24, [x5, #0]
+	WORD $0x3dc05019 // ldr q25, [x0, #320]
+	WORD $0x3dc0e00b // ldr q11, [x0, #896]
+	WORD $0x3dc004bf // ldr q31, [x5, #16]
+	WORD $0x4f0c575c // shl v28.16b, v26.16b, #4
+	WORD $0x3dc05003 // ldr q3, [x0, #320]
+	WORD $0x4f0c54e1 // shl v1.16b, v7.16b, #4
+	WORD $0x3dc0e009 // ldr q9, [x0, #896]
+	WORD $0x4e391f05 // and v5.16b, v24.16b, v25.16b
 	WORD $0x910000ce // add x14, x6, #0
-	WORD $0x4e361fb9 // and v25.16b, v29.16b, v22.16b
-	WORD $0x4e3b1f54 // and v20.16b, v26.16b, v27.16b
+	WORD $0x4e2b1f9e // and v30.16b, v28.16b, v11.16b
+	WORD $0x4e231ff5 // and v21.16b, v31.16b, v3.16b
 	WORD $0x9100010f // add x15, x8, #0
-	WORD $0x4e3f1d61 // and v1.16b, v11.16b, v31.16b
+	WORD $0x4e291c2d // and v13.16b, v1.16b, v9.16b
 	WORD $0x91000150 // add x16, x10, #0
 	WORD $0x91000191 // add x17, x12, #0
-	WORD $0x4eb91e71 // orr v17.16b, v19.16b, v25.16b
-	WORD $0x4d40c9c7 // ld1r {v7.4s}, [x14]
-	WORD $0x4d40c9ed // ld1r {v13.4s}, [x15]
-	WORD $0x4ea11e83 // orr v3.16b, v20.16b, v1.16b
-	WORD $0x4d40ca13 // ld1r {v19.4s}, [x16]
-	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
+	WORD $0x4ebe1cbb // orr v27.16b, v5.16b, v30.16b
+	WORD $0x4d40c9c2 // ld1r {v2.4s}, [x14]
+	WORD $0x4d40c9f3 // ld1r {v19.4s}, [x15]
+	WORD $0x4ead1eaf // orr v15.16b, v21.16b, v13.16b
+	WORD $0x4d40ca05 // ld1r {v5.4s}, [x16]
+	WORD $0x4d40ca35 // ld1r {v21.4s}, [x17]
 	WORD $0x910010c7 // add x7, x6, #4
-	WORD $0x0e27c237 // smull v23.8h, v17.8b, v7.8b
-	WORD $0x4e27c238 // smull2 v24.8h, v17.16b, v7.16b
-	WORD $0x0e27c069 // smull v9.8h, v3.8b, v7.8b
-	WORD $0x4e27c07e // smull2 v30.8h, v3.16b, v7.16b
-	WORD $0x0e2dc22f // smull v15.8h, v17.8b, v13.8b
-	WORD $0x4e2dc222 // smull2 v2.8h, v17.16b, v13.16b
-	WORD $0x0e2dc07d // smull v29.8h, v3.8b, v13.8b
-	WORD $0x4e2dc076 // smull2 v22.8h, v3.16b, v13.16b
-	WORD $0x0e33c239 // smull v25.8h, v17.8b, v19.8b
-	WORD $0x4e33c23b // smull2 v27.8h, v17.16b, v19.16b
-	WORD $0x0e33c06b // smull v11.8h, v3.8b, v19.8b
-	WORD $0x4e33c07f // smull2 v31.8h, v3.16b, v19.16b
-	WORD $0x0e34c221 // smull v1.8h, v17.8b, v20.8b
-	WORD $0x4e34c227 // smull2 v7.8h, v17.16b, v20.16b
-	WORD $0x0e34c06d // smull v13.8h, v3.8b, v20.8b
-	WORD $0x4e34c073 // smull2 v19.8h, v3.16b, v20.16b
-	WORD $0x4f0a56a3 // shl v3.16b, v21.16b, #2
-	WORD $0x3dc06014 // ldr q20, [x0, #384]
-	WORD $0x6f0c04b1 // ushr v17.16b, v5.16b, #4
+	WORD $0x0e22c374 // smull v20.8h, v27.8b, v2.8b
+	WORD $0x4e22c37d // smull2 v29.8h, v27.16b, v2.16b
+	WORD $0x0e22c1f1 // smull v17.8h, v15.8b, v2.8b
+	WORD $0x4e22c1f7 // smull2 v23.8h, v15.16b, v2.16b
+	WORD $0x0e33c376 // smull v22.8h, v27.8b, v19.8b
+	WORD $0x4e33c379 // smull2 v25.8h, v27.16b, v19.16b
+	WORD $0x0e33c1fc // smull v28.8h, v15.8b, v19.8b
+	WORD $0x4e33c1eb // smull2 v11.8h, v15.16b, v19.16b
+	WORD $0x0e25c37e // smull v30.8h, v27.8b, v5.8b
+	WORD $0x4e25c363 // smull2 v3.8h, v27.16b, v5.16b
+	WORD $0x0e25c1e1 // smull v1.8h, v15.8b, v5.8b
+	WORD $0x4e25c1e9 // smull2 v9.8h, v15.16b, v5.16b
+	WORD $0x0e35c36d // smull v13.8h, v27.8b, v21.8b
+	WORD $0x4e35c362 // smull2 v2.8h, v27.16b, v21.16b
+	WORD $0x0e35c1f3 // smull v19.8h, v15.8b, v21.8b
+	WORD $0x4e35c1e5 // smull2 v5.8h, v15.16b, v21.16b
+	WORD $0x4f0a574f // shl v15.16b, v26.16b, #2
+	WORD $0x3dc0e015 // ldr q21, [x0, #896]
+	WORD $0x6f0c071b // ushr v27.16b, v24.16b, #4
 	WORD $0x9100110e // add x14, x8, #4
 	WORD $0x9100114f // add x15, x10, #4
 	WORD $0x91001190 // add x16, x12, #4
 	WORD $0x910020d1 // add x17, x6, #8
-	WORD $0x4e341c65 // and v5.16b, v3.16b, v20.16b
-	WORD $0x6f0c0754 // ushr v20.16b, v26.16b, #4
+	WORD $0x4e351df8 // and v24.16b, v15.16b, v21.16b
+	WORD $0x6f0c07f5 // ushr v21.16b, v31.16b, #4
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0xf10005ad // subs x13, x13, #1
-	WORD $0x4ea51e23 // orr v3.16b, v17.16b, v5.16b
-	WORD $0x4f0a5791 // shl v17.16b, v28.16b, #2
-	WORD $0x3dc06005 // ldr q5, [x0, #384]
-	WORD $0x4e251e3a // and v26.16b, v17.16b, v5.16b
-	WORD $0x4d40c8e5 // ld1r {v5.4s}, [x7]
+	WORD $0x4eb81f6f // orr v15.16b, v27.16b, v24.16b
+	WORD $0x4f0a54fb // shl v27.16b, v7.16b, #2
+	WORD $0x3dc0e018 // ldr q24, [x0, #896]
+	WORD $0x4e381f7f // and v31.16b, v27.16b, v24.16b
+	WORD $0x4d40c8f8 // ld1r {v24.4s}, [x7]
 	WORD $0x91002107 // add x7, x8, #8
-	WORD $0x4eba1e91 // orr v17.16b, v20.16b, v26.16b
-	WORD $0x0e258077 // smlal v23.8h, v3.8b, v5.8b
-	WORD $0x4e258078 // smlal2 v24.8h, v3.16b, v5.16b
-	WORD $0x4d40c9d4 // ld1r {v20.4s}, [x14]
-	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
+	WORD $0x4ebf1ebb // orr v27.16b, v21.16b, v31.16b
+	WORD $0x0e3881f4 // smlal v20.8h, v15.8b, v24.8b
+	WORD $0x4e3881fd // smlal2 v29.8h, v15.16b, v24.16b
+	WORD $0x4d40c9d5 // ld1r {v21.4s}, [x14]
+	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
 	WORD $0x9100214e // add x14, x10, #8
-	WORD $0x0e258229 // smlal v9.8h, v17.8b, v5.8b
-	WORD $0x4e25823e // smlal2 v30.8h, v17.16b, v5.16b
-	WORD $0x4d40ca05 // ld1r {v5.4s}, [x16]
-	WORD $0x0e34806f // smlal v15.8h, v3.8b, v20.8b
-	WORD $0x4e348062 // smlal2 v2.8h, v3.16b, v20.16b
-	WORD $0x0e34823d // smlal v29.8h, v17.8b, v20.8b
-	WORD $0x4e348236 // smlal2 v22.8h, v17.16b, v20.16b
-	WORD $0x0e3a8079 // smlal v25.8h, v3.8b, v26.8b
-	WORD $0x4e3a807b // smlal2 v27.8h, v3.16b, v26.16b
-	WORD $0x0e3a822b // smlal v11.8h, v17.8b, v26.8b
-	WORD $0x4e3a823f // smlal2 v31.8h, v17.16b, v26.16b
-	WORD $0x0e25822d // smlal v13.8h, v17.8b, v5.8b
-	WORD $0x4e258233 // smlal2 v19.8h, v17.16b, v5.16b
-	WORD $0x3dc008b4 // ldr q20, [x5, #32]
-	WORD $0x3dc0501a // ldr q26, [x0, #320]
-	WORD $0x3dc06011 // ldr q17, [x0, #384]
-	WORD $0x0e258061 // smlal v1.8h, v3.8b, v5.8b
-	WORD $0x4e258067 // smlal2 v7.8h, v3.16b, v5.16b
+	WORD $0x0e388371 // smlal v17.8h, v27.8b, v24.8b
+	WORD $0x4e388377 // smlal2 v23.8h, v27.16b, v24.16b
+	WORD $0x4d40ca18 // ld1r {v24.4s}, [x16]
+	WORD $0x0e3581f6 // smlal v22.8h, v15.8b, v21.8b
+	WORD $0x4e3581f9 // smlal2 v25.8h, v15.16b, v21.16b
+	WORD $0x0e35837c // smlal v28.8h, v27.8b, v21.8b
+	WORD $0x4e35836b // smlal2 v11.8h, v27.16b, v21.16b
+	WORD $0x0e3f81fe // smlal v30.8h, v15.8b, v31.8b
+	WORD $0x4e3f81e3 // smlal2 v3.8h, v15.16b, v31.16b
+	WORD $0x0e3f8361 // smlal v1.8h, v27.8b, v31.8b
+	WORD $0x4e3f8369 // smlal2 v9.8h, v27.16b, v31.16b
+	WORD $0x0e388373 // smlal v19.8h, v27.8b, v24.8b
+	WORD $0x4e388365 // smlal2 v5.8h, v27.16b, v24.16b
+	WORD $0x3dc008b5 // ldr q21, [x5, #32]
+	WORD $0x3dc0501f // ldr q31, [x0, #320]
+	WORD $0x3dc0e01b // ldr q27, [x0, #896]
+	WORD $0x0e3881ed // smlal v13.8h, v15.8b, v24.8b
+	WORD $0x4e3881e2 // smlal2 v2.8h, v15.16b, v24.16b
 	WORD $0x9100218f // add x15, x12, #8
 	WORD $0x910030d0 // add x16, x6, #12
-	WORD $0x4e3a1e83 // and v3.16b, v20.16b, v26.16b
-	WORD $0x4e311ea5 // and v5.16b, v21.16b, v17.16b
-	WORD $0x3dc00cb1 // ldr q17, [x5, #48]
-	WORD $0x4ea51c7a // orr v26.16b, v3.16b, v5.16b
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x4e231e25 // and v5.16b, v17.16b, v3.16b
-	WORD $0x3dc06003 // ldr q3, [x0, #384]
-	WORD $0x4e231f83 // and v3.16b, v28.16b, v3.16b
-	WORD $0x4ea31ca5 // orr v5.16b, v5.16b, v3.16b
-	WORD $0x4d40ca23 // ld1r {v3.4s}, [x17]
+	WORD $0x4e3f1eaf // and v15.16b, v21.16b, v31.16b
+	WORD $0x4e3b1f58 // and v24.16b, v26.16b, v27.16b
+	WORD $0x3dc00cbb // ldr q27, [x5, #48]
+	WORD $0x4eb81dff // orr v31.16b, v15.16b, v24.16b
+	WORD $0x3dc0500f // ldr q15, [x0, #320]
+	WORD $0x4e2f1f78 // and v24.16b, v27.16b, v15.16b
+	WORD $0x3dc0e00f // ldr q15, [x0, #896]
+	WORD $0x4e2f1cef // and v15.16b, v7.16b, v15.16b
+	WORD $0x4eaf1f18 // orr v24.16b, v24.16b, v15.16b
+	WORD $0x4d40ca2f // ld1r {v15.4s}, [x17]
 	WORD $0x91003111 // add x17, x8, #12
-	WORD $0x0e238357 // smlal v23.8h, v26.8b, v3.8b
-	WORD $0x4e238358 // smlal2 v24.8h, v26.16b, v3.16b
-	WORD $0x0e2380a9 // smlal v9.8h, v5.8b, v3.8b
-	WORD $0x4e2380be // smlal2 v30.8h, v5.16b, v3.16b
-	WORD $0x4d40c8e3 // ld1r {v3.4s}, [x7]
+	WORD $0x0e2f83f4 // smlal v20.8h, v31.8b, v15.8b
+	WORD $0x4e2f83fd // smlal2 v29.8h, v31.16b, v15.16b
+	WORD $0x0e2f8311 // smlal v17.8h, v24.8b, v15.8b
+	WORD $0x4e2f8317 // smlal2 v23.8h, v24.16b, v15.16b
+	WORD $0x4d40c8ef // ld1r {v15.4s}, [x7]
 	WORD $0x91003147 // add x7, x10, #12
-	WORD $0x0e23834f // smlal v15.8h, v26.8b, v3.8b
-	WORD $0x4e238342 // smlal2 v2.8h, v26.16b, v3.16b
-	WORD $0x0e2380bd // smlal v29.8h, v5.8b, v3.8b
-	WORD $0x4e2380b6 // smlal2 v22.8h, v5.16b, v3.16b
-	WORD $0x4d40c9c3 // ld1r {v3.4s}, [x14]
+	WORD $0x0e2f83f6 // smlal v22.8h, v31.8b, v15.8b
+	WORD $0x4e2f83f9 // smlal2 v25.8h, v31.16b, v15.16b
+	WORD $0x0e2f831c // smlal v28.8h, v24.8b, v15.8b
+	WORD $0x4e2f830b // smlal2 v11.8h, v24.16b, v15.16b
+	WORD $0x4d40c9cf // ld1r {v15.4s}, [x14]
 	WORD $0x9100318e // add x14, x12, #12
-	WORD $0x0e238359 // smlal v25.8h, v26.8b, v3.8b
-	WORD $0x4e23835b // smlal2 v27.8h, v26.16b, v3.16b
-	WORD $0x0e2380ab // smlal v11.8h, v5.8b, v3.8b
-	WORD $0x4e2380bf // smlal2 v31.8h, v5.16b, v3.16b
-	WORD $0x4d40c9e3 // ld1r {v3.4s}, [x15]
+	WORD $0x0e2f83fe // smlal v30.8h, v31.8b, v15.8b
+	WORD $0x4e2f83e3 // smlal2 v3.8h, v31.16b, v15.16b
+	WORD $0x0e2f8301 // smlal v1.8h, v24.8b, v15.8b
+	WORD $0x4e2f8309 // smlal2 v9.8h, v24.16b, v15.16b
+	WORD $0x4d40c9ef // ld1r {v15.4s}, [x15]
 	WORD $0x910040cf // add x15, x6, #16
-	WORD $0x0e238341 // smlal v1.8h, v26.8b, v3.8b
-	WORD $0x4e238347 // smlal2 v7.8h, v26.16b, v3.16b
-	WORD $0x0e2380ad // smlal v13.8h, v5.8b, v3.8b
-	WORD $0x4e2380b3 // smlal2 v19.8h, v5.16b, v3.16b
-	WORD $0x6f0e06a5 // ushr v5.16b, v21.16b, #2
-	WORD $0x3dc06003 // ldr q3, [x0, #384]
-	WORD $0x6f0c069a // ushr v26.16b, v20.16b, #4
-	WORD $0x4e231cb4 // and v20.16b, v5.16b, v3.16b
-	WORD $0x6f0e0783 // ushr v3.16b, v28.16b, #2
-	WORD $0x6f0c0625 // ushr v5.16b, v17.16b, #4
-	WORD $0x4d40ca1c // ld1r {v28.4s}, [x16]
+	WORD $0x0e2f83ed // smlal v13.8h, v31.8b, v15.8b
+	WORD $0x4e2f83e2 // smlal2 v2.8h, v31.16b, v15.16b
+	WORD $0x0e2f8313 // smlal v19.8h, v24.8b, v15.8b
+	WORD $0x4e2f8305 // smlal2 v5.8h, v24.16b, v15.16b
+	WORD $0x6f0e0758 // ushr v24.16b, v26.16b, #2
+	WORD $0x3dc0e00f // ldr q15, [x0, #896]
+	WORD $0x6f0c06bf // ushr v31.16b, v21.16b, #4
+	WORD $0x4e2f1f15 // and v21.16b, v24.16b, v15.16b
+	WORD $0x6f0e04ef // ushr v15.16b, v7.16b, #2
+	WORD $0x6f0c0778 // ushr v24.16b, v27.16b, #4
+	WORD $0x4d40ca07 // ld1r {v7.4s}, [x16]
 	WORD $0x91004110 // add x16, x8, #16
-	WORD $0x4eb41f55 // orr v21.16b, v26.16b, v20.16b
-	WORD $0x3dc0601a // ldr q26, [x0, #384]
-	WORD $0x0e3c82b7 // smlal v23.8h, v21.8b, v28.8b
-	WORD $0x4e3a1c74 // and v20.16b, v3.16b, v26.16b
-	WORD $0x4d40ca23 // ld1r {v3.4s}, [x17]
-	WORD $0x4d40c8fa // ld1r {v26.4s}, [x7]
-	WORD $0x4e3c82b8 // smlal2 v24.8h, v21.16b, v28.16b
+	WORD $0x4eb51ffa // orr v26.16b, v31.16b, v21.16b
+	WORD $0x3dc0e01f // ldr q31, [x0, #896]
+	WORD $0x0e278354 // smlal v20.8h, v26.8b, v7.8b
+	WORD $0x4e3f1df5 // and v21.16b, v15.16b, v31.16b
+	WORD $0x4d40ca2f // ld1r {v15.4s}, [x17]
+	WORD $0x4d40c8ff // ld1r {v31.4s}, [x7]
+	WORD $0x4e27835d // smlal2 v29.8h, v26.16b, v7.16b
 	WORD $0x91004151 // add x17, x10, #16
 	WORD $0x91004187 // add x7, x12, #16
-	WORD $0x4eb41cb1 // orr v17.16b, v5.16b, v20.16b
-	WORD $0x0e2382af // smlal v15.8h, v21.8b, v3.8b
-	WORD $0x4e2382a2 // smlal2 v2.8h, v21.16b, v3.16b
-	WORD $0x0e3a82b9 // smlal v25.8h, v21.8b, v26.8b
-	WORD $0x4e3a82bb // smlal2 v27.8h, v21.16b, v26.16b
-	WORD $0x4d40c9c5 // ld1r {v5.4s}, [x14]
-	WORD $0x0e23823d // smlal v29.8h, v17.8b, v3.8b
-	WORD $0x4e238236 // smlal2 v22.8h, v17.16b, v3.16b
-	WORD $0x0e3a822b // smlal v11.8h, v17.8b, v26.8b
-	WORD $0x4e3a823f // smlal2 v31.8h, v17.16b, v26.16b
-	WORD $0x4e602ae3 // saddlp v3.4s, v23.8h
-	WORD $0x4e602b1a // saddlp v26.4s, v24.8h
-	WORD $0x0e3c8229 // smlal v9.8h, v17.8b, v28.8b
-	WORD $0x4e3c823e // smlal2 v30.8h, v17.16b, v28.16b
-	WORD $0x0e2582a1 // smlal v1.8h, v21.8b, v5.8b
-	WORD $0x4e2582a7 // smlal2 v7.8h, v21.16b, v5.16b
-	WORD $0x0e25822d // smlal v13.8h, v17.8b, v5.8b
-	WORD $0x4e258233 // smlal2 v19.8h, v17.16b, v5.16b
-	WORD $0x4ebabc75 // addp v21.4s, v3.4s, v26.4s
-	WORD $0x3dc00cd1 // ldr q17, [x6, #48]
-	WORD $0x4e60293a // saddlp v26.4s, v9.8h
-	WORD $0x3dc00174 // ldr q20, [x11, #0]
-	WORD $0x3dc008c3 // ldr q3, [x6, #32]
-	WORD $0x3dc0057c // ldr q28, [x11, #16]
+	WORD $0x4eb51f1b // orr v27.16b, v24.16b, v21.16b
+	WORD $0x0e2f8356 // smlal v22.8h, v26.8b, v15.8b
+	WORD $0x4e2f8359 // smlal2 v25.8h, v26.16b, v15.16b
+	WORD $0x0e3f835e // smlal v30.8h, v26.8b, v31.8b
+	WORD $0x4e3f8343 // smlal2 v3.8h, v26.16b, v31.16b
+	WORD $0x4d40c9d8 // ld1r {v24.4s}, [x14]
+	WORD $0x0e2f837c // smlal v28.8h, v27.8b, v15.8b
+	WORD $0x4e2f836b // smlal2 v11.8h, v27.16b, v15.16b
+	WORD $0x0e3f8361 // smlal v1.8h, v27.8b, v31.8b
+	WORD $0x4e3f8369 // smlal2 v9.8h, v27.16b, v31.16b
+	WORD $0x4e602a8f // saddlp v15.4s, v20.8h
+	WORD $0x4e602bbf // saddlp v31.4s, v29.8h
+	WORD $0x0e278371 // smlal v17.8h, v27.8b, v7.8b
+	WORD $0x4e278377 // smlal2 v23.8h, v27.16b, v7.16b
+	WORD $0x0e38834d // smlal v13.8h, v26.8b, v24.8b
+	WORD $0x4e388342 // smlal2 v2.8h, v26.16b, v24.16b
+	WORD $0x0e388373 // smlal v19.8h, v27.8b, v24.8b
+	WORD $0x4e388365 // smlal2 v5.8h, v27.16b, v24.16b
+	WORD $0x4ebfbdfa // addp v26.4s, v15.4s, v31.4s
+	WORD $0x3dc00cdb // ldr q27, [x6, #48]
+	WORD $0x4e602a3f // saddlp v31.4s, v17.8h
+	WORD $0x3dc00175 // ldr q21, [x11, #0]
+	WORD $0x3dc008cf // ldr q15, [x6, #32]
+	WORD $0x3dc00567 // ldr q7, [x11, #16]
 	WORD $0x910050ce // add x14, x6, #20
-	WORD $0x4eb186a5 // add v5.4s, v21.4s, v17.4s
-	WORD $0x4e602bd5 // saddlp v21.4s, v30.8h
-	WORD $0x4e6029fe // saddlp v30.4s, v15.8h
-	WORD $0x4e602acf // saddlp v15.4s, v22.8h
-	WORD $0x4ea0d4b7 // fsub v23.4s, v5.4s, v0.4s
-	WORD $0x4eb5bf51 // addp v17.4s, v26.4s, v21.4s
-	WORD $0x3dc00cc5 // ldr q5, [x6, #48]
-	WORD $0x4e60285a // saddlp v26.4s, v2.8h
-	WORD $0x4ebabfd5 // addp v21.4s, v30.4s, v26.4s
-	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
-	WORD $0x4ea58637 // add v23.4s, v17.4s, v5.4s
-	WORD $0x3dc00d11 // ldr q17, [x8, #48]
-	WORD $0x3dc00d1e // ldr q30, [x8, #48]
-	WORD $0x4eb186a5 // add v5.4s, v21.4s, v17.4s
-	WORD $0x4f831304 // fmla v4.4s, v24.4s, v3.s[0]
-	WORD $0x4ea0d6f8 // fsub v24.4s, v23.4s, v0.4s
-	WORD $0x4ea0d4b7 // fsub v23.4s, v5.4s, v0.4s
-	WORD $0x4e602b25 // saddlp v5.4s, v25.8h
-	WORD $0x6e3cdf09 // fmul v9.4s, v24.4s, v28.4s
-	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
-	WORD $0x4e602b77 // saddlp v23.4s, v27.8h
-	WORD $0x4f831126 // fmla v6.4s, v9.4s, v3.s[0]
-	WORD $0x4e602ba9 // saddlp v9.4s, v29.8h
-	WORD $0x3dc00903 // ldr q3, [x8, #32]
-	WORD $0x3dc00d5d // ldr q29, [x10, #48]
-	WORD $0x4eafbd22 // addp v2.4s, v9.4s, v15.4s
-	WORD $0x4f831308 // fmla v8.4s, v24.4s, v3.s[0]
-	WORD $0x4eb7bcb8 // addp v24.4s, v5.4s, v23.4s
-	WORD $0x4e602825 // saddlp v5.4s, v1.8h
-	WORD $0x4e6028f7 // saddlp v23.4s, v7.8h
-	WORD $0x3dc028a7 // ldr q7, [x5, #160]
-	WORD $0x4ebe845a // add v26.4s, v2.4s, v30.4s
-	WORD $0x4e60297e // saddlp v30.4s, v11.8h
-	WORD $0x4ebd8716 // add v22.4s, v24.4s, v29.4s
-	WORD $0x3dc00d9d // ldr q29, [x12, #48]
-	WORD $0x4eb7bcb8 // addp v24.4s, v5.4s, v23.4s
-	WORD $0x3dc00942 // ldr q2, [x10, #32]
-	WORD $0x4ea0d755 // fsub v21.4s, v26.4s, v0.4s
-	WORD $0x4e602bfa // saddlp v26.4s, v31.8h
-	WORD $0x4ea0d6c9 // fsub v9.4s, v22.4s, v0.4s
-	WORD $0x4e6029bf // saddlp v31.4s, v13.8h
-	WORD $0x4ebd8716 // add v22.4s, v24.4s, v29.4s
-	WORD $0x3dc0098b // ldr q11, [x12, #32]
-	WORD $0x4f0c54e5 // shl v5.16b, v7.16b, #4
-	WORD $0x3dc06017 // ldr q23, [x0, #384]
-	WORD $0x6e3cdeb1 // fmul v17.4s, v21.4s, v28.4s
-	WORD $0x4ebabfd5 // addp v21.4s, v30.4s, v26.4s
-	WORD $0x6e34dd2f // fmul v15.4s, v9.4s, v20.4s
-	WORD $0x4ea0d6c9 // fsub v9.4s, v22.4s, v0.4s
-	WORD $0x4e602a7e // saddlp v30.4s, v19.8h
-	WORD $0x3dc014b6 // ldr q22, [x5, #80]
-	WORD $0x3dc06013 // ldr q19, [x0, #384]
-	WORD $0x4e371cb8 // and v24.16b, v5.16b, v23.16b
-	WORD $0x4f83122a // fmla v10.4s, v17.4s, v3.s[0]
-	WORD $0x3dc00d43 // ldr q3, [x10, #48]
-	WORD $0x4ebebffa // addp v26.4s, v31.4s, v30.4s
-	WORD $0x4f8211ec // fmla v12.4s, v15.4s, v2.s[0]
-	WORD $0x6e34dd2f // fmul v15.4s, v9.4s, v20.4s
-	WORD $0x3dc05014 // ldr q20, [x0, #320]
-	WORD $0x4ea386b1 // add v17.4s, v21.4s, v3.4s
-	WORD $0x3dc00d95 // ldr q21, [x12, #48]
-	WORD $0x4e341ec9 // and v9.16b, v22.16b, v20.16b
-	WORD $0x4ea0d639 // fsub v25.4s, v17.4s, v0.4s
-	WORD $0x4eb58743 // add v3.4s, v26.4s, v21.4s
-	WORD $0x4f8b11f0 // fmla v16.4s, v15.4s, v11.s[0]
-	WORD $0x3dc02caf // ldr q15, [x5, #176]
-	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
+	WORD $0x4ebb8758 // add v24.4s, v26.4s, v27.4s
+	WORD $0x4e602afa // saddlp v26.4s, v23.8h
+	WORD $0x4e602ad7 // saddlp v23.4s, v22.8h
+	WORD $0x4e602976 // saddlp v22.4s, v11.8h
+	WORD $0x4ea0d714 // fsub v20.4s, v24.4s, v0.4s
+	WORD $0x4ebabffb // addp v27.4s, v31.4s, v26.4s
+	WORD $0x3dc00cd8 // ldr q24, [x6, #48]
+	WORD $0x4e602b3f // saddlp v31.4s, v25.8h
+	WORD $0x4ebfbefa // addp v26.4s, v23.4s, v31.4s
+	WORD $0x6e35de9d // fmul v29.4s, v20.4s, v21.4s
+	WORD $0x4eb88774 // add v20.4s, v27.4s, v24.4s
+	WORD $0x3dc00d1b // ldr q27, [x8, #48]
+	WORD $0x3dc00d17 // ldr q23, [x8, #48]
+	WORD $0x4ebb8758 // add v24.4s, v26.4s, v27.4s
+	WORD $0x4f8f13a4 // fmla v4.4s, v29.4s, v15.s[0]
+	WORD $0x4ea0d69d // fsub v29.4s, v20.4s, v0.4s
+	WORD $0x4ea0d714 // fsub v20.4s, v24.4s, v0.4s
+	WORD $0x4e602bd8 // saddlp v24.4s, v30.8h
+	WORD $0x6e27dfb1 // fmul v17.4s, v29.4s, v7.4s
+	WORD $0x6e35de9d // fmul v29.4s, v20.4s, v21.4s
+	WORD $0x4e602874 // saddlp v20.4s, v3.8h
+	WORD $0x4f8f1226 // fmla v6.4s, v17.4s, v15.s[0]
+	WORD $0x4e602b91 // saddlp v17.4s, v28.8h
+	WORD $0x3dc0090f // ldr q15, [x8, #32]
+	WORD $0x3dc00d5c // ldr q28, [x10, #48]
+	WORD $0x4eb6be39 // addp v25.4s, v17.4s, v22.4s
+	WORD $0x4f8f13a8 // fmla v8.4s, v29.4s, v15.s[0]
+	WORD $0x4eb4bf1d // addp v29.4s, v24.4s, v20.4s
+	WORD $0x4e6029b8 // saddlp v24.4s, v13.8h
+	WORD $0x4e602854 // saddlp v20.4s, v2.8h
+	WORD $0x3dc028a2 // ldr q2, [x5, #160]
+	WORD $0x4eb7873f // add v31.4s, v25.4s, v23.4s
+	WORD $0x4e602837 // saddlp v23.4s, v1.8h
+	WORD $0x4ebc87ab // add v11.4s, v29.4s, v28.4s
+	WORD $0x3dc00d9c // ldr q28, [x12, #48]
+	WORD $0x4eb4bf1d // addp v29.4s, v24.4s, v20.4s
+	WORD $0x3dc00959 // ldr q25, [x10, #32]
+	WORD $0x4ea0d7fa // fsub v26.4s, v31.4s, v0.4s
+	WORD $0x4e60293f // saddlp v31.4s, v9.8h
+	WORD $0x4ea0d571 // fsub v17.4s, v11.4s, v0.4s
+	WORD $0x4e602a69 // saddlp v9.4s, v19.8h
+	WORD $0x4ebc87ab // add v11.4s, v29.4s, v28.4s
+	WORD $0x3dc00981 // ldr q1, [x12, #32]
+	WORD $0x4f0c5458 // shl v24.16b, v2.16b, #4
+	WORD $0x3dc0e014 // ldr q20, [x0, #896]
+	WORD $0x6e27df5b // fmul v27.4s, v26.4s, v7.4s
+	WORD $0x4ebfbefa // addp v26.4s, v23.4s, v31.4s
+	WORD $0x6e35de36 // fmul v22.4s, v17.4s, v21.4s
+	WORD $0x4ea0d571 // fsub v17.4s, v11.4s, v0.4s
+	WORD $0x4e6028b7 // saddlp v23.4s, v5.8h
+	WORD $0x3dc014ab // ldr q11, [x5, #80]
+	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x4e341f1d // and v29.16b, v24.16b, v20.16b
+	WORD $0x4f8f136a // fmla v10.4s, v27.4s, v15.s[0]
+	WORD $0x3dc00d4f // ldr q15, [x10, #48]
+	WORD $0x4eb7bd3f // addp v31.4s, v9.4s, v23.4s
+	WORD $0x4f9912cc // fmla v12.4s, v22.4s, v25.s[0]
+	WORD $0x6e35de36 // fmul v22.4s, v17.4s, v21.4s
+	WORD $0x3dc05015 // ldr q21, [x0, #320]
+	WORD $0x4eaf875b // add v27.4s, v26.4s, v15.4s
+	WORD $0x3dc00d9a // ldr q26, [x12, #48]
+	WORD $0x4e351d71 // and v17.16b, v11.16b, v21.16b
+	WORD $0x4ea0d77e // fsub v30.4s, v27.4s, v0.4s
+	WORD $0x4eba87ef // add v15.4s, v31.4s, v26.4s
+	WORD $0x4f8112d0 // fmla v16.4s, v22.4s, v1.s[0]
+	WORD $0x3dc02cb6 // ldr q22, [x5, #176]
+	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
 	WORD $0x9100510f // add x15, x8, #20
-	WORD $0x4ea0d471 // fsub v17.4s, v3.4s, v0.4s
-	WORD $0x4f0c55ed // shl v13.16b, v15.16b, #4
-	WORD $0x6e3cdf3b // fmul v27.4s, v25.4s, v28.4s
-	WORD $0x4e331dbf // and v31.16b, v13.16b, v19.16b
-	WORD $0x6e3cde39 // fmul v25.4s, v17.4s, v28.4s
-	WORD $0x4f82136e // fmla v14.4s, v27.4s, v2.s[0]
-	WORD $0x3dc010a2 // ldr q2, [x5, #64]
-	WORD $0x3dc0501b // ldr q27, [x0, #320]
-	WORD $0x4ebf1d3e // orr v30.16b, v9.16b, v31.16b
-	WORD $0x4d40c8e9 // ld1r {v9.4s}, [x7]
+	WORD $0x4ea0d5fb // fsub v27.4s, v15.4s, v0.4s
+	WORD $0x4f0c56d3 // shl v19.16b, v22.16b, #4
+	WORD $0x6e27dfc3 // fmul v3.4s, v30.4s, v7.4s
+	WORD $0x4e251e69 // and v9.16b, v19.16b, v5.16b
+	WORD $0x6e27df7e // fmul v30.4s, v27.4s, v7.4s
+	WORD $0x4f99106e // fmla v14.4s, v3.4s, v25.s[0]
+	WORD $0x3dc010b9 // ldr q25, [x5, #64]
+	WORD $0x3dc05003 // ldr q3, [x0, #320]
+	WORD $0x4ea91e37 // orr v23.16b, v17.16b, v9.16b
+	WORD $0x4d40c8f1 // ld1r {v17.4s}, [x7]
 	WORD $0x910060c7 // add x7, x6, #24
-	WORD $0x4f8b1332 // fmla v18.4s, v25.4s, v11.s[0]
-	WORD $0x4e3b1c41 // and v1.16b, v2.16b, v27.16b
-	WORD $0x4d40ca0b // ld1r {v11.4s}, [x16]
-	WORD $0x0e3ac3dc // smull v28.8h, v30.8b, v26.8b
-	WORD $0x4e3ac3d1 // smull2 v17.8h, v30.16b, v26.16b
+	WORD $0x4f8113d2 // fmla v18.4s, v30.4s, v1.s[0]
+	WORD $0x4e231f2d // and v13.16b, v25.16b, v3.16b
+	WORD $0x4d40ca01 // ld1r {v1.4s}, [x16]
+	WORD $0x0e3fc2e7 // smull v7.8h, v23.8b, v31.8b
+	WORD $0x4e3fc2fb // smull2 v27.8h, v23.16b, v31.16b
 	WORD $0x91005150 // add x16, x10, #20
-	WORD $0x4eb81c3d // orr v29.16b, v1.16b, v24.16b
-	WORD $0x4d40ca21 // ld1r {v1.4s}, [x17]
-	WORD $0x0e2bc3c5 // smull v5.8h, v30.8b, v11.8b
-	WORD $0x4e2bc3d7 // smull2 v23.8h, v30.16b, v11.16b
+	WORD $0x4ebd1dbc // orr v28.16b, v13.16b, v29.16b
+	WORD $0x4d40ca2d // ld1r {v13.4s}, [x17]
+	WORD $0x0e21c2f8 // smull v24.8h, v23.8b, v1.8b
+	WORD $0x4e21c2f4 // smull2 v20.8h, v23.16b, v1.16b
 	WORD $0x91005191 // add x17, x12, #20
-	WORD $0x0e3ac3b5 // smull v21.8h, v29.8b, v26.8b
-	WORD $0x4e3ac3a3 // smull2 v3.8h, v29.16b, v26.16b
-	WORD $0x0e2bc3b9 // smull v25.8h, v29.8b, v11.8b
-	WORD $0x4e2bc3bb // smull2 v27.8h, v29.16b, v11.16b
-	WORD $0x0e21c3b8 // smull v24.8h, v29.8b, v1.8b
-	WORD $0x4e21c3b4 // smull2 v20.8h, v29.16b, v1.16b
-	WORD $0x0e21c3cd // smull v13.8h, v30.8b, v1.8b
-	WORD $0x4e21c3d3 // smull2 v19.8h, v30.16b, v1.16b
-	WORD $0x0e29c3bf // smull v31.8h, v29.8b, v9.8b
-	WORD $0x4e29c3ba // smull2 v26.8h, v29.16b, v9.16b
-	WORD $0x0e29c3cb // smull v11.8h, v30.8b, v9.8b
-	WORD $0x4e29c3c1 // smull2 v1.8h, v30.16b, v9.16b
-	WORD $0x4f0a54fe // shl v30.16b, v7.16b, #2
-	WORD $0x3dc06009 // ldr q9, [x0, #384]
-	WORD $0x6f0c045d // ushr v29.16b, v2.16b, #4
-	WORD $0x4e291fc2 // and v2.16b, v30.16b, v9.16b
-	WORD $0x6f0c06c9 // ushr v9.16b, v22.16b, #4
-	WORD $0x4ea21fbe // orr v30.16b, v29.16b, v2.16b
-	WORD $0x4f0a55fd // shl v29.16b, v15.16b, #2
-	WORD $0x3dc06002 // ldr q2, [x0, #384]
-	WORD $0x4e221fb6 // and v22.16b, v29.16b, v2.16b
-	WORD $0x4d40c9c2 // ld1r {v2.4s}, [x14]
+	WORD $0x0e3fc39a // smull v26.8h, v28.8b, v31.8b
+	WORD $0x4e3fc38f // smull2 v15.8h, v28.16b, v31.16b
+	WORD $0x0e21c39e // smull v30.8h, v28.8b, v1.8b
+	WORD $0x4e21c383 // smull2 v3.8h, v28.16b, v1.16b
+	WORD $0x0e2dc39d // smull v29.8h, v28.8b, v13.8b
+	WORD $0x4e2dc395 // smull2 v21.8h, v28.16b, v13.16b
+	WORD $0x0e2dc2f3 // smull v19.8h, v23.8b, v13.8b
+	WORD $0x4e2dc2e5 // smull2 v5.8h, v23.16b, v13.16b
+	WORD $0x0e31c389 // smull v9.8h, v28.8b, v17.8b
+	WORD $0x4e31c39f // smull2 v31.8h, v28.16b, v17.16b
+	WORD $0x0e31c2e1 // smull v1.8h, v23.8b, v17.8b
+	WORD $0x4e31c2ed // smull2 v13.8h, v23.16b, v17.16b
+	WORD $0x4f0a5457 // shl v23.16b, v2.16b, #2
+	WORD $0x3dc0e011 // ldr q17, [x0, #896]
+	WORD $0x6f0c073c // ushr v28.16b, v25.16b, #4
+	WORD $0x4e311ef9 // and v25.16b, v23.16b, v17.16b
+	WORD $0x6f0c0571 // ushr v17.16b, v11.16b, #4
+	WORD $0x4eb91f97 // orr v23.16b, v28.16b, v25.16b
+	WORD $0x4f0a56dc // shl v28.16b, v22.16b, #2
+	WORD $0x3dc0e019 // ldr q25, [x0, #896]
+	WORD $0x4e391f8b // and v11.16b, v28.16b, v25.16b
+	WORD $0x4d40c9d9 // ld1r {v25.4s}, [x14]
 	WORD $0x9100610e // add x14, x8, #24
-	WORD $0x4eb61d3d // orr v29.16b, v9.16b, v22.16b
-	WORD $0x0e2283d5 // smlal v21.8h, v30.8b, v2.8b
-	WORD $0x4e2283c3 // smlal2 v3.8h, v30.16b, v2.16b
-	WORD $0x4d40c9e9 // ld1r {v9.4s}, [x15]
-	WORD $0x4d40ca16 // ld1r {v22.4s}, [x16]
+	WORD $0x4eab1e3c // orr v28.16b, v17.16b, v11.16b
+	WORD $0x0e3982fa // smlal v26.8h, v23.8b, v25.8b
+	WORD $0x4e3982ef // smlal2 v15.8h, v23.16b, v25.16b
+	WORD $0x4d40c9f1 // ld1r {v17.4s}, [x15]
+	WORD $0x4d40ca0b // ld1r {v11.4s}, [x16]
 	WORD $0x9100614f // add x15, x10, #24
-	WORD $0x0e2283bc // smlal v28.8h, v29.8b, v2.8b
-	WORD $0x4e2283b1 // smlal2 v17.8h, v29.16b, v2.16b
-	WORD $0x4d40ca22 // ld1r {v2.4s}, [x17]
-	WORD $0x0e2983d9 // smlal v25.8h, v30.8b, v9.8b
-	WORD $0x4e2983db // smlal2 v27.8h, v30.16b, v9.16b
-	WORD $0x0e2983a5 // smlal v5.8h, v29.8b, v9.8b
-	WORD $0x4e2983b7 // smlal2 v23.8h, v29.16b, v9.16b
-	WORD $0x0e3683d8 // smlal v24.8h, v30.8b, v22.8b
-	WORD $0x4e3683d4 // smlal2 v20.8h, v30.16b, v22.16b
-	WORD $0x0e3683ad // smlal v13.8h, v29.8b, v22.8b
-	WORD $0x4e3683b3 // smlal2 v19.8h, v29.16b, v22.16b
-	WORD $0x0e2283ab // smlal v11.8h, v29.8b, v2.8b
-	WORD $0x4e2283a1 // smlal2 v1.8h, v29.16b, v2.16b
-	WORD $0x3dc018a9 // ldr q9, [x5, #96]
-	WORD $0x3dc05016 // ldr q22, [x0, #320]
-	WORD $0x3dc0601d // ldr q29, [x0, #384]
-	WORD $0x0e2283df // smlal v31.8h, v30.8b, v2.8b
-	WORD $0x4e2283da // smlal2 v26.8h, v30.16b, v2.16b
+	WORD $0x0e398387 // smlal v7.8h, v28.8b, v25.8b
+	WORD $0x4e39839b // smlal2 v27.8h, v28.16b, v25.16b
+	WORD $0x4d40ca39 // ld1r {v25.4s}, [x17]
+	WORD $0x0e3182fe // smlal v30.8h, v23.8b, v17.8b
+	WORD $0x4e3182e3 // smlal2 v3.8h, v23.16b, v17.16b
+	WORD $0x0e318398 // smlal v24.8h, v28.8b, v17.8b
+	WORD $0x4e318394 // smlal2 v20.8h, v28.16b, v17.16b
+	WORD $0x0e2b82fd // smlal v29.8h, v23.8b, v11.8b
+	WORD $0x4e2b82f5 // smlal2 v21.8h, v23.16b, v11.16b
+	WORD $0x0e2b8393 // smlal v19.8h, v28.8b, v11.8b
+	WORD $0x4e2b8385 // smlal2 v5.8h, v28.16b, v11.16b
+	WORD $0x0e398381 // smlal v1.8h, v28.8b, v25.8b
+	WORD $0x4e39838d // smlal2 v13.8h, v28.16b, v25.16b
+	WORD $0x3dc018b1 // ldr q17, [x5, #96]
+	WORD $0x3dc0500b // ldr q11, [x0, #320]
+	WORD $0x3dc0e01c // ldr q28, [x0, #896]
+	WORD $0x0e3982e9 // smlal v9.8h, v23.8b, v25.8b
+	WORD $0x4e3982ff // smlal2 v31.8h, v23.16b, v25.16b
 	WORD $0x91006190 // add x16, x12, #24
 	WORD $0x910070d1 // add x17, x6, #28
-	WORD $0x4e361d3e // and v30.16b, v9.16b, v22.16b
-	WORD $0x4e3d1ce2 // and v2.16b, v7.16b, v29.16b
-	WORD $0x3dc01cbd // ldr q29, [x5, #112]
+	WORD $0x4e2b1e37 // and v23.16b, v17.16b, v11.16b
+	WORD $0x4e3c1c59 // and v25.16b, v2.16b, v28.16b
+	WORD $0x3dc01cbc // ldr q28, [x5, #112]
 	WORD $0x910300a5 // add x5, x5, #192
-	WORD $0x4ea21fd6 // orr v22.16b, v30.16b, v2.16b
-	WORD $0x3dc0501e // ldr q30, [x0, #320]
-	WORD $0x4e3e1fa2 // and v2.16b, v29.16b, v30.16b
-	WORD $0x3dc0601e // ldr q30, [x0, #384]
-	WORD $0x4e3e1dfe // and v30.16b, v15.16b, v30.16b
-	WORD $0x4ebe1c42 // orr v2.16b, v2.16b, v30.16b
-	WORD $0x4d40c8fe // ld1r {v30.4s}, [x7]
+	WORD $0x4eb91eeb // orr v11.16b, v23.16b, v25.16b
+	WORD $0x3dc05017 // ldr q23, [x0, #320]
+	WORD $0x4e371f99 // and v25.16b, v28.16b, v23.16b
+	WORD $0x3dc0e017 // ldr q23, [x0, #896]
+	WORD $0x4e371ed7 // and v23.16b, v22.16b, v23.16b
+	WORD $0x4eb71f39 // orr v25.16b, v25.16b, v23.16b
+	WORD $0x4d40c8f7 // ld1r {v23.4s}, [x7]
 	WORD $0x91007107 // add x7, x8, #28
-	WORD $0x0e3e82d5 // smlal v21.8h, v22.8b, v30.8b
-	WORD $0x4e3e82c3 // smlal2 v3.8h, v22.16b, v30.16b
-	WORD $0x0e3e805c // smlal v28.8h, v2.8b, v30.8b
-	WORD $0x4e3e8051 // smlal2 v17.8h, v2.16b, v30.16b
-	WORD $0x4d40c9de // ld1r {v30.4s}, [x14]
+	WORD $0x0e37817a // smlal v26.8h, v11.8b, v23.8b
+	WORD $0x4e37816f // smlal2 v15.8h, v11.16b, v23.16b
+	WORD $0x0e378327 // smlal v7.8h, v25.8b, v23.8b
+	WORD $0x4e37833b // smlal2 v27.8h, v25.16b, v23.16b
+	WORD $0x4d40c9d7 // ld1r {v23.4s}, [x14]
 	WORD $0x9100714e // add x14, x10, #28
-	WORD $0x0e3e82d9 // smlal v25.8h, v22.8b, v30.8b
-	WORD $0x4e3e82db // smlal2 v27.8h, v22.16b, v30.16b
-	WORD $0x0e3e8045 // smlal v5.8h, v2.8b, v30.8b
-	WORD $0x4e3e8057 // smlal2 v23.8h, v2.16b, v30.16b
-	WORD $0x4d40c9fe // ld1r {v30.4s}, [x15]
+	WORD $0x0e37817e // smlal v30.8h, v11.8b, v23.8b
+	WORD $0x4e378163 // smlal2 v3.8h, v11.16b, v23.16b
+	WORD $0x0e378338 // smlal v24.8h, v25.8b, v23.8b
+	WORD $0x4e378334 // smlal2 v20.8h, v25.16b, v23.16b
+	WORD $0x4d40c9f7 // ld1r {v23.4s}, [x15]
 	WORD $0x9100718f // add x15, x12, #28
-	WORD $0x0e3e82d8 // smlal v24.8h, v22.8b, v30.8b
-	WORD $0x4e3e82d4 // smlal2 v20.8h, v22.16b, v30.16b
-	WORD $0x0e3e804d // smlal v13.8h, v2.8b, v30.8b
-	WORD $0x4e3e8053 // smlal2 v19.8h, v2.16b, v30.16b
-	WORD $0x4d40ca1e // ld1r {v30.4s}, [x16]
-	WORD $0x0e3e82df // smlal v31.8h, v22.8b, v30.8b
-	WORD $0x4e3e82da // smlal2 v26.8h, v22.16b, v30.16b
-	WORD $0x0e3e804b // smlal v11.8h, v2.8b, v30.8b
-	WORD $0x4e3e8041 // smlal2 v1.8h, v2.16b, v30.16b
-	WORD $0x6f0e04e2 // ushr v2.16b, v7.16b, #2
-	WORD $0x3dc0601e // ldr q30, [x0, #384]
-	WORD $0x6f0c0536 // ushr v22.16b, v9.16b, #4
-	WORD $0x4e3e1c49 // and v9.16b, v2.16b, v30.16b
-	WORD $0x6f0e05fe // ushr v30.16b, v15.16b, #2
-	WORD $0x6f0c07a2 // ushr v2.16b, v29.16b, #4
-	WORD $0x4d40ca2f // ld1r {v15.4s}, [x17]
-	WORD $0x4ea91ec7 // orr v7.16b, v22.16b, v9.16b
-	WORD $0x3dc06016 // ldr q22, [x0, #384]
-	WORD $0x0e2f80f5 // smlal v21.8h, v7.8b, v15.8b
-	WORD $0x4e361fc9 // and v9.16b, v30.16b, v22.16b
-	WORD $0x4d40c8fe // ld1r {v30.4s}, [x7]
-	WORD $0x4d40c9d6 // ld1r {v22.4s}, [x14]
-	WORD $0x4e2f80e3 // smlal2 v3.8h, v7.16b, v15.16b
-	WORD $0x4ea91c5d // orr v29.16b, v2.16b, v9.16b
-	WORD $0x0e3e80f9 // smlal v25.8h, v7.8b, v30.8b
-	WORD $0x4e3e80fb // smlal2 v27.8h, v7.16b, v30.16b
-	WORD $0x0e3680f8 // smlal v24.8h, v7.8b, v22.8b
-	WORD $0x4e3680f4 // smlal2 v20.8h, v7.16b, v22.16b
-	WORD $0x4d40c9e2 // ld1r {v2.4s}, [x15]
-	WORD $0x0e3e83a5 // smlal v5.8h, v29.8b, v30.8b
-	WORD $0x4e3e83b7 // smlal2 v23.8h, v29.16b, v30.16b
-	WORD $0x0e3683ad // smlal v13.8h, v29.8b, v22.8b
-	WORD $0x4e3683b3 // smlal2 v19.8h, v29.16b, v22.16b
-	WORD $0x4e602abe // saddlp v30.4s, v21.8h
-	WORD $0x4e602876 // saddlp v22.4s, v3.8h
-	WORD $0x0e2f83bc // smlal v28.8h, v29.8b, v15.8b
-	WORD $0x4e2f83b1 // smlal2 v17.8h, v29.16b, v15.16b
-	WORD $0x0e2280ff // smlal v31.8h, v7.8b, v2.8b
-	WORD $0x4e2280fa // smlal2 v26.8h, v7.16b, v2.16b
-	WORD $0x0e2283ab // smlal v11.8h, v29.8b, v2.8b
-	WORD $0x4e2283a1 // smlal2 v1.8h, v29.16b, v2.16b
-	WORD $0x4eb6bfc7 // addp v7.4s, v30.4s, v22.4s
-	WORD $0x3dc010dd // ldr q29, [x6, #64]
-	WORD $0x4e602b96 // saddlp v22.4s, v28.8h
-	WORD $0x3dc00969 // ldr q9, [x11, #32]
-	WORD $0x3dc008de // ldr q30, [x6, #32]
-	WORD $0x3dc00d6f // ldr q15, [x11, #48]
+	WORD $0x0e37817d // smlal v29.8h, v11.8b, v23.8b
+	WORD $0x4e378175 // smlal2 v21.8h, v11.16b, v23.16b
+	WORD $0x0e378333 // smlal v19.8h, v25.8b, v23.8b
+	WORD $0x4e378325 // smlal2 v5.8h, v25.16b, v23.16b
+	WORD $0x4d40ca17 // ld1r {v23.4s}, [x16]
+	WORD $0x0e378169 // smlal v9.8h, v11.8b, v23.8b
+	WORD $0x4e37817f // smlal2 v31.8h, v11.16b, v23.16b
+	WORD $0x0e378321 // smlal v1.8h, v25.8b, v23.8b
+	WORD $0x4e37832d // smlal2 v13.8h, v25.16b, v23.16b
+	WORD $0x6f0e0459 // ushr v25.16b, v2.16b, #2
+	WORD $0x3dc0e017 // ldr q23, [x0, #896]
+	WORD $0x6f0c062b // ushr v11.16b, v17.16b, #4
+	WORD $0x4e371f31 // and v17.16b, v25.16b, v23.16b
+	WORD $0x6f0e06d7 // ushr v23.16b, v22.16b, #2
+	WORD $0x6f0c0799 // ushr v25.16b, v28.16b, #4
+	WORD $0x4d40ca36 // ld1r {v22.4s}, [x17]
+	WORD $0x4eb11d62 // orr v2.16b, v11.16b, v17.16b
+	WORD $0x3dc0e00b // ldr q11, [x0, #896]
+	WORD $0x0e36805a // smlal v26.8h, v2.8b, v22.8b
+	WORD $0x4e2b1ef1 // and v17.16b, v23.16b, v11.16b
+	WORD $0x4d40c8f7 // ld1r {v23.4s}, [x7]
+	WORD $0x4d40c9cb // ld1r {v11.4s}, [x14]
+	WORD $0x4e36804f // smlal2 v15.8h, v2.16b, v22.16b
+	WORD $0x4eb11f3c // orr v28.16b, v25.16b, v17.16b
+	WORD $0x0e37805e // smlal v30.8h, v2.8b, v23.8b
+	WORD $0x4e378043 // smlal2 v3.8h, v2.16b, v23.16b
+	WORD $0x0e2b805d // smlal v29.8h, v2.8b, v11.8b
+	WORD $0x4e2b8055 // smlal2 v21.8h, v2.16b, v11.16b
+	WORD $0x4d40c9f9 // ld1r {v25.4s}, [x15]
+	WORD $0x0e378398 // smlal v24.8h, v28.8b, v23.8b
+	WORD $0x4e378394 // smlal2 v20.8h, v28.16b, v23.16b
+	WORD $0x0e2b8393 // smlal v19.8h, v28.8b, v11.8b
+	WORD $0x4e2b8385 // smlal2 v5.8h, v28.16b, v11.16b
+	WORD $0x4e602b57 // saddlp v23.4s, v26.8h
+	WORD $0x4e6029eb // saddlp v11.4s, v15.8h
+	WORD $0x0e368387 // smlal v7.8h, v28.8b, v22.8b
+	WORD $0x4e36839b // smlal2 v27.8h, v28.16b, v22.16b
+	WORD $0x0e398049 // smlal v9.8h, v2.8b, v25.8b
+	WORD $0x4e39805f // smlal2 v31.8h, v2.16b, v25.16b
+	WORD $0x0e398381 // smlal v1.8h, v28.8b, v25.8b
+	WORD $0x4e39838d // smlal2 v13.8h, v28.16b, v25.16b
+	WORD $0x4eabbee2 // addp v2.4s, v23.4s, v11.4s
+	WORD $0x3dc010dc // ldr q28, [x6, #64]
+	WORD $0x4e6028eb // saddlp v11.4s, v7.8h
+	WORD $0x3dc00971 // ldr q17, [x11, #32]
+	WORD $0x3dc008d7 // ldr q23, [x6, #32]
+	WORD $0x3dc00d76 // ldr q22, [x11, #48]
 	WORD $0x9101016b // add x11, x11, #64
-	WORD $0x4ebd84e2 // add v2.4s, v7.4s, v29.4s
-	WORD $0x4e602a27 // saddlp v7.4s, v17.8h
-	WORD $0x4e602b31 // saddlp v17.4s, v25.8h
-	WORD $0x4e602af9 // saddlp v25.4s, v23.8h
-	WORD $0x4ea0d455 // fsub v21.4s, v2.4s, v0.4s
-	WORD $0x4ea7bedd // addp v29.4s, v22.4s, v7.4s
-	WORD $0x3dc010c2 // ldr q2, [x6, #64]
-	WORD $0x4e602b76 // saddlp v22.4s, v27.8h
+	WORD $0x4ebc8459 // add v25.4s, v2.4s, v28.4s
+	WORD $0x4e602b62 // saddlp v2.4s, v27.8h
+	WORD $0x4e602bdb // saddlp v27.4s, v30.8h
+	WORD $0x4e602a9e // saddlp v30.4s, v20.8h
+	WORD $0x4ea0d73a // fsub v26.4s, v25.4s, v0.4s
+	WORD $0x4ea2bd7c // addp v28.4s, v11.4s, v2.4s
+	WORD $0x3dc010d9 // ldr q25, [x6, #64]
+	WORD $0x4e60286b // saddlp v11.4s, v3.8h
 	WORD $0x910140c6 // add x6, x6, #80
-	WORD $0x4eb6be27 // addp v7.4s, v17.4s, v22.4s
-	WORD $0x6e29dea3 // fmul v3.4s, v21.4s, v9.4s
-	WORD $0x4ea287b5 // add v21.4s, v29.4s, v2.4s
-	WORD $0x3dc0111d // ldr q29, [x8, #64]
-	WORD $0x3dc01111 // ldr q17, [x8, #64]
-	WORD $0x4ebd84e2 // add v2.4s, v7.4s, v29.4s
-	WORD $0x4f9e1064 // fmla v4.4s, v3.4s, v30.s[0]
-	WORD $0x4ea0d6a3 // fsub v3.4s, v21.4s, v0.4s
-	WORD $0x4ea0d455 // fsub v21.4s, v2.4s, v0.4s
-	WORD $0x4e602b02 // saddlp v2.4s, v24.8h
-	WORD $0x6e2fdc7c // fmul v28.4s, v3.4s, v15.4s
-	WORD $0x6e29dea3 // fmul v3.4s, v21.4s, v9.4s
-	WORD $0x4e602a95 // saddlp v21.4s, v20.8h
-	WORD $0x4f9e1386 // fmla v6.4s, v28.4s, v30.s[0]
-	WORD $0x4e6028bc // saddlp v28.4s, v5.8h
-	WORD $0x3dc0091e // ldr q30, [x8, #32]
-	WORD $0x3dc01145 // ldr q5, [x10, #64]
+	WORD $0x4eabbf62 // addp v2.4s, v27.4s, v11.4s
+	WORD $0x6e31df4f // fmul v15.4s, v26.4s, v17.4s
+	WORD $0x4eb9879a // add v26.4s, v28.4s, v25.4s
+	WORD $0x3dc0111c // ldr q28, [x8, #64]
+	WORD $0x3dc0111b // ldr q27, [x8, #64]
+	WORD $0x4ebc8459 // add v25.4s, v2.4s, v28.4s
+	WORD $0x4f9711e4 // fmla v4.4s, v15.4s, v23.s[0]
+	WORD $0x4ea0d74f // fsub v15.4s, v26.4s, v0.4s
+	WORD $0x4ea0d73a // fsub v26.4s, v25.4s, v0.4s
+	WORD $0x4e602bb9 // saddlp v25.4s, v29.8h
+	WORD $0x6e36dde7 // fmul v7.4s, v15.4s, v22.4s
+	WORD $0x6e31df4f // fmul v15.4s, v26.4s, v17.4s
+	WORD $0x4e602aba // saddlp v26.4s, v21.8h
+	WORD $0x4f9710e6 // fmla v6.4s, v7.4s, v23.s[0]
+	WORD $0x4e602b07 // saddlp v7.4s, v24.8h
+	WORD $0x3dc00917 // ldr q23, [x8, #32]
+	WORD $0x3dc01158 // ldr q24, [x10, #64]
 	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x4eb9bf9b // addp v27.4s, v28.4s, v25.4s
-	WORD $0x4f9e1068 // fmla v8.4s, v3.4s, v30.s[0]
-	WORD $0x4eb5bc43 // addp v3.4s, v2.4s, v21.4s
-	WORD $0x4e602be2 // saddlp v2.4s, v31.8h
-	WORD $0x4e602b55 // saddlp v21.4s, v26.8h
-	WORD $0x4eb18776 // add v22.4s, v27.4s, v17.4s
-	WORD $0x4e6029b1 // saddlp v17.4s, v13.8h
-	WORD $0x4ea58477 // add v23.4s, v3.4s, v5.4s
-	WORD $0x3dc01185 // ldr q5, [x12, #64]
-	WORD $0x4eb5bc43 // addp v3.4s, v2.4s, v21.4s
-	WORD $0x3dc0095b // ldr q27, [x10, #32]
-	WORD $0x4ea0d6c7 // fsub v7.4s, v22.4s, v0.4s
-	WORD $0x4e602a76 // saddlp v22.4s, v19.8h
-	WORD $0x4e602973 // saddlp v19.4s, v11.8h
-	WORD $0x4ea0d6fc // fsub v28.4s, v23.4s, v0.4s
-	WORD $0x4ea58477 // add v23.4s, v3.4s, v5.4s
-	WORD $0x3dc0098d // ldr q13, [x12, #32]
-	WORD $0x6e2fdcfd // fmul v29.4s, v7.4s, v15.4s
-	WORD $0x4eb6be27 // addp v7.4s, v17.4s, v22.4s
-	WORD $0x4e602831 // saddlp v17.4s, v1.8h
-	WORD $0x6e29df99 // fmul v25.4s, v28.4s, v9.4s
-	WORD $0x4ea0d6fc // fsub v28.4s, v23.4s, v0.4s
-	WORD $0x4eb1be76 // addp v22.4s, v19.4s, v17.4s
-	WORD $0x4f9e13aa // fmla v10.4s, v29.4s, v30.s[0]
-	WORD $0x3dc0115e // ldr q30, [x10, #64]
+	WORD $0x4ebebce3 // addp v3.4s, v7.4s, v30.4s
+	WORD $0x4f9711e8 // fmla v8.4s, v15.4s, v23.s[0]
+	WORD $0x4ebabf2f // addp v15.4s, v25.4s, v26.4s
+	WORD $0x4e602939 // saddlp v25.4s, v9.8h
+	WORD $0x4e602bfa // saddlp v26.4s, v31.8h
+	WORD $0x4ebb846b // add v11.4s, v3.4s, v27.4s
+	WORD $0x4e602a7b // saddlp v27.4s, v19.8h
+	WORD $0x4eb885f4 // add v20.4s, v15.4s, v24.4s
+	WORD $0x3dc01198 // ldr q24, [x12, #64]
+	WORD $0x4ebabf2f // addp v15.4s, v25.4s, v26.4s
+	WORD $0x3dc00943 // ldr q3, [x10, #32]
+	WORD $0x4ea0d562 // fsub v2.4s, v11.4s, v0.4s
+	WORD $0x4e6028ab // saddlp v11.4s, v5.8h
+	WORD $0x4e602825 // saddlp v5.4s, v1.8h
+	WORD $0x4ea0d687 // fsub v7.4s, v20.4s, v0.4s
+	WORD $0x4eb885f4 // add v20.4s, v15.4s, v24.4s
+	WORD $0x3dc00993 // ldr q19, [x12, #32]
+	WORD $0x6e36dc5c // fmul v28.4s, v2.4s, v22.4s
+	WORD $0x4eabbf62 // addp v2.4s, v27.4s, v11.4s
+	WORD $0x4e6029bb // saddlp v27.4s, v13.8h
+	WORD $0x6e31dcfe // fmul v30.4s, v7.4s, v17.4s
+	WORD $0x4ea0d687 // fsub v7.4s, v20.4s, v0.4s
+	WORD $0x4ebbbcab // addp v11.4s, v5.4s, v27.4s
+	WORD $0x4f97138a // fmla v10.4s, v28.4s, v23.s[0]
+	WORD $0x3dc01157 // ldr q23, [x10, #64]
 	WORD $0x9101414a // add x10, x10, #80
-	WORD $0x4f9b132c // fmla v12.4s, v25.4s, v27.s[0]
-	WORD $0x6e29df99 // fmul v25.4s, v28.4s, v9.4s
-	WORD $0x4ebe84fd // add v29.4s, v7.4s, v30.4s
-	WORD $0x3dc01187 // ldr q7, [x12, #64]
+	WORD $0x4f8313cc // fmla v12.4s, v30.4s, v3.s[0]
+	WORD $0x6e31dcfe // fmul v30.4s, v7.4s, v17.4s
+	WORD $0x4eb7845c // add v28.4s, v2.4s, v23.4s
+	WORD $0x3dc01182 // ldr q2, [x12, #64]
 	WORD $0x9101418c // add x12, x12, #80
-	WORD $0x4ea0d7b8 // fsub v24.4s, v29.4s, v0.4s
-	WORD $0x4ea786de // add v30.4s, v22.4s, v7.4s
-	WORD $0x4f8d1330 // fmla v16.4s, v25.4s, v13.s[0]
-	WORD $0x4ea0d7dd // fsub v29.4s, v30.4s, v0.4s
-	WORD $0x6e2fdf14 // fmul v20.4s, v24.4s, v15.4s
-	WORD $0x6e2fdfb8 // fmul v24.4s, v29.4s, v15.4s
-	WORD $0x4f9b128e // fmla v14.4s, v20.4s, v27.s[0]
-	WORD $0x4f8d1312 // fmla v18.4s, v24.4s, v13.s[0]
+	WORD $0x4ea0d79d // fsub v29.4s, v28.4s, v0.4s
+	WORD $0x4ea28577 // add v23.4s, v11.4s, v2.4s
+	WORD $0x4f9313d0 // fmla v16.4s, v30.4s, v19.s[0]
+	WORD $0x4ea0d6fc // fsub v28.4s, v23.4s, v0.4s
+	WORD $0x6e36dfb5 // fmul v21.4s, v29.4s, v22.4s
+	WORD $0x6e36df9d // fmul v29.4s, v28.4s, v22.4s
+	WORD $0x4f8312ae // fmla v14.4s, v21.4s, v3.s[0]
+	WORD $0x4f9313b2 // fmla v18.4s, v29.4s, v19.s[0]
 	BNE loop3
 	WORD $0xf1000529 // subs x9, x9, #1
 	BNE loop2
@@ -23521,192 +27436,183 @@ loop3:
 
 TEXT ·UnpackQ6_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0e000 // ldr q0, [x0, #896]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
 	MOVD blocks+16(FP), R4
 loop1:
-	WORD $0x3dc00445 // ldr q5, [x2, #16]
-	WORD $0xfd400043 // ldr d3, [x2, #0]
+	WORD $0x3dc00444 // ldr q4, [x2, #16]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
 	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
 	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
 	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
 	WORD $0x91000065 // add x5, x3, #0
-	WORD $0x4e221ca6 // and v6.16b, v5.16b, v2.16b
-	WORD $0x0e217864 // fcvtl v4.4s, v3.4h
+	WORD $0x4f385485 // shl v5.4s, v4.4s, #24
+	WORD $0x4f305489 // shl v9.4s, v4.4s, #16
+	WORD $0x4f28548d // shl v13.4s, v4.4s, #8
+	WORD $0x4f280491 // sshr v17.4s, v4.4s, #24
+	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
 	WORD $0xd2800106 // mov x6, #8
-	WORD $0x4f3854c7 // shl v7.4s, v6.4s, #24
-	WORD $0x4f3054cb // shl v11.4s, v6.4s, #16
-	WORD $0x4f2854cf // shl v15.4s, v6.4s, #8
-	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
-	WORD $0x4f2804e8 // sshr v8.4s, v7.4s, #24
-	WORD $0x4f28056c // sshr v12.4s, v11.4s, #24
-	WORD $0x4f2805f0 // sshr v16.4s, v15.4s, #24
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
-	WORD $0x4e21d98d // scvtf v13.4s, v12.4s
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x6e24de95 // fmul v21.4s, v20.4s, v4.4s
-	WORD $0x6e24dd2a // fmul v10.4s, v9.4s, v4.4s
-	WORD $0x6e24ddae // fmul v14.4s, v13.4s, v4.4s
-	WORD $0x6e24de32 // fmul v18.4s, v17.4s, v4.4s
-	WORD $0x3d80006a // str q10, [x3, #0]
-	WORD $0x3d80086e // str q14, [x3, #32]
-	WORD $0x3d801072 // str q18, [x3, #64]
-	WORD $0x3d801875 // str q21, [x3, #96]
-	WORD $0x3dc00c56 // ldr q22, [x2, #48]
-	WORD $0x4e221ed7 // and v23.16b, v22.16b, v2.16b
-	WORD $0x4f3856f8 // shl v24.4s, v23.4s, #24
-	WORD $0x4f3056fc // shl v28.4s, v23.4s, #16
-	WORD $0x4f2856e3 // shl v3.4s, v23.4s, #8
-	WORD $0x4f2806e9 // sshr v9.4s, v23.4s, #24
-	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
-	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
-	WORD $0x4f280465 // sshr v5.4s, v3.4s, #24
-	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
-	WORD $0x6e24dd4b // fmul v11.4s, v10.4s, v4.4s
-	WORD $0x6e24df5b // fmul v27.4s, v26.4s, v4.4s
-	WORD $0x6e24dfdf // fmul v31.4s, v30.4s, v4.4s
-	WORD $0x6e24dce8 // fmul v8.4s, v7.4s, v4.4s
-	WORD $0x3d80207b // str q27, [x3, #128]
-	WORD $0x3d80287f // str q31, [x3, #160]
-	WORD $0x3d803068 // str q8, [x3, #192]
-	WORD $0x3d80386b // str q11, [x3, #224]
-	WORD $0x3dc0144c // ldr q12, [x2, #80]
-	WORD $0x4e221d8d // and v13.16b, v12.16b, v2.16b
-	WORD $0x4f3855ae // shl v14.4s, v13.4s, #24
-	WORD $0x4f3055b2 // shl v18.4s, v13.4s, #16
-	WORD $0x4f2855b5 // shl v21.4s, v13.4s, #8
-	WORD $0x4f2805ba // sshr v26.4s, v13.4s, #24
-	WORD $0x4f2805cf // sshr v15.4s, v14.4s, #24
-	WORD $0x4f280646 // sshr v6.4s, v18.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21d8d3 // scvtf v19.4s, v6.4s
-	WORD $0x4e21dad8 // scvtf v24.4s, v22.4s
-	WORD $0x6e24df7c // fmul v28.4s, v27.4s, v4.4s
-	WORD $0x6e24de11 // fmul v17.4s, v16.4s, v4.4s
-	WORD $0x6e24de74 // fmul v20.4s, v19.4s, v4.4s
-	WORD $0x6e24df19 // fmul v25.4s, v24.4s, v4.4s
-	WORD $0x3d804071 // str q17, [x3, #256]
-	WORD $0x3d804874 // str q20, [x3, #288]
-	WORD $0x3d805079 // str q25, [x3, #320]
-	WORD $0x3d80587c // str q28, [x3, #352]
-	WORD $0x3dc01c5d // ldr q29, [x2, #112]
-	WORD $0x4e221fbe // and v30.16b, v29.16b, v2.16b
-	WORD $0x4f3857df // shl v31.4s, v30.4s, #24
-	WORD $0x4f3057c8 // shl v8.4s, v30.4s, #16
-	WORD $0x4f2857cb // shl v11.4s, v30.4s, #8
-	WORD $0x4f2807d0 // sshr v16.4s, v30.4s, #24
-	WORD $0x4f2807e3 // sshr v3.4s, v31.4s, #24
-	WORD $0x4f280517 // sshr v23.4s, v8.4s, #24
-	WORD $0x4f28056c // sshr v12.4s, v11.4s, #24
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
-	WORD $0x4e21dae9 // scvtf v9.4s, v23.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x6e24de32 // fmul v18.4s, v17.4s, v4.4s
-	WORD $0x6e24dca7 // fmul v7.4s, v5.4s, v4.4s
-	WORD $0x6e24dd2a // fmul v10.4s, v9.4s, v4.4s
-	WORD $0x6e24ddcf // fmul v15.4s, v14.4s, v4.4s
-	WORD $0x3d806067 // str q7, [x3, #384]
-	WORD $0x3d80686a // str q10, [x3, #416]
-	WORD $0x3d80706f // str q15, [x3, #448]
-	WORD $0x3d807872 // str q18, [x3, #480]
-	WORD $0x3dc00854 // ldr q20, [x2, #32]
-	WORD $0xfd400446 // ldr d6, [x2, #8]
-	WORD $0x4e221e95 // and v21.16b, v20.16b, v2.16b
-	WORD $0x0e2178d3 // fcvtl v19.4s, v6.4h
-	WORD $0x4f3856b6 // shl v22.4s, v21.4s, #24
-	WORD $0x4f3056ba // shl v26.4s, v21.4s, #16
-	WORD $0x4f2856bf // shl v31.4s, v21.4s, #8
-	WORD $0x4f2806a8 // sshr v8.4s, v21.4s, #24
-	WORD $0x4f2806d8 // sshr v24.4s, v22.4s, #24
-	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
-	WORD $0x4f2807e3 // sshr v3.4s, v31.4s, #24
-	WORD $0x4e21d917 // scvtf v23.4s, v8.4s
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
-	WORD $0x6e33dee9 // fmul v9.4s, v23.4s, v19.4s
-	WORD $0x6e33df2d // fmul v13.4s, v25.4s, v19.4s
-	WORD $0x6e33df9d // fmul v29.4s, v28.4s, v19.4s
-	WORD $0x6e33dca7 // fmul v7.4s, v5.4s, v19.4s
-	WORD $0x3d80046d // str q13, [x3, #16]
-	WORD $0x3d800c7d // str q29, [x3, #48]
-	WORD $0x3d801467 // str q7, [x3, #80]
-	WORD $0x3d801c69 // str q9, [x3, #112]
-	WORD $0x3dc0104a // ldr q10, [x2, #64]
-	WORD $0x4e221d4b // and v11.16b, v10.16b, v2.16b
-	WORD $0x4f38556c // shl v12.4s, v11.4s, #24
-	WORD $0x4f305570 // shl v16.4s, v11.4s, #16
-	WORD $0x4f285566 // shl v6.4s, v11.4s, #8
-	WORD $0x4f280579 // sshr v25.4s, v11.4s, #24
-	WORD $0x4f28058e // sshr v14.4s, v12.4s, #24
-	WORD $0x4f280604 // sshr v4.4s, v16.4s, #24
-	WORD $0x4f2804d4 // sshr v20.4s, v6.4s, #24
-	WORD $0x4e21db2d // scvtf v13.4s, v25.4s
-	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
-	WORD $0x4e21d891 // scvtf v17.4s, v4.4s
-	WORD $0x4e21da96 // scvtf v22.4s, v20.4s
-	WORD $0x6e33ddba // fmul v26.4s, v13.4s, v19.4s
-	WORD $0x6e33ddfe // fmul v30.4s, v15.4s, v19.4s
-	WORD $0x6e33de32 // fmul v18.4s, v17.4s, v19.4s
-	WORD $0x6e33ded8 // fmul v24.4s, v22.4s, v19.4s
-	WORD $0x3d80247e // str q30, [x3, #144]
-	WORD $0x3d802c72 // str q18, [x3, #176]
-	WORD $0x3d803478 // str q24, [x3, #208]
-	WORD $0x3d803c7a // str q26, [x3, #240]
-	WORD $0x3dc0185b // ldr q27, [x2, #96]
-	WORD $0x4e221f7c // and v28.16b, v27.16b, v2.16b
-	WORD $0x4f38579d // shl v29.4s, v28.4s, #24
-	WORD $0x4f305787 // shl v7.4s, v28.4s, #16
-	WORD $0x4f285789 // shl v9.4s, v28.4s, #8
-	WORD $0x4f28078f // sshr v15.4s, v28.4s, #24
-	WORD $0x4f2807bf // sshr v31.4s, v29.4s, #24
-	WORD $0x4f2804f5 // sshr v21.4s, v7.4s, #24
+	WORD $0x4f2804a6 // sshr v6.4s, v5.4s, #24
 	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
-	WORD $0x4e21d9fe // scvtf v30.4s, v15.4s
-	WORD $0x4e21dbe3 // scvtf v3.4s, v31.4s
-	WORD $0x4e21daa8 // scvtf v8.4s, v21.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x6e33dfd0 // fmul v16.4s, v30.4s, v19.4s
-	WORD $0x6e33dc65 // fmul v5.4s, v3.4s, v19.4s
-	WORD $0x6e33dd17 // fmul v23.4s, v8.4s, v19.4s
-	WORD $0x6e33dd8e // fmul v14.4s, v12.4s, v19.4s
-	WORD $0x3d804465 // str q5, [x3, #272]
-	WORD $0x3d804c77 // str q23, [x3, #304]
-	WORD $0x3d80546e // str q14, [x3, #336]
-	WORD $0x3d805c70 // str q16, [x3, #368]
-	WORD $0x3dc02044 // ldr q4, [x2, #128]
-	WORD $0x91024042 // add x2, x2, #144
-	WORD $0x4e221c91 // and v17.16b, v4.16b, v2.16b
+	WORD $0x4f2805ae // sshr v14.4s, v13.4s, #24
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e21d8c7 // scvtf v7.4s, v6.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
+	WORD $0x6e23de53 // fmul v19.4s, v18.4s, v3.4s
+	WORD $0x6e23dce8 // fmul v8.4s, v7.4s, v3.4s
+	WORD $0x6e23dd6c // fmul v12.4s, v11.4s, v3.4s
+	WORD $0x6e23ddf0 // fmul v16.4s, v15.4s, v3.4s
+	WORD $0x3d800068 // str q8, [x3, #0]
+	WORD $0x3d80086c // str q12, [x3, #32]
+	WORD $0x3d801070 // str q16, [x3, #64]
+	WORD $0x3d801873 // str q19, [x3, #96]
+	WORD $0x3dc00c54 // ldr q20, [x2, #48]
+	WORD $0x4f385695 // shl v21.4s, v20.4s, #24
+	WORD $0x4f305699 // shl v25.4s, v20.4s, #16
+	WORD $0x4f28569d // shl v29.4s, v20.4s, #8
+	WORD $0x4f280685 // sshr v5.4s, v20.4s, #24
+	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4f2807be // sshr v30.4s, v29.4s, #24
+	WORD $0x4e21d8a6 // scvtf v6.4s, v5.4s
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x6e23dcc7 // fmul v7.4s, v6.4s, v3.4s
+	WORD $0x6e23def8 // fmul v24.4s, v23.4s, v3.4s
+	WORD $0x6e23df7c // fmul v28.4s, v27.4s, v3.4s
+	WORD $0x6e23dfe2 // fmul v2.4s, v31.4s, v3.4s
+	WORD $0x3d802078 // str q24, [x3, #128]
+	WORD $0x3d80287c // str q28, [x3, #160]
+	WORD $0x3d803062 // str q2, [x3, #192]
+	WORD $0x3d803867 // str q7, [x3, #224]
+	WORD $0x3dc01448 // ldr q8, [x2, #80]
+	WORD $0x4f385509 // shl v9.4s, v8.4s, #24
+	WORD $0x4f30550d // shl v13.4s, v8.4s, #16
+	WORD $0x4f285504 // shl v4.4s, v8.4s, #8
+	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
+	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
+	WORD $0x4f2805ae // sshr v14.4s, v13.4s, #24
+	WORD $0x4f280491 // sshr v17.4s, v4.4s, #24
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x6e23ded7 // fmul v23.4s, v22.4s, v3.4s
+	WORD $0x6e23dd6c // fmul v12.4s, v11.4s, v3.4s
+	WORD $0x6e23ddf0 // fmul v16.4s, v15.4s, v3.4s
+	WORD $0x6e23de53 // fmul v19.4s, v18.4s, v3.4s
+	WORD $0x3d80406c // str q12, [x3, #256]
+	WORD $0x3d804870 // str q16, [x3, #288]
+	WORD $0x3d805073 // str q19, [x3, #320]
+	WORD $0x3d805877 // str q23, [x3, #352]
+	WORD $0x3dc01c58 // ldr q24, [x2, #112]
+	WORD $0x4f385719 // shl v25.4s, v24.4s, #24
+	WORD $0x4f30571d // shl v29.4s, v24.4s, #16
+	WORD $0x4f285714 // shl v20.4s, v24.4s, #8
+	WORD $0x4f280709 // sshr v9.4s, v24.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4f2807be // sshr v30.4s, v29.4s, #24
+	WORD $0x4f280685 // sshr v5.4s, v20.4s, #24
+	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x4e21d8a6 // scvtf v6.4s, v5.4s
+	WORD $0x6e23dd4b // fmul v11.4s, v10.4s, v3.4s
+	WORD $0x6e23df7c // fmul v28.4s, v27.4s, v3.4s
+	WORD $0x6e23dfe2 // fmul v2.4s, v31.4s, v3.4s
+	WORD $0x6e23dcc7 // fmul v7.4s, v6.4s, v3.4s
+	WORD $0x3d80607c // str q28, [x3, #384]
+	WORD $0x3d806862 // str q2, [x3, #416]
+	WORD $0x3d807067 // str q7, [x3, #448]
+	WORD $0x3d80786b // str q11, [x3, #480]
+	WORD $0x3dc0084e // ldr q14, [x2, #32]
+	WORD $0xfd40044c // ldr d12, [x2, #8]
+	WORD $0x4f3855cf // shl v15.4s, v14.4s, #24
+	WORD $0x4f3055d2 // shl v18.4s, v14.4s, #16
+	WORD $0x4f2855d6 // shl v22.4s, v14.4s, #8
+	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
+	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
+	WORD $0x4f2805f0 // sshr v16.4s, v15.4s, #24
+	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
+	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x4e21da04 // scvtf v4.4s, v16.4s
+	WORD $0x4e21da68 // scvtf v8.4s, v19.4s
+	WORD $0x4e21daf9 // scvtf v25.4s, v23.4s
+	WORD $0x6e2ddf9d // fmul v29.4s, v28.4s, v13.4s
+	WORD $0x6e2ddc91 // fmul v17.4s, v4.4s, v13.4s
+	WORD $0x6e2ddd15 // fmul v21.4s, v8.4s, v13.4s
+	WORD $0x6e2ddf3a // fmul v26.4s, v25.4s, v13.4s
+	WORD $0x3d800471 // str q17, [x3, #16]
+	WORD $0x3d800c75 // str q21, [x3, #48]
+	WORD $0x3d80147a // str q26, [x3, #80]
+	WORD $0x3d801c7d // str q29, [x3, #112]
+	WORD $0x3dc0105e // ldr q30, [x2, #64]
+	WORD $0x4f3857df // shl v31.4s, v30.4s, #24
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x4f2857c3 // shl v3.4s, v30.4s, #8
+	WORD $0x4f2807cf // sshr v15.4s, v30.4s, #24
+	WORD $0x4f2807e2 // sshr v2.4s, v31.4s, #24
+	WORD $0x4f2804c7 // sshr v7.4s, v6.4s, #24
+	WORD $0x4f28046a // sshr v10.4s, v3.4s, #24
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21d854 // scvtf v20.4s, v2.4s
+	WORD $0x4e21d8f8 // scvtf v24.4s, v7.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x6e2dde04 // fmul v4.4s, v16.4s, v13.4s
+	WORD $0x6e2dde85 // fmul v5.4s, v20.4s, v13.4s
+	WORD $0x6e2ddf09 // fmul v9.4s, v24.4s, v13.4s
+	WORD $0x6e2ddd6c // fmul v12.4s, v11.4s, v13.4s
+	WORD $0x3d802465 // str q5, [x3, #144]
+	WORD $0x3d802c69 // str q9, [x3, #176]
+	WORD $0x3d80346c // str q12, [x3, #208]
+	WORD $0x3d803c64 // str q4, [x3, #240]
+	WORD $0x3dc01851 // ldr q17, [x2, #96]
 	WORD $0x4f385632 // shl v18.4s, v17.4s, #24
-	WORD $0x4f305638 // shl v24.4s, v17.4s, #16
-	WORD $0x4f28563a // shl v26.4s, v17.4s, #8
-	WORD $0x4f280623 // sshr v3.4s, v17.4s, #24
-	WORD $0x4f280646 // sshr v6.4s, v18.4s, #24
-	WORD $0x4f28070b // sshr v11.4s, v24.4s, #24
-	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
-	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
-	WORD $0x4e21d8d4 // scvtf v20.4s, v6.4s
-	WORD $0x4e21d979 // scvtf v25.4s, v11.4s
-	WORD $0x4e21db7d // scvtf v29.4s, v27.4s
-	WORD $0x6e33dca7 // fmul v7.4s, v5.4s, v19.4s
-	WORD $0x6e33de96 // fmul v22.4s, v20.4s, v19.4s
-	WORD $0x6e33df2d // fmul v13.4s, v25.4s, v19.4s
-	WORD $0x6e33dfbf // fmul v31.4s, v29.4s, v19.4s
-	WORD $0x3d806476 // str q22, [x3, #400]
-	WORD $0x3d806c6d // str q13, [x3, #432]
-	WORD $0x3d80747f // str q31, [x3, #464]
-	WORD $0x3d807c67 // str q7, [x3, #496]
+	WORD $0x4f305636 // shl v22.4s, v17.4s, #16
+	WORD $0x4f28562e // shl v14.4s, v17.4s, #8
+	WORD $0x4f28063f // sshr v31.4s, v17.4s, #24
+	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
+	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
+	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
+	WORD $0x4e21dbe2 // scvtf v2.4s, v31.4s
+	WORD $0x4e21da68 // scvtf v8.4s, v19.4s
+	WORD $0x4e21daf9 // scvtf v25.4s, v23.4s
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x6e2ddc54 // fmul v20.4s, v2.4s, v13.4s
+	WORD $0x6e2ddd15 // fmul v21.4s, v8.4s, v13.4s
+	WORD $0x6e2ddf3a // fmul v26.4s, v25.4s, v13.4s
+	WORD $0x6e2ddf9d // fmul v29.4s, v28.4s, v13.4s
+	WORD $0x3d804475 // str q21, [x3, #272]
+	WORD $0x3d804c7a // str q26, [x3, #304]
+	WORD $0x3d80547d // str q29, [x3, #336]
+	WORD $0x3d805c74 // str q20, [x3, #368]
+	WORD $0x3dc02045 // ldr q5, [x2, #128]
+	WORD $0x91024042 // add x2, x2, #144
+	WORD $0x4f3854a6 // shl v6.4s, v5.4s, #24
+	WORD $0x4f3054a3 // shl v3.4s, v5.4s, #16
+	WORD $0x4f2854be // shl v30.4s, v5.4s, #8
+	WORD $0x4f2804b2 // sshr v18.4s, v5.4s, #24
+	WORD $0x4f2804c7 // sshr v7.4s, v6.4s, #24
+	WORD $0x4f28046a // sshr v10.4s, v3.4s, #24
+	WORD $0x4f2807cf // sshr v15.4s, v30.4s, #24
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21d8f8 // scvtf v24.4s, v7.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x6e2dde68 // fmul v8.4s, v19.4s, v13.4s
+	WORD $0x6e2ddf09 // fmul v9.4s, v24.4s, v13.4s
+	WORD $0x6e2ddd6c // fmul v12.4s, v11.4s, v13.4s
+	WORD $0x6e2dde04 // fmul v4.4s, v16.4s, v13.4s
+	WORD $0x3d806469 // str q9, [x3, #400]
+	WORD $0x3d806c6c // str q12, [x3, #432]
+	WORD $0x3d807464 // str q4, [x3, #464]
+	WORD $0x3d807c68 // str q8, [x3, #496]
 loop2:
 	WORD $0x3dc000b5 // ldr q21, [x5, #0]
 	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
@@ -23714,102 +27620,102 @@ loop2:
 	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
 	WORD $0xf10004c6 // subs x6, x6, #1
 	WORD $0x3d800035 // str q21, [x1, #0]
-	WORD $0x3dc008a8 // ldr q8, [x5, #32]
-	WORD $0x3d800828 // str q8, [x1, #32]
-	WORD $0x3dc0204a // ldr q10, [x2, #128]
+	WORD $0x3dc008b6 // ldr q22, [x5, #32]
+	WORD $0x3d800836 // str q22, [x1, #32]
+	WORD $0x3dc0205a // ldr q26, [x2, #128]
 	WORD $0x3dc00057 // ldr q23, [x2, #0]
-	WORD $0x4f0c554c // shl v12.16b, v10.16b, #4
-	WORD $0x4f0a555e // shl v30.16b, v10.16b, #2
-	WORD $0x4e211ee9 // and v9.16b, v23.16b, v1.16b
-	WORD $0x6f0c06ef // ushr v15.16b, v23.16b, #4
-	WORD $0x6f0e054b // ushr v11.16b, v10.16b, #2
-	WORD $0x4e201d54 // and v20.16b, v10.16b, v0.16b
-	WORD $0x4e201d8e // and v14.16b, v12.16b, v0.16b
-	WORD $0x4e201fd0 // and v16.16b, v30.16b, v0.16b
-	WORD $0x4e201d79 // and v25.16b, v11.16b, v0.16b
-	WORD $0x4eae1d3c // orr v28.16b, v9.16b, v14.16b
-	WORD $0x4eb01de4 // orr v4.16b, v15.16b, v16.16b
+	WORD $0x4f0c574e // shl v14.16b, v26.16b, #4
+	WORD $0x4f0a5751 // shl v17.16b, v26.16b, #2
+	WORD $0x4e211ef9 // and v25.16b, v23.16b, v1.16b
+	WORD $0x6f0c06fd // ushr v29.16b, v23.16b, #4
+	WORD $0x6f0e0743 // ushr v3.16b, v26.16b, #2
+	WORD $0x4e201f47 // and v7.16b, v26.16b, v0.16b
+	WORD $0x4e201ddb // and v27.16b, v14.16b, v0.16b
+	WORD $0x4e201e3f // and v31.16b, v17.16b, v0.16b
+	WORD $0x4e201c6a // and v10.16b, v3.16b, v0.16b
+	WORD $0x4ebb1f3c // orr v28.16b, v25.16b, v27.16b
+	WORD $0x4ebf1fa2 // orr v2.16b, v29.16b, v31.16b
 	WORD $0x3d80103c // str q28, [x1, #64]
-	WORD $0x3d801824 // str q4, [x1, #96]
-	WORD $0x3dc00852 // ldr q18, [x2, #32]
-	WORD $0x4e211e46 // and v6.16b, v18.16b, v1.16b
-	WORD $0x6f0c0658 // ushr v24.16b, v18.16b, #4
-	WORD $0x4eb41cd6 // orr v22.16b, v6.16b, v20.16b
-	WORD $0x4eb91f0d // orr v13.16b, v24.16b, v25.16b
-	WORD $0x3d802036 // str q22, [x1, #128]
-	WORD $0x3d80282d // str q13, [x1, #160]
-	WORD $0x3dc0285d // ldr q29, [x2, #160]
-	WORD $0x3dc0105a // ldr q26, [x2, #64]
-	WORD $0x4f0c57bf // shl v31.16b, v29.16b, #4
-	WORD $0x4f0a57a5 // shl v5.16b, v29.16b, #2
-	WORD $0x4e211f5b // and v27.16b, v26.16b, v1.16b
-	WORD $0x6f0c0753 // ushr v19.16b, v26.16b, #4
-	WORD $0x6f0e07b7 // ushr v23.16b, v29.16b, #2
-	WORD $0x4e201fa9 // and v9.16b, v29.16b, v0.16b
-	WORD $0x4e201ff1 // and v17.16b, v31.16b, v0.16b
-	WORD $0x4e201ca7 // and v7.16b, v5.16b, v0.16b
-	WORD $0x4e201efe // and v30.16b, v23.16b, v0.16b
-	WORD $0x4eb11f63 // orr v3.16b, v27.16b, v17.16b
-	WORD $0x4ea71e75 // orr v21.16b, v19.16b, v7.16b
-	WORD $0x3d803023 // str q3, [x1, #192]
-	WORD $0x3d803835 // str q21, [x1, #224]
-	WORD $0x3dc01848 // ldr q8, [x2, #96]
-	WORD $0x4e211d0c // and v12.16b, v8.16b, v1.16b
-	WORD $0x6f0c051c // ushr v28.16b, v8.16b, #4
-	WORD $0x4ea91d8e // orr v14.16b, v12.16b, v9.16b
-	WORD $0x4ebe1f8f // orr v15.16b, v28.16b, v30.16b
-	WORD $0x3d80402e // str q14, [x1, #256]
-	WORD $0x3d80482f // str q15, [x1, #288]
-	WORD $0x3dc004b0 // ldr q16, [x5, #16]
-	WORD $0x3d800430 // str q16, [x1, #16]
-	WORD $0x3dc00ca4 // ldr q4, [x5, #48]
+	WORD $0x3d801822 // str q2, [x1, #96]
+	WORD $0x3dc00854 // ldr q20, [x2, #32]
+	WORD $0x4e211e86 // and v6.16b, v20.16b, v1.16b
+	WORD $0x6f0c0689 // ushr v9.16b, v20.16b, #4
+	WORD $0x4ea71cd8 // orr v24.16b, v6.16b, v7.16b
+	WORD $0x4eaa1d2b // orr v11.16b, v9.16b, v10.16b
+	WORD $0x3d802038 // str q24, [x1, #128]
+	WORD $0x3d80282b // str q11, [x1, #160]
+	WORD $0x3dc0284f // ldr q15, [x2, #160]
+	WORD $0x3dc0104c // ldr q12, [x2, #64]
+	WORD $0x4f0c55f0 // shl v16.16b, v15.16b, #4
+	WORD $0x4f0a55ed // shl v13.16b, v15.16b, #2
+	WORD $0x4e211d9e // and v30.16b, v12.16b, v1.16b
+	WORD $0x6f0c0592 // ushr v18.16b, v12.16b, #4
+	WORD $0x6f0e05fc // ushr v28.16b, v15.16b, #2
+	WORD $0x4e201dee // and v14.16b, v15.16b, v0.16b
+	WORD $0x4e201e04 // and v4.16b, v16.16b, v0.16b
+	WORD $0x4e201db3 // and v19.16b, v13.16b, v0.16b
+	WORD $0x4e201f97 // and v23.16b, v28.16b, v0.16b
+	WORD $0x4ea41fc5 // orr v5.16b, v30.16b, v4.16b
+	WORD $0x4eb31e48 // orr v8.16b, v18.16b, v19.16b
+	WORD $0x3d803025 // str q5, [x1, #192]
+	WORD $0x3d803828 // str q8, [x1, #224]
+	WORD $0x3dc01855 // ldr q21, [x2, #96]
+	WORD $0x4e211eb6 // and v22.16b, v21.16b, v1.16b
+	WORD $0x6f0c06bb // ushr v27.16b, v21.16b, #4
+	WORD $0x4eae1ed9 // orr v25.16b, v22.16b, v14.16b
+	WORD $0x4eb71f71 // orr v17.16b, v27.16b, v23.16b
+	WORD $0x3d804039 // str q25, [x1, #256]
+	WORD $0x3d804831 // str q17, [x1, #288]
+	WORD $0x3dc004bd // ldr q29, [x5, #16]
+	WORD $0x3d80043d // str q29, [x1, #16]
+	WORD $0x3dc00cbf // ldr q31, [x5, #48]
 	WORD $0x910100a5 // add x5, x5, #64
-	WORD $0x3d800c24 // str q4, [x1, #48]
-	WORD $0x3dc02456 // ldr q22, [x2, #144]
-	WORD $0x3dc00446 // ldr q6, [x2, #16]
-	WORD $0x4f0c56d2 // shl v18.16b, v22.16b, #4
-	WORD $0x4f0a56d9 // shl v25.16b, v22.16b, #2
-	WORD $0x4e211cd4 // and v20.16b, v6.16b, v1.16b
-	WORD $0x6f0c04d8 // ushr v24.16b, v6.16b, #4
-	WORD $0x6f0e06d3 // ushr v19.16b, v22.16b, #2
-	WORD $0x4e201ec3 // and v3.16b, v22.16b, v0.16b
-	WORD $0x4e201e4a // and v10.16b, v18.16b, v0.16b
-	WORD $0x4e201f2d // and v13.16b, v25.16b, v0.16b
-	WORD $0x4e201e67 // and v7.16b, v19.16b, v0.16b
-	WORD $0x4eaa1e8b // orr v11.16b, v20.16b, v10.16b
-	WORD $0x4ead1f1f // orr v31.16b, v24.16b, v13.16b
-	WORD $0x3d80142b // str q11, [x1, #80]
-	WORD $0x3d801c3f // str q31, [x1, #112]
-	WORD $0x3dc00c5b // ldr q27, [x2, #48]
-	WORD $0x4e211f71 // and v17.16b, v27.16b, v1.16b
-	WORD $0x6f0c0765 // ushr v5.16b, v27.16b, #4
-	WORD $0x4ea31e3a // orr v26.16b, v17.16b, v3.16b
-	WORD $0x4ea71cb5 // orr v21.16b, v5.16b, v7.16b
-	WORD $0x3d80243a // str q26, [x1, #144]
-	WORD $0x3d802c35 // str q21, [x1, #176]
+	WORD $0x3d800c3f // str q31, [x1, #48]
+	WORD $0x3dc02447 // ldr q7, [x2, #144]
+	WORD $0x3dc00442 // ldr q2, [x2, #16]
+	WORD $0x4f0c54f8 // shl v24.16b, v7.16b, #4
+	WORD $0x4f0a54e9 // shl v9.16b, v7.16b, #2
+	WORD $0x4e211c46 // and v6.16b, v2.16b, v1.16b
+	WORD $0x6f0c0443 // ushr v3.16b, v2.16b, #4
+	WORD $0x6f0e04ed // ushr v13.16b, v7.16b, #2
+	WORD $0x4e201ce4 // and v4.16b, v7.16b, v0.16b
+	WORD $0x4e201f14 // and v20.16b, v24.16b, v0.16b
+	WORD $0x4e201d2a // and v10.16b, v9.16b, v0.16b
+	WORD $0x4e201db2 // and v18.16b, v13.16b, v0.16b
+	WORD $0x4eb41cda // orr v26.16b, v6.16b, v20.16b
+	WORD $0x4eaa1c6b // orr v11.16b, v3.16b, v10.16b
+	WORD $0x3d80143a // str q26, [x1, #80]
+	WORD $0x3d801c2b // str q11, [x1, #112]
+	WORD $0x3dc00c50 // ldr q16, [x2, #48]
+	WORD $0x4e211e1e // and v30.16b, v16.16b, v1.16b
+	WORD $0x6f0c060c // ushr v12.16b, v16.16b, #4
+	WORD $0x4ea41fc5 // orr v5.16b, v30.16b, v4.16b
+	WORD $0x4eb21d93 // orr v19.16b, v12.16b, v18.16b
+	WORD $0x3d802425 // str q5, [x1, #144]
+	WORD $0x3d802c33 // str q19, [x1, #176]
 	WORD $0x3dc02c4e // ldr q14, [x2, #176]
-	WORD $0x3dc0144c // ldr q12, [x2, #80]
-	WORD $0x4f0c55c8 // shl v8.16b, v14.16b, #4
-	WORD $0x4f0a55de // shl v30.16b, v14.16b, #2
-	WORD $0x4e211d89 // and v9.16b, v12.16b, v1.16b
-	WORD $0x6f0c059c // ushr v28.16b, v12.16b, #4
-	WORD $0x6f0e05c6 // ushr v6.16b, v14.16b, #2
-	WORD $0x4e201dd4 // and v20.16b, v14.16b, v0.16b
-	WORD $0x4e201d1d // and v29.16b, v8.16b, v0.16b
-	WORD $0x4e201fcf // and v15.16b, v30.16b, v0.16b
-	WORD $0x4e201cd9 // and v25.16b, v6.16b, v0.16b
-	WORD $0x4ebd1d37 // orr v23.16b, v9.16b, v29.16b
-	WORD $0x4eaf1f90 // orr v16.16b, v28.16b, v15.16b
-	WORD $0x3d803437 // str q23, [x1, #208]
-	WORD $0x3d803c30 // str q16, [x1, #240]
-	WORD $0x3dc01c44 // ldr q4, [x2, #112]
+	WORD $0x3dc01448 // ldr q8, [x2, #80]
+	WORD $0x4f0c55d9 // shl v25.16b, v14.16b, #4
+	WORD $0x4f0a55db // shl v27.16b, v14.16b, #2
+	WORD $0x4e211d16 // and v22.16b, v8.16b, v1.16b
+	WORD $0x6f0c051c // ushr v28.16b, v8.16b, #4
+	WORD $0x6f0e05da // ushr v26.16b, v14.16b, #2
+	WORD $0x4e201dd8 // and v24.16b, v14.16b, v0.16b
+	WORD $0x4e201f35 // and v21.16b, v25.16b, v0.16b
+	WORD $0x4e201f77 // and v23.16b, v27.16b, v0.16b
+	WORD $0x4e201f42 // and v2.16b, v26.16b, v0.16b
+	WORD $0x4eb51ecf // orr v15.16b, v22.16b, v21.16b
+	WORD $0x4eb71f91 // orr v17.16b, v28.16b, v23.16b
+	WORD $0x3d80342f // str q15, [x1, #208]
+	WORD $0x3d803c31 // str q17, [x1, #240]
+	WORD $0x3dc01c5d // ldr q29, [x2, #112]
 	WORD $0x91030042 // add x2, x2, #192
-	WORD $0x4e211c92 // and v18.16b, v4.16b, v1.16b
-	WORD $0x6f0c048b // ushr v11.16b, v4.16b, #4
-	WORD $0x4eb41e4a // orr v10.16b, v18.16b, v20.16b
-	WORD $0x4eb91d78 // orr v24.16b, v11.16b, v25.16b
-	WORD $0x3d80442a // str q10, [x1, #272]
-	WORD $0x3d804c38 // str q24, [x1, #304]
+	WORD $0x4e211fbf // and v31.16b, v29.16b, v1.16b
+	WORD $0x6f0c07b4 // ushr v20.16b, v29.16b, #4
+	WORD $0x4eb81fe6 // orr v6.16b, v31.16b, v24.16b
+	WORD $0x4ea21e89 // orr v9.16b, v20.16b, v2.16b
+	WORD $0x3d804426 // str q6, [x1, #272]
+	WORD $0x3d804c29 // str q9, [x1, #304]
 	WORD $0x91050021 // add x1, x1, #320
 	BNE loop2
 	WORD $0xf1000484 // subs x4, x4, #1
@@ -24255,7 +28161,7 @@ loop2:
 
 TEXT ·StreamIQ4_NLx1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -24409,7 +28315,7 @@ loop2:
 
 TEXT ·StreamIQ4_NLx2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
 	MOVD w+0(FP), R1
@@ -24654,7 +28560,7 @@ loop2:
 
 TEXT ·StreamIQ4_NLx3(SB), 0, $112-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
 	MOVD w+0(FP), R1
@@ -25016,7 +28922,7 @@ loop2:
 TEXT ·StreamIQ4_NLx4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc07401 // ldr q1, [x0, #464]
+	WORD $0x3dc11001 // ldr q1, [x0, #1088]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -25510,7 +29416,7 @@ loop2:
 
 TEXT ·UnpackIQ4_NL(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
@@ -25587,21 +29493,333 @@ loop1:
 	BNE loop1
 	RET
 
+TEXT ·PackIQ4_XS(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc00062 // ldur q2, [x3, #0]
+	WORD $0x3cc000a3 // ldur q3, [x5, #0]
+	WORD $0x3cc000e4 // ldur q4, [x7, #0]
+	WORD $0x3cc00125 // ldur q5, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e833846 // zip1 v6.4s, v2.4s, v3.4s
+	WORD $0x4e837847 // zip2 v7.4s, v2.4s, v3.4s
+	WORD $0x4e853888 // zip1 v8.4s, v4.4s, v5.4s
+	WORD $0x4e857889 // zip2 v9.4s, v4.4s, v5.4s
+	WORD $0x4ec838ca // zip1 v10.2d, v6.2d, v8.2d
+	WORD $0x4ec878cb // zip2 v11.2d, v6.2d, v8.2d
+	WORD $0x4ec938ec // zip1 v12.2d, v7.2d, v9.2d
+	WORD $0x4ec978ed // zip2 v13.2d, v7.2d, v9.2d
+	WORD $0x4e4a194e // uzp1 v14.8h, v10.8h, v10.8h
+	WORD $0xfd00004e // str d14, [x2, #0]
+	WORD $0x3cc0206f // ldur q15, [x3, #2]
+	WORD $0x3cc020b0 // ldur q16, [x5, #2]
+	WORD $0x3cc020f1 // ldur q17, [x7, #2]
+	WORD $0x3cc02132 // ldur q18, [x9, #2]
+	WORD $0x91114042 // add x2, x2, #1104
+	WORD $0x4e9039f3 // zip1 v19.4s, v15.4s, v16.4s
+	WORD $0x4e9079f4 // zip2 v20.4s, v15.4s, v16.4s
+	WORD $0x4e923a35 // zip1 v21.4s, v17.4s, v18.4s
+	WORD $0x4e927a36 // zip2 v22.4s, v17.4s, v18.4s
+	WORD $0x4ed53a77 // zip1 v23.2d, v19.2d, v21.2d
+	WORD $0x4ed57a78 // zip2 v24.2d, v19.2d, v21.2d
+	WORD $0x4ed63a99 // zip1 v25.2d, v20.2d, v22.2d
+	WORD $0x4ed67a9a // zip2 v26.2d, v20.2d, v22.2d
+	WORD $0x3d800437 // str q23, [x1, #16]
+	WORD $0x3d800c38 // str q24, [x1, #48]
+	WORD $0x3cc0807b // ldur q27, [x3, #8]
+	WORD $0x3cc080bc // ldur q28, [x5, #8]
+	WORD $0x3cc080fd // ldur q29, [x7, #8]
+	WORD $0x3cc0813e // ldur q30, [x9, #8]
+	WORD $0x4e9c3b7f // zip1 v31.4s, v27.4s, v28.4s
+	WORD $0x4e9c7b62 // zip2 v2.4s, v27.4s, v28.4s
+	WORD $0x4e9e3ba3 // zip1 v3.4s, v29.4s, v30.4s
+	WORD $0x4e9e7ba4 // zip2 v4.4s, v29.4s, v30.4s
+	WORD $0x4ec37be6 // zip2 v6.2d, v31.2d, v3.2d
+	WORD $0x4ec4784b // zip2 v11.2d, v2.2d, v4.2d
+	WORD $0x4ec33be5 // zip1 v5.2d, v31.2d, v3.2d
+	WORD $0x4ec43848 // zip1 v8.2d, v2.2d, v4.2d
+	WORD $0x4f2454c7 // shl v7.4s, v6.4s, #4
+	WORD $0x4f24556e // shl v14.4s, v11.4s, #4
+	WORD $0x6f3c04b1 // ushr v17.4s, v5.4s, #4
+	WORD $0x6f3c0519 // ushr v25.4s, v8.4s, #4
+	WORD $0x4e201cac // and v12.16b, v5.16b, v0.16b
+	WORD $0x4e201d0a // and v10.16b, v8.16b, v0.16b
+	WORD $0x4e211ce9 // and v9.16b, v7.16b, v1.16b
+	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
+	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
+	WORD $0x4e211cd3 // and v19.16b, v6.16b, v1.16b
+	WORD $0x4e201f34 // and v20.16b, v25.16b, v0.16b
+	WORD $0x4e211d76 // and v22.16b, v11.16b, v1.16b
+	WORD $0x4ea91d8d // orr v13.16b, v12.16b, v9.16b
+	WORD $0x4eaf1d50 // orr v16.16b, v10.16b, v15.16b
+	WORD $0x4eb31e55 // orr v21.16b, v18.16b, v19.16b
+	WORD $0x4eb61e9a // orr v26.16b, v20.16b, v22.16b
+	WORD $0x3d80142d // str q13, [x1, #80]
+	WORD $0x3d801c30 // str q16, [x1, #112]
+	WORD $0x3d802435 // str q21, [x1, #144]
+	WORD $0x3d802c3a // str q26, [x1, #176]
+	WORD $0x3cc18077 // ldur q23, [x3, #24]
+	WORD $0x3cc180b8 // ldur q24, [x5, #24]
+	WORD $0x3cc180fb // ldur q27, [x7, #24]
+	WORD $0x3cc1813c // ldur q28, [x9, #24]
+	WORD $0x4e983afd // zip1 v29.4s, v23.4s, v24.4s
+	WORD $0x4e987afe // zip2 v30.4s, v23.4s, v24.4s
+	WORD $0x4e9c3b7f // zip1 v31.4s, v27.4s, v28.4s
+	WORD $0x4e9c7b63 // zip2 v3.4s, v27.4s, v28.4s
+	WORD $0x4edf7ba4 // zip2 v4.2d, v29.2d, v31.2d
+	WORD $0x4ec37bcc // zip2 v12.2d, v30.2d, v3.2d
+	WORD $0x4edf3ba2 // zip1 v2.2d, v29.2d, v31.2d
+	WORD $0x4ec33bc7 // zip1 v7.2d, v30.2d, v3.2d
+	WORD $0x4f24548d // shl v13.4s, v4.4s, #4
+	WORD $0x4f245590 // shl v16.4s, v12.4s, #4
+	WORD $0x6f3c0446 // ushr v6.4s, v2.4s, #4
+	WORD $0x6f3c04e8 // ushr v8.4s, v7.4s, #4
+	WORD $0x4e201c49 // and v9.16b, v2.16b, v0.16b
+	WORD $0x4e201cef // and v15.16b, v7.16b, v0.16b
+	WORD $0x4e211dae // and v14.16b, v13.16b, v1.16b
+	WORD $0x4e211e05 // and v5.16b, v16.16b, v1.16b
+	WORD $0x4e201cd2 // and v18.16b, v6.16b, v0.16b
+	WORD $0x4e211c93 // and v19.16b, v4.16b, v1.16b
+	WORD $0x4e201d19 // and v25.16b, v8.16b, v0.16b
+	WORD $0x4e211d8b // and v11.16b, v12.16b, v1.16b
+	WORD $0x4eae1d2a // orr v10.16b, v9.16b, v14.16b
+	WORD $0x4ea51df1 // orr v17.16b, v15.16b, v5.16b
+	WORD $0x4eb31e55 // orr v21.16b, v18.16b, v19.16b
+	WORD $0x4eab1f34 // orr v20.16b, v25.16b, v11.16b
+	WORD $0x3d80342a // str q10, [x1, #208]
+	WORD $0x3d803c31 // str q17, [x1, #240]
+	WORD $0x3d804435 // str q21, [x1, #272]
+	WORD $0x3d804c34 // str q20, [x1, #304]
+	WORD $0x3cc28076 // ldur q22, [x3, #40]
+	WORD $0x3cc280ba // ldur q26, [x5, #40]
+	WORD $0x3cc280f7 // ldur q23, [x7, #40]
+	WORD $0x3cc28138 // ldur q24, [x9, #40]
+	WORD $0x4e9a3adb // zip1 v27.4s, v22.4s, v26.4s
+	WORD $0x4e9a7adc // zip2 v28.4s, v22.4s, v26.4s
+	WORD $0x4e983afd // zip1 v29.4s, v23.4s, v24.4s
+	WORD $0x4e987aff // zip2 v31.4s, v23.4s, v24.4s
+	WORD $0x4edd7b63 // zip2 v3.2d, v27.2d, v29.2d
+	WORD $0x4edf7b89 // zip2 v9.2d, v28.2d, v31.2d
+	WORD $0x4edd3b7e // zip1 v30.2d, v27.2d, v29.2d
+	WORD $0x4edf3b8d // zip1 v13.2d, v28.2d, v31.2d
+	WORD $0x4f24546a // shl v10.4s, v3.4s, #4
+	WORD $0x4f245531 // shl v17.4s, v9.4s, #4
+	WORD $0x6f3c07c4 // ushr v4.4s, v30.4s, #4
+	WORD $0x6f3c05a7 // ushr v7.4s, v13.4s, #4
+	WORD $0x4e201fce // and v14.16b, v30.16b, v0.16b
+	WORD $0x4e201da5 // and v5.16b, v13.16b, v0.16b
+	WORD $0x4e211d50 // and v16.16b, v10.16b, v1.16b
+	WORD $0x4e211e22 // and v2.16b, v17.16b, v1.16b
+	WORD $0x4e201c92 // and v18.16b, v4.16b, v0.16b
+	WORD $0x4e211c73 // and v19.16b, v3.16b, v1.16b
+	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
+	WORD $0x4e211d2c // and v12.16b, v9.16b, v1.16b
+	WORD $0x4eb01dcf // orr v15.16b, v14.16b, v16.16b
+	WORD $0x4ea21ca6 // orr v6.16b, v5.16b, v2.16b
+	WORD $0x4eb31e55 // orr v21.16b, v18.16b, v19.16b
+	WORD $0x4eac1d19 // orr v25.16b, v8.16b, v12.16b
+	WORD $0x3d80542f // str q15, [x1, #336]
+	WORD $0x3d805c26 // str q6, [x1, #368]
+	WORD $0x3d806435 // str q21, [x1, #400]
+	WORD $0x3d806c39 // str q25, [x1, #432]
+	WORD $0x3cc3806b // ldur q11, [x3, #56]
+	WORD $0x3cc380b4 // ldur q20, [x5, #56]
+	WORD $0x3cc380f6 // ldur q22, [x7, #56]
+	WORD $0x3cc3813a // ldur q26, [x9, #56]
+	WORD $0x4e943977 // zip1 v23.4s, v11.4s, v20.4s
+	WORD $0x4e947978 // zip2 v24.4s, v11.4s, v20.4s
+	WORD $0x4e9a3adb // zip1 v27.4s, v22.4s, v26.4s
+	WORD $0x4e9a7add // zip2 v29.4s, v22.4s, v26.4s
+	WORD $0x4edb7aff // zip2 v31.2d, v23.2d, v27.2d
+	WORD $0x4edd7b0e // zip2 v14.2d, v24.2d, v29.2d
+	WORD $0x4edb3afc // zip1 v28.2d, v23.2d, v27.2d
+	WORD $0x4edd3b0a // zip1 v10.2d, v24.2d, v29.2d
+	WORD $0x4f2457ef // shl v15.4s, v31.4s, #4
+	WORD $0x4f2455c6 // shl v6.4s, v14.4s, #4
+	WORD $0x6f3c0783 // ushr v3.4s, v28.4s, #4
+	WORD $0x6f3c054d // ushr v13.4s, v10.4s, #4
+	WORD $0x4e201f90 // and v16.16b, v28.16b, v0.16b
+	WORD $0x4e201d42 // and v2.16b, v10.16b, v0.16b
+	WORD $0x4e211df1 // and v17.16b, v15.16b, v1.16b
+	WORD $0x4e211cde // and v30.16b, v6.16b, v1.16b
+	WORD $0x4e201c72 // and v18.16b, v3.16b, v0.16b
+	WORD $0x4e211ff3 // and v19.16b, v31.16b, v1.16b
+	WORD $0x4e201da7 // and v7.16b, v13.16b, v0.16b
+	WORD $0x4e211dc9 // and v9.16b, v14.16b, v1.16b
+	WORD $0x4eb11e05 // orr v5.16b, v16.16b, v17.16b
+	WORD $0x4ebe1c44 // orr v4.16b, v2.16b, v30.16b
+	WORD $0x4eb31e55 // orr v21.16b, v18.16b, v19.16b
+	WORD $0x4ea91ce8 // orr v8.16b, v7.16b, v9.16b
+	WORD $0x3d807425 // str q5, [x1, #464]
+	WORD $0x3d807c24 // str q4, [x1, #496]
+	WORD $0x3d808435 // str q21, [x1, #528]
+	WORD $0x3d808c28 // str q8, [x1, #560]
+	WORD $0x3cc4806c // ldur q12, [x3, #72]
+	WORD $0x3cc480b9 // ldur q25, [x5, #72]
+	WORD $0x3cc480eb // ldur q11, [x7, #72]
+	WORD $0x3cc48134 // ldur q20, [x9, #72]
+	WORD $0x4e993996 // zip1 v22.4s, v12.4s, v25.4s
+	WORD $0x4e99799a // zip2 v26.4s, v12.4s, v25.4s
+	WORD $0x4e943977 // zip1 v23.4s, v11.4s, v20.4s
+	WORD $0x4e94797b // zip2 v27.4s, v11.4s, v20.4s
+	WORD $0x4ed77add // zip2 v29.2d, v22.2d, v23.2d
+	WORD $0x4edb7b50 // zip2 v16.2d, v26.2d, v27.2d
+	WORD $0x4ed73ad8 // zip1 v24.2d, v22.2d, v23.2d
+	WORD $0x4edb3b4f // zip1 v15.2d, v26.2d, v27.2d
+	WORD $0x4f2457a5 // shl v5.4s, v29.4s, #4
+	WORD $0x4f245604 // shl v4.4s, v16.4s, #4
+	WORD $0x6f3c071f // ushr v31.4s, v24.4s, #4
+	WORD $0x6f3c05ea // ushr v10.4s, v15.4s, #4
+	WORD $0x4e201f11 // and v17.16b, v24.16b, v0.16b
+	WORD $0x4e201dfe // and v30.16b, v15.16b, v0.16b
+	WORD $0x4e211ca6 // and v6.16b, v5.16b, v1.16b
+	WORD $0x4e211c9c // and v28.16b, v4.16b, v1.16b
+	WORD $0x4e201ff2 // and v18.16b, v31.16b, v0.16b
+	WORD $0x4e211fb3 // and v19.16b, v29.16b, v1.16b
+	WORD $0x4e201d4d // and v13.16b, v10.16b, v0.16b
+	WORD $0x4e211e0e // and v14.16b, v16.16b, v1.16b
+	WORD $0x4ea61e22 // orr v2.16b, v17.16b, v6.16b
+	WORD $0x4ebc1fc3 // orr v3.16b, v30.16b, v28.16b
+	WORD $0x4eb31e55 // orr v21.16b, v18.16b, v19.16b
+	WORD $0x4eae1da7 // orr v7.16b, v13.16b, v14.16b
+	WORD $0x3d809422 // str q2, [x1, #592]
+	WORD $0x3d809c23 // str q3, [x1, #624]
+	WORD $0x3d80a435 // str q21, [x1, #656]
+	WORD $0x3d80ac27 // str q7, [x1, #688]
+	WORD $0x3cc58069 // ldur q9, [x3, #88]
+	WORD $0x3cc580a8 // ldur q8, [x5, #88]
+	WORD $0x3cc580ec // ldur q12, [x7, #88]
+	WORD $0x3cc58139 // ldur q25, [x9, #88]
+	WORD $0x4e88392b // zip1 v11.4s, v9.4s, v8.4s
+	WORD $0x4e887934 // zip2 v20.4s, v9.4s, v8.4s
+	WORD $0x4e993996 // zip1 v22.4s, v12.4s, v25.4s
+	WORD $0x4e997997 // zip2 v23.4s, v12.4s, v25.4s
+	WORD $0x4ed6797b // zip2 v27.2d, v11.2d, v22.2d
+	WORD $0x4ed77a91 // zip2 v17.2d, v20.2d, v23.2d
+	WORD $0x4ed6397a // zip1 v26.2d, v11.2d, v22.2d
+	WORD $0x4ed73a85 // zip1 v5.2d, v20.2d, v23.2d
+	WORD $0x4f245762 // shl v2.4s, v27.4s, #4
+	WORD $0x4f245623 // shl v3.4s, v17.4s, #4
+	WORD $0x6f3c075d // ushr v29.4s, v26.4s, #4
+	WORD $0x6f3c04af // ushr v15.4s, v5.4s, #4
+	WORD $0x4e201f46 // and v6.16b, v26.16b, v0.16b
+	WORD $0x4e201cbc // and v28.16b, v5.16b, v0.16b
+	WORD $0x4e211c44 // and v4.16b, v2.16b, v1.16b
+	WORD $0x4e211c78 // and v24.16b, v3.16b, v1.16b
+	WORD $0x4e201fb2 // and v18.16b, v29.16b, v0.16b
+	WORD $0x4e211f73 // and v19.16b, v27.16b, v1.16b
+	WORD $0x4e201dea // and v10.16b, v15.16b, v0.16b
+	WORD $0x4e211e30 // and v16.16b, v17.16b, v1.16b
+	WORD $0x4ea41cde // orr v30.16b, v6.16b, v4.16b
+	WORD $0x4eb81f9f // orr v31.16b, v28.16b, v24.16b
+	WORD $0x4eb31e55 // orr v21.16b, v18.16b, v19.16b
+	WORD $0x4eb01d4d // orr v13.16b, v10.16b, v16.16b
+	WORD $0x3d80b43e // str q30, [x1, #720]
+	WORD $0x3d80bc3f // str q31, [x1, #752]
+	WORD $0x3d80c435 // str q21, [x1, #784]
+	WORD $0x3d80cc2d // str q13, [x1, #816]
+	WORD $0x3cc6806e // ldur q14, [x3, #104]
+	WORD $0x3cc680a7 // ldur q7, [x5, #104]
+	WORD $0x3cc680e9 // ldur q9, [x7, #104]
+	WORD $0x3cc68128 // ldur q8, [x9, #104]
+	WORD $0x4e8739cc // zip1 v12.4s, v14.4s, v7.4s
+	WORD $0x4e8779d9 // zip2 v25.4s, v14.4s, v7.4s
+	WORD $0x4e88392b // zip1 v11.4s, v9.4s, v8.4s
+	WORD $0x4e887936 // zip2 v22.4s, v9.4s, v8.4s
+	WORD $0x4ecb7997 // zip2 v23.2d, v12.2d, v11.2d
+	WORD $0x4ed67b26 // zip2 v6.2d, v25.2d, v22.2d
+	WORD $0x4ecb3994 // zip1 v20.2d, v12.2d, v11.2d
+	WORD $0x4ed63b22 // zip1 v2.2d, v25.2d, v22.2d
+	WORD $0x4f2456fe // shl v30.4s, v23.4s, #4
+	WORD $0x4f2454df // shl v31.4s, v6.4s, #4
+	WORD $0x6f3c069b // ushr v27.4s, v20.4s, #4
+	WORD $0x6f3c0445 // ushr v5.4s, v2.4s, #4
+	WORD $0x4e201e84 // and v4.16b, v20.16b, v0.16b
+	WORD $0x4e201c58 // and v24.16b, v2.16b, v0.16b
+	WORD $0x4e211fc3 // and v3.16b, v30.16b, v1.16b
+	WORD $0x4e211ffa // and v26.16b, v31.16b, v1.16b
+	WORD $0x4e201f72 // and v18.16b, v27.16b, v0.16b
+	WORD $0x4e211ef3 // and v19.16b, v23.16b, v1.16b
+	WORD $0x4e201caf // and v15.16b, v5.16b, v0.16b
+	WORD $0x4e211cd1 // and v17.16b, v6.16b, v1.16b
+	WORD $0x4ea31c9c // orr v28.16b, v4.16b, v3.16b
+	WORD $0x4eba1f1d // orr v29.16b, v24.16b, v26.16b
+	WORD $0x4eb31e55 // orr v21.16b, v18.16b, v19.16b
+	WORD $0x4eb11dea // orr v10.16b, v15.16b, v17.16b
+	WORD $0x3d80d43c // str q28, [x1, #848]
+	WORD $0x3d80dc3d // str q29, [x1, #880]
+	WORD $0x3d80e435 // str q21, [x1, #912]
+	WORD $0x3d80ec2a // str q10, [x1, #944]
+	WORD $0x3cc78070 // ldur q16, [x3, #120]
+	WORD $0x3cc780ad // ldur q13, [x5, #120]
+	WORD $0x3cc780ee // ldur q14, [x7, #120]
+	WORD $0x3cc78127 // ldur q7, [x9, #120]
+	WORD $0x91022063 // add x3, x3, #136
+	WORD $0x910220a5 // add x5, x5, #136
+	WORD $0x910220e7 // add x7, x7, #136
+	WORD $0x4e8d3a09 // zip1 v9.4s, v16.4s, v13.4s
+	WORD $0x4e8d7a08 // zip2 v8.4s, v16.4s, v13.4s
+	WORD $0x4e8739cc // zip1 v12.4s, v14.4s, v7.4s
+	WORD $0x4e8779cb // zip2 v11.4s, v14.4s, v7.4s
+	WORD $0x91022129 // add x9, x9, #136
+	WORD $0x4ecc7936 // zip2 v22.2d, v9.2d, v12.2d
+	WORD $0x4ecb7904 // zip2 v4.2d, v8.2d, v11.2d
+	WORD $0x4ecc3939 // zip1 v25.2d, v9.2d, v12.2d
+	WORD $0x4ecb391e // zip1 v30.2d, v8.2d, v11.2d
+	WORD $0x4f2456dc // shl v28.4s, v22.4s, #4
+	WORD $0x4f24549d // shl v29.4s, v4.4s, #4
+	WORD $0x6f3c0737 // ushr v23.4s, v25.4s, #4
+	WORD $0x6f3c07c2 // ushr v2.4s, v30.4s, #4
+	WORD $0x4e201f23 // and v3.16b, v25.16b, v0.16b
+	WORD $0x4e201fda // and v26.16b, v30.16b, v0.16b
+	WORD $0x4e211f9f // and v31.16b, v28.16b, v1.16b
+	WORD $0x4e211fb4 // and v20.16b, v29.16b, v1.16b
+	WORD $0x4e201ef2 // and v18.16b, v23.16b, v0.16b
+	WORD $0x4e211ed3 // and v19.16b, v22.16b, v1.16b
+	WORD $0x4e201c45 // and v5.16b, v2.16b, v0.16b
+	WORD $0x4e211c86 // and v6.16b, v4.16b, v1.16b
+	WORD $0x4ebf1c78 // orr v24.16b, v3.16b, v31.16b
+	WORD $0x4eb41f5b // orr v27.16b, v26.16b, v20.16b
+	WORD $0x4eb31e55 // orr v21.16b, v18.16b, v19.16b
+	WORD $0x4ea61caf // orr v15.16b, v5.16b, v6.16b
+	WORD $0x3d80f438 // str q24, [x1, #976]
+	WORD $0x3d80fc3b // str q27, [x1, #1008]
+	WORD $0x3d810435 // str q21, [x1, #1040]
+	WORD $0x3d810c2f // str q15, [x1, #1072]
+	WORD $0x91114021 // add x1, x1, #1104
+	BNE loop1
+	RET
+
 TEXT ·StreamIQ4_XSx1(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc08405 // ldr q5, [x0, #528]
-	WORD $0x3dc07806 // ldr q6, [x0, #480]
-	WORD $0x3dc09007 // ldr q7, [x0, #576]
-	WORD $0x3dc08c08 // ldr q8, [x0, #560]
-	WORD $0x3dc08009 // ldr q9, [x0, #512]
-	WORD $0x3dc07c0a // ldr q10, [x0, #496]
-	WORD $0x3dc0940b // ldr q11, [x0, #592]
-	WORD $0x3dc0880c // ldr q12, [x0, #544]
+	WORD $0x3dc12005 // ldr q5, [x0, #1152]
+	WORD $0x3dc11406 // ldr q6, [x0, #1104]
+	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
+	WORD $0x3dc12808 // ldr q8, [x0, #1184]
+	WORD $0x3dc11c09 // ldr q9, [x0, #1136]
+	WORD $0x3dc1180a // ldr q10, [x0, #1120]
+	WORD $0x3dc1300b // ldr q11, [x0, #1216]
+	WORD $0x3dc1240c // ldr q12, [x0, #1168]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -25617,321 +29835,321 @@ loop1:
 	WORD $0x4e311dd2 // and v18.16b, v14.16b, v17.16b
 	MOVD blocks+24(FP), R7
 loop2:
-	WORD $0xfd4000b3 // ldr d19, [x5, #0]
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0xfd4000b3 // ldr d19, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0x91000068 // add x8, x3, #0
 	WORD $0xd2800109 // mov x9, #8
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x6f3006b6 // ushr v22.4s, v21.4s, #16
 	WORD $0x4f2456b8 // shl v24.4s, v21.4s, #4
-	WORD $0x6f3406ba // ushr v26.4s, v21.4s, #12
-	WORD $0x4f2a56bc // shl v28.4s, v21.4s, #10
-	WORD $0x6f3806be // ushr v30.4s, v21.4s, #8
-	WORD $0x4f3056ad // shl v13.4s, v21.4s, #16
-	WORD $0x6f3c06ae // ushr v14.4s, v21.4s, #4
-	WORD $0x4f3656b3 // shl v19.4s, v21.4s, #22
+	WORD $0x6f3406bb // ushr v27.4s, v21.4s, #12
+	WORD $0x4f2a56be // shl v30.4s, v21.4s, #10
+	WORD $0x6f3806af // ushr v15.4s, v21.4s, #8
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x4e261ed7 // and v23.16b, v22.16b, v6.16b
 	WORD $0x4e2a1f19 // and v25.16b, v24.16b, v10.16b
-	WORD $0x4e291f5b // and v27.16b, v26.16b, v9.16b
-	WORD $0x4e251f9d // and v29.16b, v28.16b, v5.16b
-	WORD $0x4e2c1fdf // and v31.16b, v30.16b, v12.16b
-	WORD $0x4e281daf // and v15.16b, v13.16b, v8.16b
-	WORD $0x4e271dd1 // and v17.16b, v14.16b, v7.16b
-	WORD $0x4e2b1e76 // and v22.16b, v19.16b, v11.16b
-	WORD $0x4eb91ef8 // orr v24.16b, v23.16b, v25.16b
-	WORD $0x4ebd1f7a // orr v26.16b, v27.16b, v29.16b
-	WORD $0x4eaf1ffe // orr v30.16b, v31.16b, v15.16b
-	WORD $0x4eb61e2d // orr v13.16b, v17.16b, v22.16b
-	WORD $0x4eba1f1c // orr v28.16b, v24.16b, v26.16b
-	WORD $0x4ead1fce // orr v14.16b, v30.16b, v13.16b
-	WORD $0x4eae1f93 // orr v19.16b, v28.16b, v14.16b
-	WORD $0x4e241e77 // and v23.16b, v19.16b, v4.16b
-	WORD $0x6f380678 // ushr v24.4s, v19.4s, #8
-	WORD $0x6f300676 // ushr v22.4s, v19.4s, #16
-	WORD $0x4ea386f9 // add v25.4s, v23.4s, v3.4s
-	WORD $0x4e241f1a // and v26.16b, v24.16b, v4.16b
-	WORD $0x4e241ede // and v30.16b, v22.16b, v4.16b
-	WORD $0x6f280677 // ushr v23.4s, v19.4s, #24
-	WORD $0x4f2856b3 // shl v19.4s, v21.4s, #8
-	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
-	WORD $0x4ea3875f // add v31.4s, v26.4s, v3.4s
-	WORD $0x4ea387cd // add v13.4s, v30.4s, v3.4s
-	WORD $0x4ea386f9 // add v25.4s, v23.4s, v3.4s
-	WORD $0x4f2256be // shl v30.4s, v21.4s, #2
-	WORD $0x4e281e77 // and v23.16b, v19.16b, v8.16b
+	WORD $0x4e291f7c // and v28.16b, v27.16b, v9.16b
+	WORD $0x4e251fdf // and v31.16b, v30.16b, v5.16b
+	WORD $0x4e2c1dee // and v14.16b, v15.16b, v12.16b
+	WORD $0x4f3056b3 // shl v19.4s, v21.4s, #16
+	WORD $0x4eb91efa // orr v26.16b, v23.16b, v25.16b
+	WORD $0x6f3c06b7 // ushr v23.4s, v21.4s, #4
+	WORD $0x4e281e76 // and v22.16b, v19.16b, v8.16b
+	WORD $0x4ebc1f5d // orr v29.16b, v26.16b, v28.16b
+	WORD $0x4e271ef9 // and v25.16b, v23.16b, v7.16b
+	WORD $0x4f3656ba // shl v26.4s, v21.4s, #22
+	WORD $0x4ebf1fad // orr v13.16b, v29.16b, v31.16b
+	WORD $0x4e2b1f5c // and v28.16b, v26.16b, v11.16b
+	WORD $0x4eae1db1 // orr v17.16b, v13.16b, v14.16b
+	WORD $0x4eb61e38 // orr v24.16b, v17.16b, v22.16b
+	WORD $0x4eb91f1b // orr v27.16b, v24.16b, v25.16b
+	WORD $0x4ebc1f7e // orr v30.16b, v27.16b, v28.16b
+	WORD $0x4e241fdd // and v29.16b, v30.16b, v4.16b
+	WORD $0x6f3807ce // ushr v14.4s, v30.4s, #8
+	WORD $0x6f3007d8 // ushr v24.4s, v30.4s, #16
+	WORD $0x4ea387bf // add v31.4s, v29.4s, v3.4s
+	WORD $0x4e241dd3 // and v19.16b, v14.16b, v4.16b
+	WORD $0x4e241f19 // and v25.16b, v24.16b, v4.16b
+	WORD $0x6f2807dd // ushr v29.4s, v30.4s, #24
 	WORD $0x4e21dbef // scvtf v15.4s, v31.4s
-	WORD $0x4e21d9bc // scvtf v28.4s, v13.4s
-	WORD $0x6f3c06bf // ushr v31.4s, v21.4s, #4
-	WORD $0x6e34df7d // fmul v29.4s, v27.4s, v20.4s
-	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
-	WORD $0x4e251fcd // and v13.16b, v30.16b, v5.16b
-	WORD $0x6e34ddf1 // fmul v17.4s, v15.4s, v20.4s
-	WORD $0x6e34df8e // fmul v14.4s, v28.4s, v20.4s
-	WORD $0x4e2a1fef // and v15.16b, v31.16b, v10.16b
-	WORD $0x3d80007d // str q29, [x3, #0]
-	WORD $0x6e34df7d // fmul v29.4s, v27.4s, v20.4s
-	WORD $0x3d800871 // str q17, [x3, #32]
-	WORD $0x3d80106e // str q14, [x3, #64]
-	WORD $0x3d80187d // str q29, [x3, #96]
-	WORD $0x3dc00cb8 // ldr q24, [x5, #48]
-	WORD $0x4f2e56bd // shl v29.4s, v21.4s, #14
-	WORD $0x4f245711 // shl v17.4s, v24.4s, #4
-	WORD $0x4f28571c // shl v28.4s, v24.4s, #8
-	WORD $0x4f2c5719 // shl v25.4s, v24.4s, #12
-	WORD $0x4e261f1a // and v26.16b, v24.16b, v6.16b
-	WORD $0x4e2b1fbf // and v31.16b, v29.16b, v11.16b
-	WORD $0x4e291e36 // and v22.16b, v17.16b, v9.16b
-	WORD $0x4e2c1f8e // and v14.16b, v28.16b, v12.16b
-	WORD $0x4e271f3b // and v27.16b, v25.16b, v7.16b
-	WORD $0x4eaf1f51 // orr v17.16b, v26.16b, v15.16b
-	WORD $0x4ead1ede // orr v30.16b, v22.16b, v13.16b
-	WORD $0x4eb71dd3 // orr v19.16b, v14.16b, v23.16b
-	WORD $0x4ebf1f78 // orr v24.16b, v27.16b, v31.16b
-	WORD $0x4ebe1e3c // orr v28.16b, v17.16b, v30.16b
-	WORD $0x4eb81e79 // orr v25.16b, v19.16b, v24.16b
-	WORD $0x4eb91f95 // orr v21.16b, v28.16b, v25.16b
-	WORD $0x6f3806ad // ushr v13.4s, v21.4s, #8
-	WORD $0x6f3006bb // ushr v27.4s, v21.4s, #16
-	WORD $0x4e241ebd // and v29.16b, v21.16b, v4.16b
-	WORD $0x6f2806b9 // ushr v25.4s, v21.4s, #24
-	WORD $0x4e241db1 // and v17.16b, v13.16b, v4.16b
-	WORD $0x4e241f7f // and v31.16b, v27.16b, v4.16b
-	WORD $0x4ea387ba // add v26.4s, v29.4s, v3.4s
-	WORD $0x4ea3873d // add v29.4s, v25.4s, v3.4s
-	WORD $0x4ea3863e // add v30.4s, v17.4s, v3.4s
-	WORD $0x4ea387f3 // add v19.4s, v31.4s, v3.4s
-	WORD $0x4e21db4f // scvtf v15.4s, v26.4s
-	WORD $0x4e21dbba // scvtf v26.4s, v29.4s
-	WORD $0x4e21dbce // scvtf v14.4s, v30.4s
-	WORD $0x4e21da78 // scvtf v24.4s, v19.4s
-	WORD $0x6e34ddf6 // fmul v22.4s, v15.4s, v20.4s
-	WORD $0x6e34df4f // fmul v15.4s, v26.4s, v20.4s
-	WORD $0x6e34ddd7 // fmul v23.4s, v14.4s, v20.4s
-	WORD $0x6e34df1c // fmul v28.4s, v24.4s, v20.4s
-	WORD $0x3d802076 // str q22, [x3, #128]
-	WORD $0x3d802877 // str q23, [x3, #160]
-	WORD $0x3d80307c // str q28, [x3, #192]
-	WORD $0x3d80386f // str q15, [x3, #224]
-	WORD $0xfd4004b6 // ldr d22, [x5, #8]
-	WORD $0x3dc008b1 // ldr q17, [x5, #32]
-	WORD $0x0e217acd // fcvtl v13.4s, v22.4h
-	WORD $0x6f30063e // ushr v30.4s, v17.4s, #16
-	WORD $0x4f245637 // shl v23.4s, v17.4s, #4
-	WORD $0x6f34063f // ushr v31.4s, v17.4s, #12
-	WORD $0x4f2a5638 // shl v24.4s, v17.4s, #10
-	WORD $0x6f380635 // ushr v21.4s, v17.4s, #8
-	WORD $0x4f30563d // shl v29.4s, v17.4s, #16
-	WORD $0x6f3c063a // ushr v26.4s, v17.4s, #4
-	WORD $0x4f365636 // shl v22.4s, v17.4s, #22
-	WORD $0x4e261fce // and v14.16b, v30.16b, v6.16b
-	WORD $0x4e2a1efb // and v27.16b, v23.16b, v10.16b
-	WORD $0x4e291ff3 // and v19.16b, v31.16b, v9.16b
-	WORD $0x4e251f1c // and v28.16b, v24.16b, v5.16b
-	WORD $0x4e2c1eb9 // and v25.16b, v21.16b, v12.16b
-	WORD $0x4e281fb4 // and v20.16b, v29.16b, v8.16b
-	WORD $0x4e271f4f // and v15.16b, v26.16b, v7.16b
-	WORD $0x4e2b1ede // and v30.16b, v22.16b, v11.16b
-	WORD $0x4ebb1dd7 // orr v23.16b, v14.16b, v27.16b
-	WORD $0x4ebc1e7f // orr v31.16b, v19.16b, v28.16b
-	WORD $0x4eb41f35 // orr v21.16b, v25.16b, v20.16b
-	WORD $0x4ebe1dfd // orr v29.16b, v15.16b, v30.16b
-	WORD $0x4ebf1ef8 // orr v24.16b, v23.16b, v31.16b
-	WORD $0x4ebd1eba // orr v26.16b, v21.16b, v29.16b
-	WORD $0x4eba1f16 // orr v22.16b, v24.16b, v26.16b
-	WORD $0x4e241ece // and v14.16b, v22.16b, v4.16b
-	WORD $0x6f3806d7 // ushr v23.4s, v22.4s, #8
-	WORD $0x6f3006de // ushr v30.4s, v22.4s, #16
-	WORD $0x4ea385db // add v27.4s, v14.4s, v3.4s
-	WORD $0x4e241eff // and v31.16b, v23.16b, v4.16b
-	WORD $0x4e241fd5 // and v21.16b, v30.16b, v4.16b
-	WORD $0x6f2806ce // ushr v14.4s, v22.4s, #24
-	WORD $0x4f285636 // shl v22.4s, v17.4s, #8
-	WORD $0x4e21db73 // scvtf v19.4s, v27.4s
-	WORD $0x4ea387f9 // add v25.4s, v31.4s, v3.4s
-	WORD $0x4ea386bd // add v29.4s, v21.4s, v3.4s
-	WORD $0x4ea385db // add v27.4s, v14.4s, v3.4s
-	WORD $0x4f225635 // shl v21.4s, v17.4s, #2
-	WORD $0x4e281ece // and v14.16b, v22.16b, v8.16b
-	WORD $0x4e21db34 // scvtf v20.4s, v25.4s
-	WORD $0x4e21dbb8 // scvtf v24.4s, v29.4s
-	WORD $0x6f3c0639 // ushr v25.4s, v17.4s, #4
-	WORD $0x6e2dde7c // fmul v28.4s, v19.4s, v13.4s
-	WORD $0x4e21db73 // scvtf v19.4s, v27.4s
-	WORD $0x4e251ebd // and v29.16b, v21.16b, v5.16b
-	WORD $0x6e2dde8f // fmul v15.4s, v20.4s, v13.4s
-	WORD $0x6e2ddf1a // fmul v26.4s, v24.4s, v13.4s
-	WORD $0x4e2a1f34 // and v20.16b, v25.16b, v10.16b
-	WORD $0x3d80047c // str q28, [x3, #16]
-	WORD $0x6e2dde7c // fmul v28.4s, v19.4s, v13.4s
-	WORD $0x3d800c6f // str q15, [x3, #48]
-	WORD $0x3d80147a // str q26, [x3, #80]
-	WORD $0x3d801c7c // str q28, [x3, #112]
-	WORD $0x3dc010b7 // ldr q23, [x5, #64]
-	WORD $0x4f2e563c // shl v28.4s, v17.4s, #14
-	WORD $0x910140a5 // add x5, x5, #80
-	WORD $0x4f2456ef // shl v15.4s, v23.4s, #4
-	WORD $0x4f2856f8 // shl v24.4s, v23.4s, #8
-	WORD $0x4f2c56fb // shl v27.4s, v23.4s, #12
-	WORD $0x4e261eff // and v31.16b, v23.16b, v6.16b
-	WORD $0x4e2b1f99 // and v25.16b, v28.16b, v11.16b
-	WORD $0x4e291dfe // and v30.16b, v15.16b, v9.16b
-	WORD $0x4e2c1f1a // and v26.16b, v24.16b, v12.16b
-	WORD $0x4e271f73 // and v19.16b, v27.16b, v7.16b
-	WORD $0x4eb41fef // orr v15.16b, v31.16b, v20.16b
-	WORD $0x4ebd1fd5 // orr v21.16b, v30.16b, v29.16b
-	WORD $0x4eae1f56 // orr v22.16b, v26.16b, v14.16b
-	WORD $0x4eb91e77 // orr v23.16b, v19.16b, v25.16b
-	WORD $0x4eb51df8 // orr v24.16b, v15.16b, v21.16b
-	WORD $0x4eb71edb // orr v27.16b, v22.16b, v23.16b
-	WORD $0x4ebb1f11 // orr v17.16b, v24.16b, v27.16b
-	WORD $0x6f38063d // ushr v29.4s, v17.4s, #8
-	WORD $0x6f300633 // ushr v19.4s, v17.4s, #16
-	WORD $0x4e241e3c // and v28.16b, v17.16b, v4.16b
-	WORD $0x6f28063b // ushr v27.4s, v17.4s, #24
-	WORD $0x4e241faf // and v15.16b, v29.16b, v4.16b
-	WORD $0x4e241e79 // and v25.16b, v19.16b, v4.16b
-	WORD $0x4ea3879f // add v31.4s, v28.4s, v3.4s
+	WORD $0x4ea38671 // add v17.4s, v19.4s, v3.4s
+	WORD $0x4ea3873a // add v26.4s, v25.4s, v3.4s
+	WORD $0x4ea387bf // add v31.4s, v29.4s, v3.4s
+	WORD $0x4e21da36 // scvtf v22.4s, v17.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x6f3c06b1 // ushr v17.4s, v21.4s, #4
+	WORD $0x6e34dded // fmul v13.4s, v15.4s, v20.4s
+	WORD $0x4e21dbef // scvtf v15.4s, v31.4s
+	WORD $0x6e34ded7 // fmul v23.4s, v22.4s, v20.4s
+	WORD $0x6e34df7c // fmul v28.4s, v27.4s, v20.4s
+	WORD $0x4e2a1e36 // and v22.16b, v17.16b, v10.16b
+	WORD $0x3d80006d // str q13, [x3, #0]
+	WORD $0x6e34dded // fmul v13.4s, v15.4s, v20.4s
+	WORD $0x4f2256bb // shl v27.4s, v21.4s, #2
+	WORD $0x3d800877 // str q23, [x3, #32]
+	WORD $0x3d80107c // str q28, [x3, #64]
+	WORD $0x4e251f7c // and v28.16b, v27.16b, v5.16b
+	WORD $0x3d80186d // str q13, [x3, #96]
+	WORD $0x3dc00cae // ldr q14, [x5, #48]
+	WORD $0x4f2856ad // shl v13.4s, v21.4s, #8
+	WORD $0x4e261dd3 // and v19.16b, v14.16b, v6.16b
+	WORD $0x4f2455d8 // shl v24.4s, v14.4s, #4
+	WORD $0x4f2855dd // shl v29.4s, v14.4s, #8
+	WORD $0x4e281db1 // and v17.16b, v13.16b, v8.16b
+	WORD $0x4eb61e77 // orr v23.16b, v19.16b, v22.16b
+	WORD $0x4e291f19 // and v25.16b, v24.16b, v9.16b
+	WORD $0x4e2c1fbf // and v31.16b, v29.16b, v12.16b
+	WORD $0x4f2c55d6 // shl v22.4s, v14.4s, #12
+	WORD $0x4eb91efa // orr v26.16b, v23.16b, v25.16b
+	WORD $0x4f2e56b9 // shl v25.4s, v21.4s, #14
+	WORD $0x4e271ed8 // and v24.16b, v22.16b, v7.16b
+	WORD $0x4ebc1f5e // orr v30.16b, v26.16b, v28.16b
+	WORD $0x4e2b1f3b // and v27.16b, v25.16b, v11.16b
+	WORD $0x4ebf1fcf // orr v15.16b, v30.16b, v31.16b
+	WORD $0x4eb11df3 // orr v19.16b, v15.16b, v17.16b
+	WORD $0x4eb81e77 // orr v23.16b, v19.16b, v24.16b
+	WORD $0x4ebb1efa // orr v26.16b, v23.16b, v27.16b
+	WORD $0x6f38074d // ushr v13.4s, v26.4s, #8
+	WORD $0x6f300753 // ushr v19.4s, v26.4s, #16
+	WORD $0x4e241f5c // and v28.16b, v26.16b, v4.16b
+	WORD $0x6f28075b // ushr v27.4s, v26.4s, #24
+	WORD $0x4e241daf // and v15.16b, v13.16b, v4.16b
+	WORD $0x4e241e78 // and v24.16b, v19.16b, v4.16b
+	WORD $0x4ea3879d // add v29.4s, v28.4s, v3.4s
 	WORD $0x4ea3877c // add v28.4s, v27.4s, v3.4s
-	WORD $0x4ea385f5 // add v21.4s, v15.4s, v3.4s
-	WORD $0x4ea38736 // add v22.4s, v25.4s, v3.4s
-	WORD $0x4e21dbf4 // scvtf v20.4s, v31.4s
-	WORD $0x4e21db9f // scvtf v31.4s, v28.4s
-	WORD $0x4e21daba // scvtf v26.4s, v21.4s
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x6e2dde9e // fmul v30.4s, v20.4s, v13.4s
-	WORD $0x6e2ddff4 // fmul v20.4s, v31.4s, v13.4s
-	WORD $0x6e2ddf4e // fmul v14.4s, v26.4s, v13.4s
-	WORD $0x6e2ddef8 // fmul v24.4s, v23.4s, v13.4s
-	WORD $0x3d80247e // str q30, [x3, #144]
-	WORD $0x3d802c6e // str q14, [x3, #176]
-	WORD $0x3d803478 // str q24, [x3, #208]
-	WORD $0x3d803c74 // str q20, [x3, #240]
+	WORD $0x4ea385f1 // add v17.4s, v15.4s, v3.4s
+	WORD $0x4ea38715 // add v21.4s, v24.4s, v3.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21dab9 // scvtf v25.4s, v21.4s
+	WORD $0x6e34dfdf // fmul v31.4s, v30.4s, v20.4s
+	WORD $0x6e34dfbe // fmul v30.4s, v29.4s, v20.4s
+	WORD $0x6e34ddd6 // fmul v22.4s, v14.4s, v20.4s
+	WORD $0x6e34df37 // fmul v23.4s, v25.4s, v20.4s
+	WORD $0x3d80207f // str q31, [x3, #128]
+	WORD $0x3d802876 // str q22, [x3, #160]
+	WORD $0x3d803077 // str q23, [x3, #192]
+	WORD $0x3d80387e // str q30, [x3, #224]
+	WORD $0x3dc008af // ldr q15, [x5, #32]
+	WORD $0xfd4004bf // ldr d31, [x5, #8]
+	WORD $0x6f3005f1 // ushr v17.4s, v15.4s, #16
+	WORD $0x4f2455f6 // shl v22.4s, v15.4s, #4
+	WORD $0x6f3405f5 // ushr v21.4s, v15.4s, #12
+	WORD $0x4f2a55fa // shl v26.4s, v15.4s, #10
+	WORD $0x6f3805f4 // ushr v20.4s, v15.4s, #8
+	WORD $0x0e217bed // fcvtl v13.4s, v31.4h
+	WORD $0x4e261e2e // and v14.16b, v17.16b, v6.16b
+	WORD $0x4e2a1ed3 // and v19.16b, v22.16b, v10.16b
+	WORD $0x4e291eb9 // and v25.16b, v21.16b, v9.16b
+	WORD $0x4e251f5b // and v27.16b, v26.16b, v5.16b
+	WORD $0x4e2c1e9d // and v29.16b, v20.16b, v12.16b
+	WORD $0x4f3055ff // shl v31.4s, v15.4s, #16
+	WORD $0x4eb31dd8 // orr v24.16b, v14.16b, v19.16b
+	WORD $0x6f3c05ee // ushr v14.4s, v15.4s, #4
+	WORD $0x4e281ff1 // and v17.16b, v31.16b, v8.16b
+	WORD $0x4eb91f17 // orr v23.16b, v24.16b, v25.16b
+	WORD $0x4e271dd3 // and v19.16b, v14.16b, v7.16b
+	WORD $0x4f3655f8 // shl v24.4s, v15.4s, #22
+	WORD $0x4ebb1efc // orr v28.16b, v23.16b, v27.16b
+	WORD $0x4e2b1f19 // and v25.16b, v24.16b, v11.16b
+	WORD $0x4ebd1f9e // orr v30.16b, v28.16b, v29.16b
+	WORD $0x4eb11fd6 // orr v22.16b, v30.16b, v17.16b
+	WORD $0x4eb31ed5 // orr v21.16b, v22.16b, v19.16b
+	WORD $0x4eb91eba // orr v26.16b, v21.16b, v25.16b
+	WORD $0x4e241f57 // and v23.16b, v26.16b, v4.16b
+	WORD $0x6f38075d // ushr v29.4s, v26.4s, #8
+	WORD $0x6f300756 // ushr v22.4s, v26.4s, #16
+	WORD $0x4ea386fb // add v27.4s, v23.4s, v3.4s
+	WORD $0x4e241fbf // and v31.16b, v29.16b, v4.16b
+	WORD $0x4e241ed3 // and v19.16b, v22.16b, v4.16b
+	WORD $0x6f280757 // ushr v23.4s, v26.4s, #24
+	WORD $0x4e21db74 // scvtf v20.4s, v27.4s
+	WORD $0x4ea387fe // add v30.4s, v31.4s, v3.4s
+	WORD $0x4ea38678 // add v24.4s, v19.4s, v3.4s
+	WORD $0x4ea386fb // add v27.4s, v23.4s, v3.4s
+	WORD $0x4e21dbd1 // scvtf v17.4s, v30.4s
+	WORD $0x4e21db15 // scvtf v21.4s, v24.4s
+	WORD $0x6f3c05fe // ushr v30.4s, v15.4s, #4
+	WORD $0x6e2dde9c // fmul v28.4s, v20.4s, v13.4s
+	WORD $0x4e21db74 // scvtf v20.4s, v27.4s
+	WORD $0x6e2dde2e // fmul v14.4s, v17.4s, v13.4s
+	WORD $0x6e2ddeb9 // fmul v25.4s, v21.4s, v13.4s
+	WORD $0x4e2a1fd1 // and v17.16b, v30.16b, v10.16b
+	WORD $0x3d80047c // str q28, [x3, #16]
+	WORD $0x6e2dde9c // fmul v28.4s, v20.4s, v13.4s
+	WORD $0x4f2255f5 // shl v21.4s, v15.4s, #2
+	WORD $0x3d800c6e // str q14, [x3, #48]
+	WORD $0x3d801479 // str q25, [x3, #80]
+	WORD $0x4e251eb9 // and v25.16b, v21.16b, v5.16b
+	WORD $0x3d801c7c // str q28, [x3, #112]
+	WORD $0x3dc010bd // ldr q29, [x5, #64]
+	WORD $0x4f2855fc // shl v28.4s, v15.4s, #8
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x4e261fbf // and v31.16b, v29.16b, v6.16b
+	WORD $0x4f2457b6 // shl v22.4s, v29.4s, #4
+	WORD $0x4f2857b7 // shl v23.4s, v29.4s, #8
+	WORD $0x4e281f9e // and v30.16b, v28.16b, v8.16b
+	WORD $0x4eb11fee // orr v14.16b, v31.16b, v17.16b
+	WORD $0x4e291ed3 // and v19.16b, v22.16b, v9.16b
+	WORD $0x4e2c1efb // and v27.16b, v23.16b, v12.16b
+	WORD $0x4f2c57b1 // shl v17.4s, v29.4s, #12
+	WORD $0x4eb31dd8 // orr v24.16b, v14.16b, v19.16b
+	WORD $0x4f2e55f3 // shl v19.4s, v15.4s, #14
+	WORD $0x4e271e36 // and v22.16b, v17.16b, v7.16b
+	WORD $0x4eb91f1a // orr v26.16b, v24.16b, v25.16b
+	WORD $0x4e2b1e75 // and v21.16b, v19.16b, v11.16b
+	WORD $0x4ebb1f54 // orr v20.16b, v26.16b, v27.16b
+	WORD $0x4ebe1e9f // orr v31.16b, v20.16b, v30.16b
+	WORD $0x4eb61fee // orr v14.16b, v31.16b, v22.16b
+	WORD $0x4eb51dd8 // orr v24.16b, v14.16b, v21.16b
+	WORD $0x6f38071c // ushr v28.4s, v24.4s, #8
+	WORD $0x6f30071f // ushr v31.4s, v24.4s, #16
+	WORD $0x4e241f19 // and v25.16b, v24.16b, v4.16b
+	WORD $0x6f280715 // ushr v21.4s, v24.4s, #24
+	WORD $0x4e241f94 // and v20.16b, v28.16b, v4.16b
+	WORD $0x4e241ff6 // and v22.16b, v31.16b, v4.16b
+	WORD $0x4ea38737 // add v23.4s, v25.4s, v3.4s
+	WORD $0x4ea386b9 // add v25.4s, v21.4s, v3.4s
+	WORD $0x4ea3869e // add v30.4s, v20.4s, v3.4s
+	WORD $0x4ea386cf // add v15.4s, v22.4s, v3.4s
+	WORD $0x4e21dafa // scvtf v26.4s, v23.4s
+	WORD $0x4e21db37 // scvtf v23.4s, v25.4s
+	WORD $0x4e21dbdd // scvtf v29.4s, v30.4s
+	WORD $0x4e21d9f3 // scvtf v19.4s, v15.4s
+	WORD $0x6e2ddf5b // fmul v27.4s, v26.4s, v13.4s
+	WORD $0x6e2ddefa // fmul v26.4s, v23.4s, v13.4s
+	WORD $0x6e2ddfb1 // fmul v17.4s, v29.4s, v13.4s
+	WORD $0x6e2dde6e // fmul v14.4s, v19.4s, v13.4s
+	WORD $0x3d80247b // str q27, [x3, #144]
+	WORD $0x3d802c71 // str q17, [x3, #176]
+	WORD $0x3d80346e // str q14, [x3, #208]
+	WORD $0x3d803c7a // str q26, [x3, #240]
 loop3:
-	WORD $0x3dc004b5 // ldr q21, [x5, #16]
-	WORD $0x3dc000be // ldr q30, [x5, #0]
+	WORD $0x3dc004be // ldr q30, [x5, #16]
+	WORD $0x3dc000bb // ldr q27, [x5, #0]
 	WORD $0x910000ca // add x10, x6, #0
 	WORD $0x910010cb // add x11, x6, #4
 	WORD $0x910020cc // add x12, x6, #8
-	WORD $0x4d40c953 // ld1r {v19.4s}, [x10]
-	WORD $0x4e211eba // and v26.16b, v21.16b, v1.16b
+	WORD $0x4d40c95f // ld1r {v31.4s}, [x10]
 	WORD $0x4e211fdd // and v29.16b, v30.16b, v1.16b
-	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
-	WORD $0x6f0c06bc // ushr v28.16b, v21.16b, #4
-	WORD $0x4d40c97f // ld1r {v31.4s}, [x11]
+	WORD $0x4e211f7c // and v28.16b, v27.16b, v1.16b
+	WORD $0x6f0c0778 // ushr v24.16b, v27.16b, #4
+	WORD $0x6f0c07d9 // ushr v25.16b, v30.16b, #4
+	WORD $0x4d40c977 // ld1r {v23.4s}, [x11]
 	WORD $0x910030cd // add x13, x6, #12
-	WORD $0x4e1a000e // tbl v14.16b, {v0.16b}, v26.16b
-	WORD $0x4e1d000f // tbl v15.16b, {v0.16b}, v29.16b
-	WORD $0x4e11001b // tbl v27.16b, {v0.16b}, v17.16b
-	WORD $0x4e1c000d // tbl v13.16b, {v0.16b}, v28.16b
-	WORD $0x3dc00cb1 // ldr q17, [x5, #48]
+	WORD $0x4e1d0011 // tbl v17.16b, {v0.16b}, v29.16b
+	WORD $0x4e1c0014 // tbl v20.16b, {v0.16b}, v28.16b
+	WORD $0x4e180015 // tbl v21.16b, {v0.16b}, v24.16b
+	WORD $0x4e19000d // tbl v13.16b, {v0.16b}, v25.16b
+	WORD $0x3dc00cb8 // ldr q24, [x5, #48]
 	WORD $0x910040ce // add x14, x6, #16
-	WORD $0x0e33c1d7 // smull v23.8h, v14.8b, v19.8b
-	WORD $0x4e33c1d8 // smull2 v24.8h, v14.16b, v19.16b
-	WORD $0x3dc008ae // ldr q14, [x5, #32]
-	WORD $0x0e33c1f9 // smull v25.8h, v15.8b, v19.8b
-	WORD $0x4e33c1f6 // smull2 v22.8h, v15.16b, v19.16b
-	WORD $0x4e211e35 // and v21.16b, v17.16b, v1.16b
-	WORD $0x0e3f81b7 // smlal v23.8h, v13.8b, v31.8b
-	WORD $0x4e3f81b8 // smlal2 v24.8h, v13.16b, v31.16b
-	WORD $0x4e211dd3 // and v19.16b, v14.16b, v1.16b
-	WORD $0x0e3f8379 // smlal v25.8h, v27.8b, v31.8b
-	WORD $0x4e3f8376 // smlal2 v22.8h, v27.16b, v31.16b
-	WORD $0x4e15001c // tbl v28.16b, {v0.16b}, v21.16b
-	WORD $0x4e602afa // saddlp v26.4s, v23.8h
-	WORD $0x4d40c99b // ld1r {v27.4s}, [x12]
-	WORD $0x4e13001e // tbl v30.16b, {v0.16b}, v19.16b
-	WORD $0x6f0c05d7 // ushr v23.16b, v14.16b, #4
+	WORD $0x0e3fc233 // smull v19.8h, v17.8b, v31.8b
+	WORD $0x4e3fc22e // smull2 v14.8h, v17.16b, v31.16b
+	WORD $0x3dc008b1 // ldr q17, [x5, #32]
+	WORD $0x0e3fc296 // smull v22.8h, v20.8b, v31.8b
+	WORD $0x4e3fc28f // smull2 v15.8h, v20.16b, v31.16b
+	WORD $0x4e211f1e // and v30.16b, v24.16b, v1.16b
+	WORD $0x0e3781b3 // smlal v19.8h, v13.8b, v23.8b
+	WORD $0x4e3781ae // smlal2 v14.8h, v13.16b, v23.16b
+	WORD $0x4e211e3f // and v31.16b, v17.16b, v1.16b
+	WORD $0x0e3782b6 // smlal v22.8h, v21.8b, v23.8b
+	WORD $0x4e3782af // smlal2 v15.8h, v21.16b, v23.16b
+	WORD $0x4e1e0019 // tbl v25.16b, {v0.16b}, v30.16b
+	WORD $0x4e602a7d // saddlp v29.4s, v19.8h
+	WORD $0x4d40c995 // ld1r {v21.4s}, [x12]
+	WORD $0x4e1f001b // tbl v27.16b, {v0.16b}, v31.16b
 	WORD $0x6f0c0633 // ushr v19.16b, v17.16b, #4
-	WORD $0x4e602b34 // saddlp v20.4s, v25.8h
-	WORD $0x4e602add // saddlp v29.4s, v22.8h
-	WORD $0x4e602b0f // saddlp v15.4s, v24.8h
-	WORD $0x0e3bc3d9 // smull v25.8h, v30.8b, v27.8b
-	WORD $0x4e3bc3d6 // smull2 v22.8h, v30.16b, v27.16b
-	WORD $0x0e3bc38d // smull v13.8h, v28.8b, v27.8b
-	WORD $0x4e3bc39f // smull2 v31.8h, v28.16b, v27.16b
-	WORD $0x4e170018 // tbl v24.16b, {v0.16b}, v23.16b
-	WORD $0x4e130015 // tbl v21.16b, {v0.16b}, v19.16b
-	WORD $0x4d40c9be // ld1r {v30.4s}, [x13]
-	WORD $0x3dc010bc // ldr q28, [x5, #64]
-	WORD $0x3dc014b7 // ldr q23, [x5, #80]
+	WORD $0x6f0c071f // ushr v31.16b, v24.16b, #4
+	WORD $0x4e602ada // saddlp v26.4s, v22.8h
+	WORD $0x4e6029fc // saddlp v28.4s, v15.8h
+	WORD $0x4e6029d4 // saddlp v20.4s, v14.8h
+	WORD $0x0e35c376 // smull v22.8h, v27.8b, v21.8b
+	WORD $0x4e35c36f // smull2 v15.8h, v27.16b, v21.16b
+	WORD $0x0e35c32d // smull v13.8h, v25.8b, v21.8b
+	WORD $0x4e35c337 // smull2 v23.8h, v25.16b, v21.16b
+	WORD $0x4e13000e // tbl v14.16b, {v0.16b}, v19.16b
+	WORD $0x4e1f001e // tbl v30.16b, {v0.16b}, v31.16b
+	WORD $0x4d40c9bb // ld1r {v27.4s}, [x13]
+	WORD $0x3dc010b9 // ldr q25, [x5, #64]
+	WORD $0x3dc014b3 // ldr q19, [x5, #80]
 	WORD $0x910050cf // add x15, x6, #20
 	WORD $0x910060d0 // add x16, x6, #24
 	WORD $0x910070d1 // add x17, x6, #28
-	WORD $0x0e3e82ad // smlal v13.8h, v21.8b, v30.8b
-	WORD $0x4e211f9b // and v27.16b, v28.16b, v1.16b
-	WORD $0x4e211ef1 // and v17.16b, v23.16b, v1.16b
-	WORD $0x0e3e8319 // smlal v25.8h, v24.8b, v30.8b
-	WORD $0x4e3e8316 // smlal2 v22.8h, v24.16b, v30.16b
-	WORD $0x4e3e82bf // smlal2 v31.8h, v21.16b, v30.16b
-	WORD $0x4e6069ba // sadalp v26.4s, v13.8h
-	WORD $0x4e1b000e // tbl v14.16b, {v0.16b}, v27.16b
-	WORD $0x4e110013 // tbl v19.16b, {v0.16b}, v17.16b
-	WORD $0x4d40c9d8 // ld1r {v24.4s}, [x14]
-	WORD $0x6f0c078d // ushr v13.16b, v28.16b, #4
-	WORD $0x6f0c06fb // ushr v27.16b, v23.16b, #4
-	WORD $0x4e606b34 // sadalp v20.4s, v25.8h
-	WORD $0x4e606add // sadalp v29.4s, v22.8h
-	WORD $0x4e606bef // sadalp v15.4s, v31.8h
-	WORD $0x0e38c1d9 // smull v25.8h, v14.8b, v24.8b
-	WORD $0x4e38c1d6 // smull2 v22.8h, v14.16b, v24.16b
-	WORD $0x0e38c275 // smull v21.8h, v19.8b, v24.8b
-	WORD $0x4e38c27e // smull2 v30.8h, v19.16b, v24.16b
-	WORD $0x4e0d001f // tbl v31.16b, {v0.16b}, v13.16b
-	WORD $0x4e1b0011 // tbl v17.16b, {v0.16b}, v27.16b
-	WORD $0x4d40c9ee // ld1r {v14.4s}, [x15]
-	WORD $0x3dc018b3 // ldr q19, [x5, #96]
+	WORD $0x0e3b83cd // smlal v13.8h, v30.8b, v27.8b
+	WORD $0x4e211f35 // and v21.16b, v25.16b, v1.16b
+	WORD $0x4e211e78 // and v24.16b, v19.16b, v1.16b
+	WORD $0x0e3b81d6 // smlal v22.8h, v14.8b, v27.8b
+	WORD $0x4e3b81cf // smlal2 v15.8h, v14.16b, v27.16b
+	WORD $0x4e3b83d7 // smlal2 v23.8h, v30.16b, v27.16b
+	WORD $0x4e6069bd // sadalp v29.4s, v13.8h
+	WORD $0x4e150011 // tbl v17.16b, {v0.16b}, v21.16b
+	WORD $0x4e18001f // tbl v31.16b, {v0.16b}, v24.16b
+	WORD $0x4d40c9ce // ld1r {v14.4s}, [x14]
+	WORD $0x6f0c072d // ushr v13.16b, v25.16b, #4
+	WORD $0x6f0c0675 // ushr v21.16b, v19.16b, #4
+	WORD $0x4e606ada // sadalp v26.4s, v22.8h
+	WORD $0x4e6069fc // sadalp v28.4s, v15.8h
+	WORD $0x4e606af4 // sadalp v20.4s, v23.8h
+	WORD $0x0e2ec236 // smull v22.8h, v17.8b, v14.8b
+	WORD $0x4e2ec22f // smull2 v15.8h, v17.16b, v14.16b
+	WORD $0x0e2ec3fe // smull v30.8h, v31.8b, v14.8b
+	WORD $0x4e2ec3fb // smull2 v27.8h, v31.16b, v14.16b
+	WORD $0x4e0d0017 // tbl v23.16b, {v0.16b}, v13.16b
+	WORD $0x4e150018 // tbl v24.16b, {v0.16b}, v21.16b
+	WORD $0x4d40c9f1 // ld1r {v17.4s}, [x15]
+	WORD $0x3dc018bf // ldr q31, [x5, #96]
 	WORD $0x3dc01cad // ldr q13, [x5, #112]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0x910200a5 // add x5, x5, #128
-	WORD $0x0e2e8235 // smlal v21.8h, v17.8b, v14.8b
-	WORD $0x4e211e78 // and v24.16b, v19.16b, v1.16b
-	WORD $0x4e211db7 // and v23.16b, v13.16b, v1.16b
-	WORD $0x0e2e83f9 // smlal v25.8h, v31.8b, v14.8b
-	WORD $0x4e2e83f6 // smlal2 v22.8h, v31.16b, v14.16b
-	WORD $0x4e2e823e // smlal2 v30.8h, v17.16b, v14.16b
-	WORD $0x4e606aba // sadalp v26.4s, v21.8h
-	WORD $0x4e18001c // tbl v28.16b, {v0.16b}, v24.16b
-	WORD $0x4d40ca1f // ld1r {v31.4s}, [x16]
-	WORD $0x4e17001b // tbl v27.16b, {v0.16b}, v23.16b
-	WORD $0x6f0c0675 // ushr v21.16b, v19.16b, #4
-	WORD $0x6f0c05b8 // ushr v24.16b, v13.16b, #4
-	WORD $0x4e606b34 // sadalp v20.4s, v25.8h
-	WORD $0x4e606add // sadalp v29.4s, v22.8h
-	WORD $0x4e606bcf // sadalp v15.4s, v30.8h
-	WORD $0x0e3fc399 // smull v25.8h, v28.8b, v31.8b
-	WORD $0x4e3fc396 // smull2 v22.8h, v28.16b, v31.16b
-	WORD $0x0e3fc371 // smull v17.8h, v27.8b, v31.8b
-	WORD $0x4e3fc36e // smull2 v14.8h, v27.16b, v31.16b
-	WORD $0x4e15001e // tbl v30.16b, {v0.16b}, v21.16b
-	WORD $0x4e180017 // tbl v23.16b, {v0.16b}, v24.16b
-	WORD $0x4d40ca3c // ld1r {v28.4s}, [x17]
-	WORD $0x3dc0011b // ldr q27, [x8, #0]
-	WORD $0x3dc0051f // ldr q31, [x8, #16]
+	WORD $0x0e31831e // smlal v30.8h, v24.8b, v17.8b
+	WORD $0x4e211fee // and v14.16b, v31.16b, v1.16b
+	WORD $0x4e211db3 // and v19.16b, v13.16b, v1.16b
+	WORD $0x0e3182f6 // smlal v22.8h, v23.8b, v17.8b
+	WORD $0x4e3182ef // smlal2 v15.8h, v23.16b, v17.16b
+	WORD $0x4e31831b // smlal2 v27.8h, v24.16b, v17.16b
+	WORD $0x4e606bdd // sadalp v29.4s, v30.8h
+	WORD $0x4e0e0019 // tbl v25.16b, {v0.16b}, v14.16b
+	WORD $0x4d40ca17 // ld1r {v23.4s}, [x16]
+	WORD $0x4e130015 // tbl v21.16b, {v0.16b}, v19.16b
+	WORD $0x6f0c07fe // ushr v30.16b, v31.16b, #4
+	WORD $0x6f0c05ae // ushr v14.16b, v13.16b, #4
+	WORD $0x4e606ada // sadalp v26.4s, v22.8h
+	WORD $0x4e6069fc // sadalp v28.4s, v15.8h
+	WORD $0x4e606b74 // sadalp v20.4s, v27.8h
+	WORD $0x0e37c336 // smull v22.8h, v25.8b, v23.8b
+	WORD $0x4e37c32f // smull2 v15.8h, v25.16b, v23.16b
+	WORD $0x0e37c2b8 // smull v24.8h, v21.8b, v23.8b
+	WORD $0x4e37c2b1 // smull2 v17.8h, v21.16b, v23.16b
+	WORD $0x4e1e001b // tbl v27.16b, {v0.16b}, v30.16b
+	WORD $0x4e0e0013 // tbl v19.16b, {v0.16b}, v14.16b
+	WORD $0x4d40ca39 // ld1r {v25.4s}, [x17]
+	WORD $0x3dc00115 // ldr q21, [x8, #0]
+	WORD $0x3dc00517 // ldr q23, [x8, #16]
 	WORD $0x91008108 // add x8, x8, #32
 	WORD $0xf1000529 // subs x9, x9, #1
-	WORD $0x0e3c83d9 // smlal v25.8h, v30.8b, v28.8b
-	WORD $0x4e3c83d6 // smlal2 v22.8h, v30.16b, v28.16b
-	WORD $0x0e3c82f1 // smlal v17.8h, v23.8b, v28.8b
-	WORD $0x4e3c82ee // smlal2 v14.8h, v23.16b, v28.16b
-	WORD $0x3dc008de // ldr q30, [x6, #32]
+	WORD $0x0e398376 // smlal v22.8h, v27.8b, v25.8b
+	WORD $0x4e39836f // smlal2 v15.8h, v27.16b, v25.16b
+	WORD $0x0e398278 // smlal v24.8h, v19.8b, v25.8b
+	WORD $0x4e398271 // smlal2 v17.8h, v19.16b, v25.16b
+	WORD $0x3dc008db // ldr q27, [x6, #32]
 	WORD $0x910140c6 // add x6, x6, #80
-	WORD $0x4e606b34 // sadalp v20.4s, v25.8h
-	WORD $0x4e606add // sadalp v29.4s, v22.8h
-	WORD $0x4e606a3a // sadalp v26.4s, v17.8h
-	WORD $0x4e6069cf // sadalp v15.4s, v14.8h
-	WORD $0x4ebdbe93 // addp v19.4s, v20.4s, v29.4s
-	WORD $0x4eafbf59 // addp v25.4s, v26.4s, v15.4s
-	WORD $0x4ea28675 // add v21.4s, v19.4s, v2.4s
-	WORD $0x4ea28736 // add v22.4s, v25.4s, v2.4s
-	WORD $0x4ea2d6ad // fsub v13.4s, v21.4s, v2.4s
-	WORD $0x4ea2d6d7 // fsub v23.4s, v22.4s, v2.4s
-	WORD $0x6e3bddb8 // fmul v24.4s, v13.4s, v27.4s
-	WORD $0x6e3fdefc // fmul v28.4s, v23.4s, v31.4s
-	WORD $0x4f9e1310 // fmla v16.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1392 // fmla v18.4s, v28.4s, v30.s[0]
+	WORD $0x4e606ada // sadalp v26.4s, v22.8h
+	WORD $0x4e6069fc // sadalp v28.4s, v15.8h
+	WORD $0x4e606b1d // sadalp v29.4s, v24.8h
+	WORD $0x4e606a34 // sadalp v20.4s, v17.8h
+	WORD $0x4ebcbf5f // addp v31.4s, v26.4s, v28.4s
+	WORD $0x4eb4bfb6 // addp v22.4s, v29.4s, v20.4s
+	WORD $0x4ea287fe // add v30.4s, v31.4s, v2.4s
+	WORD $0x4ea286cf // add v15.4s, v22.4s, v2.4s
+	WORD $0x4ea2d7cd // fsub v13.4s, v30.4s, v2.4s
+	WORD $0x4ea2d5f3 // fsub v19.4s, v15.4s, v2.4s
+	WORD $0x6e35ddae // fmul v14.4s, v13.4s, v21.4s
+	WORD $0x6e37de79 // fmul v25.4s, v19.4s, v23.4s
+	WORD $0x4f9b11d0 // fmla v16.4s, v14.4s, v27.s[0]
+	WORD $0x4f9b1332 // fmla v18.4s, v25.4s, v27.s[0]
 	BNE loop3
 	WORD $0xf10004e7 // subs x7, x7, #1
 	BNE loop2
@@ -25946,15 +30164,15 @@ loop3:
 
 TEXT ·StreamIQ4_XSx2(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc08405 // ldr q5, [x0, #528]
-	WORD $0x3dc07806 // ldr q6, [x0, #480]
-	WORD $0x3dc09007 // ldr q7, [x0, #576]
-	WORD $0x3dc08c08 // ldr q8, [x0, #560]
+	WORD $0x3dc12005 // ldr q5, [x0, #1152]
+	WORD $0x3dc11406 // ldr q6, [x0, #1104]
+	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
+	WORD $0x3dc12808 // ldr q8, [x0, #1184]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -25981,412 +30199,412 @@ loop1:
 	MOVD blocks+24(FP), R11
 loop2:
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
-	WORD $0x3dc07c19 // ldr q25, [x0, #496]
+	WORD $0x3dc11819 // ldr q25, [x0, #1120]
+	WORD $0x3dc11c1d // ldr q29, [x0, #1136]
+	WORD $0x3dc1240a // ldr q10, [x0, #1168]
 	WORD $0xfd4000b3 // ldr d19, [x5, #0]
-	WORD $0x3dc0801c // ldr q28, [x0, #512]
-	WORD $0x3dc0880b // ldr q11, [x0, #544]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x6f3006b6 // ushr v22.4s, v21.4s, #16
 	WORD $0x4f2456b8 // shl v24.4s, v21.4s, #4
-	WORD $0x6f3406bb // ushr v27.4s, v21.4s, #12
-	WORD $0x4f2a56be // shl v30.4s, v21.4s, #10
-	WORD $0x6f3806a9 // ushr v9.4s, v21.4s, #8
-	WORD $0x4f3056af // shl v15.4s, v21.4s, #16
+	WORD $0x6f3406bc // ushr v28.4s, v21.4s, #12
+	WORD $0x4f2a56a9 // shl v9.4s, v21.4s, #10
+	WORD $0x6f3806af // ushr v15.4s, v21.4s, #8
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x4e261ed7 // and v23.16b, v22.16b, v6.16b
 	WORD $0x4e391f1a // and v26.16b, v24.16b, v25.16b
-	WORD $0x6f3c06b1 // ushr v17.4s, v21.4s, #4
-	WORD $0x4f3656b6 // shl v22.4s, v21.4s, #22
-	WORD $0x3dc09418 // ldr q24, [x0, #592]
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
-	WORD $0x4e3c1f7d // and v29.16b, v27.16b, v28.16b
-	WORD $0x4e251fdf // and v31.16b, v30.16b, v5.16b
-	WORD $0x4e2b1d2d // and v13.16b, v9.16b, v11.16b
-	WORD $0x4e281dea // and v10.16b, v15.16b, v8.16b
-	WORD $0x4e271e33 // and v19.16b, v17.16b, v7.16b
-	WORD $0x4e381ed9 // and v25.16b, v22.16b, v24.16b
+	WORD $0x4e3d1f9e // and v30.16b, v28.16b, v29.16b
+	WORD $0x4e251d2b // and v11.16b, v9.16b, v5.16b
+	WORD $0x4e2a1df1 // and v17.16b, v15.16b, v10.16b
+	WORD $0x4f3056b6 // shl v22.4s, v21.4s, #16
+	WORD $0x4f3656bd // shl v29.4s, v21.4s, #22
 	WORD $0x4eba1efb // orr v27.16b, v23.16b, v26.16b
-	WORD $0x4ebf1fbc // orr v28.16b, v29.16b, v31.16b
+	WORD $0x6f3c06b7 // ushr v23.4s, v21.4s, #4
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
-	WORD $0x4eaa1da9 // orr v9.16b, v13.16b, v10.16b
 	WORD $0x9100006c // add x12, x3, #0
-	WORD $0x4eb91e6b // orr v11.16b, v19.16b, v25.16b
+	WORD $0x4e281ed8 // and v24.16b, v22.16b, v8.16b
 	WORD $0xd280010d // mov x13, #8
-	WORD $0x4ebc1f7e // orr v30.16b, v27.16b, v28.16b
-	WORD $0x4eab1d2f // orr v15.16b, v9.16b, v11.16b
-	WORD $0x4eaf1fd1 // orr v17.16b, v30.16b, v15.16b
-	WORD $0x6f38063d // ushr v29.4s, v17.4s, #8
-	WORD $0x6f30062a // ushr v10.4s, v17.4s, #16
-	WORD $0x4e241e36 // and v22.16b, v17.16b, v4.16b
-	WORD $0x6f28063e // ushr v30.4s, v17.4s, #24
-	WORD $0x4e241fbf // and v31.16b, v29.16b, v4.16b
-	WORD $0x4e241d53 // and v19.16b, v10.16b, v4.16b
-	WORD $0x4ea386d8 // add v24.4s, v22.4s, v3.4s
-	WORD $0x4ea387cf // add v15.4s, v30.4s, v3.4s
-	WORD $0x6f3c06bd // ushr v29.4s, v21.4s, #4
-	WORD $0x4f2856be // shl v30.4s, v21.4s, #8
-	WORD $0x4ea387fb // add v27.4s, v31.4s, v3.4s
-	WORD $0x4ea38679 // add v25.4s, v19.4s, v3.4s
-	WORD $0x4e21db17 // scvtf v23.4s, v24.4s
-	WORD $0x4e21d9f6 // scvtf v22.4s, v15.4s
-	WORD $0x4f2256b3 // shl v19.4s, v21.4s, #2
-	WORD $0x4e281fcf // and v15.16b, v30.16b, v8.16b
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x4e21db29 // scvtf v9.4s, v25.4s
-	WORD $0x4e251e79 // and v25.16b, v19.16b, v5.16b
-	WORD $0x6e34defa // fmul v26.4s, v23.4s, v20.4s
-	WORD $0x6e34ded8 // fmul v24.4s, v22.4s, v20.4s
-	WORD $0x6e34df8d // fmul v13.4s, v28.4s, v20.4s
-	WORD $0x6e34dd2b // fmul v11.4s, v9.4s, v20.4s
-	WORD $0x3d80007a // str q26, [x3, #0]
-	WORD $0x3d80086d // str q13, [x3, #32]
-	WORD $0x3d80106b // str q11, [x3, #64]
-	WORD $0x3d801878 // str q24, [x3, #96]
-	WORD $0x3dc00cb7 // ldr q23, [x5, #48]
-	WORD $0x3dc07c1f // ldr q31, [x0, #496]
-	WORD $0x3dc0800d // ldr q13, [x0, #512]
-	WORD $0x3dc0880b // ldr q11, [x0, #544]
-	WORD $0x4f2456fc // shl v28.4s, v23.4s, #4
-	WORD $0x4e3f1fbb // and v27.16b, v29.16b, v31.16b
-	WORD $0x4f2856e9 // shl v9.4s, v23.4s, #8
-	WORD $0x4f2c56f6 // shl v22.4s, v23.4s, #12
-	WORD $0x4f2e56bd // shl v29.4s, v21.4s, #14
-	WORD $0x3dc0941f // ldr q31, [x0, #592]
-	WORD $0x4e2d1f8a // and v10.16b, v28.16b, v13.16b
-	WORD $0x4e261efa // and v26.16b, v23.16b, v6.16b
-	WORD $0x4e2b1d31 // and v17.16b, v9.16b, v11.16b
+	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
+	WORD $0x4e271efa // and v26.16b, v23.16b, v7.16b
+	WORD $0x3dc1301b // ldr q27, [x0, #1216]
+	WORD $0x4eab1fed // orr v13.16b, v31.16b, v11.16b
+	WORD $0x4e3b1fbe // and v30.16b, v29.16b, v27.16b
+	WORD $0x4eb11db3 // orr v19.16b, v13.16b, v17.16b
+	WORD $0x4eb81e79 // orr v25.16b, v19.16b, v24.16b
+	WORD $0x4eba1f3c // orr v28.16b, v25.16b, v26.16b
+	WORD $0x4ebe1f89 // orr v9.16b, v28.16b, v30.16b
+	WORD $0x6f38052d // ushr v13.4s, v9.4s, #8
+	WORD $0x6f300537 // ushr v23.4s, v9.4s, #16
+	WORD $0x4e241d3f // and v31.16b, v9.16b, v4.16b
+	WORD $0x6f28053c // ushr v28.4s, v9.4s, #24
+	WORD $0x4e241db1 // and v17.16b, v13.16b, v4.16b
+	WORD $0x4e241ef9 // and v25.16b, v23.16b, v4.16b
+	WORD $0x4ea387eb // add v11.4s, v31.4s, v3.4s
+	WORD $0x4ea3879e // add v30.4s, v28.4s, v3.4s
+	WORD $0x6f3c06ad // ushr v13.4s, v21.4s, #4
+	WORD $0x4ea38636 // add v22.4s, v17.4s, v3.4s
+	WORD $0x4ea3873a // add v26.4s, v25.4s, v3.4s
+	WORD $0x4e21d96f // scvtf v15.4s, v11.4s
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x4e21dad3 // scvtf v19.4s, v22.4s
+	WORD $0x4e21db5d // scvtf v29.4s, v26.4s
+	WORD $0x6e34ddea // fmul v10.4s, v15.4s, v20.4s
+	WORD $0x6e34dfeb // fmul v11.4s, v31.4s, v20.4s
+	WORD $0x6e34de78 // fmul v24.4s, v19.4s, v20.4s
+	WORD $0x6e34dfbb // fmul v27.4s, v29.4s, v20.4s
+	WORD $0x4f2256bd // shl v29.4s, v21.4s, #2
+	WORD $0x3d80006a // str q10, [x3, #0]
+	WORD $0x3d800878 // str q24, [x3, #32]
+	WORD $0x3d80107b // str q27, [x3, #64]
+	WORD $0x3d80186b // str q11, [x3, #96]
+	WORD $0x3dc00caf // ldr q15, [x5, #48]
+	WORD $0x3dc11811 // ldr q17, [x0, #1120]
+	WORD $0x3dc11c17 // ldr q23, [x0, #1136]
+	WORD $0x4e251fbb // and v27.16b, v29.16b, v5.16b
+	WORD $0x3dc1241e // ldr q30, [x0, #1168]
+	WORD $0x4e261dea // and v10.16b, v15.16b, v6.16b
+	WORD $0x4e311db6 // and v22.16b, v13.16b, v17.16b
+	WORD $0x4f2455f8 // shl v24.4s, v15.4s, #4
+	WORD $0x4f2855fc // shl v28.4s, v15.4s, #8
+	WORD $0x4f2856ad // shl v13.4s, v21.4s, #8
+	WORD $0x4eb61d53 // orr v19.16b, v10.16b, v22.16b
+	WORD $0x4e371f19 // and v25.16b, v24.16b, v23.16b
+	WORD $0x4e3e1f9f // and v31.16b, v28.16b, v30.16b
+	WORD $0x4e281db1 // and v17.16b, v13.16b, v8.16b
+	WORD $0x4f2c55f6 // shl v22.4s, v15.4s, #12
+	WORD $0x4eb91e7a // orr v26.16b, v19.16b, v25.16b
+	WORD $0x4f2e56b3 // shl v19.4s, v21.4s, #14
+	WORD $0x3dc13019 // ldr q25, [x0, #1216]
 	WORD $0x4e271ed8 // and v24.16b, v22.16b, v7.16b
-	WORD $0x4e3f1fbc // and v28.16b, v29.16b, v31.16b
-	WORD $0x4eb91d53 // orr v19.16b, v10.16b, v25.16b
-	WORD $0x4ebb1f4d // orr v13.16b, v26.16b, v27.16b
-	WORD $0x4eaf1e2b // orr v11.16b, v17.16b, v15.16b
-	WORD $0x4ebc1f1e // orr v30.16b, v24.16b, v28.16b
-	WORD $0x4eb31da9 // orr v9.16b, v13.16b, v19.16b
-	WORD $0x4ebe1d77 // orr v23.16b, v11.16b, v30.16b
-	WORD $0x4eb71d36 // orr v22.16b, v9.16b, v23.16b
-	WORD $0x6f3806db // ushr v27.4s, v22.4s, #8
-	WORD $0x6f3006d1 // ushr v17.4s, v22.4s, #16
-	WORD $0x4e241ed5 // and v21.16b, v22.16b, v4.16b
-	WORD $0x6f2806de // ushr v30.4s, v22.4s, #24
-	WORD $0x4e241f6a // and v10.16b, v27.16b, v4.16b
-	WORD $0x4e241e2f // and v15.16b, v17.16b, v4.16b
-	WORD $0x4ea386bd // add v29.4s, v21.4s, v3.4s
-	WORD $0x4ea387c9 // add v9.4s, v30.4s, v3.4s
-	WORD $0x4ea38559 // add v25.4s, v10.4s, v3.4s
-	WORD $0x4ea385f8 // add v24.4s, v15.4s, v3.4s
-	WORD $0x4e21dbbf // scvtf v31.4s, v29.4s
-	WORD $0x4e21d937 // scvtf v23.4s, v9.4s
-	WORD $0x4e21db2d // scvtf v13.4s, v25.4s
-	WORD $0x4e21db1c // scvtf v28.4s, v24.4s
-	WORD $0x6e34dffa // fmul v26.4s, v31.4s, v20.4s
-	WORD $0x6e34def5 // fmul v21.4s, v23.4s, v20.4s
-	WORD $0x6e34ddb3 // fmul v19.4s, v13.4s, v20.4s
-	WORD $0x6e34df8b // fmul v11.4s, v28.4s, v20.4s
-	WORD $0x3d80207a // str q26, [x3, #128]
-	WORD $0x3d802873 // str q19, [x3, #160]
-	WORD $0x3d80306b // str q11, [x3, #192]
-	WORD $0x3d803875 // str q21, [x3, #224]
-	WORD $0x3dc008ba // ldr q26, [x5, #32]
-	WORD $0x3dc07c0d // ldr q13, [x0, #496]
-	WORD $0xfd4004bd // ldr d29, [x5, #8]
-	WORD $0x3dc0800f // ldr q15, [x0, #512]
-	WORD $0x3dc0881e // ldr q30, [x0, #544]
-	WORD $0x6f30075b // ushr v27.4s, v26.4s, #16
-	WORD $0x4f245759 // shl v25.4s, v26.4s, #4
-	WORD $0x6f340751 // ushr v17.4s, v26.4s, #12
-	WORD $0x4f2a575c // shl v28.4s, v26.4s, #10
-	WORD $0x6f380756 // ushr v22.4s, v26.4s, #8
-	WORD $0x4f305754 // shl v20.4s, v26.4s, #16
-	WORD $0x4e261f6a // and v10.16b, v27.16b, v6.16b
-	WORD $0x4e2d1f33 // and v19.16b, v25.16b, v13.16b
-	WORD $0x6f3c0755 // ushr v21.4s, v26.4s, #4
-	WORD $0x4f36575b // shl v27.4s, v26.4s, #22
-	WORD $0x3dc09419 // ldr q25, [x0, #592]
-	WORD $0x0e217bbf // fcvtl v31.4s, v29.4h
-	WORD $0x4e2f1e38 // and v24.16b, v17.16b, v15.16b
-	WORD $0x4e251f8b // and v11.16b, v28.16b, v5.16b
-	WORD $0x4e3e1ec9 // and v9.16b, v22.16b, v30.16b
-	WORD $0x4e281e97 // and v23.16b, v20.16b, v8.16b
-	WORD $0x4e271ebd // and v29.16b, v21.16b, v7.16b
-	WORD $0x4e391f6d // and v13.16b, v27.16b, v25.16b
-	WORD $0x4eb31d51 // orr v17.16b, v10.16b, v19.16b
-	WORD $0x4eab1f0f // orr v15.16b, v24.16b, v11.16b
-	WORD $0x4eb71d36 // orr v22.16b, v9.16b, v23.16b
-	WORD $0x4ead1fbe // orr v30.16b, v29.16b, v13.16b
-	WORD $0x4eaf1e3c // orr v28.16b, v17.16b, v15.16b
-	WORD $0x4ebe1ed4 // orr v20.16b, v22.16b, v30.16b
-	WORD $0x4eb41f95 // orr v21.16b, v28.16b, v20.16b
-	WORD $0x6f3806b8 // ushr v24.4s, v21.4s, #8
-	WORD $0x6f3006b7 // ushr v23.4s, v21.4s, #16
-	WORD $0x4e241ebb // and v27.16b, v21.16b, v4.16b
-	WORD $0x6f2806bc // ushr v28.4s, v21.4s, #24
-	WORD $0x4e241f0b // and v11.16b, v24.16b, v4.16b
-	WORD $0x4e241efd // and v29.16b, v23.16b, v4.16b
-	WORD $0x4ea38779 // add v25.4s, v27.4s, v3.4s
-	WORD $0x4ea38794 // add v20.4s, v28.4s, v3.4s
-	WORD $0x6f3c0758 // ushr v24.4s, v26.4s, #4
-	WORD $0x4f28575c // shl v28.4s, v26.4s, #8
-	WORD $0x4ea38571 // add v17.4s, v11.4s, v3.4s
-	WORD $0x4ea387ad // add v13.4s, v29.4s, v3.4s
-	WORD $0x4e21db2a // scvtf v10.4s, v25.4s
-	WORD $0x4e21da9b // scvtf v27.4s, v20.4s
-	WORD $0x4f22575d // shl v29.4s, v26.4s, #2
-	WORD $0x4e281f94 // and v20.16b, v28.16b, v8.16b
-	WORD $0x4e21da2f // scvtf v15.4s, v17.4s
-	WORD $0x4e21d9b6 // scvtf v22.4s, v13.4s
-	WORD $0x4e251fad // and v13.16b, v29.16b, v5.16b
-	WORD $0x6e3fdd53 // fmul v19.4s, v10.4s, v31.4s
-	WORD $0x6e3fdf79 // fmul v25.4s, v27.4s, v31.4s
-	WORD $0x6e3fdde9 // fmul v9.4s, v15.4s, v31.4s
-	WORD $0x6e3fdede // fmul v30.4s, v22.4s, v31.4s
-	WORD $0x3d800473 // str q19, [x3, #16]
-	WORD $0x3d800c69 // str q9, [x3, #48]
-	WORD $0x3d80147e // str q30, [x3, #80]
+	WORD $0x4ebb1f49 // orr v9.16b, v26.16b, v27.16b
+	WORD $0x4e391e7d // and v29.16b, v19.16b, v25.16b
+	WORD $0x4ebf1d2b // orr v11.16b, v9.16b, v31.16b
+	WORD $0x4eb11d6a // orr v10.16b, v11.16b, v17.16b
+	WORD $0x4eb81d57 // orr v23.16b, v10.16b, v24.16b
+	WORD $0x4ebd1efa // orr v26.16b, v23.16b, v29.16b
+	WORD $0x6f38075f // ushr v31.4s, v26.4s, #8
+	WORD $0x6f300756 // ushr v22.4s, v26.4s, #16
+	WORD $0x4e241f5b // and v27.16b, v26.16b, v4.16b
+	WORD $0x6f280759 // ushr v25.4s, v26.4s, #24
+	WORD $0x4e241fed // and v13.16b, v31.16b, v4.16b
+	WORD $0x4e241eca // and v10.16b, v22.16b, v4.16b
+	WORD $0x4ea3877c // add v28.4s, v27.4s, v3.4s
+	WORD $0x4ea38737 // add v23.4s, v25.4s, v3.4s
+	WORD $0x4ea385ab // add v11.4s, v13.4s, v3.4s
+	WORD $0x4ea38558 // add v24.4s, v10.4s, v3.4s
+	WORD $0x4e21db9e // scvtf v30.4s, v28.4s
+	WORD $0x4e21dafd // scvtf v29.4s, v23.4s
+	WORD $0x4e21d971 // scvtf v17.4s, v11.4s
+	WORD $0x4e21db15 // scvtf v21.4s, v24.4s
+	WORD $0x6e34dfc9 // fmul v9.4s, v30.4s, v20.4s
+	WORD $0x6e34dfbb // fmul v27.4s, v29.4s, v20.4s
+	WORD $0x6e34de2f // fmul v15.4s, v17.4s, v20.4s
+	WORD $0x6e34deb3 // fmul v19.4s, v21.4s, v20.4s
+	WORD $0x3d802069 // str q9, [x3, #128]
+	WORD $0x3d80286f // str q15, [x3, #160]
+	WORD $0x3d803073 // str q19, [x3, #192]
+	WORD $0x3d80387b // str q27, [x3, #224]
+	WORD $0x3dc008a9 // ldr q9, [x5, #32]
+	WORD $0x3dc11811 // ldr q17, [x0, #1120]
+	WORD $0x3dc11c18 // ldr q24, [x0, #1136]
+	WORD $0x3dc1241d // ldr q29, [x0, #1168]
+	WORD $0xfd4004bc // ldr d28, [x5, #8]
+	WORD $0x6f30053f // ushr v31.4s, v9.4s, #16
+	WORD $0x4f24552b // shl v11.4s, v9.4s, #4
+	WORD $0x6f34052a // ushr v10.4s, v9.4s, #12
+	WORD $0x4f2a553a // shl v26.4s, v9.4s, #10
+	WORD $0x6f380534 // ushr v20.4s, v9.4s, #8
+	WORD $0x0e217b9e // fcvtl v30.4s, v28.4h
+	WORD $0x4e261fed // and v13.16b, v31.16b, v6.16b
+	WORD $0x4e311d6f // and v15.16b, v11.16b, v17.16b
+	WORD $0x4e381d55 // and v21.16b, v10.16b, v24.16b
+	WORD $0x4e251f59 // and v25.16b, v26.16b, v5.16b
+	WORD $0x4e3d1e9b // and v27.16b, v20.16b, v29.16b
+	WORD $0x4f30553f // shl v31.4s, v9.4s, #16
+	WORD $0x4f365538 // shl v24.4s, v9.4s, #22
+	WORD $0x4eaf1db6 // orr v22.16b, v13.16b, v15.16b
+	WORD $0x6f3c052d // ushr v13.4s, v9.4s, #4
+	WORD $0x4e281feb // and v11.16b, v31.16b, v8.16b
+	WORD $0x4eb51ed3 // orr v19.16b, v22.16b, v21.16b
+	WORD $0x4e271daf // and v15.16b, v13.16b, v7.16b
+	WORD $0x3dc13016 // ldr q22, [x0, #1216]
+	WORD $0x4eb91e77 // orr v23.16b, v19.16b, v25.16b
+	WORD $0x4e361f15 // and v21.16b, v24.16b, v22.16b
+	WORD $0x4ebb1efc // orr v28.16b, v23.16b, v27.16b
+	WORD $0x4eab1f91 // orr v17.16b, v28.16b, v11.16b
+	WORD $0x4eaf1e2a // orr v10.16b, v17.16b, v15.16b
+	WORD $0x4eb51d5a // orr v26.16b, v10.16b, v21.16b
+	WORD $0x6f380757 // ushr v23.4s, v26.4s, #8
+	WORD $0x6f30074d // ushr v13.4s, v26.4s, #16
+	WORD $0x4e241f53 // and v19.16b, v26.16b, v4.16b
+	WORD $0x6f28074a // ushr v10.4s, v26.4s, #24
+	WORD $0x4e241efb // and v27.16b, v23.16b, v4.16b
+	WORD $0x4e241db1 // and v17.16b, v13.16b, v4.16b
+	WORD $0x4ea38679 // add v25.4s, v19.4s, v3.4s
+	WORD $0x4ea38555 // add v21.4s, v10.4s, v3.4s
+	WORD $0x6f3c0537 // ushr v23.4s, v9.4s, #4
+	WORD $0x4ea3877f // add v31.4s, v27.4s, v3.4s
+	WORD $0x4ea3862f // add v15.4s, v17.4s, v3.4s
+	WORD $0x4e21db34 // scvtf v20.4s, v25.4s
+	WORD $0x4e21dab3 // scvtf v19.4s, v21.4s
+	WORD $0x4e21dbfc // scvtf v28.4s, v31.4s
+	WORD $0x4e21d9f8 // scvtf v24.4s, v15.4s
+	WORD $0x6e3ede9d // fmul v29.4s, v20.4s, v30.4s
+	WORD $0x6e3ede79 // fmul v25.4s, v19.4s, v30.4s
+	WORD $0x6e3edf8b // fmul v11.4s, v28.4s, v30.4s
+	WORD $0x6e3edf16 // fmul v22.4s, v24.4s, v30.4s
+	WORD $0x4f225538 // shl v24.4s, v9.4s, #2
+	WORD $0x3d80047d // str q29, [x3, #16]
+	WORD $0x3d800c6b // str q11, [x3, #48]
+	WORD $0x3d801476 // str q22, [x3, #80]
 	WORD $0x3d801c79 // str q25, [x3, #112]
-	WORD $0x3dc010aa // ldr q10, [x5, #64]
-	WORD $0x3dc07c0b // ldr q11, [x0, #496]
-	WORD $0x3dc08009 // ldr q9, [x0, #512]
-	WORD $0x3dc0881e // ldr q30, [x0, #544]
+	WORD $0x3dc010b4 // ldr q20, [x5, #64]
+	WORD $0x3dc1181b // ldr q27, [x0, #1120]
+	WORD $0x3dc11c0d // ldr q13, [x0, #1136]
+	WORD $0x4e251f16 // and v22.16b, v24.16b, v5.16b
+	WORD $0x3dc12415 // ldr q21, [x0, #1168]
 	WORD $0x910140a5 // add x5, x5, #80
-	WORD $0x4f24554f // shl v15.4s, v10.4s, #4
-	WORD $0x4e2b1f11 // and v17.16b, v24.16b, v11.16b
-	WORD $0x4f285556 // shl v22.4s, v10.4s, #8
-	WORD $0x4f2c555b // shl v27.4s, v10.4s, #12
-	WORD $0x4f2e5758 // shl v24.4s, v26.4s, #14
-	WORD $0x3dc0940b // ldr q11, [x0, #592]
-	WORD $0x4e291df7 // and v23.16b, v15.16b, v9.16b
-	WORD $0x4e261d53 // and v19.16b, v10.16b, v6.16b
-	WORD $0x4e3e1ed5 // and v21.16b, v22.16b, v30.16b
-	WORD $0x4e271f79 // and v25.16b, v27.16b, v7.16b
-	WORD $0x4e2b1f0f // and v15.16b, v24.16b, v11.16b
-	WORD $0x4ead1efd // orr v29.16b, v23.16b, v13.16b
-	WORD $0x4eb11e69 // orr v9.16b, v19.16b, v17.16b
-	WORD $0x4eb41ebe // orr v30.16b, v21.16b, v20.16b
-	WORD $0x4eaf1f3c // orr v28.16b, v25.16b, v15.16b
-	WORD $0x4ebd1d36 // orr v22.16b, v9.16b, v29.16b
-	WORD $0x4ebc1fca // orr v10.16b, v30.16b, v28.16b
-	WORD $0x4eaa1edb // orr v27.16b, v22.16b, v10.16b
-	WORD $0x6f380771 // ushr v17.4s, v27.4s, #8
-	WORD $0x6f300775 // ushr v21.4s, v27.4s, #16
-	WORD $0x4e241f7a // and v26.16b, v27.16b, v4.16b
-	WORD $0x6f28077c // ushr v28.4s, v27.4s, #24
-	WORD $0x4e241e37 // and v23.16b, v17.16b, v4.16b
-	WORD $0x4e241eb4 // and v20.16b, v21.16b, v4.16b
-	WORD $0x4ea38758 // add v24.4s, v26.4s, v3.4s
-	WORD $0x4ea38796 // add v22.4s, v28.4s, v3.4s
-	WORD $0x4ea386ed // add v13.4s, v23.4s, v3.4s
-	WORD $0x4ea38699 // add v25.4s, v20.4s, v3.4s
-	WORD $0x4e21db0b // scvtf v11.4s, v24.4s
-	WORD $0x4e21daca // scvtf v10.4s, v22.4s
-	WORD $0x4e21d9a9 // scvtf v9.4s, v13.4s
-	WORD $0x4e21db2f // scvtf v15.4s, v25.4s
-	WORD $0x6e3fdd73 // fmul v19.4s, v11.4s, v31.4s
-	WORD $0x6e3fdd5a // fmul v26.4s, v10.4s, v31.4s
-	WORD $0x6e3fdd3d // fmul v29.4s, v9.4s, v31.4s
-	WORD $0x6e3fddfe // fmul v30.4s, v15.4s, v31.4s
-	WORD $0x3d802473 // str q19, [x3, #144]
-	WORD $0x3d802c7d // str q29, [x3, #176]
-	WORD $0x3d80347e // str q30, [x3, #208]
-	WORD $0x3d803c7a // str q26, [x3, #240]
+	WORD $0x4e261e9d // and v29.16b, v20.16b, v6.16b
+	WORD $0x4e3b1eff // and v31.16b, v23.16b, v27.16b
+	WORD $0x4f24568b // shl v11.4s, v20.4s, #4
+	WORD $0x4f28568a // shl v10.4s, v20.4s, #8
+	WORD $0x4f285537 // shl v23.4s, v9.4s, #8
+	WORD $0x4ebf1fbc // orr v28.16b, v29.16b, v31.16b
+	WORD $0x4e2d1d71 // and v17.16b, v11.16b, v13.16b
+	WORD $0x4e351d53 // and v19.16b, v10.16b, v21.16b
+	WORD $0x4e281efb // and v27.16b, v23.16b, v8.16b
+	WORD $0x4f2c569f // shl v31.4s, v20.4s, #12
+	WORD $0x4eb11f8f // orr v15.16b, v28.16b, v17.16b
+	WORD $0x4f2e553c // shl v28.4s, v9.4s, #14
+	WORD $0x3dc13011 // ldr q17, [x0, #1216]
+	WORD $0x4e271feb // and v11.16b, v31.16b, v7.16b
+	WORD $0x4eb61dfa // orr v26.16b, v15.16b, v22.16b
+	WORD $0x4e311f98 // and v24.16b, v28.16b, v17.16b
+	WORD $0x4eb31f59 // orr v25.16b, v26.16b, v19.16b
+	WORD $0x4ebb1f3d // orr v29.16b, v25.16b, v27.16b
+	WORD $0x4eab1fad // orr v13.16b, v29.16b, v11.16b
+	WORD $0x4eb81daf // orr v15.16b, v13.16b, v24.16b
+	WORD $0x6f3805f3 // ushr v19.4s, v15.4s, #8
+	WORD $0x6f3005ff // ushr v31.4s, v15.4s, #16
+	WORD $0x4e241df6 // and v22.16b, v15.16b, v4.16b
+	WORD $0x6f2805f1 // ushr v17.4s, v15.4s, #24
+	WORD $0x4e241e77 // and v23.16b, v19.16b, v4.16b
+	WORD $0x4e241ffd // and v29.16b, v31.16b, v4.16b
+	WORD $0x4ea386ca // add v10.4s, v22.4s, v3.4s
+	WORD $0x4ea3862d // add v13.4s, v17.4s, v3.4s
+	WORD $0x4ea386f9 // add v25.4s, v23.4s, v3.4s
+	WORD $0x4ea387ab // add v11.4s, v29.4s, v3.4s
+	WORD $0x4e21d955 // scvtf v21.4s, v10.4s
+	WORD $0x4e21d9b8 // scvtf v24.4s, v13.4s
+	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
+	WORD $0x4e21d969 // scvtf v9.4s, v11.4s
+	WORD $0x6e3edeba // fmul v26.4s, v21.4s, v30.4s
+	WORD $0x6e3edf16 // fmul v22.4s, v24.4s, v30.4s
+	WORD $0x6e3edf74 // fmul v20.4s, v27.4s, v30.4s
+	WORD $0x6e3edd3c // fmul v28.4s, v9.4s, v30.4s
+	WORD $0x3d80247a // str q26, [x3, #144]
+	WORD $0x3d802c74 // str q20, [x3, #176]
+	WORD $0x3d80347c // str q28, [x3, #208]
+	WORD $0x3d803c76 // str q22, [x3, #240]
 loop3:
-	WORD $0x3dc000b8 // ldr q24, [x5, #0]
-	WORD $0x3dc004b1 // ldr q17, [x5, #16]
+	WORD $0x3dc000aa // ldr q10, [x5, #0]
+	WORD $0x3dc004b3 // ldr q19, [x5, #16]
 	WORD $0x910000ce // add x14, x6, #0
 	WORD $0x910010d0 // add x16, x6, #4
 	WORD $0x9100010f // add x15, x8, #0
-	WORD $0x4d40c9c9 // ld1r {v9.4s}, [x14]
-	WORD $0x4e221f0b // and v11.16b, v24.16b, v2.16b
-	WORD $0x4e221e37 // and v23.16b, v17.16b, v2.16b
-	WORD $0x6f0c071f // ushr v31.16b, v24.16b, #4
-	WORD $0x6f0c063a // ushr v26.16b, v17.16b, #4
-	WORD $0x4d40c9ef // ld1r {v15.4s}, [x15]
+	WORD $0x4d40c9db // ld1r {v27.4s}, [x14]
+	WORD $0x4e221d55 // and v21.16b, v10.16b, v2.16b
+	WORD $0x4e221e77 // and v23.16b, v19.16b, v2.16b
+	WORD $0x6f0c055e // ushr v30.16b, v10.16b, #4
+	WORD $0x6f0c0676 // ushr v22.16b, v19.16b, #4
+	WORD $0x4d40c9e9 // ld1r {v9.4s}, [x15]
 	WORD $0x91001111 // add x17, x8, #4
-	WORD $0x4e0b0013 // tbl v19.16b, {v0.16b}, v11.16b
-	WORD $0x4e17000d // tbl v13.16b, {v0.16b}, v23.16b
-	WORD $0x4e1f000a // tbl v10.16b, {v0.16b}, v31.16b
-	WORD $0x4e1a000b // tbl v11.16b, {v0.16b}, v26.16b
+	WORD $0x4e15001a // tbl v26.16b, {v0.16b}, v21.16b
+	WORD $0x4e170019 // tbl v25.16b, {v0.16b}, v23.16b
+	WORD $0x4e1e0018 // tbl v24.16b, {v0.16b}, v30.16b
+	WORD $0x4e160015 // tbl v21.16b, {v0.16b}, v22.16b
 	WORD $0x4d40ca17 // ld1r {v23.4s}, [x16]
-	WORD $0x4d40ca38 // ld1r {v24.4s}, [x17]
-	WORD $0x4e29c275 // smull2 v21.8h, v19.16b, v9.16b
-	WORD $0x4e29c1b9 // smull2 v25.8h, v13.16b, v9.16b
-	WORD $0x0e29c27d // smull v29.8h, v19.8b, v9.8b
-	WORD $0x0e2fc27e // smull v30.8h, v19.8b, v15.8b
-	WORD $0x4e2fc27b // smull2 v27.8h, v19.16b, v15.16b
-	WORD $0x0e2fc1bc // smull v28.8h, v13.8b, v15.8b
-	WORD $0x4e378155 // smlal2 v21.8h, v10.16b, v23.16b
-	WORD $0x4e378179 // smlal2 v25.8h, v11.16b, v23.16b
-	WORD $0x4e2fc1b6 // smull2 v22.8h, v13.16b, v15.16b
-	WORD $0x0e29c1b4 // smull v20.8h, v13.8b, v9.8b
-	WORD $0x0e37815d // smlal v29.8h, v10.8b, v23.8b
-	WORD $0x0e38815e // smlal v30.8h, v10.8b, v24.8b
-	WORD $0x4e602ab3 // saddlp v19.4s, v21.8h
-	WORD $0x4e602b2f // saddlp v15.4s, v25.8h
-	WORD $0x3dc008b5 // ldr q21, [x5, #32]
-	WORD $0x3dc00cb9 // ldr q25, [x5, #48]
-	WORD $0x0e378174 // smlal v20.8h, v11.8b, v23.8b
-	WORD $0x4e38815b // smlal2 v27.8h, v10.16b, v24.16b
+	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
+	WORD $0x4e3bc35f // smull2 v31.8h, v26.16b, v27.16b
+	WORD $0x4e3bc32b // smull2 v11.8h, v25.16b, v27.16b
+	WORD $0x0e3bc354 // smull v20.8h, v26.8b, v27.8b
+	WORD $0x0e29c35c // smull v28.8h, v26.8b, v9.8b
+	WORD $0x4e29c34f // smull2 v15.8h, v26.16b, v9.16b
+	WORD $0x0e29c331 // smull v17.8h, v25.8b, v9.8b
+	WORD $0x4e37831f // smlal2 v31.8h, v24.16b, v23.16b
+	WORD $0x4e3782ab // smlal2 v11.8h, v21.16b, v23.16b
+	WORD $0x4e29c32d // smull2 v13.8h, v25.16b, v9.16b
+	WORD $0x0e3bc33d // smull v29.8h, v25.8b, v27.8b
+	WORD $0x0e378314 // smlal v20.8h, v24.8b, v23.8b
+	WORD $0x0e2a831c // smlal v28.8h, v24.8b, v10.8b
+	WORD $0x4e602bfa // saddlp v26.4s, v31.8h
+	WORD $0x4e602969 // saddlp v9.4s, v11.8h
+	WORD $0x3dc008bf // ldr q31, [x5, #32]
+	WORD $0x3dc00cab // ldr q11, [x5, #48]
+	WORD $0x0e3782bd // smlal v29.8h, v21.8b, v23.8b
+	WORD $0x4e2a830f // smlal2 v15.8h, v24.16b, v10.16b
 	WORD $0x910020c7 // add x7, x6, #8
 	WORD $0x91002109 // add x9, x8, #8
-	WORD $0x4e221eb7 // and v23.16b, v21.16b, v2.16b
-	WORD $0x4e221f2a // and v10.16b, v25.16b, v2.16b
-	WORD $0x4e602a8d // saddlp v13.4s, v20.8h
-	WORD $0x4e602bdf // saddlp v31.4s, v30.8h
-	WORD $0x4e602b71 // saddlp v17.4s, v27.8h
-	WORD $0x0e38817c // smlal v28.8h, v11.8b, v24.8b
-	WORD $0x4e388176 // smlal2 v22.8h, v11.16b, v24.16b
-	WORD $0x4e170014 // tbl v20.16b, {v0.16b}, v23.16b
-	WORD $0x4e0a001e // tbl v30.16b, {v0.16b}, v10.16b
-	WORD $0x4d40c8fb // ld1r {v27.4s}, [x7]
+	WORD $0x4e221ff7 // and v23.16b, v31.16b, v2.16b
+	WORD $0x4e221d78 // and v24.16b, v11.16b, v2.16b
+	WORD $0x4e602bb9 // saddlp v25.4s, v29.8h
+	WORD $0x4e602b9e // saddlp v30.4s, v28.8h
+	WORD $0x4e6029f3 // saddlp v19.4s, v15.8h
+	WORD $0x0e2a82b1 // smlal v17.8h, v21.8b, v10.8b
+	WORD $0x4e2a82ad // smlal2 v13.8h, v21.16b, v10.16b
+	WORD $0x4e17001d // tbl v29.16b, {v0.16b}, v23.16b
+	WORD $0x4e18001c // tbl v28.16b, {v0.16b}, v24.16b
+	WORD $0x4d40c8ef // ld1r {v15.4s}, [x7]
 	WORD $0x4d40c937 // ld1r {v23.4s}, [x9]
-	WORD $0x4e602ba9 // saddlp v9.4s, v29.8h
-	WORD $0x4e602b9a // saddlp v26.4s, v28.8h
-	WORD $0x4e602add // saddlp v29.4s, v22.8h
+	WORD $0x4e602a9b // saddlp v27.4s, v20.8h
+	WORD $0x4e602a36 // saddlp v22.4s, v17.8h
+	WORD $0x4e6029b4 // saddlp v20.4s, v13.8h
 	WORD $0x910030ca // add x10, x6, #12
-	WORD $0x0e3bc28b // smull v11.8h, v20.8b, v27.8b
-	WORD $0x4e3bc298 // smull2 v24.8h, v20.16b, v27.16b
-	WORD $0x0e3bc3dc // smull v28.8h, v30.8b, v27.8b
-	WORD $0x4e3bc3d6 // smull2 v22.8h, v30.16b, v27.16b
-	WORD $0x0e37c28a // smull v10.8h, v20.8b, v23.8b
-	WORD $0x4e37c29b // smull2 v27.8h, v20.16b, v23.16b
-	WORD $0x0e37c3d4 // smull v20.8h, v30.8b, v23.8b
-	WORD $0x4e37c3de // smull2 v30.8h, v30.16b, v23.16b
-	WORD $0x6f0c06b7 // ushr v23.16b, v21.16b, #4
+	WORD $0x0e2fc3b5 // smull v21.8h, v29.8b, v15.8b
+	WORD $0x4e2fc3aa // smull2 v10.8h, v29.16b, v15.16b
+	WORD $0x0e2fc391 // smull v17.8h, v28.8b, v15.8b
+	WORD $0x4e2fc38d // smull2 v13.8h, v28.16b, v15.16b
+	WORD $0x0e37c3b8 // smull v24.8h, v29.8b, v23.8b
+	WORD $0x4e37c3af // smull2 v15.8h, v29.16b, v23.16b
+	WORD $0x0e37c39d // smull v29.8h, v28.8b, v23.8b
+	WORD $0x4e37c39c // smull2 v28.8h, v28.16b, v23.16b
+	WORD $0x6f0c07f7 // ushr v23.16b, v31.16b, #4
 	WORD $0x9100310e // add x14, x8, #12
 	WORD $0x910040cf // add x15, x6, #16
 	WORD $0x91004110 // add x16, x8, #16
 	WORD $0x910050d1 // add x17, x6, #20
 	WORD $0x91005107 // add x7, x8, #20
-	WORD $0x4e170015 // tbl v21.16b, {v0.16b}, v23.16b
-	WORD $0x6f0c0737 // ushr v23.16b, v25.16b, #4
+	WORD $0x4e17001f // tbl v31.16b, {v0.16b}, v23.16b
+	WORD $0x6f0c0577 // ushr v23.16b, v11.16b, #4
 	WORD $0x910060c9 // add x9, x6, #24
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf10005ad // subs x13, x13, #1
-	WORD $0x4e170019 // tbl v25.16b, {v0.16b}, v23.16b
+	WORD $0x4e17000b // tbl v11.16b, {v0.16b}, v23.16b
 	WORD $0x4d40c957 // ld1r {v23.4s}, [x10]
 	WORD $0x9100610a // add x10, x8, #24
-	WORD $0x0e3782ab // smlal v11.8h, v21.8b, v23.8b
-	WORD $0x4e3782b8 // smlal2 v24.8h, v21.16b, v23.16b
-	WORD $0x4e378336 // smlal2 v22.8h, v25.16b, v23.16b
-	WORD $0x0e37833c // smlal v28.8h, v25.8b, v23.8b
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	WORD $0x4e606b13 // sadalp v19.4s, v24.8h
-	WORD $0x4e606acf // sadalp v15.4s, v22.8h
-	WORD $0x4d40c9cb // ld1r {v11.4s}, [x14]
-	WORD $0x3dc010b8 // ldr q24, [x5, #64]
-	WORD $0x3dc014b6 // ldr q22, [x5, #80]
-	WORD $0x4e606b8d // sadalp v13.4s, v28.8h
+	WORD $0x0e3783f5 // smlal v21.8h, v31.8b, v23.8b
+	WORD $0x4e3783ea // smlal2 v10.8h, v31.16b, v23.16b
+	WORD $0x4e37816d // smlal2 v13.8h, v11.16b, v23.16b
+	WORD $0x0e378171 // smlal v17.8h, v11.8b, v23.8b
+	WORD $0x4e606abb // sadalp v27.4s, v21.8h
+	WORD $0x4e60695a // sadalp v26.4s, v10.8h
+	WORD $0x4e6069a9 // sadalp v9.4s, v13.8h
+	WORD $0x4d40c9d5 // ld1r {v21.4s}, [x14]
+	WORD $0x3dc010aa // ldr q10, [x5, #64]
+	WORD $0x3dc014ad // ldr q13, [x5, #80]
+	WORD $0x4e606a39 // sadalp v25.4s, v17.8h
 	WORD $0x910070ce // add x14, x6, #28
-	WORD $0x0e2b82aa // smlal v10.8h, v21.8b, v11.8b
-	WORD $0x4e2b82bb // smlal2 v27.8h, v21.16b, v11.16b
-	WORD $0x4e221f17 // and v23.16b, v24.16b, v2.16b
-	WORD $0x4e221ed5 // and v21.16b, v22.16b, v2.16b
-	WORD $0x0e2b8334 // smlal v20.8h, v25.8b, v11.8b
-	WORD $0x4e2b833e // smlal2 v30.8h, v25.16b, v11.16b
-	WORD $0x4e60695f // sadalp v31.4s, v10.8h
-	WORD $0x4e606b71 // sadalp v17.4s, v27.8h
-	WORD $0x4e17001c // tbl v28.16b, {v0.16b}, v23.16b
-	WORD $0x4e15000a // tbl v10.16b, {v0.16b}, v21.16b
-	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
+	WORD $0x0e3583f8 // smlal v24.8h, v31.8b, v21.8b
+	WORD $0x4e3583ef // smlal2 v15.8h, v31.16b, v21.16b
+	WORD $0x4e221d57 // and v23.16b, v10.16b, v2.16b
+	WORD $0x4e221dbf // and v31.16b, v13.16b, v2.16b
+	WORD $0x0e35817d // smlal v29.8h, v11.8b, v21.8b
+	WORD $0x4e35817c // smlal2 v28.8h, v11.16b, v21.16b
+	WORD $0x4e606b1e // sadalp v30.4s, v24.8h
+	WORD $0x4e6069f3 // sadalp v19.4s, v15.8h
+	WORD $0x4e170011 // tbl v17.16b, {v0.16b}, v23.16b
+	WORD $0x4e1f0018 // tbl v24.16b, {v0.16b}, v31.16b
+	WORD $0x4d40c9ef // ld1r {v15.4s}, [x15]
 	WORD $0x4d40ca17 // ld1r {v23.4s}, [x16]
-	WORD $0x4e606a9a // sadalp v26.4s, v20.8h
-	WORD $0x4e606bdd // sadalp v29.4s, v30.8h
+	WORD $0x4e606bb6 // sadalp v22.4s, v29.8h
+	WORD $0x4e606b94 // sadalp v20.4s, v28.8h
 	WORD $0x9100710f // add x15, x8, #28
-	WORD $0x0e3bc399 // smull v25.8h, v28.8b, v27.8b
-	WORD $0x4e3bc38b // smull2 v11.8h, v28.16b, v27.16b
-	WORD $0x0e3bc154 // smull v20.8h, v10.8b, v27.8b
-	WORD $0x4e3bc15e // smull2 v30.8h, v10.16b, v27.16b
-	WORD $0x0e37c395 // smull v21.8h, v28.8b, v23.8b
-	WORD $0x4e37c39b // smull2 v27.8h, v28.16b, v23.16b
-	WORD $0x0e37c15c // smull v28.8h, v10.8b, v23.8b
-	WORD $0x4e37c14a // smull2 v10.8h, v10.16b, v23.16b
-	WORD $0x6f0c0717 // ushr v23.16b, v24.16b, #4
-	WORD $0x4e170018 // tbl v24.16b, {v0.16b}, v23.16b
-	WORD $0x6f0c06d7 // ushr v23.16b, v22.16b, #4
-	WORD $0x4e170016 // tbl v22.16b, {v0.16b}, v23.16b
+	WORD $0x0e2fc22b // smull v11.8h, v17.8b, v15.8b
+	WORD $0x4e2fc235 // smull2 v21.8h, v17.16b, v15.16b
+	WORD $0x0e2fc31d // smull v29.8h, v24.8b, v15.8b
+	WORD $0x4e2fc31c // smull2 v28.8h, v24.16b, v15.16b
+	WORD $0x0e37c23f // smull v31.8h, v17.8b, v23.8b
+	WORD $0x4e37c22f // smull2 v15.8h, v17.16b, v23.16b
+	WORD $0x0e37c311 // smull v17.8h, v24.8b, v23.8b
+	WORD $0x4e37c318 // smull2 v24.8h, v24.16b, v23.16b
+	WORD $0x6f0c0557 // ushr v23.16b, v10.16b, #4
+	WORD $0x4e17000a // tbl v10.16b, {v0.16b}, v23.16b
+	WORD $0x6f0c05b7 // ushr v23.16b, v13.16b, #4
+	WORD $0x4e17000d // tbl v13.16b, {v0.16b}, v23.16b
 	WORD $0x4d40ca37 // ld1r {v23.4s}, [x17]
-	WORD $0x0e378319 // smlal v25.8h, v24.8b, v23.8b
-	WORD $0x4e37830b // smlal2 v11.8h, v24.16b, v23.16b
-	WORD $0x4e3782de // smlal2 v30.8h, v22.16b, v23.16b
-	WORD $0x0e3782d4 // smlal v20.8h, v22.8b, v23.8b
-	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
-	WORD $0x4e606973 // sadalp v19.4s, v11.8h
-	WORD $0x4e606bcf // sadalp v15.4s, v30.8h
-	WORD $0x4d40c8f9 // ld1r {v25.4s}, [x7]
-	WORD $0x3dc018ab // ldr q11, [x5, #96]
-	WORD $0x3dc01cbe // ldr q30, [x5, #112]
-	WORD $0x4e606a8d // sadalp v13.4s, v20.8h
+	WORD $0x0e37814b // smlal v11.8h, v10.8b, v23.8b
+	WORD $0x4e378155 // smlal2 v21.8h, v10.16b, v23.16b
+	WORD $0x4e3781bc // smlal2 v28.8h, v13.16b, v23.16b
+	WORD $0x0e3781bd // smlal v29.8h, v13.8b, v23.8b
+	WORD $0x4e60697b // sadalp v27.4s, v11.8h
+	WORD $0x4e606aba // sadalp v26.4s, v21.8h
+	WORD $0x4e606b89 // sadalp v9.4s, v28.8h
+	WORD $0x4d40c8eb // ld1r {v11.4s}, [x7]
+	WORD $0x3dc018b5 // ldr q21, [x5, #96]
+	WORD $0x3dc01cbc // ldr q28, [x5, #112]
+	WORD $0x4e606bb9 // sadalp v25.4s, v29.8h
 	WORD $0x910200a5 // add x5, x5, #128
-	WORD $0x0e398315 // smlal v21.8h, v24.8b, v25.8b
-	WORD $0x4e39831b // smlal2 v27.8h, v24.16b, v25.16b
-	WORD $0x4e221d77 // and v23.16b, v11.16b, v2.16b
-	WORD $0x4e221fd8 // and v24.16b, v30.16b, v2.16b
-	WORD $0x0e3982dc // smlal v28.8h, v22.8b, v25.8b
-	WORD $0x4e3982ca // smlal2 v10.8h, v22.16b, v25.16b
-	WORD $0x4e606abf // sadalp v31.4s, v21.8h
-	WORD $0x4e606b71 // sadalp v17.4s, v27.8h
-	WORD $0x4e170014 // tbl v20.16b, {v0.16b}, v23.16b
-	WORD $0x4e180015 // tbl v21.16b, {v0.16b}, v24.16b
-	WORD $0x4d40c93b // ld1r {v27.4s}, [x9]
+	WORD $0x0e2b815f // smlal v31.8h, v10.8b, v11.8b
+	WORD $0x4e2b814f // smlal2 v15.8h, v10.16b, v11.16b
+	WORD $0x4e221eb7 // and v23.16b, v21.16b, v2.16b
+	WORD $0x4e221f8a // and v10.16b, v28.16b, v2.16b
+	WORD $0x0e2b81b1 // smlal v17.8h, v13.8b, v11.8b
+	WORD $0x4e2b81b8 // smlal2 v24.8h, v13.16b, v11.16b
+	WORD $0x4e606bfe // sadalp v30.4s, v31.8h
+	WORD $0x4e6069f3 // sadalp v19.4s, v15.8h
+	WORD $0x4e17001d // tbl v29.16b, {v0.16b}, v23.16b
+	WORD $0x4e0a001f // tbl v31.16b, {v0.16b}, v10.16b
+	WORD $0x4d40c92f // ld1r {v15.4s}, [x9]
 	WORD $0x4d40c957 // ld1r {v23.4s}, [x10]
-	WORD $0x4e606b9a // sadalp v26.4s, v28.8h
-	WORD $0x4e60695d // sadalp v29.4s, v10.8h
-	WORD $0x0e3bc296 // smull v22.8h, v20.8b, v27.8b
-	WORD $0x4e3bc299 // smull2 v25.8h, v20.16b, v27.16b
-	WORD $0x0e3bc2bc // smull v28.8h, v21.8b, v27.8b
-	WORD $0x4e3bc2aa // smull2 v10.8h, v21.16b, v27.16b
-	WORD $0x0e37c298 // smull v24.8h, v20.8b, v23.8b
-	WORD $0x4e37c29b // smull2 v27.8h, v20.16b, v23.16b
-	WORD $0x0e37c2b4 // smull v20.8h, v21.8b, v23.8b
-	WORD $0x4e37c2b5 // smull2 v21.8h, v21.16b, v23.16b
-	WORD $0x6f0c0577 // ushr v23.16b, v11.16b, #4
-	WORD $0x4e17000b // tbl v11.16b, {v0.16b}, v23.16b
-	WORD $0x6f0c07d7 // ushr v23.16b, v30.16b, #4
-	WORD $0x4e17001e // tbl v30.16b, {v0.16b}, v23.16b
+	WORD $0x4e606a36 // sadalp v22.4s, v17.8h
+	WORD $0x4e606b14 // sadalp v20.4s, v24.8h
+	WORD $0x0e2fc3ad // smull v13.8h, v29.8b, v15.8b
+	WORD $0x4e2fc3ab // smull2 v11.8h, v29.16b, v15.16b
+	WORD $0x0e2fc3f1 // smull v17.8h, v31.8b, v15.8b
+	WORD $0x4e2fc3f8 // smull2 v24.8h, v31.16b, v15.16b
+	WORD $0x0e37c3aa // smull v10.8h, v29.8b, v23.8b
+	WORD $0x4e37c3af // smull2 v15.8h, v29.16b, v23.16b
+	WORD $0x0e37c3fd // smull v29.8h, v31.8b, v23.8b
+	WORD $0x4e37c3ff // smull2 v31.8h, v31.16b, v23.16b
+	WORD $0x6f0c06b7 // ushr v23.16b, v21.16b, #4
+	WORD $0x4e170015 // tbl v21.16b, {v0.16b}, v23.16b
+	WORD $0x6f0c0797 // ushr v23.16b, v28.16b, #4
+	WORD $0x4e17001c // tbl v28.16b, {v0.16b}, v23.16b
 	WORD $0x4d40c9d7 // ld1r {v23.4s}, [x14]
-	WORD $0x0e378176 // smlal v22.8h, v11.8b, v23.8b
-	WORD $0x4e378179 // smlal2 v25.8h, v11.16b, v23.16b
-	WORD $0x0e3783dc // smlal v28.8h, v30.8b, v23.8b
-	WORD $0x4e3783ca // smlal2 v10.8h, v30.16b, v23.16b
+	WORD $0x0e3782ad // smlal v13.8h, v21.8b, v23.8b
+	WORD $0x4e3782ab // smlal2 v11.8h, v21.16b, v23.16b
+	WORD $0x0e378391 // smlal v17.8h, v28.8b, v23.8b
+	WORD $0x4e378398 // smlal2 v24.8h, v28.16b, v23.16b
 	WORD $0x3dc00597 // ldr q23, [x12, #16]
-	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
-	WORD $0x4e606b33 // sadalp v19.4s, v25.8h
-	WORD $0x4e606b8d // sadalp v13.4s, v28.8h
-	WORD $0x4e60694f // sadalp v15.4s, v10.8h
-	WORD $0x4d40c9f6 // ld1r {v22.4s}, [x15]
-	WORD $0x3dc00199 // ldr q25, [x12, #0]
+	WORD $0x4e6069bb // sadalp v27.4s, v13.8h
+	WORD $0x4e60697a // sadalp v26.4s, v11.8h
+	WORD $0x4e606a39 // sadalp v25.4s, v17.8h
+	WORD $0x4e606b09 // sadalp v9.4s, v24.8h
+	WORD $0x4d40c9ed // ld1r {v13.4s}, [x15]
+	WORD $0x3dc0018b // ldr q11, [x12, #0]
 	WORD $0x9100818c // add x12, x12, #32
-	WORD $0x4eb3bd3c // addp v28.4s, v9.4s, v19.4s
-	WORD $0x0e368178 // smlal v24.8h, v11.8b, v22.8b
-	WORD $0x4e36817b // smlal2 v27.8h, v11.16b, v22.16b
-	WORD $0x0e3683d4 // smlal v20.8h, v30.8b, v22.8b
-	WORD $0x4ea1878a // add v10.4s, v28.4s, v1.4s
-	WORD $0x4e3683d5 // smlal2 v21.8h, v30.16b, v22.16b
-	WORD $0x4eafbdbe // addp v30.4s, v13.4s, v15.4s
-	WORD $0x4e606b1f // sadalp v31.4s, v24.8h
-	WORD $0x4e606b71 // sadalp v17.4s, v27.8h
-	WORD $0x3dc008db // ldr q27, [x6, #32]
-	WORD $0x4ea1d54b // fsub v11.4s, v10.4s, v1.4s
-	WORD $0x4e606a9a // sadalp v26.4s, v20.8h
-	WORD $0x4e606abd // sadalp v29.4s, v21.8h
-	WORD $0x4ea187d6 // add v22.4s, v30.4s, v1.4s
-	WORD $0x4eb1bfe9 // addp v9.4s, v31.4s, v17.4s
+	WORD $0x4ebabf71 // addp v17.4s, v27.4s, v26.4s
+	WORD $0x0e2d82aa // smlal v10.8h, v21.8b, v13.8b
+	WORD $0x4e2d82af // smlal2 v15.8h, v21.16b, v13.16b
+	WORD $0x0e2d839d // smlal v29.8h, v28.8b, v13.8b
+	WORD $0x4ea18638 // add v24.4s, v17.4s, v1.4s
+	WORD $0x4e2d839f // smlal2 v31.8h, v28.16b, v13.16b
+	WORD $0x4ea9bf3c // addp v28.4s, v25.4s, v9.4s
+	WORD $0x4e60695e // sadalp v30.4s, v10.8h
+	WORD $0x4e6069f3 // sadalp v19.4s, v15.8h
+	WORD $0x3dc008cf // ldr q15, [x6, #32]
+	WORD $0x4ea1d715 // fsub v21.4s, v24.4s, v1.4s
+	WORD $0x4e606bb6 // sadalp v22.4s, v29.8h
+	WORD $0x4e606bf4 // sadalp v20.4s, v31.8h
+	WORD $0x4ea1878d // add v13.4s, v28.4s, v1.4s
+	WORD $0x4eb3bfdb // addp v27.4s, v30.4s, v19.4s
 	WORD $0x910140c6 // add x6, x6, #80
-	WORD $0x4ea1d6d4 // fsub v20.4s, v22.4s, v1.4s
-	WORD $0x6e39dd78 // fmul v24.4s, v11.4s, v25.4s
-	WORD $0x4ea18533 // add v19.4s, v9.4s, v1.4s
-	WORD $0x3dc0090b // ldr q11, [x8, #32]
+	WORD $0x4ea1d5bd // fsub v29.4s, v13.4s, v1.4s
+	WORD $0x6e2bdeaa // fmul v10.4s, v21.4s, v11.4s
+	WORD $0x4ea1877a // add v26.4s, v27.4s, v1.4s
+	WORD $0x3dc00915 // ldr q21, [x8, #32]
 	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x4ea1d67c // fsub v28.4s, v19.4s, v1.4s
-	WORD $0x6e37de95 // fmul v21.4s, v20.4s, v23.4s
-	WORD $0x4f9b130c // fmla v12.4s, v24.4s, v27.s[0]
-	WORD $0x4ebdbf58 // addp v24.4s, v26.4s, v29.4s
-	WORD $0x4ea1870d // add v13.4s, v24.4s, v1.4s
-	WORD $0x6e39df8a // fmul v10.4s, v28.4s, v25.4s
-	WORD $0x4f9b12ae // fmla v14.4s, v21.4s, v27.s[0]
-	WORD $0x4ea1d5af // fsub v15.4s, v13.4s, v1.4s
-	WORD $0x4f8b1150 // fmla v16.4s, v10.4s, v11.s[0]
-	WORD $0x6e37ddfe // fmul v30.4s, v15.4s, v23.4s
-	WORD $0x4f8b13d2 // fmla v18.4s, v30.4s, v11.s[0]
+	WORD $0x4ea1d751 // fsub v17.4s, v26.4s, v1.4s
+	WORD $0x6e37dfbf // fmul v31.4s, v29.4s, v23.4s
+	WORD $0x4f8f114c // fmla v12.4s, v10.4s, v15.s[0]
+	WORD $0x4eb4beca // addp v10.4s, v22.4s, v20.4s
+	WORD $0x4ea18559 // add v25.4s, v10.4s, v1.4s
+	WORD $0x6e2bde38 // fmul v24.4s, v17.4s, v11.4s
+	WORD $0x4f8f13ee // fmla v14.4s, v31.4s, v15.s[0]
+	WORD $0x4ea1d729 // fsub v9.4s, v25.4s, v1.4s
+	WORD $0x4f951310 // fmla v16.4s, v24.4s, v21.s[0]
+	WORD $0x6e37dd3c // fmul v28.4s, v9.4s, v23.4s
+	WORD $0x4f951392 // fmla v18.4s, v28.4s, v21.s[0]
 	BNE loop3
 	WORD $0xf100056b // subs x11, x11, #1
 	BNE loop2
@@ -26406,10 +30624,10 @@ loop3:
 
 TEXT ·StreamIQ4_XSx3(SB), 0, $368-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -26453,537 +30671,537 @@ loop1:
 	MOVD blocks+24(FP), R15
 loop2:
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
-	WORD $0x3dc07817 // ldr q23, [x0, #480]
-	WORD $0x3dc07c1a // ldr q26, [x0, #496]
-	WORD $0x3dc0801d // ldr q29, [x0, #512]
-	WORD $0x3dc08405 // ldr q5, [x0, #528]
-	WORD $0x3dc08809 // ldr q9, [x0, #544]
+	WORD $0x3dc11417 // ldr q23, [x0, #1104]
+	WORD $0x3dc1181a // ldr q26, [x0, #1120]
+	WORD $0x3dc11c1e // ldr q30, [x0, #1136]
+	WORD $0x3dc12008 // ldr q8, [x0, #1152]
+	WORD $0x3dc1240c // ldr q12, [x0, #1168]
 	WORD $0x6f3006b6 // ushr v22.4s, v21.4s, #16
 	WORD $0x4f2456b9 // shl v25.4s, v21.4s, #4
-	WORD $0x6f3406bc // ushr v28.4s, v21.4s, #12
-	WORD $0x4f2a56bf // shl v31.4s, v21.4s, #10
-	WORD $0x6f3806a8 // ushr v8.4s, v21.4s, #8
-	WORD $0x4f3056ab // shl v11.4s, v21.4s, #16
-	WORD $0x3dc08c0c // ldr q12, [x0, #560]
-	WORD $0x6f3c06ae // ushr v14.4s, v21.4s, #4
-	WORD $0x3dc0900f // ldr q15, [x0, #576]
-	WORD $0x4f3656a6 // shl v6.4s, v21.4s, #22
-	WORD $0x3dc09411 // ldr q17, [x0, #592]
+	WORD $0x6f3406bd // ushr v29.4s, v21.4s, #12
+	WORD $0x4f2a56a7 // shl v7.4s, v21.4s, #10
+	WORD $0x6f3806ab // ushr v11.4s, v21.4s, #8
 	WORD $0xfd4000b3 // ldr d19, [x5, #0]
 	WORD $0x4e371ed8 // and v24.16b, v22.16b, v23.16b
 	WORD $0x4e3a1f3b // and v27.16b, v25.16b, v26.16b
-	WORD $0x4e3d1f9e // and v30.16b, v28.16b, v29.16b
-	WORD $0x4e251fe7 // and v7.16b, v31.16b, v5.16b
-	WORD $0x4e291d0a // and v10.16b, v8.16b, v9.16b
+	WORD $0x4e3e1fbf // and v31.16b, v29.16b, v30.16b
+	WORD $0x4e281ce9 // and v9.16b, v7.16b, v8.16b
 	WORD $0x4e2c1d6d // and v13.16b, v11.16b, v12.16b
-	WORD $0x4e2f1dd0 // and v16.16b, v14.16b, v15.16b
-	WORD $0x4e311cd2 // and v18.16b, v6.16b, v17.16b
+	WORD $0x4f3056af // shl v15.4s, v21.4s, #16
+	WORD $0x3dc12810 // ldr q16, [x0, #1184]
+	WORD $0x4ebb1f1c // orr v28.16b, v24.16b, v27.16b
 	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
-	WORD $0x4ebb1f13 // orr v19.16b, v24.16b, v27.16b
-	WORD $0x4ea71fd6 // orr v22.16b, v30.16b, v7.16b
-	WORD $0x4ead1d59 // orr v25.16b, v10.16b, v13.16b
+	WORD $0x6f3c06b2 // ushr v18.4s, v21.4s, #4
+	WORD $0x3dc12c13 // ldr q19, [x0, #1200]
+	WORD $0x4f3656b9 // shl v25.4s, v21.4s, #22
+	WORD $0x4e301de6 // and v6.16b, v15.16b, v16.16b
+	WORD $0x4ebf1f85 // orr v5.16b, v28.16b, v31.16b
+	WORD $0x3dc1301a // ldr q26, [x0, #1216]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
-	WORD $0x4eb21e1a // orr v26.16b, v16.16b, v18.16b
+	WORD $0x4e331e56 // and v22.16b, v18.16b, v19.16b
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0x91000070 // add x16, x3, #0
-	WORD $0x4eb61e77 // orr v23.16b, v19.16b, v22.16b
-	WORD $0xd2800111 // mov x17, #8
-	WORD $0x4eba1f3c // orr v28.16b, v25.16b, v26.16b
+	WORD $0x4ea91caa // orr v10.16b, v5.16b, v9.16b
+	WORD $0x4e3a1f38 // and v24.16b, v25.16b, v26.16b
 	WORD $0x6f3c06ba // ushr v26.4s, v21.4s, #4
-	WORD $0x4ebc1efd // orr v29.16b, v23.16b, v28.16b
-	WORD $0x6f3807ab // ushr v11.4s, v29.4s, #8
-	WORD $0x6f3007b1 // ushr v17.4s, v29.4s, #16
-	WORD $0x4e241fbf // and v31.16b, v29.16b, v4.16b
-	WORD $0x6f2807b3 // ushr v19.4s, v29.4s, #24
-	WORD $0x4e241d6c // and v12.16b, v11.16b, v4.16b
-	WORD $0x4e241e38 // and v24.16b, v17.16b, v4.16b
-	WORD $0x4ea387e5 // add v5.4s, v31.4s, v3.4s
-	WORD $0x4ea38676 // add v22.4s, v19.4s, v3.4s
+	WORD $0xd2800111 // mov x17, #8
+	WORD $0x4ead1d4e // orr v14.16b, v10.16b, v13.16b
+	WORD $0x4ea61dd1 // orr v17.16b, v14.16b, v6.16b
+	WORD $0x4eb61e37 // orr v23.16b, v17.16b, v22.16b
+	WORD $0x4eb81efb // orr v27.16b, v23.16b, v24.16b
+	WORD $0x6f380767 // ushr v7.4s, v27.4s, #8
+	WORD $0x6f30076c // ushr v12.4s, v27.4s, #16
+	WORD $0x4e241f7d // and v29.16b, v27.16b, v4.16b
+	WORD $0x6f28076e // ushr v14.4s, v27.4s, #24
+	WORD $0x4e241ce8 // and v8.16b, v7.16b, v4.16b
+	WORD $0x4e241d8a // and v10.16b, v12.16b, v4.16b
+	WORD $0x4ea387be // add v30.4s, v29.4s, v3.4s
+	WORD $0x4ea385c6 // add v6.4s, v14.4s, v3.4s
+	WORD $0x4ea38505 // add v5.4s, v8.4s, v3.4s
+	WORD $0x4ea3854d // add v13.4s, v10.4s, v3.4s
+	WORD $0x4e21dbdc // scvtf v28.4s, v30.4s
+	WORD $0x4e21d8d2 // scvtf v18.4s, v6.4s
+	WORD $0x4f2256a8 // shl v8.4s, v21.4s, #2
+	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
+	WORD $0x4e21d9af // scvtf v15.4s, v13.4s
+	WORD $0x6e34df9f // fmul v31.4s, v28.4s, v20.4s
+	WORD $0x6e34de53 // fmul v19.4s, v18.4s, v20.4s
+	WORD $0x6e34dd2b // fmul v11.4s, v9.4s, v20.4s
+	WORD $0x6e34ddf0 // fmul v16.4s, v15.4s, v20.4s
+	WORD $0x3d80187f // str q31, [x3, #96]
+	WORD $0x3d80206b // str q11, [x3, #128]
+	WORD $0x3d802870 // str q16, [x3, #160]
+	WORD $0x3d803073 // str q19, [x3, #192]
+	WORD $0x3dc00cb1 // ldr q17, [x5, #48]
+	WORD $0x3dc11416 // ldr q22, [x0, #1104]
+	WORD $0x3dc11817 // ldr q23, [x0, #1120]
+	WORD $0x3dc11c1c // ldr q28, [x0, #1136]
+	WORD $0x3dc12005 // ldr q5, [x0, #1152]
+	WORD $0x3dc1240a // ldr q10, [x0, #1168]
+	WORD $0x4f24563e // shl v30.4s, v17.4s, #4
+	WORD $0x4e361e39 // and v25.16b, v17.16b, v22.16b
+	WORD $0x4e371f58 // and v24.16b, v26.16b, v23.16b
+	WORD $0x4f28562c // shl v12.4s, v17.4s, #8
+	WORD $0x4e251d09 // and v9.16b, v8.16b, v5.16b
+	WORD $0x4f2856b0 // shl v16.4s, v21.4s, #8
+	WORD $0x4e3c1fdf // and v31.16b, v30.16b, v28.16b
+	WORD $0x3dc1281b // ldr q27, [x0, #1184]
+	WORD $0x4eb81f3d // orr v29.16b, v25.16b, v24.16b
+	WORD $0x4e2a1d8d // and v13.16b, v12.16b, v10.16b
+	WORD $0x4f2c5632 // shl v18.4s, v17.4s, #12
+	WORD $0x3dc12c13 // ldr q19, [x0, #1200]
+	WORD $0x4f2e56b7 // shl v23.4s, v21.4s, #14
+	WORD $0x4e3b1e0e // and v14.16b, v16.16b, v27.16b
+	WORD $0x4ebf1fa7 // orr v7.16b, v29.16b, v31.16b
+	WORD $0x3dc13019 // ldr q25, [x0, #1216]
+	WORD $0x4e331e56 // and v22.16b, v18.16b, v19.16b
+	WORD $0x4ea91ceb // orr v11.16b, v7.16b, v9.16b
+	WORD $0x4e391ef8 // and v24.16b, v23.16b, v25.16b
+	WORD $0x4ead1d6f // orr v15.16b, v11.16b, v13.16b
+	WORD $0x4eae1de6 // orr v6.16b, v15.16b, v14.16b
+	WORD $0x4eb61cda // orr v26.16b, v6.16b, v22.16b
+	WORD $0x4eb81f5e // orr v30.16b, v26.16b, v24.16b
+	WORD $0x6f3807c5 // ushr v5.4s, v30.4s, #8
+	WORD $0x6f3007cb // ushr v11.4s, v30.4s, #16
+	WORD $0x4e241fdc // and v28.16b, v30.16b, v4.16b
+	WORD $0x6f2807ce // ushr v14.4s, v30.4s, #24
+	WORD $0x4e241ca7 // and v7.16b, v5.16b, v4.16b
+	WORD $0x4e241d6d // and v13.16b, v11.16b, v4.16b
+	WORD $0x4ea3879d // add v29.4s, v28.4s, v3.4s
+	WORD $0x4ea385d1 // add v17.4s, v14.4s, v3.4s
+	WORD $0x4ea384e9 // add v9.4s, v7.4s, v3.4s
+	WORD $0x4ea385b0 // add v16.4s, v13.4s, v3.4s
+	WORD $0x4e21dbbf // scvtf v31.4s, v29.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e21d92c // scvtf v12.4s, v9.4s
+	WORD $0x4e21da1b // scvtf v27.4s, v16.4s
+	WORD $0x6e34dfe8 // fmul v8.4s, v31.4s, v20.4s
+	WORD $0x6e34de53 // fmul v19.4s, v18.4s, v20.4s
+	WORD $0x6e34dd8a // fmul v10.4s, v12.4s, v20.4s
+	WORD $0x6e34df6f // fmul v15.4s, v27.4s, v20.4s
+	WORD $0x3d803868 // str q8, [x3, #224]
+	WORD $0x3d80406a // str q10, [x3, #256]
+	WORD $0x3d80486f // str q15, [x3, #288]
+	WORD $0x3d805073 // str q19, [x3, #320]
+	WORD $0x3dc008b5 // ldr q21, [x5, #32]
+	WORD $0x3dc11419 // ldr q25, [x0, #1104]
+	WORD $0x3dc1181c // ldr q28, [x0, #1120]
+	WORD $0x3dc11c05 // ldr q5, [x0, #1136]
+	WORD $0x3dc1200a // ldr q10, [x0, #1152]
+	WORD $0x3dc1241b // ldr q27, [x0, #1168]
+	WORD $0x6f3006b7 // ushr v23.4s, v21.4s, #16
+	WORD $0x4f2456b8 // shl v24.4s, v21.4s, #4
+	WORD $0x6f3406a8 // ushr v8.4s, v21.4s, #12
+	WORD $0x4f2a56ac // shl v12.4s, v21.4s, #10
+	WORD $0x6f3806b0 // ushr v16.4s, v21.4s, #8
+	WORD $0xfd4004a6 // ldr d6, [x5, #8]
+	WORD $0x4e391efa // and v26.16b, v23.16b, v25.16b
+	WORD $0x4e3c1f1d // and v29.16b, v24.16b, v28.16b
+	WORD $0x4e251d07 // and v7.16b, v8.16b, v5.16b
+	WORD $0x4e2a1d8b // and v11.16b, v12.16b, v10.16b
+	WORD $0x4e3b1e0f // and v15.16b, v16.16b, v27.16b
+	WORD $0x4f3056ae // shl v14.4s, v21.4s, #16
+	WORD $0x3dc12811 // ldr q17, [x0, #1184]
+	WORD $0x4ebd1f5f // orr v31.16b, v26.16b, v29.16b
+	WORD $0x0e2178d6 // fcvtl v22.4s, v6.4h
+	WORD $0x6f3c06b3 // ushr v19.4s, v21.4s, #4
+	WORD $0x3dc12c06 // ldr q6, [x0, #1200]
+	WORD $0x4f3656b8 // shl v24.4s, v21.4s, #22
+	WORD $0x4e311dd4 // and v20.16b, v14.16b, v17.16b
+	WORD $0x4ea71fe9 // orr v9.16b, v31.16b, v7.16b
+	WORD $0x3dc1301c // ldr q28, [x0, #1216]
+	WORD $0x4e261e77 // and v23.16b, v19.16b, v6.16b
+	WORD $0x4eab1d2d // orr v13.16b, v9.16b, v11.16b
+	WORD $0x4e3c1f1a // and v26.16b, v24.16b, v28.16b
+	WORD $0x6f3c06bc // ushr v28.4s, v21.4s, #4
+	WORD $0x4eaf1dbe // orr v30.16b, v13.16b, v15.16b
+	WORD $0x4eb41fd2 // orr v18.16b, v30.16b, v20.16b
+	WORD $0x4eb71e59 // orr v25.16b, v18.16b, v23.16b
+	WORD $0x4eba1f3d // orr v29.16b, v25.16b, v26.16b
+	WORD $0x6f3807ac // ushr v12.4s, v29.4s, #8
+	WORD $0x6f3007bb // ushr v27.4s, v29.4s, #16
+	WORD $0x4e241fa8 // and v8.16b, v29.16b, v4.16b
+	WORD $0x6f2807be // ushr v30.4s, v29.4s, #24
+	WORD $0x4e241d8a // and v10.16b, v12.16b, v4.16b
+	WORD $0x4e241f6d // and v13.16b, v27.16b, v4.16b
+	WORD $0x4ea38505 // add v5.4s, v8.4s, v3.4s
+	WORD $0x4ea387d4 // add v20.4s, v30.4s, v3.4s
+	WORD $0x4ea38549 // add v9.4s, v10.4s, v3.4s
+	WORD $0x4ea385af // add v15.4s, v13.4s, v3.4s
+	WORD $0x4e21d8bf // scvtf v31.4s, v5.4s
+	WORD $0x4e21da93 // scvtf v19.4s, v20.4s
+	WORD $0x4f2256aa // shl v10.4s, v21.4s, #2
+	WORD $0x4e21d92b // scvtf v11.4s, v9.4s
+	WORD $0x4e21d9ee // scvtf v14.4s, v15.4s
+	WORD $0x6e36dfe7 // fmul v7.4s, v31.4s, v22.4s
+	WORD $0x6e36de66 // fmul v6.4s, v19.4s, v22.4s
+	WORD $0x6e36dd70 // fmul v16.4s, v11.4s, v22.4s
+	WORD $0x6e36ddd1 // fmul v17.4s, v14.4s, v22.4s
+	WORD $0x3d801c67 // str q7, [x3, #112]
+	WORD $0x3d802470 // str q16, [x3, #144]
+	WORD $0x3d802c71 // str q17, [x3, #176]
+	WORD $0x3d803466 // str q6, [x3, #208]
+	WORD $0x3dc010b2 // ldr q18, [x5, #64]
+	WORD $0x3dc11417 // ldr q23, [x0, #1104]
+	WORD $0x3dc11819 // ldr q25, [x0, #1120]
+	WORD $0x3dc11c1f // ldr q31, [x0, #1136]
+	WORD $0x3dc12009 // ldr q9, [x0, #1152]
+	WORD $0x3dc1240d // ldr q13, [x0, #1168]
+	WORD $0x4f245645 // shl v5.4s, v18.4s, #4
+	WORD $0x4e371e58 // and v24.16b, v18.16b, v23.16b
+	WORD $0x4e391f9a // and v26.16b, v28.16b, v25.16b
+	WORD $0x4f28565b // shl v27.4s, v18.4s, #8
+	WORD $0x4e291d4b // and v11.16b, v10.16b, v9.16b
 	WORD $0x4f2856b1 // shl v17.4s, v21.4s, #8
-	WORD $0x4f2e56b3 // shl v19.4s, v21.4s, #14
-	WORD $0x4ea3858e // add v14.4s, v12.4s, v3.4s
-	WORD $0x4ea3871b // add v27.4s, v24.4s, v3.4s
-	WORD $0x4e21d8a8 // scvtf v8.4s, v5.4s
-	WORD $0x4e21daca // scvtf v10.4s, v22.4s
-	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
-	WORD $0x4e21db7e // scvtf v30.4s, v27.4s
-	WORD $0x6e34dd09 // fmul v9.4s, v8.4s, v20.4s
-	WORD $0x6e34dd4d // fmul v13.4s, v10.4s, v20.4s
-	WORD $0x6e34dde6 // fmul v6.4s, v15.4s, v20.4s
-	WORD $0x6e34dfc7 // fmul v7.4s, v30.4s, v20.4s
-	WORD $0x3d801869 // str q9, [x3, #96]
-	WORD $0x4f2256a9 // shl v9.4s, v21.4s, #2
-	WORD $0x3d802066 // str q6, [x3, #128]
-	WORD $0x3d802867 // str q7, [x3, #160]
-	WORD $0x3d80306d // str q13, [x3, #192]
-	WORD $0x3dc00cb0 // ldr q16, [x5, #48]
-	WORD $0x3dc07812 // ldr q18, [x0, #480]
-	WORD $0x3dc07c17 // ldr q23, [x0, #496]
-	WORD $0x3dc08005 // ldr q5, [x0, #512]
-	WORD $0x3dc0840b // ldr q11, [x0, #528]
-	WORD $0x3dc0880f // ldr q15, [x0, #544]
-	WORD $0x4f24561f // shl v31.4s, v16.4s, #4
-	WORD $0x4f28560e // shl v14.4s, v16.4s, #8
-	WORD $0x3dc08c18 // ldr q24, [x0, #560]
-	WORD $0x4f2c561e // shl v30.4s, v16.4s, #12
-	WORD $0x3dc09007 // ldr q7, [x0, #576]
-	WORD $0x3dc09416 // ldr q22, [x0, #592]
-	WORD $0x4e321e19 // and v25.16b, v16.16b, v18.16b
-	WORD $0x4e371f5c // and v28.16b, v26.16b, v23.16b
-	WORD $0x4e251fe8 // and v8.16b, v31.16b, v5.16b
-	WORD $0x4e2b1d2c // and v12.16b, v9.16b, v11.16b
-	WORD $0x4e2f1dc6 // and v6.16b, v14.16b, v15.16b
-	WORD $0x4e381e3b // and v27.16b, v17.16b, v24.16b
-	WORD $0x4e271fdd // and v29.16b, v30.16b, v7.16b
-	WORD $0x4e361e6a // and v10.16b, v19.16b, v22.16b
-	WORD $0x4ebc1f2d // orr v13.16b, v25.16b, v28.16b
-	WORD $0x4eac1d12 // orr v18.16b, v8.16b, v12.16b
-	WORD $0x4ebb1cd7 // orr v23.16b, v6.16b, v27.16b
-	WORD $0x4eaa1fbf // orr v31.16b, v29.16b, v10.16b
-	WORD $0x4eb21dba // orr v26.16b, v13.16b, v18.16b
-	WORD $0x4ebf1ee5 // orr v5.16b, v23.16b, v31.16b
-	WORD $0x4ea51f49 // orr v9.16b, v26.16b, v5.16b
-	WORD $0x6f380538 // ushr v24.4s, v9.4s, #8
-	WORD $0x6f300533 // ushr v19.4s, v9.4s, #16
-	WORD $0x4e241d2b // and v11.16b, v9.16b, v4.16b
-	WORD $0x6f28052c // ushr v12.4s, v9.4s, #24
-	WORD $0x4e241f10 // and v16.16b, v24.16b, v4.16b
-	WORD $0x4e241e76 // and v22.16b, v19.16b, v4.16b
-	WORD $0x4ea3856e // add v14.4s, v11.4s, v3.4s
-	WORD $0x4ea3858d // add v13.4s, v12.4s, v3.4s
-	WORD $0x4ea3861e // add v30.4s, v16.4s, v3.4s
-	WORD $0x4ea386d9 // add v25.4s, v22.4s, v3.4s
-	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
-	WORD $0x4e21d9b2 // scvtf v18.4s, v13.4s
-	WORD $0x4e21dbc7 // scvtf v7.4s, v30.4s
-	WORD $0x4e21db3c // scvtf v28.4s, v25.4s
-	WORD $0x6e34ddf1 // fmul v17.4s, v15.4s, v20.4s
-	WORD $0x6e34de46 // fmul v6.4s, v18.4s, v20.4s
-	WORD $0x6e34dcf5 // fmul v21.4s, v7.4s, v20.4s
-	WORD $0x6e34df88 // fmul v8.4s, v28.4s, v20.4s
-	WORD $0x3d803871 // str q17, [x3, #224]
-	WORD $0x3d804075 // str q21, [x3, #256]
-	WORD $0x3d804868 // str q8, [x3, #288]
-	WORD $0x3d805066 // str q6, [x3, #320]
-	WORD $0x3dc008aa // ldr q10, [x5, #32]
-	WORD $0x3dc0781f // ldr q31, [x0, #480]
-	WORD $0x3dc07c0b // ldr q11, [x0, #496]
-	WORD $0x3dc08011 // ldr q17, [x0, #512]
-	WORD $0x3dc0841e // ldr q30, [x0, #528]
-	WORD $0x3dc08813 // ldr q19, [x0, #544]
-	WORD $0x6f300557 // ushr v23.4s, v10.4s, #16
-	WORD $0x4f245545 // shl v5.4s, v10.4s, #4
-	WORD $0x6f34054f // ushr v15.4s, v10.4s, #12
-	WORD $0x4f2a5550 // shl v16.4s, v10.4s, #10
-	WORD $0x6f380555 // ushr v21.4s, v10.4s, #8
-	WORD $0x4f305559 // shl v25.4s, v10.4s, #16
-	WORD $0x3dc08c1c // ldr q28, [x0, #560]
-	WORD $0x6f3c0549 // ushr v9.4s, v10.4s, #4
-	WORD $0x3dc0900c // ldr q12, [x0, #576]
-	WORD $0x4f365554 // shl v20.4s, v10.4s, #22
-	WORD $0x3dc09412 // ldr q18, [x0, #592]
-	WORD $0xfd4004bb // ldr d27, [x5, #8]
-	WORD $0x4e3f1efa // and v26.16b, v23.16b, v31.16b
-	WORD $0x4e2b1cae // and v14.16b, v5.16b, v11.16b
-	WORD $0x4e311df8 // and v24.16b, v15.16b, v17.16b
-	WORD $0x4e3e1e07 // and v7.16b, v16.16b, v30.16b
-	WORD $0x4e331eb6 // and v22.16b, v21.16b, v19.16b
-	WORD $0x4e3c1f28 // and v8.16b, v25.16b, v28.16b
-	WORD $0x4e2c1d2d // and v13.16b, v9.16b, v12.16b
-	WORD $0x4e321e86 // and v6.16b, v20.16b, v18.16b
-	WORD $0x0e217b7d // fcvtl v29.4s, v27.4h
-	WORD $0x4eae1f5b // orr v27.16b, v26.16b, v14.16b
-	WORD $0x4ea71f17 // orr v23.16b, v24.16b, v7.16b
-	WORD $0x4ea81ec5 // orr v5.16b, v22.16b, v8.16b
-	WORD $0x4ea61dab // orr v11.16b, v13.16b, v6.16b
-	WORD $0x4eb71f7f // orr v31.16b, v27.16b, v23.16b
-	WORD $0x4eab1caf // orr v15.16b, v5.16b, v11.16b
-	WORD $0x6f3c054b // ushr v11.4s, v10.4s, #4
-	WORD $0x4eaf1ff1 // orr v17.16b, v31.16b, v15.16b
-	WORD $0x6f380639 // ushr v25.4s, v17.4s, #8
-	WORD $0x6f300632 // ushr v18.4s, v17.4s, #16
-	WORD $0x4e241e30 // and v16.16b, v17.16b, v4.16b
-	WORD $0x6f28063b // ushr v27.4s, v17.4s, #24
-	WORD $0x4e241f3c // and v28.16b, v25.16b, v4.16b
-	WORD $0x4e241e5a // and v26.16b, v18.16b, v4.16b
-	WORD $0x4ea3861e // add v30.4s, v16.4s, v3.4s
-	WORD $0x4ea38777 // add v23.4s, v27.4s, v3.4s
-	WORD $0x4f285552 // shl v18.4s, v10.4s, #8
-	WORD $0x4f2e555b // shl v27.4s, v10.4s, #14
-	WORD $0x4ea38789 // add v9.4s, v28.4s, v3.4s
-	WORD $0x4ea3874e // add v14.4s, v26.4s, v3.4s
-	WORD $0x4e21dbd5 // scvtf v21.4s, v30.4s
-	WORD $0x4e21daf6 // scvtf v22.4s, v23.4s
-	WORD $0x4e21d92c // scvtf v12.4s, v9.4s
-	WORD $0x4e21d9d8 // scvtf v24.4s, v14.4s
-	WORD $0x6e3ddeb3 // fmul v19.4s, v21.4s, v29.4s
-	WORD $0x6e3ddec8 // fmul v8.4s, v22.4s, v29.4s
-	WORD $0x6e3ddd94 // fmul v20.4s, v12.4s, v29.4s
-	WORD $0x6e3ddf07 // fmul v7.4s, v24.4s, v29.4s
-	WORD $0x3d801c73 // str q19, [x3, #112]
-	WORD $0x4f225553 // shl v19.4s, v10.4s, #2
-	WORD $0x3d802474 // str q20, [x3, #144]
-	WORD $0x3d802c67 // str q7, [x3, #176]
-	WORD $0x3d803468 // str q8, [x3, #208]
-	WORD $0x3dc010ad // ldr q13, [x5, #64]
-	WORD $0x3dc07806 // ldr q6, [x0, #480]
-	WORD $0x3dc07c1f // ldr q31, [x0, #496]
-	WORD $0x3dc0801e // ldr q30, [x0, #512]
-	WORD $0x3dc08419 // ldr q25, [x0, #528]
-	WORD $0x3dc0880c // ldr q12, [x0, #544]
-	WORD $0x4f2455b0 // shl v16.4s, v13.4s, #4
-	WORD $0x4f2855a9 // shl v9.4s, v13.4s, #8
-	WORD $0x3dc08c1a // ldr q26, [x0, #560]
-	WORD $0x4f2c55b8 // shl v24.4s, v13.4s, #12
-	WORD $0x3dc09007 // ldr q7, [x0, #576]
-	WORD $0x3dc09417 // ldr q23, [x0, #592]
-	WORD $0x4e261da5 // and v5.16b, v13.16b, v6.16b
-	WORD $0x4e3f1d6f // and v15.16b, v11.16b, v31.16b
-	WORD $0x4e3e1e15 // and v21.16b, v16.16b, v30.16b
-	WORD $0x4e391e7c // and v28.16b, v19.16b, v25.16b
-	WORD $0x4e2c1d34 // and v20.16b, v9.16b, v12.16b
-	WORD $0x4e3a1e4e // and v14.16b, v18.16b, v26.16b
-	WORD $0x4e271f11 // and v17.16b, v24.16b, v7.16b
-	WORD $0x4e371f76 // and v22.16b, v27.16b, v23.16b
-	WORD $0x4eaf1ca8 // orr v8.16b, v5.16b, v15.16b
-	WORD $0x4ebc1ea6 // orr v6.16b, v21.16b, v28.16b
+	WORD $0x4e3f1ca7 // and v7.16b, v5.16b, v31.16b
+	WORD $0x3dc1281d // ldr q29, [x0, #1184]
+	WORD $0x4eba1f08 // orr v8.16b, v24.16b, v26.16b
+	WORD $0x4e2d1f6f // and v15.16b, v27.16b, v13.16b
+	WORD $0x4f2c5653 // shl v19.4s, v18.4s, #12
+	WORD $0x3dc12c06 // ldr q6, [x0, #1200]
+	WORD $0x4f2e56b9 // shl v25.4s, v21.4s, #14
+	WORD $0x4e3d1e3e // and v30.16b, v17.16b, v29.16b
+	WORD $0x4ea71d0c // orr v12.16b, v8.16b, v7.16b
+	WORD $0x3dc13018 // ldr q24, [x0, #1216]
 	WORD $0x910140a5 // add x5, x5, #80
-	WORD $0x4eae1e9f // orr v31.16b, v20.16b, v14.16b
-	WORD $0x4eb61e30 // orr v16.16b, v17.16b, v22.16b
-	WORD $0x4ea61d0b // orr v11.16b, v8.16b, v6.16b
-	WORD $0x4eb01ffe // orr v30.16b, v31.16b, v16.16b
-	WORD $0x4ebe1d73 // orr v19.16b, v11.16b, v30.16b
-	WORD $0x6f38067a // ushr v26.4s, v19.4s, #8
-	WORD $0x6f30067b // ushr v27.4s, v19.4s, #16
-	WORD $0x4e241e79 // and v25.16b, v19.16b, v4.16b
-	WORD $0x6f28067c // ushr v28.4s, v19.4s, #24
-	WORD $0x4e241f4d // and v13.16b, v26.16b, v4.16b
-	WORD $0x4e241f77 // and v23.16b, v27.16b, v4.16b
-	WORD $0x4ea38729 // add v9.4s, v25.4s, v3.4s
-	WORD $0x4ea38788 // add v8.4s, v28.4s, v3.4s
-	WORD $0x4ea385b8 // add v24.4s, v13.4s, v3.4s
-	WORD $0x4ea386e5 // add v5.4s, v23.4s, v3.4s
-	WORD $0x4e21d92c // scvtf v12.4s, v9.4s
-	WORD $0x4e21d906 // scvtf v6.4s, v8.4s
-	WORD $0x4e21db07 // scvtf v7.4s, v24.4s
-	WORD $0x4e21d8af // scvtf v15.4s, v5.4s
-	WORD $0x6e3ddd92 // fmul v18.4s, v12.4s, v29.4s
-	WORD $0x6e3ddcd4 // fmul v20.4s, v6.4s, v29.4s
-	WORD $0x6e3ddcea // fmul v10.4s, v7.4s, v29.4s
-	WORD $0x6e3dddf5 // fmul v21.4s, v15.4s, v29.4s
-	WORD $0x3d803c72 // str q18, [x3, #240]
-	WORD $0x3d80446a // str q10, [x3, #272]
-	WORD $0x3d804c75 // str q21, [x3, #304]
-	WORD $0x3d805474 // str q20, [x3, #336]
+	WORD $0x4e261e77 // and v23.16b, v19.16b, v6.16b
+	WORD $0x4eab1d90 // orr v16.16b, v12.16b, v11.16b
+	WORD $0x4e381f3a // and v26.16b, v25.16b, v24.16b
+	WORD $0x4eaf1e0e // orr v14.16b, v16.16b, v15.16b
+	WORD $0x4ebe1dd4 // orr v20.16b, v14.16b, v30.16b
+	WORD $0x4eb71e9c // orr v28.16b, v20.16b, v23.16b
+	WORD $0x4eba1f85 // orr v5.16b, v28.16b, v26.16b
+	WORD $0x6f3804a9 // ushr v9.4s, v5.4s, #8
+	WORD $0x6f3004b0 // ushr v16.4s, v5.4s, #16
+	WORD $0x4e241cbf // and v31.16b, v5.16b, v4.16b
+	WORD $0x6f2804be // ushr v30.4s, v5.4s, #24
+	WORD $0x4e241d2c // and v12.16b, v9.16b, v4.16b
+	WORD $0x4e241e0f // and v15.16b, v16.16b, v4.16b
+	WORD $0x4ea387e8 // add v8.4s, v31.4s, v3.4s
+	WORD $0x4ea387d2 // add v18.4s, v30.4s, v3.4s
+	WORD $0x4ea3858b // add v11.4s, v12.4s, v3.4s
+	WORD $0x4ea385f1 // add v17.4s, v15.4s, v3.4s
+	WORD $0x4e21d907 // scvtf v7.4s, v8.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21d97b // scvtf v27.4s, v11.4s
+	WORD $0x4e21da3d // scvtf v29.4s, v17.4s
+	WORD $0x6e36dcea // fmul v10.4s, v7.4s, v22.4s
+	WORD $0x6e36de66 // fmul v6.4s, v19.4s, v22.4s
+	WORD $0x6e36df6d // fmul v13.4s, v27.4s, v22.4s
+	WORD $0x6e36dfae // fmul v14.4s, v29.4s, v22.4s
+	WORD $0x3d803c6a // str q10, [x3, #240]
+	WORD $0x3d80446d // str q13, [x3, #272]
+	WORD $0x3d804c6e // str q14, [x3, #304]
+	WORD $0x3d805466 // str q6, [x3, #336]
 loop3:
-	WORD $0x3dc000ae // ldr q14, [x5, #0]
-	WORD $0x3dc004bf // ldr q31, [x5, #16]
+	WORD $0x3dc000b4 // ldr q20, [x5, #0]
+	WORD $0x3dc004b9 // ldr q25, [x5, #16]
 	WORD $0x91000109 // add x9, x8, #0
 	WORD $0x910000c7 // add x7, x6, #0
 	WORD $0x9100110d // add x13, x8, #4
-	WORD $0x4d40c93a // ld1r {v26.4s}, [x9]
-	WORD $0x4e221dd1 // and v17.16b, v14.16b, v2.16b
-	WORD $0x4e221ff0 // and v16.16b, v31.16b, v2.16b
-	WORD $0x6f0c05d3 // ushr v19.16b, v14.16b, #4
-	WORD $0x4d40c8fe // ld1r {v30.4s}, [x7]
-	WORD $0x6f0c07e8 // ushr v8.16b, v31.16b, #4
+	WORD $0x4d40c929 // ld1r {v9.4s}, [x9]
+	WORD $0x4e221e97 // and v23.16b, v20.16b, v2.16b
+	WORD $0x4e221f38 // and v24.16b, v25.16b, v2.16b
+	WORD $0x6f0c0685 // ushr v5.16b, v20.16b, #4
+	WORD $0x4d40c8fa // ld1r {v26.4s}, [x7]
+	WORD $0x6f0c0732 // ushr v18.16b, v25.16b, #4
 	WORD $0x9100014b // add x11, x10, #0
-	WORD $0x4e110016 // tbl v22.16b, {v0.16b}, v17.16b
-	WORD $0x4e10000b // tbl v11.16b, {v0.16b}, v16.16b
-	WORD $0x4e13001c // tbl v28.16b, {v0.16b}, v19.16b
+	WORD $0x4e170015 // tbl v21.16b, {v0.16b}, v23.16b
+	WORD $0x4e18001c // tbl v28.16b, {v0.16b}, v24.16b
+	WORD $0x4e05001e // tbl v30.16b, {v0.16b}, v5.16b
 	WORD $0x910010cc // add x12, x6, #4
-	WORD $0x4d40c97b // ld1r {v27.4s}, [x11]
-	WORD $0x4e08001d // tbl v29.16b, {v0.16b}, v8.16b
-	WORD $0x0e3ac2cd // smull v13.8h, v22.8b, v26.8b
-	WORD $0x4e3ac2d8 // smull2 v24.8h, v22.16b, v26.16b
-	WORD $0x0e3ac167 // smull v7.8h, v11.8b, v26.8b
-	WORD $0x4e3ac16a // smull2 v10.8h, v11.16b, v26.16b
-	WORD $0x4d40c9ba // ld1r {v26.4s}, [x13]
-	WORD $0x0e3ec2d9 // smull v25.8h, v22.8b, v30.8b
-	WORD $0x4e3ec2c9 // smull2 v9.8h, v22.16b, v30.16b
-	WORD $0x0e3ec16c // smull v12.8h, v11.8b, v30.8b
-	WORD $0x4e3ec172 // smull2 v18.8h, v11.16b, v30.16b
-	WORD $0x4d40c986 // ld1r {v6.4s}, [x12]
-	WORD $0x0e3a838d // smlal v13.8h, v28.8b, v26.8b
-	WORD $0x0e3bc2d7 // smull v23.8h, v22.8b, v27.8b
-	WORD $0x4e3bc2c5 // smull2 v5.8h, v22.16b, v27.16b
-	WORD $0x4e3a8398 // smlal2 v24.8h, v28.16b, v26.16b
+	WORD $0x4d40c970 // ld1r {v16.4s}, [x11]
+	WORD $0x4e120016 // tbl v22.16b, {v0.16b}, v18.16b
+	WORD $0x0e29c2ac // smull v12.8h, v21.8b, v9.8b
+	WORD $0x4e29c2ab // smull2 v11.8h, v21.16b, v9.16b
+	WORD $0x0e29c39b // smull v27.8h, v28.8b, v9.8b
+	WORD $0x4e29c38d // smull2 v13.8h, v28.16b, v9.16b
+	WORD $0x4d40c9a9 // ld1r {v9.4s}, [x13]
+	WORD $0x0e3ac2bf // smull v31.8h, v21.8b, v26.8b
+	WORD $0x4e3ac2a8 // smull2 v8.8h, v21.16b, v26.16b
+	WORD $0x0e3ac387 // smull v7.8h, v28.8b, v26.8b
+	WORD $0x4e3ac38a // smull2 v10.8h, v28.16b, v26.16b
+	WORD $0x4d40c993 // ld1r {v19.4s}, [x12]
+	WORD $0x0e2983cc // smlal v12.8h, v30.8b, v9.8b
+	WORD $0x0e30c2af // smull v15.8h, v21.8b, v16.8b
+	WORD $0x4e30c2b1 // smull2 v17.8h, v21.16b, v16.16b
+	WORD $0x4e2983cb // smlal2 v11.8h, v30.16b, v9.16b
 	WORD $0x9100114e // add x14, x10, #4
-	WORD $0x0e268399 // smlal v25.8h, v28.8b, v6.8b
-	WORD $0x4e268389 // smlal2 v9.8h, v28.16b, v6.16b
-	WORD $0x0e2683ac // smlal v12.8h, v29.8b, v6.8b
-	WORD $0x4e2683b2 // smlal2 v18.8h, v29.16b, v6.16b
-	WORD $0x4e6029b6 // saddlp v22.4s, v13.8h
-	WORD $0x3dc008a6 // ldr q6, [x5, #32]
-	WORD $0x3dc00cad // ldr q13, [x5, #48]
-	WORD $0x0e3bc16f // smull v15.8h, v11.8b, v27.8b
-	WORD $0x4e3bc175 // smull2 v21.8h, v11.16b, v27.16b
-	WORD $0x4e602990 // saddlp v16.4s, v12.8h
-	WORD $0x4e602b0b // saddlp v11.4s, v24.8h
-	WORD $0x0e3a83a7 // smlal v7.8h, v29.8b, v26.8b
-	WORD $0x4d40c9d3 // ld1r {v19.4s}, [x14]
-	WORD $0x4e221ccc // and v12.16b, v6.16b, v2.16b
-	WORD $0x4e221db8 // and v24.16b, v13.16b, v2.16b
+	WORD $0x0e3383df // smlal v31.8h, v30.8b, v19.8b
+	WORD $0x4e3383c8 // smlal2 v8.8h, v30.16b, v19.16b
+	WORD $0x0e3382c7 // smlal v7.8h, v22.8b, v19.8b
+	WORD $0x4e3382ca // smlal2 v10.8h, v22.16b, v19.16b
+	WORD $0x4e602995 // saddlp v21.4s, v12.8h
+	WORD $0x3dc008b3 // ldr q19, [x5, #32]
+	WORD $0x3dc00cac // ldr q12, [x5, #48]
+	WORD $0x0e30c39d // smull v29.8h, v28.8b, v16.8b
+	WORD $0x4e30c38e // smull2 v14.8h, v28.16b, v16.16b
+	WORD $0x4e6028f8 // saddlp v24.4s, v7.8h
+	WORD $0x4e60297c // saddlp v28.4s, v11.8h
+	WORD $0x0e2982db // smlal v27.8h, v22.8b, v9.8b
+	WORD $0x4d40c9c5 // ld1r {v5.4s}, [x14]
+	WORD $0x4e221e67 // and v7.16b, v19.16b, v2.16b
+	WORD $0x4e221d8b // and v11.16b, v12.16b, v2.16b
 	WORD $0x910020c7 // add x7, x6, #8
 	WORD $0x91002109 // add x9, x8, #8
 	WORD $0x9100214b // add x11, x10, #8
-	WORD $0x4e602a5e // saddlp v30.4s, v18.8h
-	WORD $0x4e3a83aa // smlal2 v10.8h, v29.16b, v26.16b
-	WORD $0x4e6028fb // saddlp v27.4s, v7.8h
-	WORD $0x0e338397 // smlal v23.8h, v28.8b, v19.8b
-	WORD $0x4e338385 // smlal2 v5.8h, v28.16b, v19.16b
-	WORD $0x0e3383af // smlal v15.8h, v29.8b, v19.8b
-	WORD $0x4e3383b5 // smlal2 v21.8h, v29.16b, v19.16b
-	WORD $0x4e0c0012 // tbl v18.16b, {v0.16b}, v12.16b
-	WORD $0x4e18001a // tbl v26.16b, {v0.16b}, v24.16b
-	WORD $0x4d40c8e7 // ld1r {v7.4s}, [x7]
-	WORD $0x4d40c93d // ld1r {v29.4s}, [x9]
-	WORD $0x4d40c978 // ld1r {v24.4s}, [x11]
-	WORD $0x4e602b34 // saddlp v20.4s, v25.8h
-	WORD $0x4e602931 // saddlp v17.4s, v9.8h
-	WORD $0x4e60294e // saddlp v14.4s, v10.8h
-	WORD $0x4e602aff // saddlp v31.4s, v23.8h
-	WORD $0x4e6028a8 // saddlp v8.4s, v5.8h
+	WORD $0x4e60295a // saddlp v26.4s, v10.8h
+	WORD $0x4e2982cd // smlal2 v13.8h, v22.16b, v9.16b
+	WORD $0x4e602b70 // saddlp v16.4s, v27.8h
+	WORD $0x0e2583cf // smlal v15.8h, v30.8b, v5.8b
+	WORD $0x4e2583d1 // smlal2 v17.8h, v30.16b, v5.16b
+	WORD $0x0e2582dd // smlal v29.8h, v22.8b, v5.8b
+	WORD $0x4e2582ce // smlal2 v14.8h, v22.16b, v5.16b
+	WORD $0x4e07000a // tbl v10.16b, {v0.16b}, v7.16b
+	WORD $0x4e0b0009 // tbl v9.16b, {v0.16b}, v11.16b
+	WORD $0x4d40c8fb // ld1r {v27.4s}, [x7]
+	WORD $0x4d40c936 // ld1r {v22.4s}, [x9]
+	WORD $0x4d40c96b // ld1r {v11.4s}, [x11]
+	WORD $0x4e602be6 // saddlp v6.4s, v31.8h
+	WORD $0x4e602917 // saddlp v23.4s, v8.8h
+	WORD $0x4e6029b4 // saddlp v20.4s, v13.8h
 	WORD $0x4e6029f9 // saddlp v25.4s, v15.8h
-	WORD $0x4e602aa9 // saddlp v9.4s, v21.8h
-	WORD $0x0e27c24a // smull v10.8h, v18.8b, v7.8b
-	WORD $0x4e27c25c // smull2 v28.8h, v18.16b, v7.16b
-	WORD $0x0e27c357 // smull v23.8h, v26.8b, v7.8b
-	WORD $0x4e27c345 // smull2 v5.8h, v26.16b, v7.16b
-	WORD $0x0e3dc253 // smull v19.8h, v18.8b, v29.8b
-	WORD $0x4e3dc24f // smull2 v15.8h, v18.16b, v29.16b
-	WORD $0x0e3dc355 // smull v21.8h, v26.8b, v29.8b
-	WORD $0x4e3dc34c // smull2 v12.8h, v26.16b, v29.16b
-	WORD $0x0e38c247 // smull v7.8h, v18.8b, v24.8b
-	WORD $0x4e38c25d // smull2 v29.8h, v18.16b, v24.16b
-	WORD $0x0e38c352 // smull v18.8h, v26.8b, v24.8b
-	WORD $0x4e38c35a // smull2 v26.8h, v26.16b, v24.16b
-	WORD $0x6f0c04d8 // ushr v24.16b, v6.16b, #4
+	WORD $0x4e602a32 // saddlp v18.4s, v17.8h
+	WORD $0x4e602bbf // saddlp v31.4s, v29.8h
+	WORD $0x4e6029c8 // saddlp v8.4s, v14.8h
+	WORD $0x0e3bc14d // smull v13.8h, v10.8b, v27.8b
+	WORD $0x4e3bc15e // smull2 v30.8h, v10.16b, v27.16b
+	WORD $0x0e3bc12f // smull v15.8h, v9.8b, v27.8b
+	WORD $0x4e3bc131 // smull2 v17.8h, v9.16b, v27.16b
+	WORD $0x0e36c145 // smull v5.8h, v10.8b, v22.8b
+	WORD $0x4e36c15d // smull2 v29.8h, v10.16b, v22.16b
+	WORD $0x0e36c12e // smull v14.8h, v9.8b, v22.8b
+	WORD $0x4e36c127 // smull2 v7.8h, v9.16b, v22.16b
+	WORD $0x0e2bc15b // smull v27.8h, v10.8b, v11.8b
+	WORD $0x4e2bc156 // smull2 v22.8h, v10.16b, v11.16b
+	WORD $0x0e2bc12a // smull v10.8h, v9.8b, v11.8b
+	WORD $0x4e2bc129 // smull2 v9.8h, v9.16b, v11.16b
+	WORD $0x6f0c066b // ushr v11.16b, v19.16b, #4
 	WORD $0x910030cc // add x12, x6, #12
 	WORD $0x9100310d // add x13, x8, #12
 	WORD $0x9100314e // add x14, x10, #12
 	WORD $0x910040c7 // add x7, x6, #16
 	WORD $0x91004109 // add x9, x8, #16
-	WORD $0x4e180006 // tbl v6.16b, {v0.16b}, v24.16b
-	WORD $0x6f0c05b8 // ushr v24.16b, v13.16b, #4
+	WORD $0x4e0b0013 // tbl v19.16b, {v0.16b}, v11.16b
+	WORD $0x6f0c058b // ushr v11.16b, v12.16b, #4
 	WORD $0x9100414b // add x11, x10, #16
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf1000631 // subs x17, x17, #1
-	WORD $0x4e18000d // tbl v13.16b, {v0.16b}, v24.16b
-	WORD $0x4d40c998 // ld1r {v24.4s}, [x12]
+	WORD $0x4e0b000c // tbl v12.16b, {v0.16b}, v11.16b
+	WORD $0x4d40c98b // ld1r {v11.4s}, [x12]
 	WORD $0x910050cc // add x12, x6, #20
-	WORD $0x0e3880ca // smlal v10.8h, v6.8b, v24.8b
-	WORD $0x4e3880dc // smlal2 v28.8h, v6.16b, v24.16b
-	WORD $0x0e3881b7 // smlal v23.8h, v13.8b, v24.8b
-	WORD $0x4e3881a5 // smlal2 v5.8h, v13.16b, v24.16b
-	WORD $0x3dc010b8 // ldr q24, [x5, #64]
-	WORD $0x4e606954 // sadalp v20.4s, v10.8h
-	WORD $0x4d40c9aa // ld1r {v10.4s}, [x13]
-	WORD $0x4e606b91 // sadalp v17.4s, v28.8h
-	WORD $0x4e606af0 // sadalp v16.4s, v23.8h
-	WORD $0x4d40c9dc // ld1r {v28.4s}, [x14]
-	WORD $0x4e221f17 // and v23.16b, v24.16b, v2.16b
-	WORD $0x4e6068be // sadalp v30.4s, v5.8h
-	WORD $0x0e2a80d3 // smlal v19.8h, v6.8b, v10.8b
-	WORD $0x4e2a80cf // smlal2 v15.8h, v6.16b, v10.16b
-	WORD $0x0e2a81b5 // smlal v21.8h, v13.8b, v10.8b
-	WORD $0x4e2a81ac // smlal2 v12.8h, v13.16b, v10.16b
-	WORD $0x0e3c80c7 // smlal v7.8h, v6.8b, v28.8b
-	WORD $0x4e3c80dd // smlal2 v29.8h, v6.16b, v28.16b
-	WORD $0x4e606a76 // sadalp v22.4s, v19.8h
-	WORD $0x3dc014b3 // ldr q19, [x5, #80]
-	WORD $0x4e6069eb // sadalp v11.4s, v15.8h
-	WORD $0x4e606abb // sadalp v27.4s, v21.8h
-	WORD $0x0e3c81b2 // smlal v18.8h, v13.8b, v28.8b
-	WORD $0x4e3c81ba // smlal2 v26.8h, v13.16b, v28.16b
-	WORD $0x4e170005 // tbl v5.16b, {v0.16b}, v23.16b
-	WORD $0x4e221e6f // and v15.16b, v19.16b, v2.16b
-	WORD $0x4d40c8f5 // ld1r {v21.4s}, [x7]
-	WORD $0x4d40c92d // ld1r {v13.4s}, [x9]
-	WORD $0x4e60698e // sadalp v14.4s, v12.8h
-	WORD $0x4e6068ff // sadalp v31.4s, v7.8h
-	WORD $0x4e606ba8 // sadalp v8.4s, v29.8h
-	WORD $0x4e0f000a // tbl v10.16b, {v0.16b}, v15.16b
-	WORD $0x4d40c96f // ld1r {v15.4s}, [x11]
-	WORD $0x4e606a59 // sadalp v25.4s, v18.8h
-	WORD $0x4e606b49 // sadalp v9.4s, v26.8h
-	WORD $0x0e35c0ac // smull v12.8h, v5.8b, v21.8b
-	WORD $0x4e35c0a6 // smull2 v6.8h, v5.16b, v21.16b
-	WORD $0x0e35c147 // smull v7.8h, v10.8b, v21.8b
-	WORD $0x4e35c15d // smull2 v29.8h, v10.16b, v21.16b
-	WORD $0x0e2dc0bc // smull v28.8h, v5.8b, v13.8b
-	WORD $0x4e2dc0b2 // smull2 v18.8h, v5.16b, v13.16b
-	WORD $0x0e2dc15a // smull v26.8h, v10.8b, v13.8b
-	WORD $0x4e2dc157 // smull2 v23.8h, v10.16b, v13.16b
-	WORD $0x0e2fc0b5 // smull v21.8h, v5.8b, v15.8b
-	WORD $0x4e2fc0ad // smull2 v13.8h, v5.16b, v15.16b
-	WORD $0x0e2fc145 // smull v5.8h, v10.8b, v15.8b
-	WORD $0x4e2fc14a // smull2 v10.8h, v10.16b, v15.16b
-	WORD $0x6f0c070f // ushr v15.16b, v24.16b, #4
+	WORD $0x0e2b826d // smlal v13.8h, v19.8b, v11.8b
+	WORD $0x4e2b827e // smlal2 v30.8h, v19.16b, v11.16b
+	WORD $0x0e2b818f // smlal v15.8h, v12.8b, v11.8b
+	WORD $0x4e2b8191 // smlal2 v17.8h, v12.16b, v11.16b
+	WORD $0x3dc010ab // ldr q11, [x5, #64]
+	WORD $0x4e6069a6 // sadalp v6.4s, v13.8h
+	WORD $0x4d40c9ad // ld1r {v13.4s}, [x13]
+	WORD $0x4e606bd7 // sadalp v23.4s, v30.8h
+	WORD $0x4e6069f8 // sadalp v24.4s, v15.8h
+	WORD $0x4d40c9de // ld1r {v30.4s}, [x14]
+	WORD $0x4e221d6f // and v15.16b, v11.16b, v2.16b
+	WORD $0x4e606a3a // sadalp v26.4s, v17.8h
+	WORD $0x0e2d8265 // smlal v5.8h, v19.8b, v13.8b
+	WORD $0x4e2d827d // smlal2 v29.8h, v19.16b, v13.16b
+	WORD $0x0e2d818e // smlal v14.8h, v12.8b, v13.8b
+	WORD $0x4e2d8187 // smlal2 v7.8h, v12.16b, v13.16b
+	WORD $0x0e3e827b // smlal v27.8h, v19.8b, v30.8b
+	WORD $0x4e3e8276 // smlal2 v22.8h, v19.16b, v30.16b
+	WORD $0x4e6068b5 // sadalp v21.4s, v5.8h
+	WORD $0x3dc014a5 // ldr q5, [x5, #80]
+	WORD $0x4e606bbc // sadalp v28.4s, v29.8h
+	WORD $0x4e6069d0 // sadalp v16.4s, v14.8h
+	WORD $0x0e3e818a // smlal v10.8h, v12.8b, v30.8b
+	WORD $0x4e3e8189 // smlal2 v9.8h, v12.16b, v30.16b
+	WORD $0x4e0f0011 // tbl v17.16b, {v0.16b}, v15.16b
+	WORD $0x4e221cbd // and v29.16b, v5.16b, v2.16b
+	WORD $0x4d40c8ee // ld1r {v14.4s}, [x7]
+	WORD $0x4d40c92c // ld1r {v12.4s}, [x9]
+	WORD $0x4e6068f4 // sadalp v20.4s, v7.8h
+	WORD $0x4e606b79 // sadalp v25.4s, v27.8h
+	WORD $0x4e606ad2 // sadalp v18.4s, v22.8h
+	WORD $0x4e1d000d // tbl v13.16b, {v0.16b}, v29.16b
+	WORD $0x4d40c97d // ld1r {v29.4s}, [x11]
+	WORD $0x4e60695f // sadalp v31.4s, v10.8h
+	WORD $0x4e606928 // sadalp v8.4s, v9.8h
+	WORD $0x0e2ec227 // smull v7.8h, v17.8b, v14.8b
+	WORD $0x4e2ec233 // smull2 v19.8h, v17.16b, v14.16b
+	WORD $0x0e2ec1bb // smull v27.8h, v13.8b, v14.8b
+	WORD $0x4e2ec1b6 // smull2 v22.8h, v13.16b, v14.16b
+	WORD $0x0e2cc23e // smull v30.8h, v17.8b, v12.8b
+	WORD $0x4e2cc22a // smull2 v10.8h, v17.16b, v12.16b
+	WORD $0x0e2cc1a9 // smull v9.8h, v13.8b, v12.8b
+	WORD $0x4e2cc1af // smull2 v15.8h, v13.16b, v12.16b
+	WORD $0x0e3dc22e // smull v14.8h, v17.8b, v29.8b
+	WORD $0x4e3dc22c // smull2 v12.8h, v17.16b, v29.16b
+	WORD $0x0e3dc1b1 // smull v17.8h, v13.8b, v29.8b
+	WORD $0x4e3dc1ad // smull2 v13.8h, v13.16b, v29.16b
+	WORD $0x6f0c057d // ushr v29.16b, v11.16b, #4
 	WORD $0x9100510d // add x13, x8, #20
 	WORD $0x9100514e // add x14, x10, #20
 	WORD $0x910060c7 // add x7, x6, #24
 	WORD $0x91006109 // add x9, x8, #24
 	WORD $0x9100614b // add x11, x10, #24
-	WORD $0x4e0f0018 // tbl v24.16b, {v0.16b}, v15.16b
-	WORD $0x6f0c066f // ushr v15.16b, v19.16b, #4
-	WORD $0x4e0f0013 // tbl v19.16b, {v0.16b}, v15.16b
-	WORD $0x4d40c98f // ld1r {v15.4s}, [x12]
+	WORD $0x4e1d000b // tbl v11.16b, {v0.16b}, v29.16b
+	WORD $0x6f0c04bd // ushr v29.16b, v5.16b, #4
+	WORD $0x4e1d0005 // tbl v5.16b, {v0.16b}, v29.16b
+	WORD $0x4d40c99d // ld1r {v29.4s}, [x12]
 	WORD $0x910070cc // add x12, x6, #28
-	WORD $0x0e2f830c // smlal v12.8h, v24.8b, v15.8b
-	WORD $0x4e2f8306 // smlal2 v6.8h, v24.16b, v15.16b
-	WORD $0x0e2f8267 // smlal v7.8h, v19.8b, v15.8b
-	WORD $0x4e2f827d // smlal2 v29.8h, v19.16b, v15.16b
-	WORD $0x3dc018af // ldr q15, [x5, #96]
-	WORD $0x4e606994 // sadalp v20.4s, v12.8h
-	WORD $0x4d40c9ac // ld1r {v12.4s}, [x13]
-	WORD $0x4e6068d1 // sadalp v17.4s, v6.8h
-	WORD $0x4e6068f0 // sadalp v16.4s, v7.8h
-	WORD $0x4d40c9c6 // ld1r {v6.4s}, [x14]
-	WORD $0x4e221de7 // and v7.16b, v15.16b, v2.16b
-	WORD $0x4e606bbe // sadalp v30.4s, v29.8h
-	WORD $0x0e2c831c // smlal v28.8h, v24.8b, v12.8b
-	WORD $0x4e2c8312 // smlal2 v18.8h, v24.16b, v12.16b
-	WORD $0x0e2c827a // smlal v26.8h, v19.8b, v12.8b
-	WORD $0x4e2c8277 // smlal2 v23.8h, v19.16b, v12.16b
-	WORD $0x0e268315 // smlal v21.8h, v24.8b, v6.8b
-	WORD $0x4e26830d // smlal2 v13.8h, v24.16b, v6.16b
-	WORD $0x4e606b96 // sadalp v22.4s, v28.8h
-	WORD $0x3dc01cbc // ldr q28, [x5, #112]
-	WORD $0x4e606a4b // sadalp v11.4s, v18.8h
-	WORD $0x4e606b5b // sadalp v27.4s, v26.8h
-	WORD $0x0e268265 // smlal v5.8h, v19.8b, v6.8b
-	WORD $0x4e26826a // smlal2 v10.8h, v19.16b, v6.16b
-	WORD $0x4e07001d // tbl v29.16b, {v0.16b}, v7.16b
-	WORD $0x4e221f92 // and v18.16b, v28.16b, v2.16b
-	WORD $0x4d40c8fa // ld1r {v26.4s}, [x7]
-	WORD $0x4d40c933 // ld1r {v19.4s}, [x9]
-	WORD $0x4e606aee // sadalp v14.4s, v23.8h
-	WORD $0x4e606abf // sadalp v31.4s, v21.8h
+	WORD $0x0e3d8167 // smlal v7.8h, v11.8b, v29.8b
+	WORD $0x4e3d8173 // smlal2 v19.8h, v11.16b, v29.16b
+	WORD $0x0e3d80bb // smlal v27.8h, v5.8b, v29.8b
+	WORD $0x4e3d80b6 // smlal2 v22.8h, v5.16b, v29.16b
+	WORD $0x3dc018bd // ldr q29, [x5, #96]
+	WORD $0x4e6068e6 // sadalp v6.4s, v7.8h
+	WORD $0x4d40c9a7 // ld1r {v7.4s}, [x13]
+	WORD $0x4e606a77 // sadalp v23.4s, v19.8h
+	WORD $0x4e606b78 // sadalp v24.4s, v27.8h
+	WORD $0x4d40c9d3 // ld1r {v19.4s}, [x14]
+	WORD $0x4e221fbb // and v27.16b, v29.16b, v2.16b
+	WORD $0x4e606ada // sadalp v26.4s, v22.8h
+	WORD $0x0e27817e // smlal v30.8h, v11.8b, v7.8b
+	WORD $0x4e27816a // smlal2 v10.8h, v11.16b, v7.16b
+	WORD $0x0e2780a9 // smlal v9.8h, v5.8b, v7.8b
+	WORD $0x4e2780af // smlal2 v15.8h, v5.16b, v7.16b
+	WORD $0x0e33816e // smlal v14.8h, v11.8b, v19.8b
+	WORD $0x4e33816c // smlal2 v12.8h, v11.16b, v19.16b
+	WORD $0x4e606bd5 // sadalp v21.4s, v30.8h
+	WORD $0x3dc01cbe // ldr q30, [x5, #112]
+	WORD $0x4e60695c // sadalp v28.4s, v10.8h
+	WORD $0x4e606930 // sadalp v16.4s, v9.8h
+	WORD $0x0e3380b1 // smlal v17.8h, v5.8b, v19.8b
+	WORD $0x4e3380ad // smlal2 v13.8h, v5.16b, v19.16b
+	WORD $0x4e1b0016 // tbl v22.16b, {v0.16b}, v27.16b
+	WORD $0x4e221fca // and v10.16b, v30.16b, v2.16b
+	WORD $0x4d40c8e9 // ld1r {v9.4s}, [x7]
+	WORD $0x4d40c925 // ld1r {v5.4s}, [x9]
+	WORD $0x4e6069f4 // sadalp v20.4s, v15.8h
+	WORD $0x4e6069d9 // sadalp v25.4s, v14.8h
+	WORD $0x4e606992 // sadalp v18.4s, v12.8h
+	WORD $0x4e0a0007 // tbl v7.16b, {v0.16b}, v10.16b
+	WORD $0x4d40c96a // ld1r {v10.4s}, [x11]
+	WORD $0x4e606a3f // sadalp v31.4s, v17.8h
 	WORD $0x4e6069a8 // sadalp v8.4s, v13.8h
-	WORD $0x4e12000c // tbl v12.16b, {v0.16b}, v18.16b
-	WORD $0x4d40c972 // ld1r {v18.4s}, [x11]
-	WORD $0x4e6068b9 // sadalp v25.4s, v5.8h
-	WORD $0x4e606949 // sadalp v9.4s, v10.8h
-	WORD $0x0e3ac3b7 // smull v23.8h, v29.8b, v26.8b
-	WORD $0x4e3ac3b8 // smull2 v24.8h, v29.16b, v26.16b
-	WORD $0x0e3ac195 // smull v21.8h, v12.8b, v26.8b
-	WORD $0x4e3ac18d // smull2 v13.8h, v12.16b, v26.16b
-	WORD $0x0e33c3a6 // smull v6.8h, v29.8b, v19.8b
-	WORD $0x4e33c3a5 // smull2 v5.8h, v29.16b, v19.16b
-	WORD $0x0e33c18a // smull v10.8h, v12.8b, v19.8b
-	WORD $0x4e33c187 // smull2 v7.8h, v12.16b, v19.16b
-	WORD $0x0e32c3ba // smull v26.8h, v29.8b, v18.8b
-	WORD $0x4e32c3b3 // smull2 v19.8h, v29.16b, v18.16b
-	WORD $0x0e32c19d // smull v29.8h, v12.8b, v18.8b
-	WORD $0x4e32c18c // smull2 v12.8h, v12.16b, v18.16b
-	WORD $0x6f0c05f2 // ushr v18.16b, v15.16b, #4
+	WORD $0x0e29c2cf // smull v15.8h, v22.8b, v9.8b
+	WORD $0x4e29c2cb // smull2 v11.8h, v22.16b, v9.16b
+	WORD $0x0e29c0ee // smull v14.8h, v7.8b, v9.8b
+	WORD $0x4e29c0ec // smull2 v12.8h, v7.16b, v9.16b
+	WORD $0x0e25c2d3 // smull v19.8h, v22.8b, v5.8b
+	WORD $0x4e25c2d1 // smull2 v17.8h, v22.16b, v5.16b
+	WORD $0x0e25c0ed // smull v13.8h, v7.8b, v5.8b
+	WORD $0x4e25c0fb // smull2 v27.8h, v7.16b, v5.16b
+	WORD $0x0e2ac2c9 // smull v9.8h, v22.8b, v10.8b
+	WORD $0x4e2ac2c5 // smull2 v5.8h, v22.16b, v10.16b
+	WORD $0x0e2ac0f6 // smull v22.8h, v7.8b, v10.8b
+	WORD $0x4e2ac0e7 // smull2 v7.8h, v7.16b, v10.16b
+	WORD $0x6f0c07aa // ushr v10.16b, v29.16b, #4
 	WORD $0x9100710d // add x13, x8, #28
 	WORD $0x9100714e // add x14, x10, #28
 	WORD $0x910200a5 // add x5, x5, #128
-	WORD $0x4e12000f // tbl v15.16b, {v0.16b}, v18.16b
-	WORD $0x6f0c0792 // ushr v18.16b, v28.16b, #4
-	WORD $0x4e12001c // tbl v28.16b, {v0.16b}, v18.16b
-	WORD $0x4d40c992 // ld1r {v18.4s}, [x12]
-	WORD $0x0e3281f7 // smlal v23.8h, v15.8b, v18.8b
-	WORD $0x4e3281f8 // smlal2 v24.8h, v15.16b, v18.16b
-	WORD $0x4e32838d // smlal2 v13.8h, v28.16b, v18.16b
-	WORD $0x0e328395 // smlal v21.8h, v28.8b, v18.8b
-	WORD $0x3dc01a12 // ldr q18, [x16, #96]
-	WORD $0x4e606af4 // sadalp v20.4s, v23.8h
-	WORD $0x4d40c9b7 // ld1r {v23.4s}, [x13]
-	WORD $0x4e606b11 // sadalp v17.4s, v24.8h
-	WORD $0x4e6069be // sadalp v30.4s, v13.8h
-	WORD $0x4d40c9d8 // ld1r {v24.4s}, [x14]
-	WORD $0x4e606ab0 // sadalp v16.4s, v21.8h
-	WORD $0x3dc01e15 // ldr q21, [x16, #112]
-	WORD $0x0e3781e6 // smlal v6.8h, v15.8b, v23.8b
-	WORD $0x4eb1be8d // addp v13.4s, v20.4s, v17.4s
-	WORD $0x4e3781e5 // smlal2 v5.8h, v15.16b, v23.16b
-	WORD $0x0e3881fa // smlal v26.8h, v15.8b, v24.8b
-	WORD $0x4e3881f3 // smlal2 v19.8h, v15.16b, v24.16b
-	WORD $0x4ebebe0f // addp v15.4s, v16.4s, v30.4s
-	WORD $0x4e6068d6 // sadalp v22.4s, v6.8h
-	WORD $0x4ea185a6 // add v6.4s, v13.4s, v1.4s
-	WORD $0x4e6068ab // sadalp v11.4s, v5.8h
-	WORD $0x0e37838a // smlal v10.8h, v28.8b, v23.8b
-	WORD $0x4e378387 // smlal2 v7.8h, v28.16b, v23.16b
-	WORD $0x4e606b5f // sadalp v31.4s, v26.8h
-	WORD $0x4ea185fa // add v26.4s, v15.4s, v1.4s
-	WORD $0x4ea1d4c5 // fsub v5.4s, v6.4s, v1.4s
-	WORD $0x0e38839d // smlal v29.8h, v28.8b, v24.8b
-	WORD $0x4e60695b // sadalp v27.4s, v10.8h
-	WORD $0x4e6068ee // sadalp v14.4s, v7.8h
-	WORD $0x3dc0006a // ldr q10, [x3, #0]
-	WORD $0x3dc008c7 // ldr q7, [x6, #32]
-	WORD $0x4e606a68 // sadalp v8.4s, v19.8h
-	WORD $0x4ea1d753 // fsub v19.4s, v26.4s, v1.4s
-	WORD $0x4e38838c // smlal2 v12.8h, v28.16b, v24.16b
-	WORD $0x4e606bb9 // sadalp v25.4s, v29.8h
-	WORD $0x6e32dcb7 // fmul v23.4s, v5.4s, v18.4s
-	WORD $0x4eabbedd // addp v29.4s, v22.4s, v11.4s
-	WORD $0x4eaebf65 // addp v5.4s, v27.4s, v14.4s
-	WORD $0x4ea8bfef // addp v15.4s, v31.4s, v8.4s
-	WORD $0x4e606989 // sadalp v9.4s, v12.8h
+	WORD $0x4e0a001d // tbl v29.16b, {v0.16b}, v10.16b
+	WORD $0x6f0c07ca // ushr v10.16b, v30.16b, #4
+	WORD $0x4e0a001e // tbl v30.16b, {v0.16b}, v10.16b
+	WORD $0x4d40c98a // ld1r {v10.4s}, [x12]
+	WORD $0x0e2a83af // smlal v15.8h, v29.8b, v10.8b
+	WORD $0x4e2a83ab // smlal2 v11.8h, v29.16b, v10.16b
+	WORD $0x4e2a83cc // smlal2 v12.8h, v30.16b, v10.16b
+	WORD $0x0e2a83ce // smlal v14.8h, v30.8b, v10.8b
+	WORD $0x3dc01a0a // ldr q10, [x16, #96]
+	WORD $0x4e6069e6 // sadalp v6.4s, v15.8h
+	WORD $0x4d40c9af // ld1r {v15.4s}, [x13]
+	WORD $0x4e606977 // sadalp v23.4s, v11.8h
+	WORD $0x4e60699a // sadalp v26.4s, v12.8h
+	WORD $0x4d40c9cb // ld1r {v11.4s}, [x14]
+	WORD $0x4e6069d8 // sadalp v24.4s, v14.8h
+	WORD $0x3dc01e0e // ldr q14, [x16, #112]
+	WORD $0x0e2f83b3 // smlal v19.8h, v29.8b, v15.8b
+	WORD $0x4eb7bccc // addp v12.4s, v6.4s, v23.4s
+	WORD $0x4e2f83b1 // smlal2 v17.8h, v29.16b, v15.16b
+	WORD $0x0e2b83a9 // smlal v9.8h, v29.8b, v11.8b
+	WORD $0x4e2b83a5 // smlal2 v5.8h, v29.16b, v11.16b
+	WORD $0x4ebabf1d // addp v29.4s, v24.4s, v26.4s
+	WORD $0x4e606a75 // sadalp v21.4s, v19.8h
+	WORD $0x4ea18593 // add v19.4s, v12.4s, v1.4s
+	WORD $0x4e606a3c // sadalp v28.4s, v17.8h
+	WORD $0x0e2f83cd // smlal v13.8h, v30.8b, v15.8b
+	WORD $0x4e2f83db // smlal2 v27.8h, v30.16b, v15.16b
+	WORD $0x4e606939 // sadalp v25.4s, v9.8h
+	WORD $0x4ea187a9 // add v9.4s, v29.4s, v1.4s
+	WORD $0x4ea1d671 // fsub v17.4s, v19.4s, v1.4s
+	WORD $0x0e2b83d6 // smlal v22.8h, v30.8b, v11.8b
+	WORD $0x4e6069b0 // sadalp v16.4s, v13.8h
+	WORD $0x4e606b74 // sadalp v20.4s, v27.8h
+	WORD $0x3dc0006d // ldr q13, [x3, #0]
+	WORD $0x3dc008db // ldr q27, [x6, #32]
+	WORD $0x4e6068b2 // sadalp v18.4s, v5.8h
+	WORD $0x4ea1d525 // fsub v5.4s, v9.4s, v1.4s
+	WORD $0x4e2b83c7 // smlal2 v7.8h, v30.16b, v11.16b
+	WORD $0x4e606adf // sadalp v31.4s, v22.8h
+	WORD $0x6e2ade2f // fmul v15.4s, v17.4s, v10.4s
+	WORD $0x4ebcbeb6 // addp v22.4s, v21.4s, v28.4s
+	WORD $0x4eb4be11 // addp v17.4s, v16.4s, v20.4s
+	WORD $0x4eb2bf3d // addp v29.4s, v25.4s, v18.4s
+	WORD $0x4e6068e8 // sadalp v8.4s, v7.8h
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x91008210 // add x16, x16, #32
-	WORD $0x6e35de7c // fmul v28.4s, v19.4s, v21.4s
-	WORD $0x4ea187ac // add v12.4s, v29.4s, v1.4s
-	WORD $0x4ea185fa // add v26.4s, v15.4s, v1.4s
-	WORD $0x4f8712ea // fmla v10.4s, v23.4s, v7.s[0]
-	WORD $0x4ea184b7 // add v23.4s, v5.4s, v1.4s
-	WORD $0x4ea9bf36 // addp v22.4s, v25.4s, v9.4s
-	WORD $0x4ea1d594 // fsub v20.4s, v12.4s, v1.4s
-	WORD $0x4ea1d753 // fsub v19.4s, v26.4s, v1.4s
-	WORD $0x4ea186cb // add v11.4s, v22.4s, v1.4s
-	WORD $0x3d80006a // str q10, [x3, #0]
-	WORD $0x3dc00478 // ldr q24, [x3, #16]
-	WORD $0x4ea1d6ea // fsub v10.4s, v23.4s, v1.4s
-	WORD $0x6e32de91 // fmul v17.4s, v20.4s, v18.4s
-	WORD $0x4ea1d57d // fsub v29.4s, v11.4s, v1.4s
-	WORD $0x4f871398 // fmla v24.4s, v28.4s, v7.s[0]
-	WORD $0x6e32de67 // fmul v7.4s, v19.4s, v18.4s
-	WORD $0x6e35dd50 // fmul v16.4s, v10.4s, v21.4s
-	WORD $0x6e35dfac // fmul v12.4s, v29.4s, v21.4s
-	WORD $0x3d800478 // str q24, [x3, #16]
-	WORD $0x3dc0086d // ldr q13, [x3, #32]
-	WORD $0x3dc00906 // ldr q6, [x8, #32]
+	WORD $0x6e2edcbe // fmul v30.4s, v5.4s, v14.4s
+	WORD $0x4ea186c7 // add v7.4s, v22.4s, v1.4s
+	WORD $0x4ea187a9 // add v9.4s, v29.4s, v1.4s
+	WORD $0x4f9b11ed // fmla v13.4s, v15.4s, v27.s[0]
+	WORD $0x4ea1862f // add v15.4s, v17.4s, v1.4s
+	WORD $0x4ea8bff5 // addp v21.4s, v31.4s, v8.4s
+	WORD $0x4ea1d4e6 // fsub v6.4s, v7.4s, v1.4s
+	WORD $0x4ea1d525 // fsub v5.4s, v9.4s, v1.4s
+	WORD $0x4ea186bc // add v28.4s, v21.4s, v1.4s
+	WORD $0x3d80006d // str q13, [x3, #0]
+	WORD $0x3dc0046b // ldr q11, [x3, #16]
+	WORD $0x4ea1d5ed // fsub v13.4s, v15.4s, v1.4s
+	WORD $0x6e2adcd7 // fmul v23.4s, v6.4s, v10.4s
+	WORD $0x4ea1d796 // fsub v22.4s, v28.4s, v1.4s
+	WORD $0x4f9b13cb // fmla v11.4s, v30.4s, v27.s[0]
+	WORD $0x6e2adcbb // fmul v27.4s, v5.4s, v10.4s
+	WORD $0x6e2eddb8 // fmul v24.4s, v13.4s, v14.4s
+	WORD $0x6e2edec7 // fmul v7.4s, v22.4s, v14.4s
+	WORD $0x3d80046b // str q11, [x3, #16]
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
+	WORD $0x3dc00913 // ldr q19, [x8, #32]
 	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x4f86122d // fmla v13.4s, v17.4s, v6.s[0]
-	WORD $0x3d80086d // str q13, [x3, #32]
-	WORD $0x3dc00c7e // ldr q30, [x3, #48]
-	WORD $0x4f86121e // fmla v30.4s, v16.4s, v6.s[0]
-	WORD $0x3d800c7e // str q30, [x3, #48]
-	WORD $0x3dc0107c // ldr q28, [x3, #64]
-	WORD $0x3dc00958 // ldr q24, [x10, #32]
+	WORD $0x4f9312ec // fmla v12.4s, v23.4s, v19.s[0]
+	WORD $0x3d80086c // str q12, [x3, #32]
+	WORD $0x3dc00c7a // ldr q26, [x3, #48]
+	WORD $0x4f93131a // fmla v26.4s, v24.4s, v19.s[0]
+	WORD $0x3d800c7a // str q26, [x3, #48]
+	WORD $0x3dc0107e // ldr q30, [x3, #64]
+	WORD $0x3dc0094b // ldr q11, [x10, #32]
 	WORD $0x9101414a // add x10, x10, #80
-	WORD $0x4f9810fc // fmla v28.4s, v7.4s, v24.s[0]
-	WORD $0x3d80107c // str q28, [x3, #64]
-	WORD $0x3dc01474 // ldr q20, [x3, #80]
-	WORD $0x4f981194 // fmla v20.4s, v12.4s, v24.s[0]
-	WORD $0x3d801474 // str q20, [x3, #80]
+	WORD $0x4f8b137e // fmla v30.4s, v27.4s, v11.s[0]
+	WORD $0x3d80107e // str q30, [x3, #64]
+	WORD $0x3dc01466 // ldr q6, [x3, #80]
+	WORD $0x4f8b10e6 // fmla v6.4s, v7.4s, v11.s[0]
+	WORD $0x3d801466 // str q6, [x3, #80]
 	BNE loop3
 	WORD $0xf10005ef // subs x15, x15, #1
 	BNE loop2
-	WORD $0x3dc00071 // ldr q17, [x3, #0]
-	WORD $0x3d800051 // str q17, [x2, #0]
-	WORD $0x3dc0046d // ldr q13, [x3, #16]
-	WORD $0x3d80044d // str q13, [x2, #16]
+	WORD $0x3dc00077 // ldr q23, [x3, #0]
+	WORD $0x3d800057 // str q23, [x2, #0]
+	WORD $0x3dc0046c // ldr q12, [x3, #16]
+	WORD $0x3d80044c // str q12, [x2, #16]
 	MOVD outStride+64(FP), R7
 	WORD $0x91000049 // add x9, x2, #0
-	WORD $0x3dc0087b // ldr q27, [x3, #32]
+	WORD $0x3dc00870 // ldr q16, [x3, #32]
 	WORD $0x8b070129 // add x9, x9, x7
-	WORD $0x3d80013b // str q27, [x9, #0]
-	WORD $0x3dc00c6e // ldr q14, [x3, #48]
-	WORD $0x3d80052e // str q14, [x9, #16]
+	WORD $0x3d800130 // str q16, [x9, #0]
+	WORD $0x3dc00c74 // ldr q20, [x3, #48]
+	WORD $0x3d800534 // str q20, [x9, #16]
 	MOVD outStride+64(FP), R11
 	WORD $0x9100012c // add x12, x9, #0
-	WORD $0x3dc01065 // ldr q5, [x3, #64]
+	WORD $0x3dc01071 // ldr q17, [x3, #64]
 	WORD $0x8b0b018c // add x12, x12, x11
-	WORD $0x3d800185 // str q5, [x12, #0]
-	WORD $0x3dc01477 // ldr q23, [x3, #80]
-	WORD $0x3d800597 // str q23, [x12, #16]
+	WORD $0x3d800191 // str q17, [x12, #0]
+	WORD $0x3dc0146f // ldr q15, [x3, #80]
+	WORD $0x3d80058f // str q15, [x12, #16]
 	MOVD wStride+48(FP), R13
 	WORD $0x8b0d0021 // add x1, x1, x13
 	WORD $0x91008042 // add x2, x2, #32
@@ -26994,11 +31212,11 @@ loop3:
 TEXT ·StreamIQ4_XSx4(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc07401 // ldr q1, [x0, #464]
+	WORD $0x3dc11001 // ldr q1, [x0, #1088]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc08405 // ldr q5, [x0, #528]
+	WORD $0x3dc12005 // ldr q5, [x0, #1152]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -27045,644 +31263,644 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc004ba // ldr q26, [x5, #16]
+	WORD $0x3dc1141c // ldr q28, [x0, #1104]
+	WORD $0x3dc1181f // ldr q31, [x0, #1120]
+	WORD $0x3dc11c0c // ldr q12, [x0, #1136]
 	WORD $0xfd4000b8 // ldr d24, [x5, #0]
-	WORD $0x3dc0781c // ldr q28, [x0, #480]
-	WORD $0x3dc07c1f // ldr q31, [x0, #496]
-	WORD $0x3dc0800a // ldr q10, [x0, #512]
-	WORD $0x3dc08814 // ldr q20, [x0, #544]
+	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x6f30075b // ushr v27.4s, v26.4s, #16
 	WORD $0x4f24575e // shl v30.4s, v26.4s, #4
-	WORD $0x6f340748 // ushr v8.4s, v26.4s, #12
+	WORD $0x6f34074a // ushr v10.4s, v26.4s, #12
+	WORD $0x4f2a5752 // shl v18.4s, v26.4s, #10
 	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4f2a574e // shl v14.4s, v26.4s, #10
-	WORD $0x6f380752 // ushr v18.4s, v26.4s, #8
+	WORD $0x6f380756 // ushr v22.4s, v26.4s, #8
 	WORD $0x4e3c1f7d // and v29.16b, v27.16b, v28.16b
 	WORD $0x4e3f1fc6 // and v6.16b, v30.16b, v31.16b
-	WORD $0x4e2a1d0c // and v12.16b, v8.16b, v10.16b
-	WORD $0x4f305756 // shl v22.4s, v26.4s, #16
-	WORD $0x3dc08c18 // ldr q24, [x0, #560]
-	WORD $0x6f3c075c // ushr v28.4s, v26.4s, #4
-	WORD $0x3dc0901e // ldr q30, [x0, #576]
-	WORD $0x4f365748 // shl v8.4s, v26.4s, #22
-	WORD $0x3dc0940a // ldr q10, [x0, #592]
-	WORD $0x4e251dd0 // and v16.16b, v14.16b, v5.16b
-	WORD $0x4e341e47 // and v7.16b, v18.16b, v20.16b
+	WORD $0x4e2c1d4e // and v14.16b, v10.16b, v12.16b
+	WORD $0x4e251e54 // and v20.16b, v18.16b, v5.16b
+	WORD $0x3dc12418 // ldr q24, [x0, #1168]
+	WORD $0x4f30575e // shl v30.4s, v26.4s, #16
+	WORD $0x3dc1281f // ldr q31, [x0, #1184]
+	WORD $0x4ea61fa8 // orr v8.16b, v29.16b, v6.16b
+	WORD $0x6f3c074a // ushr v10.4s, v26.4s, #4
+	WORD $0x3dc12c0c // ldr q12, [x0, #1200]
 	WORD $0x4e381edb // and v27.16b, v22.16b, v24.16b
-	WORD $0x4e3e1f9f // and v31.16b, v28.16b, v30.16b
-	WORD $0x4ea61fb2 // orr v18.16b, v29.16b, v6.16b
-	WORD $0x4e2a1d0e // and v14.16b, v8.16b, v10.16b
-	WORD $0x4eb01d94 // orr v20.16b, v12.16b, v16.16b
-	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
-	WORD $0x4ebb1cf8 // orr v24.16b, v7.16b, v27.16b
+	WORD $0x4f365752 // shl v18.4s, v26.4s, #22
+	WORD $0x4e3f1fdd // and v29.16b, v30.16b, v31.16b
+	WORD $0x4eae1d10 // orr v16.16b, v8.16b, v14.16b
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
+	WORD $0x4e2c1d48 // and v8.16b, v10.16b, v12.16b
 	WORD $0x9100006b // add x11, x3, #0
-	WORD $0x4eae1ffc // orr v28.16b, v31.16b, v14.16b
-	WORD $0x4eb41e56 // orr v22.16b, v18.16b, v20.16b
 	WORD $0xd280010d // mov x13, #8
-	WORD $0x4ebc1f1e // orr v30.16b, v24.16b, v28.16b
-	WORD $0x4ebe1ec8 // orr v8.16b, v22.16b, v30.16b
-	WORD $0x6f380510 // ushr v16.4s, v8.4s, #8
-	WORD $0x6f30051f // ushr v31.4s, v8.4s, #16
-	WORD $0x4e241d0a // and v10.16b, v8.16b, v4.16b
-	WORD $0x6f28051e // ushr v30.4s, v8.4s, #24
-	WORD $0x4e241e12 // and v18.16b, v16.16b, v4.16b
-	WORD $0x4e241fee // and v14.16b, v31.16b, v4.16b
-	WORD $0x4ea3855d // add v29.4s, v10.4s, v3.4s
-	WORD $0x4ea387ca // add v10.4s, v30.4s, v3.4s
-	WORD $0x4ea38654 // add v20.4s, v18.4s, v3.4s
-	WORD $0x4ea385d8 // add v24.4s, v14.4s, v3.4s
-	WORD $0x4e21dba6 // scvtf v6.4s, v29.4s
-	WORD $0x4e21d95d // scvtf v29.4s, v10.4s
-	WORD $0x4e21da87 // scvtf v7.4s, v20.4s
-	WORD $0x4e21db1c // scvtf v28.4s, v24.4s
-	WORD $0x6f3c0754 // ushr v20.4s, v26.4s, #4
-	WORD $0x6e39dccc // fmul v12.4s, v6.4s, v25.4s
-	WORD $0x6e39dfa6 // fmul v6.4s, v29.4s, v25.4s
-	WORD $0x4f28575d // shl v29.4s, v26.4s, #8
+	WORD $0x4eb41e07 // orr v7.16b, v16.16b, v20.16b
+	WORD $0x3dc13010 // ldr q16, [x0, #1216]
+	WORD $0x4ebb1cfc // orr v28.16b, v7.16b, v27.16b
+	WORD $0x4e301e54 // and v20.16b, v18.16b, v16.16b
+	WORD $0x4ebd1f86 // orr v6.16b, v28.16b, v29.16b
+	WORD $0x4ea81cce // orr v14.16b, v6.16b, v8.16b
+	WORD $0x4eb41dd6 // orr v22.16b, v14.16b, v20.16b
+	WORD $0x6f3806df // ushr v31.4s, v22.4s, #8
+	WORD $0x6f3006c6 // ushr v6.4s, v22.4s, #16
+	WORD $0x4e241ed8 // and v24.16b, v22.16b, v4.16b
+	WORD $0x6f2806d4 // ushr v20.4s, v22.4s, #24
+	WORD $0x4f225756 // shl v22.4s, v26.4s, #2
+	WORD $0x4e241ffc // and v28.16b, v31.16b, v4.16b
+	WORD $0x4e241cc8 // and v8.16b, v6.16b, v4.16b
+	WORD $0x4ea38707 // add v7.4s, v24.4s, v3.4s
+	WORD $0x4ea38698 // add v24.4s, v20.4s, v3.4s
+	WORD $0x4e251ed4 // and v20.16b, v22.16b, v5.16b
+	WORD $0x4ea3879d // add v29.4s, v28.4s, v3.4s
+	WORD $0x4ea38512 // add v18.4s, v8.4s, v3.4s
+	WORD $0x4e21d8fb // scvtf v27.4s, v7.4s
+	WORD $0x4e21db07 // scvtf v7.4s, v24.4s
+	WORD $0x4e21dbaa // scvtf v10.4s, v29.4s
+	WORD $0x4e21da50 // scvtf v16.4s, v18.4s
+	WORD $0x6f3c075d // ushr v29.4s, v26.4s, #4
+	WORD $0x6e39df7e // fmul v30.4s, v27.4s, v25.4s
 	WORD $0x6e39dcfb // fmul v27.4s, v7.4s, v25.4s
-	WORD $0x6e39df96 // fmul v22.4s, v28.4s, v25.4s
-	WORD $0x4f22575c // shl v28.4s, v26.4s, #2
-	WORD $0x3d80006c // str q12, [x3, #0]
-	WORD $0x3d80087b // str q27, [x3, #32]
-	WORD $0x3d801076 // str q22, [x3, #64]
-	WORD $0x3d801866 // str q6, [x3, #96]
-	WORD $0x3dc00cac // ldr q12, [x5, #48]
-	WORD $0x3dc07c07 // ldr q7, [x0, #496]
-	WORD $0x3dc0800e // ldr q14, [x0, #512]
-	WORD $0x3dc07810 // ldr q16, [x0, #480]
-	WORD $0x4e251f96 // and v22.16b, v28.16b, v5.16b
-	WORD $0x3dc0881e // ldr q30, [x0, #544]
-	WORD $0x4f24559f // shl v31.4s, v12.4s, #4
-	WORD $0x4e271e9b // and v27.16b, v20.16b, v7.16b
-	WORD $0x4f285588 // shl v8.4s, v12.4s, #8
-	WORD $0x3dc08c06 // ldr q6, [x0, #560]
-	WORD $0x4f2c5594 // shl v20.4s, v12.4s, #12
-	WORD $0x3dc09007 // ldr q7, [x0, #576]
-	WORD $0x4e2e1ff8 // and v24.16b, v31.16b, v14.16b
+	WORD $0x6e39dd4c // fmul v12.4s, v10.4s, v25.4s
+	WORD $0x6e39de0e // fmul v14.4s, v16.4s, v25.4s
+	WORD $0x3d80007e // str q30, [x3, #0]
+	WORD $0x3d80086c // str q12, [x3, #32]
+	WORD $0x3d80106e // str q14, [x3, #64]
+	WORD $0x3d80187b // str q27, [x3, #96]
+	WORD $0x3dc00cbe // ldr q30, [x5, #48]
+	WORD $0x3dc1141f // ldr q31, [x0, #1104]
+	WORD $0x3dc1180a // ldr q10, [x0, #1120]
+	WORD $0x3dc11c12 // ldr q18, [x0, #1136]
+	WORD $0x3dc1241b // ldr q27, [x0, #1168]
+	WORD $0x4f2457c8 // shl v8.4s, v30.4s, #4
+	WORD $0x4e3f1fdc // and v28.16b, v30.16b, v31.16b
+	WORD $0x4e2a1fac // and v12.16b, v29.16b, v10.16b
+	WORD $0x4f2857c7 // shl v7.4s, v30.4s, #8
+	WORD $0x4f28574a // shl v10.4s, v26.4s, #8
+	WORD $0x4e321d10 // and v16.16b, v8.16b, v18.16b
+	WORD $0x4f2c57d2 // shl v18.4s, v30.4s, #12
+	WORD $0x4eac1f86 // orr v6.16b, v28.16b, v12.16b
+	WORD $0x4e3b1cff // and v31.16b, v7.16b, v27.16b
+	WORD $0x3dc1281c // ldr q28, [x0, #1184]
+	WORD $0x4eb01cce // orr v14.16b, v6.16b, v16.16b
+	WORD $0x3dc12c06 // ldr q6, [x0, #1200]
+	WORD $0x4e3c1d4c // and v12.16b, v10.16b, v28.16b
+	WORD $0x4eb41dd8 // orr v24.16b, v14.16b, v20.16b
+	WORD $0x4e261e50 // and v16.16b, v18.16b, v6.16b
 	WORD $0x4f2e574e // shl v14.4s, v26.4s, #14
-	WORD $0x3dc0941c // ldr q28, [x0, #592]
-	WORD $0x4e301d92 // and v18.16b, v12.16b, v16.16b
-	WORD $0x4e3e1d0a // and v10.16b, v8.16b, v30.16b
-	WORD $0x4e261fb0 // and v16.16b, v29.16b, v6.16b
-	WORD $0x4e271e9f // and v31.16b, v20.16b, v7.16b
-	WORD $0x4eb61f1d // orr v29.16b, v24.16b, v22.16b
-	WORD $0x4e3c1dc8 // and v8.16b, v14.16b, v28.16b
-	WORD $0x4ebb1e5e // orr v30.16b, v18.16b, v27.16b
-	WORD $0x4eb01d4c // orr v12.16b, v10.16b, v16.16b
-	WORD $0x4ea81ff4 // orr v20.16b, v31.16b, v8.16b
-	WORD $0x4ebd1fc6 // orr v6.16b, v30.16b, v29.16b
-	WORD $0x4eb41d87 // orr v7.16b, v12.16b, v20.16b
-	WORD $0x4ea71cda // orr v26.16b, v6.16b, v7.16b
-	WORD $0x6f380758 // ushr v24.4s, v26.4s, #8
-	WORD $0x6f300750 // ushr v16.4s, v26.4s, #16
-	WORD $0x4e241f4e // and v14.16b, v26.16b, v4.16b
-	WORD $0x6f280746 // ushr v6.4s, v26.4s, #24
-	WORD $0x4e241f16 // and v22.16b, v24.16b, v4.16b
-	WORD $0x4e241e1f // and v31.16b, v16.16b, v4.16b
-	WORD $0x4ea385dc // add v28.4s, v14.4s, v3.4s
-	WORD $0x4ea384c7 // add v7.4s, v6.4s, v3.4s
-	WORD $0x4ea386de // add v30.4s, v22.4s, v3.4s
-	WORD $0x4ea387e8 // add v8.4s, v31.4s, v3.4s
-	WORD $0x4e21db92 // scvtf v18.4s, v28.4s
-	WORD $0x4e21d8ee // scvtf v14.4s, v7.4s
-	WORD $0x4e21dbdd // scvtf v29.4s, v30.4s
-	WORD $0x4e21d90c // scvtf v12.4s, v8.4s
-	WORD $0x6e39de5b // fmul v27.4s, v18.4s, v25.4s
-	WORD $0x6e39dddc // fmul v28.4s, v14.4s, v25.4s
-	WORD $0x6e39dfaa // fmul v10.4s, v29.4s, v25.4s
-	WORD $0x6e39dd94 // fmul v20.4s, v12.4s, v25.4s
-	WORD $0x3d80207b // str q27, [x3, #128]
-	WORD $0x3d80286a // str q10, [x3, #160]
+	WORD $0x3dc13014 // ldr q20, [x0, #1216]
+	WORD $0x4ebf1f1d // orr v29.16b, v24.16b, v31.16b
+	WORD $0x4e341dc7 // and v7.16b, v14.16b, v20.16b
+	WORD $0x4eac1fa8 // orr v8.16b, v29.16b, v12.16b
+	WORD $0x4eb01d16 // orr v22.16b, v8.16b, v16.16b
+	WORD $0x4ea71edb // orr v27.16b, v22.16b, v7.16b
+	WORD $0x6f38077d // ushr v29.4s, v27.4s, #8
+	WORD $0x6f300768 // ushr v8.4s, v27.4s, #16
+	WORD $0x4e241f78 // and v24.16b, v27.16b, v4.16b
+	WORD $0x6f280776 // ushr v22.4s, v27.4s, #24
+	WORD $0x4e241fac // and v12.16b, v29.16b, v4.16b
+	WORD $0x4e241d10 // and v16.16b, v8.16b, v4.16b
+	WORD $0x4ea3871f // add v31.4s, v24.4s, v3.4s
+	WORD $0x4ea386c7 // add v7.4s, v22.4s, v3.4s
+	WORD $0x4ea3859e // add v30.4s, v12.4s, v3.4s
+	WORD $0x4ea3861a // add v26.4s, v16.4s, v3.4s
+	WORD $0x4e21dbea // scvtf v10.4s, v31.4s
+	WORD $0x4e21d8f8 // scvtf v24.4s, v7.4s
+	WORD $0x4e21dbd2 // scvtf v18.4s, v30.4s
+	WORD $0x4e21db4e // scvtf v14.4s, v26.4s
+	WORD $0x6e39dd5c // fmul v28.4s, v10.4s, v25.4s
+	WORD $0x6e39df1f // fmul v31.4s, v24.4s, v25.4s
+	WORD $0x6e39de46 // fmul v6.4s, v18.4s, v25.4s
+	WORD $0x6e39ddd4 // fmul v20.4s, v14.4s, v25.4s
+	WORD $0x3d80207c // str q28, [x3, #128]
+	WORD $0x3d802866 // str q6, [x3, #160]
 	WORD $0x3d803074 // str q20, [x3, #192]
-	WORD $0x3d80387c // str q28, [x3, #224]
-	WORD $0x3dc008b8 // ldr q24, [x5, #32]
-	WORD $0xfd4004b2 // ldr d18, [x5, #8]
-	WORD $0x3dc0781e // ldr q30, [x0, #480]
-	WORD $0x3dc07c10 // ldr q16, [x0, #496]
-	WORD $0x3dc0800c // ldr q12, [x0, #512]
-	WORD $0x3dc08819 // ldr q25, [x0, #544]
-	WORD $0x6f300716 // ushr v22.4s, v24.4s, #16
-	WORD $0x4f24570a // shl v10.4s, v24.4s, #4
-	WORD $0x6f340708 // ushr v8.4s, v24.4s, #12
-	WORD $0x0e217a5b // fcvtl v27.4s, v18.4h
-	WORD $0x4f2a571a // shl v26.4s, v24.4s, #10
-	WORD $0x6f380707 // ushr v7.4s, v24.4s, #8
-	WORD $0x4e3e1edd // and v29.16b, v22.16b, v30.16b
-	WORD $0x4e301d5f // and v31.16b, v10.16b, v16.16b
-	WORD $0x4e2c1d14 // and v20.16b, v8.16b, v12.16b
-	WORD $0x4f30571c // shl v28.4s, v24.4s, #16
-	WORD $0x3dc08c12 // ldr q18, [x0, #560]
-	WORD $0x6f3c071e // ushr v30.4s, v24.4s, #4
-	WORD $0x3dc0900a // ldr q10, [x0, #576]
-	WORD $0x4f365708 // shl v8.4s, v24.4s, #22
-	WORD $0x3dc0940c // ldr q12, [x0, #592]
-	WORD $0x4e251f46 // and v6.16b, v26.16b, v5.16b
-	WORD $0x4e391cee // and v14.16b, v7.16b, v25.16b
-	WORD $0x4e321f96 // and v22.16b, v28.16b, v18.16b
-	WORD $0x4e2a1fd0 // and v16.16b, v30.16b, v10.16b
-	WORD $0x4ebf1fa7 // orr v7.16b, v29.16b, v31.16b
-	WORD $0x4e2c1d1a // and v26.16b, v8.16b, v12.16b
-	WORD $0x4ea61e99 // orr v25.16b, v20.16b, v6.16b
-	WORD $0x4eb61dd2 // orr v18.16b, v14.16b, v22.16b
-	WORD $0x4eba1e1e // orr v30.16b, v16.16b, v26.16b
-	WORD $0x4eb91cfc // orr v28.16b, v7.16b, v25.16b
-	WORD $0x4ebe1e4a // orr v10.16b, v18.16b, v30.16b
-	WORD $0x4eaa1f88 // orr v8.16b, v28.16b, v10.16b
-	WORD $0x6f380506 // ushr v6.4s, v8.4s, #8
-	WORD $0x6f300510 // ushr v16.4s, v8.4s, #16
-	WORD $0x4e241d0c // and v12.16b, v8.16b, v4.16b
-	WORD $0x6f28050a // ushr v10.4s, v8.4s, #24
-	WORD $0x4e241cc7 // and v7.16b, v6.16b, v4.16b
+	WORD $0x3d80387f // str q31, [x3, #224]
+	WORD $0x3dc008bd // ldr q29, [x5, #32]
+	WORD $0x3dc1141e // ldr q30, [x0, #1104]
+	WORD $0x3dc11808 // ldr q8, [x0, #1120]
+	WORD $0x3dc11c14 // ldr q20, [x0, #1136]
+	WORD $0xfd4004aa // ldr d10, [x5, #8]
+	WORD $0x6f3007ac // ushr v12.4s, v29.4s, #16
+	WORD $0x4f2457a6 // shl v6.4s, v29.4s, #4
+	WORD $0x6f3407ae // ushr v14.4s, v29.4s, #12
+	WORD $0x4f2a57a7 // shl v7.4s, v29.4s, #10
+	WORD $0x0e21795c // fcvtl v28.4s, v10.4h
+	WORD $0x6f3807bf // ushr v31.4s, v29.4s, #8
+	WORD $0x4e3e1d92 // and v18.16b, v12.16b, v30.16b
+	WORD $0x4e281cd0 // and v16.16b, v6.16b, v8.16b
+	WORD $0x4e341ddb // and v27.16b, v14.16b, v20.16b
+	WORD $0x4e251cf9 // and v25.16b, v7.16b, v5.16b
+	WORD $0x3dc1240a // ldr q10, [x0, #1168]
+	WORD $0x4f3057a6 // shl v6.4s, v29.4s, #16
+	WORD $0x3dc12808 // ldr q8, [x0, #1184]
+	WORD $0x4eb01e5a // orr v26.16b, v18.16b, v16.16b
+	WORD $0x6f3c07ae // ushr v14.4s, v29.4s, #4
+	WORD $0x3dc12c14 // ldr q20, [x0, #1200]
+	WORD $0x4e2a1fec // and v12.16b, v31.16b, v10.16b
+	WORD $0x4f3657a7 // shl v7.4s, v29.4s, #22
+	WORD $0x4e281cd2 // and v18.16b, v6.16b, v8.16b
+	WORD $0x4ebb1f56 // orr v22.16b, v26.16b, v27.16b
+	WORD $0x4e341dda // and v26.16b, v14.16b, v20.16b
+	WORD $0x4eb91ed8 // orr v24.16b, v22.16b, v25.16b
+	WORD $0x3dc13016 // ldr q22, [x0, #1216]
+	WORD $0x4eac1f1e // orr v30.16b, v24.16b, v12.16b
+	WORD $0x4e361cf9 // and v25.16b, v7.16b, v22.16b
+	WORD $0x4eb21fd0 // orr v16.16b, v30.16b, v18.16b
+	WORD $0x4eba1e1b // orr v27.16b, v16.16b, v26.16b
+	WORD $0x4eb91f7f // orr v31.16b, v27.16b, v25.16b
+	WORD $0x6f3807e8 // ushr v8.4s, v31.4s, #8
+	WORD $0x6f3007f0 // ushr v16.4s, v31.4s, #16
+	WORD $0x4e241fea // and v10.16b, v31.16b, v4.16b
+	WORD $0x6f2807f9 // ushr v25.4s, v31.4s, #24
+	WORD $0x4f2257bf // shl v31.4s, v29.4s, #2
+	WORD $0x4e241d1e // and v30.16b, v8.16b, v4.16b
 	WORD $0x4e241e1a // and v26.16b, v16.16b, v4.16b
-	WORD $0x4ea3859d // add v29.4s, v12.4s, v3.4s
-	WORD $0x4ea3854c // add v12.4s, v10.4s, v3.4s
-	WORD $0x4ea384f9 // add v25.4s, v7.4s, v3.4s
-	WORD $0x4ea38752 // add v18.4s, v26.4s, v3.4s
-	WORD $0x4e21dbbf // scvtf v31.4s, v29.4s
-	WORD $0x4e21d99d // scvtf v29.4s, v12.4s
-	WORD $0x4e21db2e // scvtf v14.4s, v25.4s
-	WORD $0x4e21da5e // scvtf v30.4s, v18.4s
-	WORD $0x6f3c0719 // ushr v25.4s, v24.4s, #4
-	WORD $0x6e3bdff4 // fmul v20.4s, v31.4s, v27.4s
-	WORD $0x6e3bdfbf // fmul v31.4s, v29.4s, v27.4s
-	WORD $0x4f28571d // shl v29.4s, v24.4s, #8
-	WORD $0x6e3bddd6 // fmul v22.4s, v14.4s, v27.4s
-	WORD $0x6e3bdfdc // fmul v28.4s, v30.4s, v27.4s
-	WORD $0x4f22571e // shl v30.4s, v24.4s, #2
-	WORD $0x3d800474 // str q20, [x3, #16]
-	WORD $0x3d800c76 // str q22, [x3, #48]
-	WORD $0x3d80147c // str q28, [x3, #80]
-	WORD $0x3d801c7f // str q31, [x3, #112]
-	WORD $0x3dc010b4 // ldr q20, [x5, #64]
-	WORD $0x3dc07c0e // ldr q14, [x0, #496]
-	WORD $0x3dc0801a // ldr q26, [x0, #512]
-	WORD $0x3dc07806 // ldr q6, [x0, #480]
-	WORD $0x4e251fdc // and v28.16b, v30.16b, v5.16b
-	WORD $0x3dc0880a // ldr q10, [x0, #544]
-	WORD $0x4f245690 // shl v16.4s, v20.4s, #4
-	WORD $0x4e2e1f36 // and v22.16b, v25.16b, v14.16b
-	WORD $0x4f285688 // shl v8.4s, v20.4s, #8
-	WORD $0x3dc08c1f // ldr q31, [x0, #560]
-	WORD $0x4f2c5699 // shl v25.4s, v20.4s, #12
-	WORD $0x3dc0900e // ldr q14, [x0, #576]
-	WORD $0x4e3a1e12 // and v18.16b, v16.16b, v26.16b
-	WORD $0x4f2e571a // shl v26.4s, v24.4s, #14
-	WORD $0x3dc0941e // ldr q30, [x0, #592]
-	WORD $0x4e261e87 // and v7.16b, v20.16b, v6.16b
-	WORD $0x4e2a1d0c // and v12.16b, v8.16b, v10.16b
-	WORD $0x4e3f1fa6 // and v6.16b, v29.16b, v31.16b
-	WORD $0x4e2e1f30 // and v16.16b, v25.16b, v14.16b
-	WORD $0x4ebc1e5d // orr v29.16b, v18.16b, v28.16b
-	WORD $0x4e3e1f48 // and v8.16b, v26.16b, v30.16b
-	WORD $0x4eb61cea // orr v10.16b, v7.16b, v22.16b
+	WORD $0x4ea38558 // add v24.4s, v10.4s, v3.4s
+	WORD $0x4ea3872a // add v10.4s, v25.4s, v3.4s
+	WORD $0x4e251ff9 // and v25.16b, v31.16b, v5.16b
+	WORD $0x4ea387d2 // add v18.4s, v30.4s, v3.4s
+	WORD $0x4ea38747 // add v7.4s, v26.4s, v3.4s
+	WORD $0x4e21db0c // scvtf v12.4s, v24.4s
+	WORD $0x4e21d958 // scvtf v24.4s, v10.4s
+	WORD $0x4e21da4e // scvtf v14.4s, v18.4s
+	WORD $0x4e21d8f6 // scvtf v22.4s, v7.4s
+	WORD $0x6f3c07b2 // ushr v18.4s, v29.4s, #4
+	WORD $0x6e3cdd86 // fmul v6.4s, v12.4s, v28.4s
+	WORD $0x6e3cdf0c // fmul v12.4s, v24.4s, v28.4s
+	WORD $0x6e3cddd4 // fmul v20.4s, v14.4s, v28.4s
+	WORD $0x6e3cdedb // fmul v27.4s, v22.4s, v28.4s
+	WORD $0x3d800466 // str q6, [x3, #16]
+	WORD $0x3d800c74 // str q20, [x3, #48]
+	WORD $0x3d80147b // str q27, [x3, #80]
+	WORD $0x3d801c6c // str q12, [x3, #112]
+	WORD $0x3dc010a6 // ldr q6, [x5, #64]
+	WORD $0x3dc11408 // ldr q8, [x0, #1104]
+	WORD $0x3dc1180e // ldr q14, [x0, #1120]
+	WORD $0x3dc11c07 // ldr q7, [x0, #1136]
+	WORD $0x3dc1240c // ldr q12, [x0, #1168]
 	WORD $0x910140a5 // add x5, x5, #80
-	WORD $0x4ea61d94 // orr v20.16b, v12.16b, v6.16b
-	WORD $0x4ea81e19 // orr v25.16b, v16.16b, v8.16b
-	WORD $0x4ebd1d5f // orr v31.16b, v10.16b, v29.16b
-	WORD $0x4eb91e8e // orr v14.16b, v20.16b, v25.16b
-	WORD $0x4eae1ff8 // orr v24.16b, v31.16b, v14.16b
-	WORD $0x6f380712 // ushr v18.4s, v24.4s, #8
-	WORD $0x6f300706 // ushr v6.4s, v24.4s, #16
-	WORD $0x4e241f1a // and v26.16b, v24.16b, v4.16b
-	WORD $0x6f28071f // ushr v31.4s, v24.4s, #24
-	WORD $0x4e241e5c // and v28.16b, v18.16b, v4.16b
-	WORD $0x4e241cd0 // and v16.16b, v6.16b, v4.16b
-	WORD $0x4ea3875e // add v30.4s, v26.4s, v3.4s
-	WORD $0x4ea387ee // add v14.4s, v31.4s, v3.4s
-	WORD $0x4ea3878a // add v10.4s, v28.4s, v3.4s
-	WORD $0x4ea38608 // add v8.4s, v16.4s, v3.4s
-	WORD $0x4e21dbc7 // scvtf v7.4s, v30.4s
-	WORD $0x4e21d9da // scvtf v26.4s, v14.4s
-	WORD $0x4e21d95d // scvtf v29.4s, v10.4s
-	WORD $0x4e21d914 // scvtf v20.4s, v8.4s
-	WORD $0x6e3bdcf6 // fmul v22.4s, v7.4s, v27.4s
-	WORD $0x6e3bdf5e // fmul v30.4s, v26.4s, v27.4s
-	WORD $0x6e3bdfac // fmul v12.4s, v29.4s, v27.4s
-	WORD $0x6e3bde99 // fmul v25.4s, v20.4s, v27.4s
-	WORD $0x3d802476 // str q22, [x3, #144]
-	WORD $0x3d802c6c // str q12, [x3, #176]
+	WORD $0x4f2454da // shl v26.4s, v6.4s, #4
+	WORD $0x4e281cde // and v30.16b, v6.16b, v8.16b
+	WORD $0x4e2e1e54 // and v20.16b, v18.16b, v14.16b
+	WORD $0x4f2854d8 // shl v24.4s, v6.4s, #8
+	WORD $0x4f2857ae // shl v14.4s, v29.4s, #8
+	WORD $0x4e271f56 // and v22.16b, v26.16b, v7.16b
+	WORD $0x4f2c54c7 // shl v7.4s, v6.4s, #12
+	WORD $0x4eb41fd0 // orr v16.16b, v30.16b, v20.16b
+	WORD $0x4e2c1f08 // and v8.16b, v24.16b, v12.16b
+	WORD $0x3dc1281e // ldr q30, [x0, #1184]
+	WORD $0x4eb61e1b // orr v27.16b, v16.16b, v22.16b
+	WORD $0x3dc12c10 // ldr q16, [x0, #1200]
+	WORD $0x4e3e1dd4 // and v20.16b, v14.16b, v30.16b
+	WORD $0x4eb91f6a // orr v10.16b, v27.16b, v25.16b
+	WORD $0x4e301cf6 // and v22.16b, v7.16b, v16.16b
+	WORD $0x4f2e57bb // shl v27.4s, v29.4s, #14
+	WORD $0x3dc13019 // ldr q25, [x0, #1216]
+	WORD $0x4ea81d52 // orr v18.16b, v10.16b, v8.16b
+	WORD $0x4e391f78 // and v24.16b, v27.16b, v25.16b
+	WORD $0x4eb41e5a // orr v26.16b, v18.16b, v20.16b
+	WORD $0x4eb61f5f // orr v31.16b, v26.16b, v22.16b
+	WORD $0x4eb81fec // orr v12.16b, v31.16b, v24.16b
+	WORD $0x6f380592 // ushr v18.4s, v12.4s, #8
+	WORD $0x6f30059a // ushr v26.4s, v12.4s, #16
+	WORD $0x4e241d8a // and v10.16b, v12.16b, v4.16b
+	WORD $0x6f28059f // ushr v31.4s, v12.4s, #24
+	WORD $0x4e241e54 // and v20.16b, v18.16b, v4.16b
+	WORD $0x4e241f56 // and v22.16b, v26.16b, v4.16b
+	WORD $0x4ea38548 // add v8.4s, v10.4s, v3.4s
+	WORD $0x4ea387f8 // add v24.4s, v31.4s, v3.4s
+	WORD $0x4ea38686 // add v6.4s, v20.4s, v3.4s
+	WORD $0x4ea386dd // add v29.4s, v22.4s, v3.4s
+	WORD $0x4e21d90e // scvtf v14.4s, v8.4s
+	WORD $0x4e21db0a // scvtf v10.4s, v24.4s
+	WORD $0x4e21d8c7 // scvtf v7.4s, v6.4s
+	WORD $0x4e21dbbb // scvtf v27.4s, v29.4s
+	WORD $0x6e3cddde // fmul v30.4s, v14.4s, v28.4s
+	WORD $0x6e3cdd48 // fmul v8.4s, v10.4s, v28.4s
+	WORD $0x6e3cdcf0 // fmul v16.4s, v7.4s, v28.4s
+	WORD $0x6e3cdf79 // fmul v25.4s, v27.4s, v28.4s
+	WORD $0x3d80247e // str q30, [x3, #144]
+	WORD $0x3d802c70 // str q16, [x3, #176]
 	WORD $0x3d803479 // str q25, [x3, #208]
-	WORD $0x3d803c7e // str q30, [x3, #240]
+	WORD $0x3d803c68 // str q8, [x3, #240]
 loop3:
-	WORD $0x3dc000a7 // ldr q7, [x5, #0]
+	WORD $0x3dc000ae // ldr q14, [x5, #0]
 	WORD $0x9100010f // add x15, x8, #0
 	WORD $0x910000ce // add x14, x6, #0
 	WORD $0x91000150 // add x16, x10, #0
-	WORD $0x4d40c9ec // ld1r {v12.4s}, [x15]
-	WORD $0x4d40c9dc // ld1r {v28.4s}, [x14]
-	WORD $0x4e221cf6 // and v22.16b, v7.16b, v2.16b
-	WORD $0x6f0c04fb // ushr v27.16b, v7.16b, #4
+	WORD $0x4d40c9f0 // ld1r {v16.4s}, [x15]
+	WORD $0x4d40c9d4 // ld1r {v20.4s}, [x14]
+	WORD $0x4e221dde // and v30.16b, v14.16b, v2.16b
+	WORD $0x6f0c05dc // ushr v28.16b, v14.16b, #4
 	WORD $0x9100110e // add x14, x8, #4
 	WORD $0x91000191 // add x17, x12, #0
 	WORD $0x910010c7 // add x7, x6, #4
-	WORD $0x4d40ca08 // ld1r {v8.4s}, [x16]
-	WORD $0x4e160032 // tbl v18.16b, {v1.16b}, v22.16b
-	WORD $0x4e1b003a // tbl v26.16b, {v1.16b}, v27.16b
-	WORD $0x4d40ca38 // ld1r {v24.4s}, [x17]
-	WORD $0x4d40c8fe // ld1r {v30.4s}, [x7]
+	WORD $0x4d40ca1d // ld1r {v29.4s}, [x16]
+	WORD $0x4e1e0032 // tbl v18.16b, {v1.16b}, v30.16b
+	WORD $0x4e1c002a // tbl v10.16b, {v1.16b}, v28.16b
+	WORD $0x4d40ca2c // ld1r {v12.4s}, [x17]
+	WORD $0x4d40c8e8 // ld1r {v8.4s}, [x7]
 	WORD $0x9100114f // add x15, x10, #4
 	WORD $0x91001190 // add x16, x12, #4
-	WORD $0x0e2cc246 // smull v6.8h, v18.8b, v12.8b
-	WORD $0x4e2cc250 // smull2 v16.8h, v18.16b, v12.16b
-	WORD $0x4d40c9cc // ld1r {v12.4s}, [x14]
-	WORD $0x0e3cc24a // smull v10.8h, v18.8b, v28.8b
-	WORD $0x4e3cc25d // smull2 v29.8h, v18.16b, v28.16b
-	WORD $0x0e28c254 // smull v20.8h, v18.8b, v8.8b
-	WORD $0x4e28c259 // smull2 v25.8h, v18.16b, v8.16b
-	WORD $0x0e38c25f // smull v31.8h, v18.8b, v24.8b
-	WORD $0x0e2c8346 // smlal v6.8h, v26.8b, v12.8b
-	WORD $0x4e2c8350 // smlal2 v16.8h, v26.16b, v12.16b
-	WORD $0x3dc008ac // ldr q12, [x5, #32]
-	WORD $0x4e38c24e // smull2 v14.8h, v18.16b, v24.16b
-	WORD $0x0e3e834a // smlal v10.8h, v26.8b, v30.8b
-	WORD $0x4e3e835d // smlal2 v29.8h, v26.16b, v30.16b
-	WORD $0x4e6028c8 // saddlp v8.4s, v6.8h
-	WORD $0x4d40c9f8 // ld1r {v24.4s}, [x15]
-	WORD $0x4d40ca1e // ld1r {v30.4s}, [x16]
-	WORD $0x4e221d86 // and v6.16b, v12.16b, v2.16b
+	WORD $0x0e30c25a // smull v26.8h, v18.8b, v16.8b
+	WORD $0x4e30c256 // smull2 v22.8h, v18.16b, v16.16b
+	WORD $0x4d40c9d0 // ld1r {v16.4s}, [x14]
+	WORD $0x0e34c246 // smull v6.8h, v18.8b, v20.8b
+	WORD $0x4e34c247 // smull2 v7.8h, v18.16b, v20.16b
+	WORD $0x0e3dc25b // smull v27.8h, v18.8b, v29.8b
+	WORD $0x4e3dc259 // smull2 v25.8h, v18.16b, v29.16b
+	WORD $0x0e2cc25f // smull v31.8h, v18.8b, v12.8b
+	WORD $0x0e30815a // smlal v26.8h, v10.8b, v16.8b
+	WORD $0x4e308156 // smlal2 v22.8h, v10.16b, v16.16b
+	WORD $0x3dc008b0 // ldr q16, [x5, #32]
+	WORD $0x4e2cc258 // smull2 v24.8h, v18.16b, v12.16b
+	WORD $0x0e288146 // smlal v6.8h, v10.8b, v8.8b
+	WORD $0x4e288147 // smlal2 v7.8h, v10.16b, v8.16b
+	WORD $0x4e602b5d // saddlp v29.4s, v26.8h
+	WORD $0x4d40c9ec // ld1r {v12.4s}, [x15]
+	WORD $0x4d40ca08 // ld1r {v8.4s}, [x16]
+	WORD $0x4e221e1a // and v26.16b, v16.16b, v2.16b
 	WORD $0x91002107 // add x7, x8, #8
-	WORD $0x4e602a12 // saddlp v18.4s, v16.8h
+	WORD $0x4e602ad2 // saddlp v18.4s, v22.8h
 	WORD $0x910020d1 // add x17, x6, #8
-	WORD $0x0e388354 // smlal v20.8h, v26.8b, v24.8b
-	WORD $0x4e388359 // smlal2 v25.8h, v26.16b, v24.16b
-	WORD $0x0e3e835f // smlal v31.8h, v26.8b, v30.8b
-	WORD $0x4e3e834e // smlal2 v14.8h, v26.16b, v30.16b
-	WORD $0x4e060030 // tbl v16.16b, {v1.16b}, v6.16b
-	WORD $0x4d40c8fa // ld1r {v26.4s}, [x7]
+	WORD $0x0e2c815b // smlal v27.8h, v10.8b, v12.8b
+	WORD $0x4e2c8159 // smlal2 v25.8h, v10.16b, v12.16b
+	WORD $0x0e28815f // smlal v31.8h, v10.8b, v8.8b
+	WORD $0x4e288158 // smlal2 v24.8h, v10.16b, v8.16b
+	WORD $0x4e1a0036 // tbl v22.16b, {v1.16b}, v26.16b
+	WORD $0x4d40c8ea // ld1r {v10.4s}, [x7]
 	WORD $0x9100214e // add x14, x10, #8
-	WORD $0x4e602956 // saddlp v22.4s, v10.8h
-	WORD $0x4e602bbc // saddlp v28.4s, v29.8h
+	WORD $0x4e6028de // saddlp v30.4s, v6.8h
+	WORD $0x4e6028f4 // saddlp v20.4s, v7.8h
 	WORD $0x9100218f // add x15, x12, #8
-	WORD $0x4e602bea // saddlp v10.4s, v31.8h
-	WORD $0x4e6029dd // saddlp v29.4s, v14.8h
-	WORD $0x4d40ca38 // ld1r {v24.4s}, [x17]
-	WORD $0x0e3ac21e // smull v30.8h, v16.8b, v26.8b
-	WORD $0x4e3ac21f // smull2 v31.8h, v16.16b, v26.16b
-	WORD $0x4d40c9ce // ld1r {v14.4s}, [x14]
-	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
-	WORD $0x4e602a87 // saddlp v7.4s, v20.8h
-	WORD $0x4e602b3b // saddlp v27.4s, v25.8h
-	WORD $0x0e38c214 // smull v20.8h, v16.8b, v24.8b
-	WORD $0x4e38c219 // smull2 v25.8h, v16.16b, v24.16b
-	WORD $0x0e2ec206 // smull v6.8h, v16.8b, v14.8b
-	WORD $0x4e2ec218 // smull2 v24.8h, v16.16b, v14.16b
-	WORD $0x0e3ac20e // smull v14.8h, v16.8b, v26.8b
-	WORD $0x4e3ac210 // smull2 v16.8h, v16.16b, v26.16b
-	WORD $0x6f0c059a // ushr v26.16b, v12.16b, #4
+	WORD $0x4e602be6 // saddlp v6.4s, v31.8h
+	WORD $0x4e602b07 // saddlp v7.4s, v24.8h
+	WORD $0x4d40ca2c // ld1r {v12.4s}, [x17]
+	WORD $0x0e2ac2c8 // smull v8.8h, v22.8b, v10.8b
+	WORD $0x4e2ac2df // smull2 v31.8h, v22.16b, v10.16b
+	WORD $0x4d40c9d8 // ld1r {v24.4s}, [x14]
+	WORD $0x4d40c9ea // ld1r {v10.4s}, [x15]
+	WORD $0x4e602b6e // saddlp v14.4s, v27.8h
+	WORD $0x4e602b3c // saddlp v28.4s, v25.8h
+	WORD $0x0e2cc2db // smull v27.8h, v22.8b, v12.8b
+	WORD $0x4e2cc2d9 // smull2 v25.8h, v22.16b, v12.16b
+	WORD $0x0e38c2da // smull v26.8h, v22.8b, v24.8b
+	WORD $0x4e38c2cc // smull2 v12.8h, v22.16b, v24.16b
+	WORD $0x0e2ac2d8 // smull v24.8h, v22.8b, v10.8b
+	WORD $0x4e2ac2d6 // smull2 v22.8h, v22.16b, v10.16b
+	WORD $0x6f0c060a // ushr v10.16b, v16.16b, #4
 	WORD $0x910030d0 // add x16, x6, #12
 	WORD $0x91003111 // add x17, x8, #12
 	WORD $0x91003147 // add x7, x10, #12
 	WORD $0x9100318e // add x14, x12, #12
 	WORD $0x910040cf // add x15, x6, #16
-	WORD $0x4e1a002c // tbl v12.16b, {v1.16b}, v26.16b
-	WORD $0x4d40ca1a // ld1r {v26.4s}, [x16]
+	WORD $0x4e0a0030 // tbl v16.16b, {v1.16b}, v10.16b
+	WORD $0x4d40ca0a // ld1r {v10.4s}, [x16]
 	WORD $0x91004110 // add x16, x8, #16
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf10005ad // subs x13, x13, #1
-	WORD $0x0e3a8194 // smlal v20.8h, v12.8b, v26.8b
-	WORD $0x4e3a8199 // smlal2 v25.8h, v12.16b, v26.16b
-	WORD $0x4d40ca3a // ld1r {v26.4s}, [x17]
+	WORD $0x0e2a821b // smlal v27.8h, v16.8b, v10.8b
+	WORD $0x4e2a8219 // smlal2 v25.8h, v16.16b, v10.16b
+	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
 	WORD $0x91004151 // add x17, x10, #16
-	WORD $0x4e606a96 // sadalp v22.4s, v20.8h
-	WORD $0x4e606b3c // sadalp v28.4s, v25.8h
-	WORD $0x0e3a819e // smlal v30.8h, v12.8b, v26.8b
-	WORD $0x4e3a819f // smlal2 v31.8h, v12.16b, v26.16b
-	WORD $0x3dc010ba // ldr q26, [x5, #64]
-	WORD $0x4d40c8f4 // ld1r {v20.4s}, [x7]
+	WORD $0x4e606b7e // sadalp v30.4s, v27.8h
+	WORD $0x4e606b34 // sadalp v20.4s, v25.8h
+	WORD $0x0e2a8208 // smlal v8.8h, v16.8b, v10.8b
+	WORD $0x4e2a821f // smlal2 v31.8h, v16.16b, v10.16b
+	WORD $0x3dc010aa // ldr q10, [x5, #64]
+	WORD $0x4d40c8fb // ld1r {v27.4s}, [x7]
 	WORD $0x4d40c9d9 // ld1r {v25.4s}, [x14]
 	WORD $0x91004187 // add x7, x12, #16
-	WORD $0x4e606bc8 // sadalp v8.4s, v30.8h
+	WORD $0x4e60691d // sadalp v29.4s, v8.8h
 	WORD $0x4e606bf2 // sadalp v18.4s, v31.8h
-	WORD $0x4e221f5e // and v30.16b, v26.16b, v2.16b
-	WORD $0x0e348186 // smlal v6.8h, v12.8b, v20.8b
-	WORD $0x4e348198 // smlal2 v24.8h, v12.16b, v20.16b
-	WORD $0x0e39818e // smlal v14.8h, v12.8b, v25.8b
-	WORD $0x4e398190 // smlal2 v16.8h, v12.16b, v25.16b
-	WORD $0x4d40ca0c // ld1r {v12.4s}, [x16]
-	WORD $0x4e1e003f // tbl v31.16b, {v1.16b}, v30.16b
-	WORD $0x4d40c9f4 // ld1r {v20.4s}, [x15]
-	WORD $0x4e6068c7 // sadalp v7.4s, v6.8h
-	WORD $0x4e6069ca // sadalp v10.4s, v14.8h
-	WORD $0x4e606a1d // sadalp v29.4s, v16.8h
-	WORD $0x4d40ca30 // ld1r {v16.4s}, [x17]
-	WORD $0x0e2cc3f9 // smull v25.8h, v31.8b, v12.8b
-	WORD $0x4e2cc3ee // smull2 v14.8h, v31.16b, v12.16b
-	WORD $0x4d40c8ec // ld1r {v12.4s}, [x7]
-	WORD $0x4e606b1b // sadalp v27.4s, v24.8h
-	WORD $0x0e34c3e6 // smull v6.8h, v31.8b, v20.8b
-	WORD $0x4e34c3f8 // smull2 v24.8h, v31.16b, v20.16b
-	WORD $0x0e30c3fe // smull v30.8h, v31.8b, v16.8b
-	WORD $0x4e30c3f4 // smull2 v20.8h, v31.16b, v16.16b
-	WORD $0x0e2cc3f0 // smull v16.8h, v31.8b, v12.8b
-	WORD $0x4e2cc3ff // smull2 v31.8h, v31.16b, v12.16b
-	WORD $0x6f0c074c // ushr v12.16b, v26.16b, #4
+	WORD $0x4e221d48 // and v8.16b, v10.16b, v2.16b
+	WORD $0x0e3b821a // smlal v26.8h, v16.8b, v27.8b
+	WORD $0x4e3b820c // smlal2 v12.8h, v16.16b, v27.16b
+	WORD $0x0e398218 // smlal v24.8h, v16.8b, v25.8b
+	WORD $0x4e398216 // smlal2 v22.8h, v16.16b, v25.16b
+	WORD $0x4d40ca10 // ld1r {v16.4s}, [x16]
+	WORD $0x4e08003f // tbl v31.16b, {v1.16b}, v8.16b
+	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
+	WORD $0x4e606b4e // sadalp v14.4s, v26.8h
+	WORD $0x4e606b06 // sadalp v6.4s, v24.8h
+	WORD $0x4e606ac7 // sadalp v7.4s, v22.8h
+	WORD $0x4d40ca36 // ld1r {v22.4s}, [x17]
+	WORD $0x0e30c3f9 // smull v25.8h, v31.8b, v16.8b
+	WORD $0x4e30c3f8 // smull2 v24.8h, v31.16b, v16.16b
+	WORD $0x4d40c8f0 // ld1r {v16.4s}, [x7]
+	WORD $0x4e60699c // sadalp v28.4s, v12.8h
+	WORD $0x0e3bc3fa // smull v26.8h, v31.8b, v27.8b
+	WORD $0x4e3bc3ec // smull2 v12.8h, v31.16b, v27.16b
+	WORD $0x0e36c3e8 // smull v8.8h, v31.8b, v22.8b
+	WORD $0x4e36c3fb // smull2 v27.8h, v31.16b, v22.16b
+	WORD $0x0e30c3f6 // smull v22.8h, v31.8b, v16.8b
+	WORD $0x4e30c3ff // smull2 v31.8h, v31.16b, v16.16b
+	WORD $0x6f0c0550 // ushr v16.16b, v10.16b, #4
 	WORD $0x910050ce // add x14, x6, #20
 	WORD $0x9100510f // add x15, x8, #20
 	WORD $0x91005150 // add x16, x10, #20
 	WORD $0x91005191 // add x17, x12, #20
 	WORD $0x910060c7 // add x7, x6, #24
-	WORD $0x4e0c003a // tbl v26.16b, {v1.16b}, v12.16b
-	WORD $0x4d40c9cc // ld1r {v12.4s}, [x14]
+	WORD $0x4e10002a // tbl v10.16b, {v1.16b}, v16.16b
+	WORD $0x4d40c9d0 // ld1r {v16.4s}, [x14]
 	WORD $0x9100610e // add x14, x8, #24
-	WORD $0x0e2c8346 // smlal v6.8h, v26.8b, v12.8b
-	WORD $0x4e2c8358 // smlal2 v24.8h, v26.16b, v12.16b
-	WORD $0x4d40c9ec // ld1r {v12.4s}, [x15]
+	WORD $0x0e30815a // smlal v26.8h, v10.8b, v16.8b
+	WORD $0x4e30814c // smlal2 v12.8h, v10.16b, v16.16b
+	WORD $0x4d40c9f0 // ld1r {v16.4s}, [x15]
 	WORD $0x9100614f // add x15, x10, #24
-	WORD $0x4e6068d6 // sadalp v22.4s, v6.8h
-	WORD $0x4e606b1c // sadalp v28.4s, v24.8h
-	WORD $0x0e2c8359 // smlal v25.8h, v26.8b, v12.8b
-	WORD $0x4e2c834e // smlal2 v14.8h, v26.16b, v12.16b
-	WORD $0x3dc018ac // ldr q12, [x5, #96]
-	WORD $0x4d40ca06 // ld1r {v6.4s}, [x16]
-	WORD $0x4d40ca38 // ld1r {v24.4s}, [x17]
-	WORD $0x91006190 // add x16, x12, #24
-	WORD $0x4e606b28 // sadalp v8.4s, v25.8h
-	WORD $0x4e6069d2 // sadalp v18.4s, v14.8h
-	WORD $0x4e221d99 // and v25.16b, v12.16b, v2.16b
-	WORD $0x0e26835e // smlal v30.8h, v26.8b, v6.8b
-	WORD $0x4e268354 // smlal2 v20.8h, v26.16b, v6.16b
-	WORD $0x0e388350 // smlal v16.8h, v26.8b, v24.8b
-	WORD $0x4e38835f // smlal2 v31.8h, v26.16b, v24.16b
-	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
-	WORD $0x4e19002e // tbl v14.16b, {v1.16b}, v25.16b
-	WORD $0x4d40c8e6 // ld1r {v6.4s}, [x7]
-	WORD $0x4e606bc7 // sadalp v7.4s, v30.8h
-	WORD $0x4e606a0a // sadalp v10.4s, v16.8h
-	WORD $0x4e606bfd // sadalp v29.4s, v31.8h
-	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
-	WORD $0x0e3ac1d8 // smull v24.8h, v14.8b, v26.8b
-	WORD $0x4e3ac1d0 // smull2 v16.8h, v14.16b, v26.16b
+	WORD $0x4e606b5e // sadalp v30.4s, v26.8h
+	WORD $0x4e606994 // sadalp v20.4s, v12.8h
+	WORD $0x0e308159 // smlal v25.8h, v10.8b, v16.8b
+	WORD $0x4e308158 // smlal2 v24.8h, v10.16b, v16.16b
+	WORD $0x3dc018b0 // ldr q16, [x5, #96]
 	WORD $0x4d40ca1a // ld1r {v26.4s}, [x16]
-	WORD $0x4e606a9b // sadalp v27.4s, v20.8h
-	WORD $0x0e26c1de // smull v30.8h, v14.8b, v6.8b
-	WORD $0x4e26c1d4 // smull2 v20.8h, v14.16b, v6.16b
-	WORD $0x0e3fc1d9 // smull v25.8h, v14.8b, v31.8b
-	WORD $0x4e3fc1c6 // smull2 v6.8h, v14.16b, v31.16b
-	WORD $0x0e3ac1df // smull v31.8h, v14.8b, v26.8b
-	WORD $0x4e3ac1ce // smull2 v14.8h, v14.16b, v26.16b
-	WORD $0x6f0c059a // ushr v26.16b, v12.16b, #4
+	WORD $0x4d40ca2c // ld1r {v12.4s}, [x17]
+	WORD $0x91006190 // add x16, x12, #24
+	WORD $0x4e606b3d // sadalp v29.4s, v25.8h
+	WORD $0x4e606b12 // sadalp v18.4s, v24.8h
+	WORD $0x4e221e19 // and v25.16b, v16.16b, v2.16b
+	WORD $0x0e3a8148 // smlal v8.8h, v10.8b, v26.8b
+	WORD $0x4e3a815b // smlal2 v27.8h, v10.16b, v26.16b
+	WORD $0x0e2c8156 // smlal v22.8h, v10.8b, v12.8b
+	WORD $0x4e2c815f // smlal2 v31.8h, v10.16b, v12.16b
+	WORD $0x4d40c9ca // ld1r {v10.4s}, [x14]
+	WORD $0x4e190038 // tbl v24.16b, {v1.16b}, v25.16b
+	WORD $0x4d40c8fa // ld1r {v26.4s}, [x7]
+	WORD $0x4e60690e // sadalp v14.4s, v8.8h
+	WORD $0x4e606ac6 // sadalp v6.4s, v22.8h
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
+	WORD $0x0e2ac30c // smull v12.8h, v24.8b, v10.8b
+	WORD $0x4e2ac316 // smull2 v22.8h, v24.16b, v10.16b
+	WORD $0x4d40ca0a // ld1r {v10.4s}, [x16]
+	WORD $0x4e606b7c // sadalp v28.4s, v27.8h
+	WORD $0x0e3ac308 // smull v8.8h, v24.8b, v26.8b
+	WORD $0x4e3ac31b // smull2 v27.8h, v24.16b, v26.16b
+	WORD $0x0e3fc319 // smull v25.8h, v24.8b, v31.8b
+	WORD $0x4e3fc31a // smull2 v26.8h, v24.16b, v31.16b
+	WORD $0x0e2ac31f // smull v31.8h, v24.8b, v10.8b
+	WORD $0x4e2ac318 // smull2 v24.8h, v24.16b, v10.16b
+	WORD $0x6f0c060a // ushr v10.16b, v16.16b, #4
 	WORD $0x910070d1 // add x17, x6, #28
 	WORD $0x91007107 // add x7, x8, #28
 	WORD $0x9100714e // add x14, x10, #28
 	WORD $0x9100718f // add x15, x12, #28
 	WORD $0x910000d0 // add x16, x6, #0
-	WORD $0x4e1a002c // tbl v12.16b, {v1.16b}, v26.16b
-	WORD $0x4d40ca3a // ld1r {v26.4s}, [x17]
+	WORD $0x4e0a0030 // tbl v16.16b, {v1.16b}, v10.16b
+	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
 	WORD $0x91000111 // add x17, x8, #0
-	WORD $0x0e3a819e // smlal v30.8h, v12.8b, v26.8b
-	WORD $0x4e3a8194 // smlal2 v20.8h, v12.16b, v26.16b
-	WORD $0x4d40c8fa // ld1r {v26.4s}, [x7]
+	WORD $0x0e2a8208 // smlal v8.8h, v16.8b, v10.8b
+	WORD $0x4e2a821b // smlal2 v27.8h, v16.16b, v10.16b
+	WORD $0x4d40c8ea // ld1r {v10.4s}, [x7]
 	WORD $0x91000147 // add x7, x10, #0
-	WORD $0x4e606bd6 // sadalp v22.4s, v30.8h
-	WORD $0x4e606a9c // sadalp v28.4s, v20.8h
-	WORD $0x0e3a8198 // smlal v24.8h, v12.8b, v26.8b
-	WORD $0x4e3a8190 // smlal2 v16.8h, v12.16b, v26.16b
-	WORD $0x4d40c9de // ld1r {v30.4s}, [x14]
-	WORD $0x4d40c9f4 // ld1r {v20.4s}, [x15]
-	WORD $0x3dc0017a // ldr q26, [x11, #0]
+	WORD $0x4e60691e // sadalp v30.4s, v8.8h
+	WORD $0x4e606b74 // sadalp v20.4s, v27.8h
+	WORD $0x0e2a820c // smlal v12.8h, v16.8b, v10.8b
+	WORD $0x4e2a8216 // smlal2 v22.8h, v16.16b, v10.16b
+	WORD $0x4d40c9c8 // ld1r {v8.4s}, [x14]
+	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
+	WORD $0x3dc0016a // ldr q10, [x11, #0]
 	WORD $0x9100018e // add x14, x12, #0
-	WORD $0x4e606b08 // sadalp v8.4s, v24.8h
-	WORD $0x4ebcbed8 // addp v24.4s, v22.4s, v28.4s
-	WORD $0x4e606a12 // sadalp v18.4s, v16.8h
-	WORD $0x0e3e8199 // smlal v25.8h, v12.8b, v30.8b
-	WORD $0x4e3e8186 // smlal2 v6.8h, v12.16b, v30.16b
-	WORD $0x0e34819f // smlal v31.8h, v12.8b, v20.8b
-	WORD $0x4e34818e // smlal2 v14.8h, v12.16b, v20.16b
-	WORD $0x4ea08710 // add v16.4s, v24.4s, v0.4s
-	WORD $0x4eb2bd0c // addp v12.4s, v8.4s, v18.4s
-	WORD $0x4e606b27 // sadalp v7.4s, v25.8h
-	WORD $0x4e6068db // sadalp v27.4s, v6.8h
-	WORD $0x3dc008c6 // ldr q6, [x6, #32]
-	WORD $0x4e606bea // sadalp v10.4s, v31.8h
-	WORD $0x4ea0d61e // fsub v30.4s, v16.4s, v0.4s
-	WORD $0x4ea08594 // add v20.4s, v12.4s, v0.4s
-	WORD $0x4e6069dd // sadalp v29.4s, v14.8h
-	WORD $0x4ebbbcfc // addp v28.4s, v7.4s, v27.4s
-	WORD $0x3dc00916 // ldr q22, [x8, #32]
-	WORD $0x4d40ca07 // ld1r {v7.4s}, [x16]
+	WORD $0x4e60699d // sadalp v29.4s, v12.8h
+	WORD $0x4eb4bfcc // addp v12.4s, v30.4s, v20.4s
+	WORD $0x4e606ad2 // sadalp v18.4s, v22.8h
+	WORD $0x0e288219 // smlal v25.8h, v16.8b, v8.8b
+	WORD $0x4e28821a // smlal2 v26.8h, v16.16b, v8.16b
+	WORD $0x0e3b821f // smlal v31.8h, v16.8b, v27.8b
+	WORD $0x4e3b8218 // smlal2 v24.8h, v16.16b, v27.16b
+	WORD $0x4ea08596 // add v22.4s, v12.4s, v0.4s
+	WORD $0x4eb2bfb0 // addp v16.4s, v29.4s, v18.4s
+	WORD $0x4e606b2e // sadalp v14.4s, v25.8h
+	WORD $0x4e606b5c // sadalp v28.4s, v26.8h
+	WORD $0x3dc008da // ldr q26, [x6, #32]
+	WORD $0x4e606be6 // sadalp v6.4s, v31.8h
+	WORD $0x4ea0d6c8 // fsub v8.4s, v22.4s, v0.4s
+	WORD $0x4ea0861b // add v27.4s, v16.4s, v0.4s
+	WORD $0x4e606b07 // sadalp v7.4s, v24.8h
+	WORD $0x4ebcbdd4 // addp v20.4s, v14.4s, v28.4s
+	WORD $0x3dc0091e // ldr q30, [x8, #32]
+	WORD $0x4d40ca0e // ld1r {v14.4s}, [x16]
 	WORD $0x91001110 // add x16, x8, #4
-	WORD $0x4ea0d69f // fsub v31.4s, v20.4s, v0.4s
-	WORD $0x3dc00994 // ldr q20, [x12, #32]
-	WORD $0x4ea08798 // add v24.4s, v28.4s, v0.4s
-	WORD $0x6e3adfd9 // fmul v25.4s, v30.4s, v26.4s
+	WORD $0x4ea0d77f // fsub v31.4s, v27.4s, v0.4s
+	WORD $0x3dc0099b // ldr q27, [x12, #32]
+	WORD $0x4ea0868c // add v12.4s, v20.4s, v0.4s
+	WORD $0x6e2add19 // fmul v25.4s, v8.4s, v10.4s
 	WORD $0x910010cf // add x15, x6, #4
-	WORD $0x4ea0d710 // fsub v16.4s, v24.4s, v0.4s
-	WORD $0x4d40ca38 // ld1r {v24.4s}, [x17]
-	WORD $0x6e3adfee // fmul v14.4s, v31.4s, v26.4s
+	WORD $0x4ea0d596 // fsub v22.4s, v12.4s, v0.4s
+	WORD $0x4d40ca2c // ld1r {v12.4s}, [x17]
+	WORD $0x6e2adff8 // fmul v24.4s, v31.4s, v10.4s
 	WORD $0x3dc004bf // ldr q31, [x5, #16]
 	WORD $0x91001151 // add x17, x10, #4
-	WORD $0x4f861329 // fmla v9.4s, v25.4s, v6.s[0]
-	WORD $0x4ebdbd46 // addp v6.4s, v10.4s, v29.4s
+	WORD $0x4f9a1329 // fmla v9.4s, v25.4s, v26.s[0]
+	WORD $0x4ea7bcda // addp v26.4s, v6.4s, v7.4s
 	WORD $0x3dc00959 // ldr q25, [x10, #32]
-	WORD $0x6e3ade1e // fmul v30.4s, v16.4s, v26.4s
-	WORD $0x4ea084c8 // add v8.4s, v6.4s, v0.4s
-	WORD $0x4f9611cd // fmla v13.4s, v14.4s, v22.s[0]
-	WORD $0x4e221fee // and v14.16b, v31.16b, v2.16b
-	WORD $0x4d40c9c6 // ld1r {v6.4s}, [x14]
+	WORD $0x6e2adec8 // fmul v8.4s, v22.4s, v10.4s
+	WORD $0x4ea0875d // add v29.4s, v26.4s, v0.4s
+	WORD $0x4f9e130d // fmla v13.4s, v24.4s, v30.s[0]
+	WORD $0x4e221ff8 // and v24.16b, v31.16b, v2.16b
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
 	WORD $0x910020ce // add x14, x6, #8
-	WORD $0x4ea0d512 // fsub v18.4s, v8.4s, v0.4s
-	WORD $0x4e0e0036 // tbl v22.16b, {v1.16b}, v14.16b
-	WORD $0x4f9913d1 // fmla v17.4s, v30.4s, v25.s[0]
+	WORD $0x4ea0d7b2 // fsub v18.4s, v29.4s, v0.4s
+	WORD $0x4e18003e // tbl v30.16b, {v1.16b}, v24.16b
+	WORD $0x4f991111 // fmla v17.4s, v8.4s, v25.s[0]
 	WORD $0x4d40c8f9 // ld1r {v25.4s}, [x7]
 	WORD $0x91001187 // add x7, x12, #4
-	WORD $0x0e38c2d0 // smull v16.8h, v22.8b, v24.8b
-	WORD $0x4e38c2de // smull2 v30.8h, v22.16b, v24.16b
-	WORD $0x6e3ade4c // fmul v12.4s, v18.4s, v26.4s
+	WORD $0x0e2cc3d6 // smull v22.8h, v30.8b, v12.8b
+	WORD $0x4e2cc3c8 // smull2 v8.8h, v30.16b, v12.16b
+	WORD $0x6e2ade50 // fmul v16.4s, v18.4s, v10.4s
 	WORD $0x6f0c07f2 // ushr v18.16b, v31.16b, #4
-	WORD $0x4d40ca18 // ld1r {v24.4s}, [x16]
-	WORD $0x0e27c2db // smull v27.8h, v22.8b, v7.8b
-	WORD $0x4e27c2dc // smull2 v28.8h, v22.16b, v7.16b
-	WORD $0x0e39c2ca // smull v10.8h, v22.8b, v25.8b
-	WORD $0x4e39c2dd // smull2 v29.8h, v22.16b, v25.16b
-	WORD $0x0e26c2c8 // smull v8.8h, v22.8b, v6.8b
-	WORD $0x4e26c2da // smull2 v26.8h, v22.16b, v6.16b
-	WORD $0x4d40ca26 // ld1r {v6.4s}, [x17]
-	WORD $0x4f941195 // fmla v21.4s, v12.4s, v20.s[0]
-	WORD $0x4e12002c // tbl v12.16b, {v1.16b}, v18.16b
-	WORD $0x4d40c9f4 // ld1r {v20.4s}, [x15]
+	WORD $0x4d40ca0c // ld1r {v12.4s}, [x16]
+	WORD $0x0e2ec3dc // smull v28.8h, v30.8b, v14.8b
+	WORD $0x4e2ec3d4 // smull2 v20.8h, v30.16b, v14.16b
+	WORD $0x0e39c3c6 // smull v6.8h, v30.8b, v25.8b
+	WORD $0x4e39c3c7 // smull2 v7.8h, v30.16b, v25.16b
+	WORD $0x0e3ac3dd // smull v29.8h, v30.8b, v26.8b
+	WORD $0x4e3ac3ca // smull2 v10.8h, v30.16b, v26.16b
+	WORD $0x4d40ca3a // ld1r {v26.4s}, [x17]
+	WORD $0x4f9b1215 // fmla v21.4s, v16.4s, v27.s[0]
+	WORD $0x4e120030 // tbl v16.16b, {v1.16b}, v18.16b
+	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
 	WORD $0x9100210f // add x15, x8, #8
 	WORD $0x91002150 // add x16, x10, #8
 	WORD $0x91002191 // add x17, x12, #8
-	WORD $0x0e388190 // smlal v16.8h, v12.8b, v24.8b
-	WORD $0x4e38819e // smlal2 v30.8h, v12.16b, v24.16b
-	WORD $0x3dc00cb8 // ldr q24, [x5, #48]
-	WORD $0x0e34819b // smlal v27.8h, v12.8b, v20.8b
-	WORD $0x4e34819c // smlal2 v28.8h, v12.16b, v20.16b
-	WORD $0x4d40c8f4 // ld1r {v20.4s}, [x7]
-	WORD $0x4e602a19 // saddlp v25.4s, v16.8h
-	WORD $0x4e602bd6 // saddlp v22.4s, v30.8h
-	WORD $0x4e221f10 // and v16.16b, v24.16b, v2.16b
-	WORD $0x0e26818a // smlal v10.8h, v12.8b, v6.8b
-	WORD $0x4e26819d // smlal2 v29.8h, v12.16b, v6.16b
-	WORD $0x0e348188 // smlal v8.8h, v12.8b, v20.8b
-	WORD $0x4e34819a // smlal2 v26.8h, v12.16b, v20.16b
-	WORD $0x4d40c9ec // ld1r {v12.4s}, [x15]
-	WORD $0x4e10003e // tbl v30.16b, {v1.16b}, v16.16b
-	WORD $0x4e602b6e // saddlp v14.4s, v27.8h
-	WORD $0x4e602b87 // saddlp v7.4s, v28.8h
-	WORD $0x4e60291b // saddlp v27.4s, v8.8h
-	WORD $0x4e602b5c // saddlp v28.4s, v26.8h
-	WORD $0x4d40c9c6 // ld1r {v6.4s}, [x14]
-	WORD $0x0e2cc3d4 // smull v20.8h, v30.8b, v12.8b
-	WORD $0x4e2cc3c8 // smull2 v8.8h, v30.16b, v12.16b
-	WORD $0x4d40ca1a // ld1r {v26.4s}, [x16]
-	WORD $0x4d40ca2c // ld1r {v12.4s}, [x17]
-	WORD $0x4e60295f // saddlp v31.4s, v10.8h
-	WORD $0x4e602bb2 // saddlp v18.4s, v29.8h
-	WORD $0x0e26c3ca // smull v10.8h, v30.8b, v6.8b
-	WORD $0x4e26c3dd // smull2 v29.8h, v30.16b, v6.16b
-	WORD $0x0e3ac3d0 // smull v16.8h, v30.8b, v26.8b
-	WORD $0x4e3ac3c6 // smull2 v6.8h, v30.16b, v26.16b
-	WORD $0x0e2cc3da // smull v26.8h, v30.8b, v12.8b
-	WORD $0x4e2cc3de // smull2 v30.8h, v30.16b, v12.16b
-	WORD $0x6f0c070c // ushr v12.16b, v24.16b, #4
+	WORD $0x0e2c8216 // smlal v22.8h, v16.8b, v12.8b
+	WORD $0x4e2c8208 // smlal2 v8.8h, v16.16b, v12.16b
+	WORD $0x3dc00cac // ldr q12, [x5, #48]
+	WORD $0x0e3b821c // smlal v28.8h, v16.8b, v27.8b
+	WORD $0x4e3b8214 // smlal2 v20.8h, v16.16b, v27.16b
+	WORD $0x4d40c8fb // ld1r {v27.4s}, [x7]
+	WORD $0x4e602ad9 // saddlp v25.4s, v22.8h
+	WORD $0x4e60291e // saddlp v30.4s, v8.8h
+	WORD $0x4e221d96 // and v22.16b, v12.16b, v2.16b
+	WORD $0x0e3a8206 // smlal v6.8h, v16.8b, v26.8b
+	WORD $0x4e3a8207 // smlal2 v7.8h, v16.16b, v26.16b
+	WORD $0x0e3b821d // smlal v29.8h, v16.8b, v27.8b
+	WORD $0x4e3b820a // smlal2 v10.8h, v16.16b, v27.16b
+	WORD $0x4d40c9f0 // ld1r {v16.4s}, [x15]
+	WORD $0x4e160028 // tbl v8.16b, {v1.16b}, v22.16b
+	WORD $0x4e602b98 // saddlp v24.4s, v28.8h
+	WORD $0x4e602a8e // saddlp v14.4s, v20.8h
+	WORD $0x4e602bbc // saddlp v28.4s, v29.8h
+	WORD $0x4e602954 // saddlp v20.4s, v10.8h
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
+	WORD $0x0e30c11b // smull v27.8h, v8.8b, v16.8b
+	WORD $0x4e30c11d // smull2 v29.8h, v8.16b, v16.16b
+	WORD $0x4d40ca0a // ld1r {v10.4s}, [x16]
+	WORD $0x4d40ca30 // ld1r {v16.4s}, [x17]
+	WORD $0x4e6028df // saddlp v31.4s, v6.8h
+	WORD $0x4e6028f2 // saddlp v18.4s, v7.8h
+	WORD $0x0e3ac106 // smull v6.8h, v8.8b, v26.8b
+	WORD $0x4e3ac107 // smull2 v7.8h, v8.16b, v26.16b
+	WORD $0x0e2ac116 // smull v22.8h, v8.8b, v10.8b
+	WORD $0x4e2ac11a // smull2 v26.8h, v8.16b, v10.16b
+	WORD $0x0e30c10a // smull v10.8h, v8.8b, v16.8b
+	WORD $0x4e30c108 // smull2 v8.8h, v8.16b, v16.16b
+	WORD $0x6f0c0590 // ushr v16.16b, v12.16b, #4
 	WORD $0x910030c7 // add x7, x6, #12
 	WORD $0x9100310e // add x14, x8, #12
 	WORD $0x9100314f // add x15, x10, #12
 	WORD $0x91003190 // add x16, x12, #12
 	WORD $0x910040d1 // add x17, x6, #16
-	WORD $0x4e0c0038 // tbl v24.16b, {v1.16b}, v12.16b
-	WORD $0x4d40c8ec // ld1r {v12.4s}, [x7]
+	WORD $0x4e10002c // tbl v12.16b, {v1.16b}, v16.16b
+	WORD $0x4d40c8f0 // ld1r {v16.4s}, [x7]
 	WORD $0x91004107 // add x7, x8, #16
-	WORD $0x0e2c830a // smlal v10.8h, v24.8b, v12.8b
-	WORD $0x4e2c831d // smlal2 v29.8h, v24.16b, v12.16b
-	WORD $0x4d40c9cc // ld1r {v12.4s}, [x14]
+	WORD $0x0e308186 // smlal v6.8h, v12.8b, v16.8b
+	WORD $0x4e308187 // smlal2 v7.8h, v12.16b, v16.16b
+	WORD $0x4d40c9d0 // ld1r {v16.4s}, [x14]
 	WORD $0x9100414e // add x14, x10, #16
-	WORD $0x4e60694e // sadalp v14.4s, v10.8h
-	WORD $0x4e606ba7 // sadalp v7.4s, v29.8h
-	WORD $0x0e2c8314 // smlal v20.8h, v24.8b, v12.8b
-	WORD $0x4e2c8308 // smlal2 v8.8h, v24.16b, v12.16b
-	WORD $0x3dc014ac // ldr q12, [x5, #80]
-	WORD $0x4d40c9ea // ld1r {v10.4s}, [x15]
-	WORD $0x4d40ca1d // ld1r {v29.4s}, [x16]
+	WORD $0x4e6068d8 // sadalp v24.4s, v6.8h
+	WORD $0x4e6068ee // sadalp v14.4s, v7.8h
+	WORD $0x0e30819b // smlal v27.8h, v12.8b, v16.8b
+	WORD $0x4e30819d // smlal2 v29.8h, v12.16b, v16.16b
+	WORD $0x3dc014b0 // ldr q16, [x5, #80]
+	WORD $0x4d40c9e6 // ld1r {v6.4s}, [x15]
+	WORD $0x4d40ca07 // ld1r {v7.4s}, [x16]
 	WORD $0x9100418f // add x15, x12, #16
-	WORD $0x4e606a99 // sadalp v25.4s, v20.8h
-	WORD $0x4e606916 // sadalp v22.4s, v8.8h
-	WORD $0x4e221d94 // and v20.16b, v12.16b, v2.16b
-	WORD $0x0e2a8310 // smlal v16.8h, v24.8b, v10.8b
-	WORD $0x4e2a8306 // smlal2 v6.8h, v24.16b, v10.16b
-	WORD $0x0e3d831a // smlal v26.8h, v24.8b, v29.8b
-	WORD $0x4e3d831e // smlal2 v30.8h, v24.16b, v29.16b
-	WORD $0x4d40c8f8 // ld1r {v24.4s}, [x7]
-	WORD $0x4e140028 // tbl v8.16b, {v1.16b}, v20.16b
-	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
-	WORD $0x4e606a1f // sadalp v31.4s, v16.8h
-	WORD $0x4e606b5b // sadalp v27.4s, v26.8h
-	WORD $0x4e606bdc // sadalp v28.4s, v30.8h
-	WORD $0x4d40c9de // ld1r {v30.4s}, [x14]
-	WORD $0x0e38c11d // smull v29.8h, v8.8b, v24.8b
-	WORD $0x4e38c11a // smull2 v26.8h, v8.16b, v24.16b
-	WORD $0x4d40c9f8 // ld1r {v24.4s}, [x15]
-	WORD $0x4e6068d2 // sadalp v18.4s, v6.8h
-	WORD $0x0e2ac110 // smull v16.8h, v8.8b, v10.8b
-	WORD $0x4e2ac106 // smull2 v6.8h, v8.16b, v10.16b
-	WORD $0x0e3ec114 // smull v20.8h, v8.8b, v30.8b
-	WORD $0x4e3ec10a // smull2 v10.8h, v8.16b, v30.16b
-	WORD $0x0e38c11e // smull v30.8h, v8.8b, v24.8b
-	WORD $0x4e38c108 // smull2 v8.8h, v8.16b, v24.16b
-	WORD $0x6f0c0598 // ushr v24.16b, v12.16b, #4
+	WORD $0x4e606b79 // sadalp v25.4s, v27.8h
+	WORD $0x4e606bbe // sadalp v30.4s, v29.8h
+	WORD $0x4e221e1b // and v27.16b, v16.16b, v2.16b
+	WORD $0x0e268196 // smlal v22.8h, v12.8b, v6.8b
+	WORD $0x4e26819a // smlal2 v26.8h, v12.16b, v6.16b
+	WORD $0x0e27818a // smlal v10.8h, v12.8b, v7.8b
+	WORD $0x4e278188 // smlal2 v8.8h, v12.16b, v7.16b
+	WORD $0x4d40c8ec // ld1r {v12.4s}, [x7]
+	WORD $0x4e1b003d // tbl v29.16b, {v1.16b}, v27.16b
+	WORD $0x4d40ca26 // ld1r {v6.4s}, [x17]
+	WORD $0x4e606adf // sadalp v31.4s, v22.8h
+	WORD $0x4e60695c // sadalp v28.4s, v10.8h
+	WORD $0x4e606914 // sadalp v20.4s, v8.8h
+	WORD $0x4d40c9c8 // ld1r {v8.4s}, [x14]
+	WORD $0x0e2cc3a7 // smull v7.8h, v29.8b, v12.8b
+	WORD $0x4e2cc3aa // smull2 v10.8h, v29.16b, v12.16b
+	WORD $0x4d40c9ec // ld1r {v12.4s}, [x15]
+	WORD $0x4e606b52 // sadalp v18.4s, v26.8h
+	WORD $0x0e26c3b6 // smull v22.8h, v29.8b, v6.8b
+	WORD $0x4e26c3ba // smull2 v26.8h, v29.16b, v6.16b
+	WORD $0x0e28c3bb // smull v27.8h, v29.8b, v8.8b
+	WORD $0x4e28c3a6 // smull2 v6.8h, v29.16b, v8.16b
+	WORD $0x0e2cc3a8 // smull v8.8h, v29.8b, v12.8b
+	WORD $0x4e2cc3bd // smull2 v29.8h, v29.16b, v12.16b
+	WORD $0x6f0c060c // ushr v12.16b, v16.16b, #4
 	WORD $0x910050d0 // add x16, x6, #20
 	WORD $0x91005111 // add x17, x8, #20
 	WORD $0x91005147 // add x7, x10, #20
 	WORD $0x9100518e // add x14, x12, #20
 	WORD $0x910060cf // add x15, x6, #24
-	WORD $0x4e18002c // tbl v12.16b, {v1.16b}, v24.16b
-	WORD $0x4d40ca18 // ld1r {v24.4s}, [x16]
-	WORD $0x91006110 // add x16, x8, #24
-	WORD $0x0e388190 // smlal v16.8h, v12.8b, v24.8b
-	WORD $0x4e388186 // smlal2 v6.8h, v12.16b, v24.16b
-	WORD $0x4d40ca38 // ld1r {v24.4s}, [x17]
-	WORD $0x91006151 // add x17, x10, #24
-	WORD $0x4e606a0e // sadalp v14.4s, v16.8h
-	WORD $0x4e6068c7 // sadalp v7.4s, v6.8h
-	WORD $0x0e38819d // smlal v29.8h, v12.8b, v24.8b
-	WORD $0x4e38819a // smlal2 v26.8h, v12.16b, v24.16b
-	WORD $0x3dc01cb8 // ldr q24, [x5, #112]
-	WORD $0x4d40c8f0 // ld1r {v16.4s}, [x7]
-	WORD $0x4d40c9c6 // ld1r {v6.4s}, [x14]
-	WORD $0x91006187 // add x7, x12, #24
-	WORD $0x4e606bb9 // sadalp v25.4s, v29.8h
-	WORD $0x4e606b56 // sadalp v22.4s, v26.8h
-	WORD $0x4e221f1d // and v29.16b, v24.16b, v2.16b
-	WORD $0x0e308194 // smlal v20.8h, v12.8b, v16.8b
-	WORD $0x4e30818a // smlal2 v10.8h, v12.16b, v16.16b
-	WORD $0x0e26819e // smlal v30.8h, v12.8b, v6.8b
-	WORD $0x4e268188 // smlal2 v8.8h, v12.16b, v6.16b
+	WORD $0x4e0c0030 // tbl v16.16b, {v1.16b}, v12.16b
 	WORD $0x4d40ca0c // ld1r {v12.4s}, [x16]
-	WORD $0x4e1d003a // tbl v26.16b, {v1.16b}, v29.16b
-	WORD $0x4d40c9f0 // ld1r {v16.4s}, [x15]
-	WORD $0x4e606a9f // sadalp v31.4s, v20.8h
-	WORD $0x4e606bdb // sadalp v27.4s, v30.8h
+	WORD $0x91006110 // add x16, x8, #24
+	WORD $0x0e2c8216 // smlal v22.8h, v16.8b, v12.8b
+	WORD $0x4e2c821a // smlal2 v26.8h, v16.16b, v12.16b
+	WORD $0x4d40ca2c // ld1r {v12.4s}, [x17]
+	WORD $0x91006151 // add x17, x10, #24
+	WORD $0x4e606ad8 // sadalp v24.4s, v22.8h
+	WORD $0x4e606b4e // sadalp v14.4s, v26.8h
+	WORD $0x0e2c8207 // smlal v7.8h, v16.8b, v12.8b
+	WORD $0x4e2c820a // smlal2 v10.8h, v16.16b, v12.16b
+	WORD $0x3dc01cac // ldr q12, [x5, #112]
+	WORD $0x4d40c8f6 // ld1r {v22.4s}, [x7]
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
+	WORD $0x91006187 // add x7, x12, #24
+	WORD $0x4e6068f9 // sadalp v25.4s, v7.8h
+	WORD $0x4e60695e // sadalp v30.4s, v10.8h
+	WORD $0x4e221d87 // and v7.16b, v12.16b, v2.16b
+	WORD $0x0e36821b // smlal v27.8h, v16.8b, v22.8b
+	WORD $0x4e368206 // smlal2 v6.8h, v16.16b, v22.16b
+	WORD $0x0e3a8208 // smlal v8.8h, v16.8b, v26.8b
+	WORD $0x4e3a821d // smlal2 v29.8h, v16.16b, v26.16b
+	WORD $0x4d40ca10 // ld1r {v16.4s}, [x16]
+	WORD $0x4e07002a // tbl v10.16b, {v1.16b}, v7.16b
+	WORD $0x4d40c9f6 // ld1r {v22.4s}, [x15]
+	WORD $0x4e606b7f // sadalp v31.4s, v27.8h
 	WORD $0x4e60691c // sadalp v28.4s, v8.8h
-	WORD $0x4d40ca28 // ld1r {v8.4s}, [x17]
-	WORD $0x0e2cc346 // smull v6.8h, v26.8b, v12.8b
-	WORD $0x4e2cc35e // smull2 v30.8h, v26.16b, v12.16b
-	WORD $0x4d40c8ec // ld1r {v12.4s}, [x7]
-	WORD $0x4e606952 // sadalp v18.4s, v10.8h
-	WORD $0x0e30c354 // smull v20.8h, v26.8b, v16.8b
-	WORD $0x4e30c34a // smull2 v10.8h, v26.16b, v16.16b
-	WORD $0x0e28c35d // smull v29.8h, v26.8b, v8.8b
-	WORD $0x4e28c350 // smull2 v16.8h, v26.16b, v8.16b
-	WORD $0x0e2cc348 // smull v8.8h, v26.8b, v12.8b
-	WORD $0x4e2cc35a // smull2 v26.8h, v26.16b, v12.16b
-	WORD $0x6f0c070c // ushr v12.16b, v24.16b, #4
+	WORD $0x4e606bb4 // sadalp v20.4s, v29.8h
+	WORD $0x4d40ca3d // ld1r {v29.4s}, [x17]
+	WORD $0x0e30c15a // smull v26.8h, v10.8b, v16.8b
+	WORD $0x4e30c148 // smull2 v8.8h, v10.16b, v16.16b
+	WORD $0x4d40c8f0 // ld1r {v16.4s}, [x7]
+	WORD $0x4e6068d2 // sadalp v18.4s, v6.8h
+	WORD $0x0e36c15b // smull v27.8h, v10.8b, v22.8b
+	WORD $0x4e36c146 // smull2 v6.8h, v10.16b, v22.16b
+	WORD $0x0e3dc147 // smull v7.8h, v10.8b, v29.8b
+	WORD $0x4e3dc156 // smull2 v22.8h, v10.16b, v29.16b
+	WORD $0x0e30c15d // smull v29.8h, v10.8b, v16.8b
+	WORD $0x4e30c14a // smull2 v10.8h, v10.16b, v16.16b
+	WORD $0x6f0c0590 // ushr v16.16b, v12.16b, #4
 	WORD $0x910070ce // add x14, x6, #28
 	WORD $0x9100710f // add x15, x8, #28
 	WORD $0x91007150 // add x16, x10, #28
 	WORD $0x91007191 // add x17, x12, #28
 	WORD $0x910200a5 // add x5, x5, #128
-	WORD $0x4e0c0038 // tbl v24.16b, {v1.16b}, v12.16b
-	WORD $0x4d40c9cc // ld1r {v12.4s}, [x14]
-	WORD $0x0e2c8314 // smlal v20.8h, v24.8b, v12.8b
-	WORD $0x4e2c830a // smlal2 v10.8h, v24.16b, v12.16b
-	WORD $0x4d40c9ec // ld1r {v12.4s}, [x15]
-	WORD $0x4e606a8e // sadalp v14.4s, v20.8h
-	WORD $0x4e606947 // sadalp v7.4s, v10.8h
-	WORD $0x0e2c8306 // smlal v6.8h, v24.8b, v12.8b
-	WORD $0x4e2c831e // smlal2 v30.8h, v24.16b, v12.16b
-	WORD $0x4d40ca14 // ld1r {v20.4s}, [x16]
-	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
-	WORD $0x3dc0056c // ldr q12, [x11, #16]
+	WORD $0x4e10002c // tbl v12.16b, {v1.16b}, v16.16b
+	WORD $0x4d40c9d0 // ld1r {v16.4s}, [x14]
+	WORD $0x0e30819b // smlal v27.8h, v12.8b, v16.8b
+	WORD $0x4e308186 // smlal2 v6.8h, v12.16b, v16.16b
+	WORD $0x4d40c9f0 // ld1r {v16.4s}, [x15]
+	WORD $0x4e606b78 // sadalp v24.4s, v27.8h
+	WORD $0x4e6068ce // sadalp v14.4s, v6.8h
+	WORD $0x0e30819a // smlal v26.8h, v12.8b, v16.8b
+	WORD $0x4e308188 // smlal2 v8.8h, v12.16b, v16.16b
+	WORD $0x4d40ca1b // ld1r {v27.4s}, [x16]
+	WORD $0x4d40ca26 // ld1r {v6.4s}, [x17]
+	WORD $0x3dc00570 // ldr q16, [x11, #16]
 	WORD $0x9100816b // add x11, x11, #32
-	WORD $0x4e6068d9 // sadalp v25.4s, v6.8h
-	WORD $0x4ea7bdc6 // addp v6.4s, v14.4s, v7.4s
-	WORD $0x4e606bd6 // sadalp v22.4s, v30.8h
-	WORD $0x0e34831d // smlal v29.8h, v24.8b, v20.8b
-	WORD $0x4e348310 // smlal2 v16.8h, v24.16b, v20.16b
-	WORD $0x0e2a8308 // smlal v8.8h, v24.8b, v10.8b
-	WORD $0x4e2a831a // smlal2 v26.8h, v24.16b, v10.16b
-	WORD $0x4ea084de // add v30.4s, v6.4s, v0.4s
-	WORD $0x4eb6bf38 // addp v24.4s, v25.4s, v22.4s
-	WORD $0x4e606bbf // sadalp v31.4s, v29.8h
-	WORD $0x4e606a12 // sadalp v18.4s, v16.8h
-	WORD $0x3dc008d0 // ldr q16, [x6, #32]
-	WORD $0x4e60691b // sadalp v27.4s, v8.8h
-	WORD $0x4ea0d7d4 // fsub v20.4s, v30.4s, v0.4s
-	WORD $0x4e606b5c // sadalp v28.4s, v26.8h
-	WORD $0x4ea0870a // add v10.4s, v24.4s, v0.4s
-	WORD $0x4eb2bfe7 // addp v7.4s, v31.4s, v18.4s
-	WORD $0x3dc0090e // ldr q14, [x8, #32]
+	WORD $0x4e606b59 // sadalp v25.4s, v26.8h
+	WORD $0x4eaebf1a // addp v26.4s, v24.4s, v14.4s
+	WORD $0x4e60691e // sadalp v30.4s, v8.8h
+	WORD $0x0e3b8187 // smlal v7.8h, v12.8b, v27.8b
+	WORD $0x4e3b8196 // smlal2 v22.8h, v12.16b, v27.16b
+	WORD $0x0e26819d // smlal v29.8h, v12.8b, v6.8b
+	WORD $0x4e26818a // smlal2 v10.8h, v12.16b, v6.16b
+	WORD $0x4ea08748 // add v8.4s, v26.4s, v0.4s
+	WORD $0x4ebebf2c // addp v12.4s, v25.4s, v30.4s
+	WORD $0x4e6068ff // sadalp v31.4s, v7.8h
+	WORD $0x4e606ad2 // sadalp v18.4s, v22.8h
+	WORD $0x3dc008d6 // ldr q22, [x6, #32]
+	WORD $0x4e606bbc // sadalp v28.4s, v29.8h
+	WORD $0x4ea0d51b // fsub v27.4s, v8.4s, v0.4s
+	WORD $0x4e606954 // sadalp v20.4s, v10.8h
+	WORD $0x4ea08586 // add v6.4s, v12.4s, v0.4s
+	WORD $0x4eb2bfee // addp v14.4s, v31.4s, v18.4s
+	WORD $0x3dc00918 // ldr q24, [x8, #32]
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x4ea0d548 // fsub v8.4s, v10.4s, v0.4s
-	WORD $0x4ea084e6 // add v6.4s, v7.4s, v0.4s
-	WORD $0x6e2cde9d // fmul v29.4s, v20.4s, v12.4s
-	WORD $0x3dc0098a // ldr q10, [x12, #32]
+	WORD $0x4ea0d4dd // fsub v29.4s, v6.4s, v0.4s
+	WORD $0x4ea085da // add v26.4s, v14.4s, v0.4s
+	WORD $0x6e30df67 // fmul v7.4s, v27.4s, v16.4s
+	WORD $0x3dc00986 // ldr q6, [x12, #32]
 	WORD $0x9101418c // add x12, x12, #80
-	WORD $0x4ea0d4de // fsub v30.4s, v6.4s, v0.4s
-	WORD $0x6e2cdd1a // fmul v26.4s, v8.4s, v12.4s
-	WORD $0x4f9013ab // fmla v11.4s, v29.4s, v16.s[0]
-	WORD $0x4ebcbf70 // addp v16.4s, v27.4s, v28.4s
-	WORD $0x3dc0095d // ldr q29, [x10, #32]
+	WORD $0x4ea0d748 // fsub v8.4s, v26.4s, v0.4s
+	WORD $0x6e30dfaa // fmul v10.4s, v29.4s, v16.4s
+	WORD $0x4f9610eb // fmla v11.4s, v7.4s, v22.s[0]
+	WORD $0x4eb4bf96 // addp v22.4s, v28.4s, v20.4s
+	WORD $0x3dc00947 // ldr q7, [x10, #32]
 	WORD $0x9101414a // add x10, x10, #80
-	WORD $0x6e2cdfd4 // fmul v20.4s, v30.4s, v12.4s
-	WORD $0x4ea08619 // add v25.4s, v16.4s, v0.4s
-	WORD $0x4f8e134f // fmla v15.4s, v26.4s, v14.s[0]
-	WORD $0x4ea0d736 // fsub v22.4s, v25.4s, v0.4s
-	WORD $0x4f9d1293 // fmla v19.4s, v20.4s, v29.s[0]
-	WORD $0x6e2cded8 // fmul v24.4s, v22.4s, v12.4s
-	WORD $0x4f8a1317 // fmla v23.4s, v24.4s, v10.s[0]
+	WORD $0x6e30dd1b // fmul v27.4s, v8.4s, v16.4s
+	WORD $0x4ea086d9 // add v25.4s, v22.4s, v0.4s
+	WORD $0x4f98114f // fmla v15.4s, v10.4s, v24.s[0]
+	WORD $0x4ea0d73e // fsub v30.4s, v25.4s, v0.4s
+	WORD $0x4f871373 // fmla v19.4s, v27.4s, v7.s[0]
+	WORD $0x6e30dfcc // fmul v12.4s, v30.4s, v16.4s
+	WORD $0x4f861197 // fmla v23.4s, v12.4s, v6.s[0]
 	BNE loop3
 	WORD $0xf1000529 // subs x9, x9, #1
 	BNE loop2
@@ -27712,18 +31930,18 @@ loop3:
 
 TEXT ·UnpackIQ4_XS(SB), 0, $272-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc06402 // ldr q2, [x0, #400]
+	WORD $0x3dc10802 // ldr q2, [x0, #1056]
 	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc08404 // ldr q4, [x0, #528]
-	WORD $0x3dc07805 // ldr q5, [x0, #480]
-	WORD $0x3dc09006 // ldr q6, [x0, #576]
-	WORD $0x3dc08c07 // ldr q7, [x0, #560]
-	WORD $0x3dc08008 // ldr q8, [x0, #512]
-	WORD $0x3dc07c09 // ldr q9, [x0, #496]
-	WORD $0x3dc0940a // ldr q10, [x0, #592]
-	WORD $0x3dc0880b // ldr q11, [x0, #544]
+	WORD $0x3dc12004 // ldr q4, [x0, #1152]
+	WORD $0x3dc11405 // ldr q5, [x0, #1104]
+	WORD $0x3dc12c06 // ldr q6, [x0, #1200]
+	WORD $0x3dc12807 // ldr q7, [x0, #1184]
+	WORD $0x3dc11c08 // ldr q8, [x0, #1136]
+	WORD $0x3dc11809 // ldr q9, [x0, #1120]
+	WORD $0x3dc1300a // ldr q10, [x0, #1216]
+	WORD $0x3dc1240b // ldr q11, [x0, #1168]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -27737,255 +31955,255 @@ loop1:
 	WORD $0xd2800106 // mov x6, #8
 	WORD $0x6f3005cf // ushr v15.4s, v14.4s, #16
 	WORD $0x4f2455d1 // shl v17.4s, v14.4s, #4
-	WORD $0x6f3405d3 // ushr v19.4s, v14.4s, #12
-	WORD $0x4f2a55d5 // shl v21.4s, v14.4s, #10
-	WORD $0x6f3805d7 // ushr v23.4s, v14.4s, #8
-	WORD $0x4f3055d9 // shl v25.4s, v14.4s, #16
-	WORD $0x6f3c05db // ushr v27.4s, v14.4s, #4
-	WORD $0x4f3655dd // shl v29.4s, v14.4s, #22
+	WORD $0x6f3405d4 // ushr v20.4s, v14.4s, #12
+	WORD $0x4f2a55d7 // shl v23.4s, v14.4s, #10
+	WORD $0x6f3805da // ushr v26.4s, v14.4s, #8
+	WORD $0x4f3055dd // shl v29.4s, v14.4s, #16
 	WORD $0x4e251df0 // and v16.16b, v15.16b, v5.16b
 	WORD $0x4e291e32 // and v18.16b, v17.16b, v9.16b
-	WORD $0x4e281e74 // and v20.16b, v19.16b, v8.16b
-	WORD $0x4e241eb6 // and v22.16b, v21.16b, v4.16b
-	WORD $0x4e2b1ef8 // and v24.16b, v23.16b, v11.16b
-	WORD $0x4e271f3a // and v26.16b, v25.16b, v7.16b
-	WORD $0x4e261f7c // and v28.16b, v27.16b, v6.16b
-	WORD $0x4e2a1fbe // and v30.16b, v29.16b, v10.16b
+	WORD $0x4e281e95 // and v21.16b, v20.16b, v8.16b
+	WORD $0x4e241ef8 // and v24.16b, v23.16b, v4.16b
+	WORD $0x4e2b1f5b // and v27.16b, v26.16b, v11.16b
 	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
-	WORD $0x4eb21e1f // orr v31.16b, v16.16b, v18.16b
-	WORD $0x4eb61e8c // orr v12.16b, v20.16b, v22.16b
-	WORD $0x4eba1f11 // orr v17.16b, v24.16b, v26.16b
-	WORD $0x4ebe1f93 // orr v19.16b, v28.16b, v30.16b
-	WORD $0x4eac1fef // orr v15.16b, v31.16b, v12.16b
-	WORD $0x4eb31e35 // orr v21.16b, v17.16b, v19.16b
-	WORD $0x4eb51df7 // orr v23.16b, v15.16b, v21.16b
-	WORD $0x6f3806f2 // ushr v18.4s, v23.4s, #8
-	WORD $0x6f3006f8 // ushr v24.4s, v23.4s, #16
-	WORD $0x4e231ef9 // and v25.16b, v23.16b, v3.16b
-	WORD $0x6f2806f3 // ushr v19.4s, v23.4s, #24
-	WORD $0x4e231e54 // and v20.16b, v18.16b, v3.16b
+	WORD $0x4e271fbe // and v30.16b, v29.16b, v7.16b
+	WORD $0x4eb21e13 // orr v19.16b, v16.16b, v18.16b
+	WORD $0x6f3c05cc // ushr v12.4s, v14.4s, #4
+	WORD $0x4f3655d0 // shl v16.4s, v14.4s, #22
+	WORD $0x4eb51e76 // orr v22.16b, v19.16b, v21.16b
+	WORD $0x4e261d8f // and v15.16b, v12.16b, v6.16b
+	WORD $0x4e2a1e12 // and v18.16b, v16.16b, v10.16b
+	WORD $0x4eb81ed9 // orr v25.16b, v22.16b, v24.16b
+	WORD $0x4ebb1f3c // orr v28.16b, v25.16b, v27.16b
+	WORD $0x4ebe1f9f // orr v31.16b, v28.16b, v30.16b
+	WORD $0x4eaf1ff1 // orr v17.16b, v31.16b, v15.16b
+	WORD $0x4eb21e34 // orr v20.16b, v17.16b, v18.16b
+	WORD $0x6f380698 // ushr v24.4s, v20.4s, #8
+	WORD $0x6f30069c // ushr v28.4s, v20.4s, #16
+	WORD $0x4e231e93 // and v19.16b, v20.16b, v3.16b
+	WORD $0x6f280690 // ushr v16.4s, v20.4s, #24
 	WORD $0x4e231f1a // and v26.16b, v24.16b, v3.16b
-	WORD $0x4ea2873b // add v27.4s, v25.4s, v2.4s
-	WORD $0x4ea2866f // add v15.4s, v19.4s, v2.4s
-	WORD $0x4f2e55d3 // shl v19.4s, v14.4s, #14
-	WORD $0x4ea28696 // add v22.4s, v20.4s, v2.4s
-	WORD $0x4ea2875c // add v28.4s, v26.4s, v2.4s
-	WORD $0x4e21db7d // scvtf v29.4s, v27.4s
-	WORD $0x4e21d9f5 // scvtf v21.4s, v15.4s
-	WORD $0x4e2a1e6f // and v15.16b, v19.16b, v10.16b
-	WORD $0x4e21dadf // scvtf v31.4s, v22.4s
-	WORD $0x4e21db9e // scvtf v30.4s, v28.4s
-	WORD $0x4f2855dc // shl v28.4s, v14.4s, #8
-	WORD $0x6e2ddfb0 // fmul v16.4s, v29.4s, v13.4s
-	WORD $0x6e2ddeb9 // fmul v25.4s, v21.4s, v13.4s
-	WORD $0x6e2ddfec // fmul v12.4s, v31.4s, v13.4s
-	WORD $0x6e2ddfd1 // fmul v17.4s, v30.4s, v13.4s
-	WORD $0x4f2255df // shl v31.4s, v14.4s, #2
-	WORD $0x4e271f9e // and v30.16b, v28.16b, v7.16b
-	WORD $0x3d800070 // str q16, [x3, #0]
-	WORD $0x6f3c05d0 // ushr v16.4s, v14.4s, #4
-	WORD $0x3d80086c // str q12, [x3, #32]
-	WORD $0x3d801071 // str q17, [x3, #64]
-	WORD $0x3d801879 // str q25, [x3, #96]
-	WORD $0x3dc00c5b // ldr q27, [x2, #48]
-	WORD $0x4e291e12 // and v18.16b, v16.16b, v9.16b
-	WORD $0x4e241fec // and v12.16b, v31.16b, v4.16b
-	WORD $0x4f245774 // shl v20.4s, v27.4s, #4
-	WORD $0x4f285778 // shl v24.4s, v27.4s, #8
-	WORD $0x4f2c5771 // shl v17.4s, v27.4s, #12
-	WORD $0x4e251f7d // and v29.16b, v27.16b, v5.16b
-	WORD $0x4e281e96 // and v22.16b, v20.16b, v8.16b
-	WORD $0x4e2b1f1a // and v26.16b, v24.16b, v11.16b
-	WORD $0x4e261e37 // and v23.16b, v17.16b, v6.16b
-	WORD $0x4eb21fb5 // orr v21.16b, v29.16b, v18.16b
-	WORD $0x4eac1ed9 // orr v25.16b, v22.16b, v12.16b
-	WORD $0x4ebe1f54 // orr v20.16b, v26.16b, v30.16b
-	WORD $0x4eaf1eff // orr v31.16b, v23.16b, v15.16b
-	WORD $0x4eb91eb0 // orr v16.16b, v21.16b, v25.16b
-	WORD $0x4ebf1e98 // orr v24.16b, v20.16b, v31.16b
-	WORD $0x4eb81e1c // orr v28.16b, v16.16b, v24.16b
-	WORD $0x6f38079d // ushr v29.4s, v28.4s, #8
-	WORD $0x6f300799 // ushr v25.4s, v28.4s, #16
-	WORD $0x4e231f9b // and v27.16b, v28.16b, v3.16b
-	WORD $0x6f280794 // ushr v20.4s, v28.4s, #24
-	WORD $0x4e231fb2 // and v18.16b, v29.16b, v3.16b
-	WORD $0x4e231f3a // and v26.16b, v25.16b, v3.16b
-	WORD $0x4ea28771 // add v17.4s, v27.4s, v2.4s
-	WORD $0x4ea2869f // add v31.4s, v20.4s, v2.4s
-	WORD $0x4ea28656 // add v22.4s, v18.4s, v2.4s
-	WORD $0x4ea2875e // add v30.4s, v26.4s, v2.4s
-	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
-	WORD $0x4e21dbf0 // scvtf v16.4s, v31.4s
-	WORD $0x4e21dacc // scvtf v12.4s, v22.4s
-	WORD $0x4e21dbd7 // scvtf v23.4s, v30.4s
-	WORD $0x6e2dddd3 // fmul v19.4s, v14.4s, v13.4s
-	WORD $0x6e2dde18 // fmul v24.4s, v16.4s, v13.4s
-	WORD $0x6e2ddd95 // fmul v21.4s, v12.4s, v13.4s
-	WORD $0x6e2ddeef // fmul v15.4s, v23.4s, v13.4s
-	WORD $0x3d802073 // str q19, [x3, #128]
-	WORD $0x3d802875 // str q21, [x3, #160]
-	WORD $0x3d80306f // str q15, [x3, #192]
-	WORD $0x3d803878 // str q24, [x3, #224]
-	WORD $0x3dc0084e // ldr q14, [x2, #32]
+	WORD $0x4e231f9e // and v30.16b, v28.16b, v3.16b
+	WORD $0x4ea28675 // add v21.4s, v19.4s, v2.4s
+	WORD $0x4ea28611 // add v17.4s, v16.4s, v2.4s
+	WORD $0x4f2255dc // shl v28.4s, v14.4s, #2
+	WORD $0x4f2855d0 // shl v16.4s, v14.4s, #8
+	WORD $0x4ea28759 // add v25.4s, v26.4s, v2.4s
+	WORD $0x4ea287cc // add v12.4s, v30.4s, v2.4s
+	WORD $0x4e21dab7 // scvtf v23.4s, v21.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e241f9e // and v30.16b, v28.16b, v4.16b
+	WORD $0x4e271e11 // and v17.16b, v16.16b, v7.16b
+	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
+	WORD $0x4e21d99f // scvtf v31.4s, v12.4s
+	WORD $0x6e2ddef6 // fmul v22.4s, v23.4s, v13.4s
+	WORD $0x6e2dde53 // fmul v19.4s, v18.4s, v13.4s
+	WORD $0x6e2ddf7d // fmul v29.4s, v27.4s, v13.4s
+	WORD $0x6e2ddfef // fmul v15.4s, v31.4s, v13.4s
+	WORD $0x3d800076 // str q22, [x3, #0]
+	WORD $0x6f3c05d6 // ushr v22.4s, v14.4s, #4
+	WORD $0x3d80087d // str q29, [x3, #32]
+	WORD $0x3d80106f // str q15, [x3, #64]
+	WORD $0x3d801873 // str q19, [x3, #96]
+	WORD $0x3dc00c55 // ldr q21, [x2, #48]
+	WORD $0x4e291ed8 // and v24.16b, v22.16b, v9.16b
+	WORD $0x4e251eb7 // and v23.16b, v21.16b, v5.16b
+	WORD $0x4f2456b9 // shl v25.4s, v21.4s, #4
+	WORD $0x4f2856bf // shl v31.4s, v21.4s, #8
+	WORD $0x4f2c56b3 // shl v19.4s, v21.4s, #12
+	WORD $0x4eb81efa // orr v26.16b, v23.16b, v24.16b
+	WORD $0x4e281f3b // and v27.16b, v25.16b, v8.16b
+	WORD $0x4e2b1fef // and v15.16b, v31.16b, v11.16b
+	WORD $0x4e261e76 // and v22.16b, v19.16b, v6.16b
+	WORD $0x4f2e55d8 // shl v24.4s, v14.4s, #14
+	WORD $0x4ebb1f5d // orr v29.16b, v26.16b, v27.16b
+	WORD $0x4e2a1f19 // and v25.16b, v24.16b, v10.16b
+	WORD $0x4ebe1fac // orr v12.16b, v29.16b, v30.16b
+	WORD $0x4eaf1d94 // orr v20.16b, v12.16b, v15.16b
+	WORD $0x4eb11e92 // orr v18.16b, v20.16b, v17.16b
+	WORD $0x4eb61e57 // orr v23.16b, v18.16b, v22.16b
+	WORD $0x4eb91efa // orr v26.16b, v23.16b, v25.16b
+	WORD $0x6f38075f // ushr v31.4s, v26.4s, #8
+	WORD $0x6f300751 // ushr v17.4s, v26.4s, #16
+	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
+	WORD $0x6f28074e // ushr v14.4s, v26.4s, #24
+	WORD $0x4e231fec // and v12.16b, v31.16b, v3.16b
+	WORD $0x4e231e35 // and v21.16b, v17.16b, v3.16b
+	WORD $0x4ea2877c // add v28.4s, v27.4s, v2.4s
+	WORD $0x4ea285d8 // add v24.4s, v14.4s, v2.4s
+	WORD $0x4ea2858f // add v15.4s, v12.4s, v2.4s
+	WORD $0x4ea286b3 // add v19.4s, v21.4s, v2.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4e21db17 // scvtf v23.4s, v24.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21da72 // scvtf v18.4s, v19.4s
+	WORD $0x6e2ddfbe // fmul v30.4s, v29.4s, v13.4s
+	WORD $0x6e2ddef9 // fmul v25.4s, v23.4s, v13.4s
+	WORD $0x6e2dde14 // fmul v20.4s, v16.4s, v13.4s
+	WORD $0x6e2dde56 // fmul v22.4s, v18.4s, v13.4s
+	WORD $0x3d80207e // str q30, [x3, #128]
+	WORD $0x3d802874 // str q20, [x3, #160]
+	WORD $0x3d803076 // str q22, [x3, #192]
+	WORD $0x3d803879 // str q25, [x3, #224]
+	WORD $0x3dc0085d // ldr q29, [x2, #32]
 	WORD $0xfd40045b // ldr d27, [x2, #8]
-	WORD $0x6f3005d3 // ushr v19.4s, v14.4s, #16
-	WORD $0x4f2455d2 // shl v18.4s, v14.4s, #4
-	WORD $0x6f3405cc // ushr v12.4s, v14.4s, #12
-	WORD $0x4f2a55d9 // shl v25.4s, v14.4s, #10
-	WORD $0x6f3805de // ushr v30.4s, v14.4s, #8
-	WORD $0x4f3055cf // shl v15.4s, v14.4s, #16
-	WORD $0x6f3c05d4 // ushr v20.4s, v14.4s, #4
-	WORD $0x4f3655cd // shl v13.4s, v14.4s, #22
-	WORD $0x4e251e7d // and v29.16b, v19.16b, v5.16b
-	WORD $0x4e291e56 // and v22.16b, v18.16b, v9.16b
-	WORD $0x4e281d95 // and v21.16b, v12.16b, v8.16b
-	WORD $0x4e241f3a // and v26.16b, v25.16b, v4.16b
-	WORD $0x4e2b1fd7 // and v23.16b, v30.16b, v11.16b
-	WORD $0x4e271dfc // and v28.16b, v15.16b, v7.16b
-	WORD $0x4e261e9f // and v31.16b, v20.16b, v6.16b
-	WORD $0x4e2a1db0 // and v16.16b, v13.16b, v10.16b
-	WORD $0x0e217b71 // fcvtl v17.4s, v27.4h
-	WORD $0x4eb61fb8 // orr v24.16b, v29.16b, v22.16b
-	WORD $0x4eba1ebb // orr v27.16b, v21.16b, v26.16b
-	WORD $0x4ebc1ef2 // orr v18.16b, v23.16b, v28.16b
-	WORD $0x4eb01fec // orr v12.16b, v31.16b, v16.16b
-	WORD $0x4ebb1f13 // orr v19.16b, v24.16b, v27.16b
-	WORD $0x4eac1e59 // orr v25.16b, v18.16b, v12.16b
-	WORD $0x4eb91e7e // orr v30.16b, v19.16b, v25.16b
-	WORD $0x6f3807d6 // ushr v22.4s, v30.4s, #8
-	WORD $0x6f3007d7 // ushr v23.4s, v30.4s, #16
-	WORD $0x4e231fcf // and v15.16b, v30.16b, v3.16b
-	WORD $0x6f2807cc // ushr v12.4s, v30.4s, #24
-	WORD $0x4e231ed5 // and v21.16b, v22.16b, v3.16b
-	WORD $0x4e231efc // and v28.16b, v23.16b, v3.16b
-	WORD $0x4ea285f4 // add v20.4s, v15.4s, v2.4s
-	WORD $0x4ea28593 // add v19.4s, v12.4s, v2.4s
-	WORD $0x4f2e55cc // shl v12.4s, v14.4s, #14
-	WORD $0x4ea286ba // add v26.4s, v21.4s, v2.4s
-	WORD $0x4ea2879f // add v31.4s, v28.4s, v2.4s
-	WORD $0x4e21da8d // scvtf v13.4s, v20.4s
-	WORD $0x4e21da79 // scvtf v25.4s, v19.4s
-	WORD $0x4e2a1d93 // and v19.16b, v12.16b, v10.16b
-	WORD $0x4e21db58 // scvtf v24.4s, v26.4s
-	WORD $0x4e21dbf0 // scvtf v16.4s, v31.4s
-	WORD $0x4f2855df // shl v31.4s, v14.4s, #8
-	WORD $0x6e31ddbd // fmul v29.4s, v13.4s, v17.4s
-	WORD $0x6e31df2f // fmul v15.4s, v25.4s, v17.4s
-	WORD $0x6e31df1b // fmul v27.4s, v24.4s, v17.4s
-	WORD $0x6e31de12 // fmul v18.4s, v16.4s, v17.4s
-	WORD $0x4f2255d8 // shl v24.4s, v14.4s, #2
-	WORD $0x4e271ff0 // and v16.16b, v31.16b, v7.16b
-	WORD $0x3d80047d // str q29, [x3, #16]
-	WORD $0x6f3c05dd // ushr v29.4s, v14.4s, #4
-	WORD $0x3d800c7b // str q27, [x3, #48]
-	WORD $0x3d801472 // str q18, [x3, #80]
-	WORD $0x3d801c6f // str q15, [x3, #112]
-	WORD $0x3dc01054 // ldr q20, [x2, #64]
-	WORD $0x4e291fb6 // and v22.16b, v29.16b, v9.16b
-	WORD $0x4e241f1b // and v27.16b, v24.16b, v4.16b
+	WORD $0x6f3007be // ushr v30.4s, v29.4s, #16
+	WORD $0x4f2457ac // shl v12.4s, v29.4s, #4
+	WORD $0x6f3407b4 // ushr v20.4s, v29.4s, #12
+	WORD $0x4f2a57b3 // shl v19.4s, v29.4s, #10
+	WORD $0x6f3807ba // ushr v26.4s, v29.4s, #8
+	WORD $0x4f3057ad // shl v13.4s, v29.4s, #16
+	WORD $0x4e251fdf // and v31.16b, v30.16b, v5.16b
+	WORD $0x4e291d8f // and v15.16b, v12.16b, v9.16b
+	WORD $0x4e281e91 // and v17.16b, v20.16b, v8.16b
+	WORD $0x4e241e72 // and v18.16b, v19.16b, v4.16b
+	WORD $0x4e2b1f4e // and v14.16b, v26.16b, v11.16b
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e271db7 // and v23.16b, v13.16b, v7.16b
+	WORD $0x4eaf1ff0 // orr v16.16b, v31.16b, v15.16b
+	WORD $0x6f3c07bb // ushr v27.4s, v29.4s, #4
+	WORD $0x4f3657bf // shl v31.4s, v29.4s, #22
+	WORD $0x4eb11e15 // orr v21.16b, v16.16b, v17.16b
+	WORD $0x4e261f7e // and v30.16b, v27.16b, v6.16b
+	WORD $0x4e2a1fef // and v15.16b, v31.16b, v10.16b
+	WORD $0x4eb21eb6 // orr v22.16b, v21.16b, v18.16b
+	WORD $0x4eae1ed8 // orr v24.16b, v22.16b, v14.16b
+	WORD $0x4eb71f19 // orr v25.16b, v24.16b, v23.16b
+	WORD $0x4ebe1f2c // orr v12.16b, v25.16b, v30.16b
+	WORD $0x4eaf1d94 // orr v20.16b, v12.16b, v15.16b
+	WORD $0x6f380692 // ushr v18.4s, v20.4s, #8
+	WORD $0x6f300698 // ushr v24.4s, v20.4s, #16
+	WORD $0x4e231e90 // and v16.16b, v20.16b, v3.16b
+	WORD $0x6f28069f // ushr v31.4s, v20.4s, #24
+	WORD $0x4e231e5a // and v26.16b, v18.16b, v3.16b
+	WORD $0x4e231f17 // and v23.16b, v24.16b, v3.16b
+	WORD $0x4ea28611 // add v17.4s, v16.4s, v2.4s
+	WORD $0x4ea287ec // add v12.4s, v31.4s, v2.4s
+	WORD $0x4f2257b8 // shl v24.4s, v29.4s, #2
+	WORD $0x4f2857bf // shl v31.4s, v29.4s, #8
+	WORD $0x4ea28756 // add v22.4s, v26.4s, v2.4s
+	WORD $0x4ea286fb // add v27.4s, v23.4s, v2.4s
+	WORD $0x4e21da33 // scvtf v19.4s, v17.4s
+	WORD $0x4e21d98f // scvtf v15.4s, v12.4s
+	WORD $0x4e241f17 // and v23.16b, v24.16b, v4.16b
+	WORD $0x4e271fec // and v12.16b, v31.16b, v7.16b
+	WORD $0x4e21dace // scvtf v14.4s, v22.4s
+	WORD $0x4e21db79 // scvtf v25.4s, v27.4s
+	WORD $0x6e3cde75 // fmul v21.4s, v19.4s, v28.4s
+	WORD $0x6e3cddf0 // fmul v16.4s, v15.4s, v28.4s
+	WORD $0x6e3cddcd // fmul v13.4s, v14.4s, v28.4s
+	WORD $0x6e3cdf3e // fmul v30.4s, v25.4s, v28.4s
+	WORD $0x3d800475 // str q21, [x3, #16]
+	WORD $0x6f3c07b5 // ushr v21.4s, v29.4s, #4
+	WORD $0x3d800c6d // str q13, [x3, #48]
+	WORD $0x3d80147e // str q30, [x3, #80]
+	WORD $0x3d801c70 // str q16, [x3, #112]
+	WORD $0x3dc01051 // ldr q17, [x2, #64]
+	WORD $0x4e291eb2 // and v18.16b, v21.16b, v9.16b
 	WORD $0x91014042 // add x2, x2, #80
-	WORD $0x4f245695 // shl v21.4s, v20.4s, #4
-	WORD $0x4f285697 // shl v23.4s, v20.4s, #8
-	WORD $0x4f2c5692 // shl v18.4s, v20.4s, #12
-	WORD $0x4e251e8d // and v13.16b, v20.16b, v5.16b
-	WORD $0x4e281eba // and v26.16b, v21.16b, v8.16b
-	WORD $0x4e2b1efc // and v28.16b, v23.16b, v11.16b
-	WORD $0x4e261e5e // and v30.16b, v18.16b, v6.16b
-	WORD $0x4eb61db9 // orr v25.16b, v13.16b, v22.16b
-	WORD $0x4ebb1f4f // orr v15.16b, v26.16b, v27.16b
-	WORD $0x4eb01f95 // orr v21.16b, v28.16b, v16.16b
-	WORD $0x4eb31fd8 // orr v24.16b, v30.16b, v19.16b
-	WORD $0x4eaf1f3d // orr v29.16b, v25.16b, v15.16b
-	WORD $0x4eb81eb7 // orr v23.16b, v21.16b, v24.16b
-	WORD $0x4eb71fbf // orr v31.16b, v29.16b, v23.16b
-	WORD $0x6f3807ed // ushr v13.4s, v31.4s, #8
-	WORD $0x6f3007ef // ushr v15.4s, v31.4s, #16
-	WORD $0x4e231ff4 // and v20.16b, v31.16b, v3.16b
-	WORD $0x6f2807f5 // ushr v21.4s, v31.4s, #24
-	WORD $0x4e231db6 // and v22.16b, v13.16b, v3.16b
-	WORD $0x4e231dfc // and v28.16b, v15.16b, v3.16b
-	WORD $0x4ea28692 // add v18.4s, v20.4s, v2.4s
-	WORD $0x4ea286b8 // add v24.4s, v21.4s, v2.4s
-	WORD $0x4ea286da // add v26.4s, v22.4s, v2.4s
-	WORD $0x4ea28790 // add v16.4s, v28.4s, v2.4s
-	WORD $0x4e21da4e // scvtf v14.4s, v18.4s
-	WORD $0x4e21db1d // scvtf v29.4s, v24.4s
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21da1e // scvtf v30.4s, v16.4s
-	WORD $0x6e31ddcc // fmul v12.4s, v14.4s, v17.4s
-	WORD $0x6e31dfb7 // fmul v23.4s, v29.4s, v17.4s
-	WORD $0x6e31df79 // fmul v25.4s, v27.4s, v17.4s
-	WORD $0x6e31dfd3 // fmul v19.4s, v30.4s, v17.4s
-	WORD $0x3d80246c // str q12, [x3, #144]
-	WORD $0x3d802c79 // str q25, [x3, #176]
-	WORD $0x3d803473 // str q19, [x3, #208]
-	WORD $0x3d803c77 // str q23, [x3, #240]
+	WORD $0x4e251e33 // and v19.16b, v17.16b, v5.16b
+	WORD $0x4f245636 // shl v22.4s, v17.4s, #4
+	WORD $0x4f285639 // shl v25.4s, v17.4s, #8
+	WORD $0x4f2c5630 // shl v16.4s, v17.4s, #12
+	WORD $0x4eb21e7a // orr v26.16b, v19.16b, v18.16b
+	WORD $0x4e281ece // and v14.16b, v22.16b, v8.16b
+	WORD $0x4e2b1f3e // and v30.16b, v25.16b, v11.16b
+	WORD $0x4e261e15 // and v21.16b, v16.16b, v6.16b
+	WORD $0x4f2e57b2 // shl v18.4s, v29.4s, #14
+	WORD $0x4eae1f4d // orr v13.16b, v26.16b, v14.16b
+	WORD $0x4e2a1e56 // and v22.16b, v18.16b, v10.16b
+	WORD $0x4eb71dbb // orr v27.16b, v13.16b, v23.16b
+	WORD $0x4ebe1f74 // orr v20.16b, v27.16b, v30.16b
+	WORD $0x4eac1e8f // orr v15.16b, v20.16b, v12.16b
+	WORD $0x4eb51df3 // orr v19.16b, v15.16b, v21.16b
+	WORD $0x4eb61e7a // orr v26.16b, v19.16b, v22.16b
+	WORD $0x6f380759 // ushr v25.4s, v26.4s, #8
+	WORD $0x6f30074c // ushr v12.4s, v26.4s, #16
+	WORD $0x4e231f4e // and v14.16b, v26.16b, v3.16b
+	WORD $0x6f28075d // ushr v29.4s, v26.4s, #24
+	WORD $0x4e231f3b // and v27.16b, v25.16b, v3.16b
+	WORD $0x4e231d91 // and v17.16b, v12.16b, v3.16b
+	WORD $0x4ea285d8 // add v24.4s, v14.4s, v2.4s
+	WORD $0x4ea287b2 // add v18.4s, v29.4s, v2.4s
+	WORD $0x4ea2877e // add v30.4s, v27.4s, v2.4s
+	WORD $0x4ea28630 // add v16.4s, v17.4s, v2.4s
+	WORD $0x4e21db0d // scvtf v13.4s, v24.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x4e21da0f // scvtf v15.4s, v16.4s
+	WORD $0x6e3cddb7 // fmul v23.4s, v13.4s, v28.4s
+	WORD $0x6e3cde76 // fmul v22.4s, v19.4s, v28.4s
+	WORD $0x6e3cdff4 // fmul v20.4s, v31.4s, v28.4s
+	WORD $0x6e3cddf5 // fmul v21.4s, v15.4s, v28.4s
+	WORD $0x3d802477 // str q23, [x3, #144]
+	WORD $0x3d802c74 // str q20, [x3, #176]
+	WORD $0x3d803475 // str q21, [x3, #208]
+	WORD $0x3d803c76 // str q22, [x3, #240]
 loop2:
-	WORD $0x3dc000b4 // ldr q20, [x5, #0]
+	WORD $0x3dc000ae // ldr q14, [x5, #0]
 	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
 	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
 	WORD $0xf10004c6 // subs x6, x6, #1
-	WORD $0x3d800034 // str q20, [x1, #0]
-	WORD $0x3dc00052 // ldr q18, [x2, #0]
-	WORD $0x4e211e4e // and v14.16b, v18.16b, v1.16b
-	WORD $0x6f0c064d // ushr v13.16b, v18.16b, #4
-	WORD $0x4e0e000c // tbl v12.16b, {v0.16b}, v14.16b
-	WORD $0x4e0d0016 // tbl v22.16b, {v0.16b}, v13.16b
-	WORD $0x3d80082c // str q12, [x1, #32]
-	WORD $0x3d801036 // str q22, [x1, #64]
-	WORD $0x3dc0085a // ldr q26, [x2, #32]
-	WORD $0x4e211f5b // and v27.16b, v26.16b, v1.16b
-	WORD $0x6f0c074f // ushr v15.16b, v26.16b, #4
-	WORD $0x4e1b0019 // tbl v25.16b, {v0.16b}, v27.16b
-	WORD $0x4e0f001c // tbl v28.16b, {v0.16b}, v15.16b
-	WORD $0x3d801839 // str q25, [x1, #96]
-	WORD $0x3d80203c // str q28, [x1, #128]
+	WORD $0x3d80002e // str q14, [x1, #0]
+	WORD $0x3dc00058 // ldr q24, [x2, #0]
+	WORD $0x4e211f0d // and v13.16b, v24.16b, v1.16b
+	WORD $0x6f0c0719 // ushr v25.16b, v24.16b, #4
+	WORD $0x4e0d0017 // tbl v23.16b, {v0.16b}, v13.16b
+	WORD $0x4e19001b // tbl v27.16b, {v0.16b}, v25.16b
+	WORD $0x3d800837 // str q23, [x1, #32]
+	WORD $0x3d80103b // str q27, [x1, #64]
+	WORD $0x3dc0085e // ldr q30, [x2, #32]
+	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x4e1f0014 // tbl v20.16b, {v0.16b}, v31.16b
+	WORD $0x4e0c0011 // tbl v17.16b, {v0.16b}, v12.16b
+	WORD $0x3d801834 // str q20, [x1, #96]
+	WORD $0x3d802031 // str q17, [x1, #128]
 	WORD $0x3dc01050 // ldr q16, [x2, #64]
-	WORD $0x4e211e1e // and v30.16b, v16.16b, v1.16b
-	WORD $0x6f0c061f // ushr v31.16b, v16.16b, #4
-	WORD $0x4e1e0013 // tbl v19.16b, {v0.16b}, v30.16b
-	WORD $0x4e1f0015 // tbl v21.16b, {v0.16b}, v31.16b
-	WORD $0x3d802833 // str q19, [x1, #160]
-	WORD $0x3d803035 // str q21, [x1, #192]
-	WORD $0x3dc01858 // ldr q24, [x2, #96]
-	WORD $0x4e211f11 // and v17.16b, v24.16b, v1.16b
-	WORD $0x6f0c0717 // ushr v23.16b, v24.16b, #4
-	WORD $0x4e11001d // tbl v29.16b, {v0.16b}, v17.16b
-	WORD $0x4e170014 // tbl v20.16b, {v0.16b}, v23.16b
-	WORD $0x3d80383d // str q29, [x1, #224]
-	WORD $0x3d804034 // str q20, [x1, #256]
-	WORD $0x3dc004ae // ldr q14, [x5, #16]
+	WORD $0x4e211e0f // and v15.16b, v16.16b, v1.16b
+	WORD $0x6f0c061a // ushr v26.16b, v16.16b, #4
+	WORD $0x4e0f0015 // tbl v21.16b, {v0.16b}, v15.16b
+	WORD $0x4e1a001d // tbl v29.16b, {v0.16b}, v26.16b
+	WORD $0x3d802835 // str q21, [x1, #160]
+	WORD $0x3d80303d // str q29, [x1, #192]
+	WORD $0x3dc01852 // ldr q18, [x2, #96]
+	WORD $0x4e211e5c // and v28.16b, v18.16b, v1.16b
+	WORD $0x6f0c0656 // ushr v22.16b, v18.16b, #4
+	WORD $0x4e1c0013 // tbl v19.16b, {v0.16b}, v28.16b
+	WORD $0x4e16000e // tbl v14.16b, {v0.16b}, v22.16b
+	WORD $0x3d803833 // str q19, [x1, #224]
+	WORD $0x3d80402e // str q14, [x1, #256]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
 	WORD $0x910080a5 // add x5, x5, #32
-	WORD $0x3d80042e // str q14, [x1, #16]
-	WORD $0x3dc0044c // ldr q12, [x2, #16]
-	WORD $0x4e211d92 // and v18.16b, v12.16b, v1.16b
-	WORD $0x6f0c0596 // ushr v22.16b, v12.16b, #4
-	WORD $0x4e12000d // tbl v13.16b, {v0.16b}, v18.16b
-	WORD $0x4e16001b // tbl v27.16b, {v0.16b}, v22.16b
-	WORD $0x3d800c2d // str q13, [x1, #48]
-	WORD $0x3d80143b // str q27, [x1, #80]
-	WORD $0x3dc00c59 // ldr q25, [x2, #48]
-	WORD $0x4e211f3a // and v26.16b, v25.16b, v1.16b
-	WORD $0x6f0c073c // ushr v28.16b, v25.16b, #4
-	WORD $0x4e1a000f // tbl v15.16b, {v0.16b}, v26.16b
-	WORD $0x4e1c001e // tbl v30.16b, {v0.16b}, v28.16b
-	WORD $0x3d801c2f // str q15, [x1, #112]
-	WORD $0x3d80243e // str q30, [x1, #144]
-	WORD $0x3dc01453 // ldr q19, [x2, #80]
-	WORD $0x4e211e70 // and v16.16b, v19.16b, v1.16b
-	WORD $0x6f0c0675 // ushr v21.16b, v19.16b, #4
-	WORD $0x4e10001f // tbl v31.16b, {v0.16b}, v16.16b
-	WORD $0x4e150011 // tbl v17.16b, {v0.16b}, v21.16b
-	WORD $0x3d802c3f // str q31, [x1, #176]
-	WORD $0x3d803431 // str q17, [x1, #208]
-	WORD $0x3dc01c5d // ldr q29, [x2, #112]
+	WORD $0x3d80042d // str q13, [x1, #16]
+	WORD $0x3dc00457 // ldr q23, [x2, #16]
+	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
+	WORD $0x6f0c06fb // ushr v27.16b, v23.16b, #4
+	WORD $0x4e180019 // tbl v25.16b, {v0.16b}, v24.16b
+	WORD $0x4e1b001f // tbl v31.16b, {v0.16b}, v27.16b
+	WORD $0x3d800c39 // str q25, [x1, #48]
+	WORD $0x3d80143f // str q31, [x1, #80]
+	WORD $0x3dc00c54 // ldr q20, [x2, #48]
+	WORD $0x4e211e9e // and v30.16b, v20.16b, v1.16b
+	WORD $0x6f0c0691 // ushr v17.16b, v20.16b, #4
+	WORD $0x4e1e000c // tbl v12.16b, {v0.16b}, v30.16b
+	WORD $0x4e11000f // tbl v15.16b, {v0.16b}, v17.16b
+	WORD $0x3d801c2c // str q12, [x1, #112]
+	WORD $0x3d80242f // str q15, [x1, #144]
+	WORD $0x3dc01455 // ldr q21, [x2, #80]
+	WORD $0x4e211eb0 // and v16.16b, v21.16b, v1.16b
+	WORD $0x6f0c06bd // ushr v29.16b, v21.16b, #4
+	WORD $0x4e10001a // tbl v26.16b, {v0.16b}, v16.16b
+	WORD $0x4e1d001c // tbl v28.16b, {v0.16b}, v29.16b
+	WORD $0x3d802c3a // str q26, [x1, #176]
+	WORD $0x3d80343c // str q28, [x1, #208]
+	WORD $0x3dc01c53 // ldr q19, [x2, #112]
 	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x4e211fb8 // and v24.16b, v29.16b, v1.16b
-	WORD $0x6f0c07b4 // ushr v20.16b, v29.16b, #4
-	WORD $0x4e180017 // tbl v23.16b, {v0.16b}, v24.16b
-	WORD $0x4e14000e // tbl v14.16b, {v0.16b}, v20.16b
-	WORD $0x3d803c37 // str q23, [x1, #240]
-	WORD $0x3d80442e // str q14, [x1, #272]
+	WORD $0x4e211e72 // and v18.16b, v19.16b, v1.16b
+	WORD $0x6f0c066e // ushr v14.16b, v19.16b, #4
+	WORD $0x4e120016 // tbl v22.16b, {v0.16b}, v18.16b
+	WORD $0x4e0e000d // tbl v13.16b, {v0.16b}, v14.16b
+	WORD $0x3d803c36 // str q22, [x1, #240]
+	WORD $0x3d80442d // str q13, [x1, #272]
 	WORD $0x91048021 // add x1, x1, #288
 	BNE loop2
 	WORD $0xf1000484 // subs x4, x4, #1
@@ -28582,9 +32800,422 @@ loop1:
 	BNE loop1
 	RET
 
+TEXT ·PackTQ2_0(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc0dc00 // ldr q0, [x0, #880]
+	WORD $0x3dc0e401 // ldr q1, [x0, #912]
+	WORD $0x3dc0d802 // ldr q2, [x0, #864]
+	WORD $0x3dc0e003 // ldr q3, [x0, #896]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc32064 // ldur q4, [x3, #50]
+	WORD $0x3cc320a5 // ldur q5, [x5, #50]
+	WORD $0x3cc320e6 // ldur q6, [x7, #50]
+	WORD $0x3cc32127 // ldur q7, [x9, #50]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e857889 // zip2 v9.4s, v4.4s, v5.4s
+	WORD $0x4e853888 // zip1 v8.4s, v4.4s, v5.4s
+	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
+	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
+	WORD $0x4ecb792f // zip2 v15.2d, v9.2d, v11.2d
+	WORD $0x4eca390c // zip1 v12.2d, v8.2d, v10.2d
+	WORD $0x4eca790d // zip2 v13.2d, v8.2d, v10.2d
+	WORD $0x4ecb392e // zip1 v14.2d, v9.2d, v11.2d
+	WORD $0x6f3005f0 // ushr v16.4s, v15.4s, #16
+	WORD $0x4e501a11 // uzp1 v17.8h, v16.8h, v16.8h
+	WORD $0xfd000051 // str d17, [x2, #0]
+	WORD $0x3cc00072 // ldur q18, [x3, #0]
+	WORD $0x3cc000b3 // ldur q19, [x5, #0]
+	WORD $0x3cc000f4 // ldur q20, [x7, #0]
+	WORD $0x3cc00135 // ldur q21, [x9, #0]
+	WORD $0x91084042 // add x2, x2, #528
+	WORD $0x4e933a56 // zip1 v22.4s, v18.4s, v19.4s
+	WORD $0x4e937a57 // zip2 v23.4s, v18.4s, v19.4s
+	WORD $0x4e953a98 // zip1 v24.4s, v20.4s, v21.4s
+	WORD $0x4e957a99 // zip2 v25.4s, v20.4s, v21.4s
+	WORD $0x4ed87adb // zip2 v27.2d, v22.2d, v24.2d
+	WORD $0x4ed83ada // zip1 v26.2d, v22.2d, v24.2d
+	WORD $0x4ed93afc // zip1 v28.2d, v23.2d, v25.2d
+	WORD $0x4ed97afd // zip2 v29.2d, v23.2d, v25.2d
+	WORD $0x4f22577f // shl v31.4s, v27.4s, #2
+	WORD $0x4e221f5e // and v30.16b, v26.16b, v2.16b
+	WORD $0x4f245786 // shl v6.4s, v28.4s, #4
+	WORD $0x4f2657a8 // shl v8.4s, v29.4s, #6
+	WORD $0x4e201fe4 // and v4.16b, v31.16b, v0.16b
+	WORD $0x4e231cc7 // and v7.16b, v6.16b, v3.16b
+	WORD $0x4e211d0a // and v10.16b, v8.16b, v1.16b
+	WORD $0x4ea41fc5 // orr v5.16b, v30.16b, v4.16b
+	WORD $0x4ea71cac // orr v12.16b, v5.16b, v7.16b
+	WORD $0x4eaa1d8d // orr v13.16b, v12.16b, v10.16b
+	WORD $0x3d80042d // str q13, [x1, #16]
+	WORD $0x3cc1006e // ldur q14, [x3, #16]
+	WORD $0x3cc100a9 // ldur q9, [x5, #16]
+	WORD $0x3cc100eb // ldur q11, [x7, #16]
+	WORD $0x3cc1012f // ldur q15, [x9, #16]
+	WORD $0x4e8939d0 // zip1 v16.4s, v14.4s, v9.4s
+	WORD $0x4e8979d1 // zip2 v17.4s, v14.4s, v9.4s
+	WORD $0x4e8f3972 // zip1 v18.4s, v11.4s, v15.4s
+	WORD $0x4e8f7973 // zip2 v19.4s, v11.4s, v15.4s
+	WORD $0x4ed27a15 // zip2 v21.2d, v16.2d, v18.2d
+	WORD $0x4ed23a14 // zip1 v20.2d, v16.2d, v18.2d
+	WORD $0x4ed33a36 // zip1 v22.2d, v17.2d, v19.2d
+	WORD $0x4ed37a38 // zip2 v24.2d, v17.2d, v19.2d
+	WORD $0x4f2256b9 // shl v25.4s, v21.4s, #2
+	WORD $0x4e221e97 // and v23.16b, v20.16b, v2.16b
+	WORD $0x4f2456df // shl v31.4s, v22.4s, #4
+	WORD $0x4f26571c // shl v28.4s, v24.4s, #6
+	WORD $0x4e201f3a // and v26.16b, v25.16b, v0.16b
+	WORD $0x4e231ffe // and v30.16b, v31.16b, v3.16b
+	WORD $0x4e211f86 // and v6.16b, v28.16b, v1.16b
+	WORD $0x4eba1efb // orr v27.16b, v23.16b, v26.16b
+	WORD $0x4ebe1f64 // orr v4.16b, v27.16b, v30.16b
+	WORD $0x4ea61c85 // orr v5.16b, v4.16b, v6.16b
+	WORD $0x3d800c25 // str q5, [x1, #48]
+	WORD $0x3cc00067 // ldur q7, [x3, #0]
+	WORD $0x3cc000bd // ldur q29, [x5, #0]
+	WORD $0x3cc000e8 // ldur q8, [x7, #0]
+	WORD $0x3cc0012c // ldur q12, [x9, #0]
+	WORD $0x4e9d38ea // zip1 v10.4s, v7.4s, v29.4s
+	WORD $0x4e9d78ed // zip2 v13.4s, v7.4s, v29.4s
+	WORD $0x4e8c390e // zip1 v14.4s, v8.4s, v12.4s
+	WORD $0x4e8c7909 // zip2 v9.4s, v8.4s, v12.4s
+	WORD $0x4ece394b // zip1 v11.2d, v10.2d, v14.2d
+	WORD $0x4ece794f // zip2 v15.2d, v10.2d, v14.2d
+	WORD $0x4ec939b0 // zip1 v16.2d, v13.2d, v9.2d
+	WORD $0x4ec979b2 // zip2 v18.2d, v13.2d, v9.2d
+	WORD $0x6f3e0571 // ushr v17.4s, v11.4s, #2
+	WORD $0x4e201df4 // and v20.16b, v15.16b, v0.16b
+	WORD $0x4f225619 // shl v25.4s, v16.4s, #2
+	WORD $0x4f245656 // shl v22.4s, v18.4s, #4
+	WORD $0x4e221e33 // and v19.16b, v17.16b, v2.16b
+	WORD $0x4e231f37 // and v23.16b, v25.16b, v3.16b
+	WORD $0x4e211edf // and v31.16b, v22.16b, v1.16b
+	WORD $0x4eb41e75 // orr v21.16b, v19.16b, v20.16b
+	WORD $0x4eb71eba // orr v26.16b, v21.16b, v23.16b
+	WORD $0x4ebf1f5b // orr v27.16b, v26.16b, v31.16b
+	WORD $0x3d80143b // str q27, [x1, #80]
+	WORD $0x3cc1007e // ldur q30, [x3, #16]
+	WORD $0x3cc100b8 // ldur q24, [x5, #16]
+	WORD $0x3cc100fc // ldur q28, [x7, #16]
+	WORD $0x3cc10124 // ldur q4, [x9, #16]
+	WORD $0x4e983bc6 // zip1 v6.4s, v30.4s, v24.4s
+	WORD $0x4e987bc5 // zip2 v5.4s, v30.4s, v24.4s
+	WORD $0x4e843b87 // zip1 v7.4s, v28.4s, v4.4s
+	WORD $0x4e847b9d // zip2 v29.4s, v28.4s, v4.4s
+	WORD $0x4ec738c8 // zip1 v8.2d, v6.2d, v7.2d
+	WORD $0x4ec778cc // zip2 v12.2d, v6.2d, v7.2d
+	WORD $0x4edd38aa // zip1 v10.2d, v5.2d, v29.2d
+	WORD $0x4edd78ae // zip2 v14.2d, v5.2d, v29.2d
+	WORD $0x6f3e050d // ushr v13.4s, v8.4s, #2
+	WORD $0x4e201d8b // and v11.16b, v12.16b, v0.16b
+	WORD $0x4f22554f // shl v15.4s, v10.4s, #2
+	WORD $0x4f2455d0 // shl v16.4s, v14.4s, #4
+	WORD $0x4e221da9 // and v9.16b, v13.16b, v2.16b
+	WORD $0x4e231df3 // and v19.16b, v15.16b, v3.16b
+	WORD $0x4e211e19 // and v25.16b, v16.16b, v1.16b
+	WORD $0x4eab1d31 // orr v17.16b, v9.16b, v11.16b
+	WORD $0x4eb31e34 // orr v20.16b, v17.16b, v19.16b
+	WORD $0x4eb91e95 // orr v21.16b, v20.16b, v25.16b
+	WORD $0x3d801c35 // str q21, [x1, #112]
+	WORD $0x3cc00077 // ldur q23, [x3, #0]
+	WORD $0x3cc000b2 // ldur q18, [x5, #0]
+	WORD $0x3cc000f6 // ldur q22, [x7, #0]
+	WORD $0x3cc0013a // ldur q26, [x9, #0]
+	WORD $0x4e923aff // zip1 v31.4s, v23.4s, v18.4s
+	WORD $0x4e927afb // zip2 v27.4s, v23.4s, v18.4s
+	WORD $0x4e9a3ade // zip1 v30.4s, v22.4s, v26.4s
+	WORD $0x4e9a7ad8 // zip2 v24.4s, v22.4s, v26.4s
+	WORD $0x4ede3bfc // zip1 v28.2d, v31.2d, v30.2d
+	WORD $0x4ede7be4 // zip2 v4.2d, v31.2d, v30.2d
+	WORD $0x4ed83b66 // zip1 v6.2d, v27.2d, v24.2d
+	WORD $0x4ed87b67 // zip2 v7.2d, v27.2d, v24.2d
+	WORD $0x6f3c0785 // ushr v5.4s, v28.4s, #4
+	WORD $0x6f3e0488 // ushr v8.4s, v4.4s, #2
+	WORD $0x4e231cc9 // and v9.16b, v6.16b, v3.16b
+	WORD $0x4f2254ea // shl v10.4s, v7.4s, #2
+	WORD $0x4e221cbd // and v29.16b, v5.16b, v2.16b
+	WORD $0x4e201d0d // and v13.16b, v8.16b, v0.16b
+	WORD $0x4e211d4f // and v15.16b, v10.16b, v1.16b
+	WORD $0x4ead1fac // orr v12.16b, v29.16b, v13.16b
+	WORD $0x4ea91d8b // orr v11.16b, v12.16b, v9.16b
+	WORD $0x4eaf1d71 // orr v17.16b, v11.16b, v15.16b
+	WORD $0x3d802431 // str q17, [x1, #144]
+	WORD $0x3cc10073 // ldur q19, [x3, #16]
+	WORD $0x3cc100ae // ldur q14, [x5, #16]
+	WORD $0x3cc100f0 // ldur q16, [x7, #16]
+	WORD $0x3cc10134 // ldur q20, [x9, #16]
+	WORD $0x4e8e3a79 // zip1 v25.4s, v19.4s, v14.4s
+	WORD $0x4e8e7a75 // zip2 v21.4s, v19.4s, v14.4s
+	WORD $0x4e943a17 // zip1 v23.4s, v16.4s, v20.4s
+	WORD $0x4e947a12 // zip2 v18.4s, v16.4s, v20.4s
+	WORD $0x4ed73b36 // zip1 v22.2d, v25.2d, v23.2d
+	WORD $0x4ed77b3a // zip2 v26.2d, v25.2d, v23.2d
+	WORD $0x4ed23abf // zip1 v31.2d, v21.2d, v18.2d
+	WORD $0x4ed27abe // zip2 v30.2d, v21.2d, v18.2d
+	WORD $0x6f3c06db // ushr v27.4s, v22.4s, #4
+	WORD $0x6f3e075c // ushr v28.4s, v26.4s, #2
+	WORD $0x4e231fe8 // and v8.16b, v31.16b, v3.16b
+	WORD $0x4f2257cd // shl v13.4s, v30.4s, #2
+	WORD $0x4e221f78 // and v24.16b, v27.16b, v2.16b
+	WORD $0x4e201f85 // and v5.16b, v28.16b, v0.16b
+	WORD $0x4e211da6 // and v6.16b, v13.16b, v1.16b
+	WORD $0x4ea51f04 // orr v4.16b, v24.16b, v5.16b
+	WORD $0x4ea81c9d // orr v29.16b, v4.16b, v8.16b
+	WORD $0x4ea61fac // orr v12.16b, v29.16b, v6.16b
+	WORD $0x3d802c2c // str q12, [x1, #176]
+	WORD $0x3cc00069 // ldur q9, [x3, #0]
+	WORD $0x3cc000a7 // ldur q7, [x5, #0]
+	WORD $0x3cc000ea // ldur q10, [x7, #0]
+	WORD $0x3cc0012b // ldur q11, [x9, #0]
+	WORD $0x4e87392f // zip1 v15.4s, v9.4s, v7.4s
+	WORD $0x4e877931 // zip2 v17.4s, v9.4s, v7.4s
+	WORD $0x4e8b3953 // zip1 v19.4s, v10.4s, v11.4s
+	WORD $0x4e8b794e // zip2 v14.4s, v10.4s, v11.4s
+	WORD $0x4ed339f0 // zip1 v16.2d, v15.2d, v19.2d
+	WORD $0x4ed379f4 // zip2 v20.2d, v15.2d, v19.2d
+	WORD $0x4ece3a39 // zip1 v25.2d, v17.2d, v14.2d
+	WORD $0x4ece7a37 // zip2 v23.2d, v17.2d, v14.2d
+	WORD $0x6f3a0615 // ushr v21.4s, v16.4s, #6
+	WORD $0x6f3c0696 // ushr v22.4s, v20.4s, #4
+	WORD $0x6f3e073c // ushr v28.4s, v25.4s, #2
+	WORD $0x4e211eff // and v31.16b, v23.16b, v1.16b
+	WORD $0x4e221eb2 // and v18.16b, v21.16b, v2.16b
+	WORD $0x4e201edb // and v27.16b, v22.16b, v0.16b
+	WORD $0x4e231f98 // and v24.16b, v28.16b, v3.16b
+	WORD $0x4ebb1e5a // orr v26.16b, v18.16b, v27.16b
+	WORD $0x4eb81f45 // orr v5.16b, v26.16b, v24.16b
+	WORD $0x4ebf1ca4 // orr v4.16b, v5.16b, v31.16b
+	WORD $0x3d803424 // str q4, [x1, #208]
+	WORD $0x3cc10068 // ldur q8, [x3, #16]
+	WORD $0x3cc100be // ldur q30, [x5, #16]
+	WORD $0x3cc100ed // ldur q13, [x7, #16]
+	WORD $0x3cc1013d // ldur q29, [x9, #16]
+	WORD $0x4e9e3906 // zip1 v6.4s, v8.4s, v30.4s
+	WORD $0x4e9e790c // zip2 v12.4s, v8.4s, v30.4s
+	WORD $0x4e9d39a9 // zip1 v9.4s, v13.4s, v29.4s
+	WORD $0x4e9d79a7 // zip2 v7.4s, v13.4s, v29.4s
+	WORD $0x4ec938ca // zip1 v10.2d, v6.2d, v9.2d
+	WORD $0x4ec978cb // zip2 v11.2d, v6.2d, v9.2d
+	WORD $0x4ec7398f // zip1 v15.2d, v12.2d, v7.2d
+	WORD $0x4ec77993 // zip2 v19.2d, v12.2d, v7.2d
+	WORD $0x6f3a0551 // ushr v17.4s, v10.4s, #6
+	WORD $0x6f3c0570 // ushr v16.4s, v11.4s, #4
+	WORD $0x6f3e05f6 // ushr v22.4s, v15.4s, #2
+	WORD $0x4e211e79 // and v25.16b, v19.16b, v1.16b
+	WORD $0x4e221e2e // and v14.16b, v17.16b, v2.16b
+	WORD $0x4e201e15 // and v21.16b, v16.16b, v0.16b
+	WORD $0x4e231ed2 // and v18.16b, v22.16b, v3.16b
+	WORD $0x4eb51dd4 // orr v20.16b, v14.16b, v21.16b
+	WORD $0x4eb21e9b // orr v27.16b, v20.16b, v18.16b
+	WORD $0x4eb91f7c // orr v28.16b, v27.16b, v25.16b
+	WORD $0x3d803c3c // str q28, [x1, #240]
+	WORD $0x3cc2007a // ldur q26, [x3, #32]
+	WORD $0x3cc200b8 // ldur q24, [x5, #32]
+	WORD $0x3cc200f7 // ldur q23, [x7, #32]
+	WORD $0x3cc20125 // ldur q5, [x9, #32]
+	WORD $0x4e983b5f // zip1 v31.4s, v26.4s, v24.4s
+	WORD $0x4e987b44 // zip2 v4.4s, v26.4s, v24.4s
+	WORD $0x4e853ae8 // zip1 v8.4s, v23.4s, v5.4s
+	WORD $0x4e857afe // zip2 v30.4s, v23.4s, v5.4s
+	WORD $0x4ec87bfd // zip2 v29.2d, v31.2d, v8.2d
+	WORD $0x4ec83bed // zip1 v13.2d, v31.2d, v8.2d
+	WORD $0x4ede3886 // zip1 v6.2d, v4.2d, v30.2d
+	WORD $0x4ede7889 // zip2 v9.2d, v4.2d, v30.2d
+	WORD $0x4f2257a7 // shl v7.4s, v29.4s, #2
+	WORD $0x4e221dac // and v12.16b, v13.16b, v2.16b
+	WORD $0x4f2454cb // shl v11.4s, v6.4s, #4
+	WORD $0x4f265535 // shl v21.4s, v9.4s, #6
+	WORD $0x4e201cea // and v10.16b, v7.16b, v0.16b
+	WORD $0x4e231d70 // and v16.16b, v11.16b, v3.16b
+	WORD $0x4e211eaf // and v15.16b, v21.16b, v1.16b
+	WORD $0x4eaa1d91 // orr v17.16b, v12.16b, v10.16b
+	WORD $0x4eb01e2e // orr v14.16b, v17.16b, v16.16b
+	WORD $0x4eaf1dd6 // orr v22.16b, v14.16b, v15.16b
+	WORD $0x3d804436 // str q22, [x1, #272]
+	WORD $0x3cc30074 // ldur q20, [x3, #48]
+	WORD $0x3cc300b2 // ldur q18, [x5, #48]
+	WORD $0x3cc300f3 // ldur q19, [x7, #48]
+	WORD $0x3cc3013b // ldur q27, [x9, #48]
+	WORD $0x4e923a99 // zip1 v25.4s, v20.4s, v18.4s
+	WORD $0x4e927a9c // zip2 v28.4s, v20.4s, v18.4s
+	WORD $0x4e9b3a7a // zip1 v26.4s, v19.4s, v27.4s
+	WORD $0x4e9b7a78 // zip2 v24.4s, v19.4s, v27.4s
+	WORD $0x4eda7b25 // zip2 v5.2d, v25.2d, v26.2d
+	WORD $0x4eda3b37 // zip1 v23.2d, v25.2d, v26.2d
+	WORD $0x4ed83b9f // zip1 v31.2d, v28.2d, v24.2d
+	WORD $0x4ed87b88 // zip2 v8.2d, v28.2d, v24.2d
+	WORD $0x4f2254be // shl v30.4s, v5.4s, #2
+	WORD $0x4e221ee4 // and v4.16b, v23.16b, v2.16b
+	WORD $0x4f2457e7 // shl v7.4s, v31.4s, #4
+	WORD $0x4f265506 // shl v6.4s, v8.4s, #6
+	WORD $0x4e201fcd // and v13.16b, v30.16b, v0.16b
+	WORD $0x4e231cec // and v12.16b, v7.16b, v3.16b
+	WORD $0x4e211ccb // and v11.16b, v6.16b, v1.16b
+	WORD $0x4ead1c9d // orr v29.16b, v4.16b, v13.16b
+	WORD $0x4eac1faa // orr v10.16b, v29.16b, v12.16b
+	WORD $0x4eab1d51 // orr v17.16b, v10.16b, v11.16b
+	WORD $0x3d804c31 // str q17, [x1, #304]
+	WORD $0x3cc20070 // ldur q16, [x3, #32]
+	WORD $0x3cc200a9 // ldur q9, [x5, #32]
+	WORD $0x3cc200f5 // ldur q21, [x7, #32]
+	WORD $0x3cc2012e // ldur q14, [x9, #32]
+	WORD $0x4e893a0f // zip1 v15.4s, v16.4s, v9.4s
+	WORD $0x4e897a16 // zip2 v22.4s, v16.4s, v9.4s
+	WORD $0x4e8e3ab4 // zip1 v20.4s, v21.4s, v14.4s
+	WORD $0x4e8e7ab2 // zip2 v18.4s, v21.4s, v14.4s
+	WORD $0x4ed439f3 // zip1 v19.2d, v15.2d, v20.2d
+	WORD $0x4ed479fb // zip2 v27.2d, v15.2d, v20.2d
+	WORD $0x4ed23ad9 // zip1 v25.2d, v22.2d, v18.2d
+	WORD $0x4ed27ada // zip2 v26.2d, v22.2d, v18.2d
+	WORD $0x6f3e067c // ushr v28.4s, v19.4s, #2
+	WORD $0x4e201f77 // and v23.16b, v27.16b, v0.16b
+	WORD $0x4f22573e // shl v30.4s, v25.4s, #2
+	WORD $0x4f24575f // shl v31.4s, v26.4s, #4
+	WORD $0x4e221f98 // and v24.16b, v28.16b, v2.16b
+	WORD $0x4e231fc4 // and v4.16b, v30.16b, v3.16b
+	WORD $0x4e211fe7 // and v7.16b, v31.16b, v1.16b
+	WORD $0x4eb71f05 // orr v5.16b, v24.16b, v23.16b
+	WORD $0x4ea41cad // orr v13.16b, v5.16b, v4.16b
+	WORD $0x4ea71dbd // orr v29.16b, v13.16b, v7.16b
+	WORD $0x3d80543d // str q29, [x1, #336]
+	WORD $0x3cc3006c // ldur q12, [x3, #48]
+	WORD $0x3cc300a8 // ldur q8, [x5, #48]
+	WORD $0x3cc300e6 // ldur q6, [x7, #48]
+	WORD $0x3cc3012a // ldur q10, [x9, #48]
+	WORD $0x4e88398b // zip1 v11.4s, v12.4s, v8.4s
+	WORD $0x4e887991 // zip2 v17.4s, v12.4s, v8.4s
+	WORD $0x4e8a38d0 // zip1 v16.4s, v6.4s, v10.4s
+	WORD $0x4e8a78c9 // zip2 v9.4s, v6.4s, v10.4s
+	WORD $0x4ed03975 // zip1 v21.2d, v11.2d, v16.2d
+	WORD $0x4ed0796e // zip2 v14.2d, v11.2d, v16.2d
+	WORD $0x4ec93a2f // zip1 v15.2d, v17.2d, v9.2d
+	WORD $0x4ec97a34 // zip2 v20.2d, v17.2d, v9.2d
+	WORD $0x6f3e06b6 // ushr v22.4s, v21.4s, #2
+	WORD $0x4e201dd3 // and v19.16b, v14.16b, v0.16b
+	WORD $0x4f2255fb // shl v27.4s, v15.4s, #2
+	WORD $0x4f245699 // shl v25.4s, v20.4s, #4
+	WORD $0x4e221ed2 // and v18.16b, v22.16b, v2.16b
+	WORD $0x4e231f78 // and v24.16b, v27.16b, v3.16b
+	WORD $0x4e211f3e // and v30.16b, v25.16b, v1.16b
+	WORD $0x4eb31e5c // orr v28.16b, v18.16b, v19.16b
+	WORD $0x4eb81f97 // orr v23.16b, v28.16b, v24.16b
+	WORD $0x4ebe1ee5 // orr v5.16b, v23.16b, v30.16b
+	WORD $0x3d805c25 // str q5, [x1, #368]
+	WORD $0x3cc20064 // ldur q4, [x3, #32]
+	WORD $0x3cc200ba // ldur q26, [x5, #32]
+	WORD $0x3cc200ff // ldur q31, [x7, #32]
+	WORD $0x3cc2012d // ldur q13, [x9, #32]
+	WORD $0x4e9a3887 // zip1 v7.4s, v4.4s, v26.4s
+	WORD $0x4e9a789d // zip2 v29.4s, v4.4s, v26.4s
+	WORD $0x4e8d3bec // zip1 v12.4s, v31.4s, v13.4s
+	WORD $0x4e8d7be8 // zip2 v8.4s, v31.4s, v13.4s
+	WORD $0x4ecc38e6 // zip1 v6.2d, v7.2d, v12.2d
+	WORD $0x4ecc78ea // zip2 v10.2d, v7.2d, v12.2d
+	WORD $0x4ec83bab // zip1 v11.2d, v29.2d, v8.2d
+	WORD $0x4ec87bb0 // zip2 v16.2d, v29.2d, v8.2d
+	WORD $0x6f3c04d1 // ushr v17.4s, v6.4s, #4
+	WORD $0x6f3e0555 // ushr v21.4s, v10.4s, #2
+	WORD $0x4e231d72 // and v18.16b, v11.16b, v3.16b
+	WORD $0x4f22560f // shl v15.4s, v16.4s, #2
+	WORD $0x4e221e29 // and v9.16b, v17.16b, v2.16b
+	WORD $0x4e201eb6 // and v22.16b, v21.16b, v0.16b
+	WORD $0x4e211dfb // and v27.16b, v15.16b, v1.16b
+	WORD $0x4eb61d2e // orr v14.16b, v9.16b, v22.16b
+	WORD $0x4eb21dd3 // orr v19.16b, v14.16b, v18.16b
+	WORD $0x4ebb1e7c // orr v28.16b, v19.16b, v27.16b
+	WORD $0x3d80643c // str q28, [x1, #400]
+	WORD $0x3cc30078 // ldur q24, [x3, #48]
+	WORD $0x3cc300b4 // ldur q20, [x5, #48]
+	WORD $0x3cc300f9 // ldur q25, [x7, #48]
+	WORD $0x3cc30137 // ldur q23, [x9, #48]
+	WORD $0x4e943b1e // zip1 v30.4s, v24.4s, v20.4s
+	WORD $0x4e947b05 // zip2 v5.4s, v24.4s, v20.4s
+	WORD $0x4e973b24 // zip1 v4.4s, v25.4s, v23.4s
+	WORD $0x4e977b3a // zip2 v26.4s, v25.4s, v23.4s
+	WORD $0x4ec43bdf // zip1 v31.2d, v30.2d, v4.2d
+	WORD $0x4ec47bcd // zip2 v13.2d, v30.2d, v4.2d
+	WORD $0x4eda38a7 // zip1 v7.2d, v5.2d, v26.2d
+	WORD $0x4eda78ac // zip2 v12.2d, v5.2d, v26.2d
+	WORD $0x6f3c07fd // ushr v29.4s, v31.4s, #4
+	WORD $0x6f3e05a6 // ushr v6.4s, v13.4s, #2
+	WORD $0x4e231cf5 // and v21.16b, v7.16b, v3.16b
+	WORD $0x4f225596 // shl v22.4s, v12.4s, #2
+	WORD $0x4e221fa8 // and v8.16b, v29.16b, v2.16b
+	WORD $0x4e201cd1 // and v17.16b, v6.16b, v0.16b
+	WORD $0x4e211ecb // and v11.16b, v22.16b, v1.16b
+	WORD $0x4eb11d0a // orr v10.16b, v8.16b, v17.16b
+	WORD $0x4eb51d49 // orr v9.16b, v10.16b, v21.16b
+	WORD $0x4eab1d2e // orr v14.16b, v9.16b, v11.16b
+	WORD $0x3d806c2e // str q14, [x1, #432]
+	WORD $0x3cc20072 // ldur q18, [x3, #32]
+	WORD $0x3cc200b0 // ldur q16, [x5, #32]
+	WORD $0x3cc200ef // ldur q15, [x7, #32]
+	WORD $0x3cc20133 // ldur q19, [x9, #32]
+	WORD $0x4e903a5b // zip1 v27.4s, v18.4s, v16.4s
+	WORD $0x4e907a5c // zip2 v28.4s, v18.4s, v16.4s
+	WORD $0x4e9339f8 // zip1 v24.4s, v15.4s, v19.4s
+	WORD $0x4e9379f4 // zip2 v20.4s, v15.4s, v19.4s
+	WORD $0x4ed83b79 // zip1 v25.2d, v27.2d, v24.2d
+	WORD $0x4ed87b77 // zip2 v23.2d, v27.2d, v24.2d
+	WORD $0x4ed43b9e // zip1 v30.2d, v28.2d, v20.2d
+	WORD $0x4ed47b84 // zip2 v4.2d, v28.2d, v20.2d
+	WORD $0x6f3a0725 // ushr v5.4s, v25.4s, #6
+	WORD $0x6f3c06ff // ushr v31.4s, v23.4s, #4
+	WORD $0x6f3e07c6 // ushr v6.4s, v30.4s, #2
+	WORD $0x4e211c87 // and v7.16b, v4.16b, v1.16b
+	WORD $0x4e221cba // and v26.16b, v5.16b, v2.16b
+	WORD $0x4e201ffd // and v29.16b, v31.16b, v0.16b
+	WORD $0x4e231cc8 // and v8.16b, v6.16b, v3.16b
+	WORD $0x4ebd1f4d // orr v13.16b, v26.16b, v29.16b
+	WORD $0x4ea81db1 // orr v17.16b, v13.16b, v8.16b
+	WORD $0x4ea71e2a // orr v10.16b, v17.16b, v7.16b
+	WORD $0x3d80742a // str q10, [x1, #464]
+	WORD $0x3cc30075 // ldur q21, [x3, #48]
+	WORD $0x3cc300ac // ldur q12, [x5, #48]
+	WORD $0x3cc300f6 // ldur q22, [x7, #48]
+	WORD $0x3cc30129 // ldur q9, [x9, #48]
+	WORD $0x91010863 // add x3, x3, #66
+	WORD $0x910108a5 // add x5, x5, #66
+	WORD $0x910108e7 // add x7, x7, #66
+	WORD $0x4e8c3aab // zip1 v11.4s, v21.4s, v12.4s
+	WORD $0x4e8c7aae // zip2 v14.4s, v21.4s, v12.4s
+	WORD $0x4e893ad2 // zip1 v18.4s, v22.4s, v9.4s
+	WORD $0x4e897ad0 // zip2 v16.4s, v22.4s, v9.4s
+	WORD $0x91010929 // add x9, x9, #66
+	WORD $0x4ed2396f // zip1 v15.2d, v11.2d, v18.2d
+	WORD $0x4ed27973 // zip2 v19.2d, v11.2d, v18.2d
+	WORD $0x4ed039db // zip1 v27.2d, v14.2d, v16.2d
+	WORD $0x4ed079d8 // zip2 v24.2d, v14.2d, v16.2d
+	WORD $0x6f3a05fc // ushr v28.4s, v15.4s, #6
+	WORD $0x6f3c0679 // ushr v25.4s, v19.4s, #4
+	WORD $0x6f3e077f // ushr v31.4s, v27.4s, #2
+	WORD $0x4e211f1e // and v30.16b, v24.16b, v1.16b
+	WORD $0x4e221f94 // and v20.16b, v28.16b, v2.16b
+	WORD $0x4e201f25 // and v5.16b, v25.16b, v0.16b
+	WORD $0x4e231ffa // and v26.16b, v31.16b, v3.16b
+	WORD $0x4ea51e97 // orr v23.16b, v20.16b, v5.16b
+	WORD $0x4eba1efd // orr v29.16b, v23.16b, v26.16b
+	WORD $0x4ebe1fa6 // orr v6.16b, v29.16b, v30.16b
+	WORD $0x3d807c26 // str q6, [x1, #496]
+	WORD $0x91084021 // add x1, x1, #528
+	BNE loop1
+	RET
+
 TEXT ·StreamTQ2_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -28716,7 +33347,7 @@ loop3:
 
 TEXT ·StreamTQ2_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -28925,7 +33556,7 @@ loop3:
 
 TEXT ·StreamTQ2_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -29211,7 +33842,7 @@ loop3:
 
 TEXT ·StreamTQ2_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -29574,7 +34205,7 @@ loop3:
 
 TEXT ·UnpackTQ2_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -29643,9 +34274,508 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackQ1_0(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc07c00 // ldr q0, [x0, #496]
+	WORD $0x3dc0a001 // ldr q1, [x0, #640]
+	WORD $0x3dc0c402 // ldr q2, [x0, #784]
+	WORD $0x3dc0c803 // ldr q3, [x0, #800]
+	WORD $0x3dc07004 // ldr q4, [x0, #448]
+	WORD $0x3dc09405 // ldr q5, [x0, #592]
+	WORD $0x3dc0bc06 // ldr q6, [x0, #752]
+	WORD $0x3dc06407 // ldr q7, [x0, #400]
+	WORD $0x3dc09808 // ldr q8, [x0, #608]
+	WORD $0x3dc08c09 // ldr q9, [x0, #560]
+	WORD $0x3dc0b00a // ldr q10, [x0, #704]
+	WORD $0x3dc0580b // ldr q11, [x0, #352]
+	WORD $0x3dc05c0c // ldr q12, [x0, #368]
+	WORD $0x3dc0800d // ldr q13, [x0, #512]
+	WORD $0x3dc0a40e // ldr q14, [x0, #656]
+	WORD $0x3dc0680f // ldr q15, [x0, #416]
+	WORD $0x3dc0cc10 // ldr q16, [x0, #816]
+	WORD $0x3dc0a811 // ldr q17, [x0, #672]
+	WORD $0x3dc07412 // ldr q18, [x0, #464]
+	WORD $0x3dc09c13 // ldr q19, [x0, #624]
+	WORD $0x3dc0c014 // ldr q20, [x0, #768]
+	WORD $0x3dc07815 // ldr q21, [x0, #480]
+	WORD $0x3dc06c16 // ldr q22, [x0, #432]
+	WORD $0x3dc09017 // ldr q23, [x0, #576]
+	WORD $0x3dc0b418 // ldr q24, [x0, #720]
+	WORD $0x3dc0b819 // ldr q25, [x0, #736]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc0007b // ldur q27, [x3, #0]
+	WORD $0x3cc000bc // ldur q28, [x5, #0]
+	WORD $0x3cc000fd // ldur q29, [x7, #0]
+	WORD $0x3cc0013e // ldur q30, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e9c3b7f // zip1 v31.4s, v27.4s, v28.4s
+	WORD $0x4e9c7b7b // zip2 v27.4s, v27.4s, v28.4s
+	WORD $0x4e9e3bbc // zip1 v28.4s, v29.4s, v30.4s
+	WORD $0x4e9e7bbd // zip2 v29.4s, v29.4s, v30.4s
+	WORD $0x4edc3bfe // zip1 v30.2d, v31.2d, v28.2d
+	WORD $0x4edc7bff // zip2 v31.2d, v31.2d, v28.2d
+	WORD $0x4edd3b7c // zip1 v28.2d, v27.2d, v29.2d
+	WORD $0x4edd7b7f // zip2 v31.2d, v27.2d, v29.2d
+	WORD $0x4e5e1bdc // uzp1 v28.8h, v30.8h, v30.8h
+	WORD $0xfd00005c // str d28, [x2, #0]
+	WORD $0x3cc0207b // ldur q27, [x3, #2]
+	WORD $0x3cc020bd // ldur q29, [x5, #2]
+	WORD $0x3cc020ff // ldur q31, [x7, #2]
+	WORD $0x3cc0213e // ldur q30, [x9, #2]
+	WORD $0x91024042 // add x2, x2, #144
+	WORD $0x4e9d3b7c // zip1 v28.4s, v27.4s, v29.4s
+	WORD $0x4e9d7b7b // zip2 v27.4s, v27.4s, v29.4s
+	WORD $0x4e9e3bfd // zip1 v29.4s, v31.4s, v30.4s
+	WORD $0x4e9e7bff // zip2 v31.4s, v31.4s, v30.4s
+	WORD $0x4edd3b9e // zip1 v30.2d, v28.2d, v29.2d
+	WORD $0x4edd7b9c // zip2 v28.2d, v28.2d, v29.2d
+	WORD $0x4edf3b7d // zip1 v29.2d, v27.2d, v31.2d
+	WORD $0x4edf7b7c // zip2 v28.2d, v27.2d, v31.2d
+	WORD $0x4f2757db // shl v27.4s, v30.4s, #7
+	WORD $0x4e2b1fdd // and v29.16b, v30.16b, v11.16b
+	WORD $0x4e2c1f7f // and v31.16b, v27.16b, v12.16b
+	WORD $0x4f2e57db // shl v27.4s, v30.4s, #14
+	WORD $0x4ebf1fbc // orr v28.16b, v29.16b, v31.16b
+	WORD $0x4e3a1f7d // and v29.16b, v27.16b, v26.16b
+	WORD $0x4f3557db // shl v27.4s, v30.4s, #21
+	WORD $0x4ebd1f9f // orr v31.16b, v28.16b, v29.16b
+	WORD $0x4e271f7c // and v28.16b, v27.16b, v7.16b
+	WORD $0x6f3d07db // ushr v27.4s, v30.4s, #3
+	WORD $0x4ebc1ffd // orr v29.16b, v31.16b, v28.16b
+	WORD $0x4e2f1f7f // and v31.16b, v27.16b, v15.16b
+	WORD $0x4f2457db // shl v27.4s, v30.4s, #4
+	WORD $0x4ebf1fbc // orr v28.16b, v29.16b, v31.16b
+	WORD $0x4e361f7d // and v29.16b, v27.16b, v22.16b
+	WORD $0x4f2b57db // shl v27.4s, v30.4s, #11
+	WORD $0x4ebd1f9f // orr v31.16b, v28.16b, v29.16b
+	WORD $0x4e241f7c // and v28.16b, v27.16b, v4.16b
+	WORD $0x4f3257db // shl v27.4s, v30.4s, #18
+	WORD $0x4ebc1ffd // orr v29.16b, v31.16b, v28.16b
+	WORD $0x4e321f7f // and v31.16b, v27.16b, v18.16b
+	WORD $0x6f3a07db // ushr v27.4s, v30.4s, #6
+	WORD $0x4ebf1fbc // orr v28.16b, v29.16b, v31.16b
+	WORD $0x4e351f7d // and v29.16b, v27.16b, v21.16b
+	WORD $0x4f2157db // shl v27.4s, v30.4s, #1
+	WORD $0x4ebd1f9f // orr v31.16b, v28.16b, v29.16b
+	WORD $0x4e201f7c // and v28.16b, v27.16b, v0.16b
+	WORD $0x4f2857db // shl v27.4s, v30.4s, #8
+	WORD $0x4ebc1ffd // orr v29.16b, v31.16b, v28.16b
+	WORD $0x4e2d1f7f // and v31.16b, v27.16b, v13.16b
+	WORD $0x4f2f57db // shl v27.4s, v30.4s, #15
+	WORD $0x4ebf1fbc // orr v28.16b, v29.16b, v31.16b
+	WORD $0x3dc0841d // ldr q29, [x0, #528]
+	WORD $0x4e3d1f7f // and v31.16b, v27.16b, v29.16b
+	WORD $0x6f3707dd // ushr v29.4s, v30.4s, #9
+	WORD $0x4ebf1f9b // orr v27.16b, v28.16b, v31.16b
+	WORD $0x3dc0881c // ldr q28, [x0, #544]
+	WORD $0x4e3c1fbf // and v31.16b, v29.16b, v28.16b
+	WORD $0x6f3e07dc // ushr v28.4s, v30.4s, #2
+	WORD $0x4ebf1f7d // orr v29.16b, v27.16b, v31.16b
+	WORD $0x4e291f9b // and v27.16b, v28.16b, v9.16b
+	WORD $0x4f2557dc // shl v28.4s, v30.4s, #5
+	WORD $0x4ebb1fbf // orr v31.16b, v29.16b, v27.16b
+	WORD $0x4e371f9d // and v29.16b, v28.16b, v23.16b
+	WORD $0x4f2c57dc // shl v28.4s, v30.4s, #12
+	WORD $0x4ebd1ffb // orr v27.16b, v31.16b, v29.16b
+	WORD $0x4e251f9f // and v31.16b, v28.16b, v5.16b
+	WORD $0x6f3407dc // ushr v28.4s, v30.4s, #12
+	WORD $0x4ebf1f7d // orr v29.16b, v27.16b, v31.16b
+	WORD $0x4e281f9b // and v27.16b, v28.16b, v8.16b
+	WORD $0x6f3b07dc // ushr v28.4s, v30.4s, #5
+	WORD $0x4ebb1fbf // orr v31.16b, v29.16b, v27.16b
+	WORD $0x4e331f9d // and v29.16b, v28.16b, v19.16b
+	WORD $0x4f2257dc // shl v28.4s, v30.4s, #2
+	WORD $0x4ebd1ffb // orr v27.16b, v31.16b, v29.16b
+	WORD $0x4e211f9f // and v31.16b, v28.16b, v1.16b
+	WORD $0x4f2957dc // shl v28.4s, v30.4s, #9
+	WORD $0x4ebf1f7d // orr v29.16b, v27.16b, v31.16b
+	WORD $0x4e2e1f9b // and v27.16b, v28.16b, v14.16b
+	WORD $0x6f3107dc // ushr v28.4s, v30.4s, #15
+	WORD $0x4ebb1fbf // orr v31.16b, v29.16b, v27.16b
+	WORD $0x4e311f9d // and v29.16b, v28.16b, v17.16b
+	WORD $0x6f3807dc // ushr v28.4s, v30.4s, #8
+	WORD $0x4ebd1ffb // orr v27.16b, v31.16b, v29.16b
+	WORD $0x3dc0ac1f // ldr q31, [x0, #688]
+	WORD $0x4e3f1f9d // and v29.16b, v28.16b, v31.16b
+	WORD $0x6f3f07df // ushr v31.4s, v30.4s, #1
+	WORD $0x4ebd1f7c // orr v28.16b, v27.16b, v29.16b
+	WORD $0x4e2a1ffb // and v27.16b, v31.16b, v10.16b
+	WORD $0x4f2657df // shl v31.4s, v30.4s, #6
+	WORD $0x4ebb1f9d // orr v29.16b, v28.16b, v27.16b
+	WORD $0x4e381ffc // and v28.16b, v31.16b, v24.16b
+	WORD $0x6f2e07df // ushr v31.4s, v30.4s, #18
+	WORD $0x4ebc1fbb // orr v27.16b, v29.16b, v28.16b
+	WORD $0x4e391ffd // and v29.16b, v31.16b, v25.16b
+	WORD $0x6f3507df // ushr v31.4s, v30.4s, #11
+	WORD $0x4ebd1f7c // orr v28.16b, v27.16b, v29.16b
+	WORD $0x4e261ffb // and v27.16b, v31.16b, v6.16b
+	WORD $0x6f3c07df // ushr v31.4s, v30.4s, #4
+	WORD $0x4ebb1f9d // orr v29.16b, v28.16b, v27.16b
+	WORD $0x4e341ffc // and v28.16b, v31.16b, v20.16b
+	WORD $0x4f2357df // shl v31.4s, v30.4s, #3
+	WORD $0x4ebc1fbb // orr v27.16b, v29.16b, v28.16b
+	WORD $0x4e221ffd // and v29.16b, v31.16b, v2.16b
+	WORD $0x6f2b07df // ushr v31.4s, v30.4s, #21
+	WORD $0x4ebd1f7c // orr v28.16b, v27.16b, v29.16b
+	WORD $0x4e231ffb // and v27.16b, v31.16b, v3.16b
+	WORD $0x6f3207df // ushr v31.4s, v30.4s, #14
+	WORD $0x4ebb1f9d // orr v29.16b, v28.16b, v27.16b
+	WORD $0x4e301ffc // and v28.16b, v31.16b, v16.16b
+	WORD $0x6f3907df // ushr v31.4s, v30.4s, #7
+	WORD $0x4ebc1fbb // orr v27.16b, v29.16b, v28.16b
+	WORD $0x3dc0d01d // ldr q29, [x0, #832]
+	WORD $0x4e3d1ffc // and v28.16b, v31.16b, v29.16b
+	WORD $0x4ebc1f7e // orr v30.16b, v27.16b, v28.16b
+	WORD $0x3d80043e // str q30, [x1, #16]
+	WORD $0x3cc0207f // ldur q31, [x3, #2]
+	WORD $0x3cc020bd // ldur q29, [x5, #2]
+	WORD $0x3cc020fb // ldur q27, [x7, #2]
+	WORD $0x3cc0213c // ldur q28, [x9, #2]
+	WORD $0x4e9d3bfe // zip1 v30.4s, v31.4s, v29.4s
+	WORD $0x4e9d7bff // zip2 v31.4s, v31.4s, v29.4s
+	WORD $0x4e9c3b7d // zip1 v29.4s, v27.4s, v28.4s
+	WORD $0x4e9c7b7b // zip2 v27.4s, v27.4s, v28.4s
+	WORD $0x4edd3bdc // zip1 v28.2d, v30.2d, v29.2d
+	WORD $0x4edd7bdc // zip2 v28.2d, v30.2d, v29.2d
+	WORD $0x4edb3bfe // zip1 v30.2d, v31.2d, v27.2d
+	WORD $0x4edb7bfd // zip2 v29.2d, v31.2d, v27.2d
+	WORD $0x4f27579f // shl v31.4s, v28.4s, #7
+	WORD $0x4e2b1f9e // and v30.16b, v28.16b, v11.16b
+	WORD $0x4e2c1ffb // and v27.16b, v31.16b, v12.16b
+	WORD $0x4f2e579f // shl v31.4s, v28.4s, #14
+	WORD $0x4ebb1fdd // orr v29.16b, v30.16b, v27.16b
+	WORD $0x4e3a1ffe // and v30.16b, v31.16b, v26.16b
+	WORD $0x4f35579f // shl v31.4s, v28.4s, #21
+	WORD $0x4ebe1fbb // orr v27.16b, v29.16b, v30.16b
+	WORD $0x4e271ffd // and v29.16b, v31.16b, v7.16b
+	WORD $0x6f3d079f // ushr v31.4s, v28.4s, #3
+	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
+	WORD $0x4e2f1ffb // and v27.16b, v31.16b, v15.16b
+	WORD $0x4f24579f // shl v31.4s, v28.4s, #4
+	WORD $0x4ebb1fdd // orr v29.16b, v30.16b, v27.16b
+	WORD $0x4e361ffe // and v30.16b, v31.16b, v22.16b
+	WORD $0x4f2b579f // shl v31.4s, v28.4s, #11
+	WORD $0x4ebe1fbb // orr v27.16b, v29.16b, v30.16b
+	WORD $0x4e241ffd // and v29.16b, v31.16b, v4.16b
+	WORD $0x4f32579f // shl v31.4s, v28.4s, #18
+	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
+	WORD $0x4e321ffb // and v27.16b, v31.16b, v18.16b
+	WORD $0x6f3a079f // ushr v31.4s, v28.4s, #6
+	WORD $0x4ebb1fdd // orr v29.16b, v30.16b, v27.16b
+	WORD $0x4e351ffe // and v30.16b, v31.16b, v21.16b
+	WORD $0x4f21579f // shl v31.4s, v28.4s, #1
+	WORD $0x4ebe1fbb // orr v27.16b, v29.16b, v30.16b
+	WORD $0x4e201ffd // and v29.16b, v31.16b, v0.16b
+	WORD $0x4f28579f // shl v31.4s, v28.4s, #8
+	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
+	WORD $0x4e2d1ffb // and v27.16b, v31.16b, v13.16b
+	WORD $0x4f2f579f // shl v31.4s, v28.4s, #15
+	WORD $0x4ebb1fdd // orr v29.16b, v30.16b, v27.16b
+	WORD $0x3dc0841e // ldr q30, [x0, #528]
+	WORD $0x4e3e1ffb // and v27.16b, v31.16b, v30.16b
+	WORD $0x6f37079e // ushr v30.4s, v28.4s, #9
+	WORD $0x4ebb1fbf // orr v31.16b, v29.16b, v27.16b
+	WORD $0x3dc0881d // ldr q29, [x0, #544]
+	WORD $0x4e3d1fdb // and v27.16b, v30.16b, v29.16b
+	WORD $0x6f3e079d // ushr v29.4s, v28.4s, #2
+	WORD $0x4ebb1ffe // orr v30.16b, v31.16b, v27.16b
+	WORD $0x4e291fbf // and v31.16b, v29.16b, v9.16b
+	WORD $0x4f25579d // shl v29.4s, v28.4s, #5
+	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
+	WORD $0x4e371fbe // and v30.16b, v29.16b, v23.16b
+	WORD $0x4f2c579d // shl v29.4s, v28.4s, #12
+	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
+	WORD $0x4e251fbb // and v27.16b, v29.16b, v5.16b
+	WORD $0x6f34079d // ushr v29.4s, v28.4s, #12
+	WORD $0x4ebb1ffe // orr v30.16b, v31.16b, v27.16b
+	WORD $0x4e281fbf // and v31.16b, v29.16b, v8.16b
+	WORD $0x6f3b079d // ushr v29.4s, v28.4s, #5
+	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
+	WORD $0x4e331fbe // and v30.16b, v29.16b, v19.16b
+	WORD $0x4f22579d // shl v29.4s, v28.4s, #2
+	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
+	WORD $0x4e211fbb // and v27.16b, v29.16b, v1.16b
+	WORD $0x4f29579d // shl v29.4s, v28.4s, #9
+	WORD $0x4ebb1ffe // orr v30.16b, v31.16b, v27.16b
+	WORD $0x4e2e1fbf // and v31.16b, v29.16b, v14.16b
+	WORD $0x6f31079d // ushr v29.4s, v28.4s, #15
+	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
+	WORD $0x4e311fbe // and v30.16b, v29.16b, v17.16b
+	WORD $0x6f38079d // ushr v29.4s, v28.4s, #8
+	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
+	WORD $0x3dc0ac1b // ldr q27, [x0, #688]
+	WORD $0x4e3b1fbe // and v30.16b, v29.16b, v27.16b
+	WORD $0x6f3f079b // ushr v27.4s, v28.4s, #1
+	WORD $0x4ebe1ffd // orr v29.16b, v31.16b, v30.16b
+	WORD $0x4e2a1f7f // and v31.16b, v27.16b, v10.16b
+	WORD $0x4f26579b // shl v27.4s, v28.4s, #6
+	WORD $0x4ebf1fbe // orr v30.16b, v29.16b, v31.16b
+	WORD $0x4e381f7d // and v29.16b, v27.16b, v24.16b
+	WORD $0x6f2e079b // ushr v27.4s, v28.4s, #18
+	WORD $0x4ebd1fdf // orr v31.16b, v30.16b, v29.16b
+	WORD $0x4e391f7e // and v30.16b, v27.16b, v25.16b
+	WORD $0x6f35079b // ushr v27.4s, v28.4s, #11
+	WORD $0x4ebe1ffd // orr v29.16b, v31.16b, v30.16b
+	WORD $0x4e261f7f // and v31.16b, v27.16b, v6.16b
+	WORD $0x6f3c079b // ushr v27.4s, v28.4s, #4
+	WORD $0x4ebf1fbe // orr v30.16b, v29.16b, v31.16b
+	WORD $0x4e341f7d // and v29.16b, v27.16b, v20.16b
+	WORD $0x4f23579b // shl v27.4s, v28.4s, #3
+	WORD $0x4ebd1fdf // orr v31.16b, v30.16b, v29.16b
+	WORD $0x4e221f7e // and v30.16b, v27.16b, v2.16b
+	WORD $0x6f2b079b // ushr v27.4s, v28.4s, #21
+	WORD $0x4ebe1ffd // orr v29.16b, v31.16b, v30.16b
+	WORD $0x4e231f7f // and v31.16b, v27.16b, v3.16b
+	WORD $0x6f32079b // ushr v27.4s, v28.4s, #14
+	WORD $0x4ebf1fbe // orr v30.16b, v29.16b, v31.16b
+	WORD $0x4e301f7d // and v29.16b, v27.16b, v16.16b
+	WORD $0x6f39079b // ushr v27.4s, v28.4s, #7
+	WORD $0x4ebd1fdf // orr v31.16b, v30.16b, v29.16b
+	WORD $0x3dc0d01e // ldr q30, [x0, #832]
+	WORD $0x4e3e1f7d // and v29.16b, v27.16b, v30.16b
+	WORD $0x4ebd1ffc // orr v28.16b, v31.16b, v29.16b
+	WORD $0x3d800c3c // str q28, [x1, #48]
+	WORD $0x3cc0207b // ldur q27, [x3, #2]
+	WORD $0x3cc020be // ldur q30, [x5, #2]
+	WORD $0x3cc020ff // ldur q31, [x7, #2]
+	WORD $0x3cc0213d // ldur q29, [x9, #2]
+	WORD $0x4e9e3b7c // zip1 v28.4s, v27.4s, v30.4s
+	WORD $0x4e9e7b7b // zip2 v27.4s, v27.4s, v30.4s
+	WORD $0x4e9d3bfe // zip1 v30.4s, v31.4s, v29.4s
+	WORD $0x4e9d7bff // zip2 v31.4s, v31.4s, v29.4s
+	WORD $0x4ede3b9d // zip1 v29.2d, v28.2d, v30.2d
+	WORD $0x4ede7b9d // zip2 v29.2d, v28.2d, v30.2d
+	WORD $0x4edf3b7c // zip1 v28.2d, v27.2d, v31.2d
+	WORD $0x4edf7b7e // zip2 v30.2d, v27.2d, v31.2d
+	WORD $0x4f27579b // shl v27.4s, v28.4s, #7
+	WORD $0x4e2b1f9d // and v29.16b, v28.16b, v11.16b
+	WORD $0x4e2c1f7f // and v31.16b, v27.16b, v12.16b
+	WORD $0x4f2e579b // shl v27.4s, v28.4s, #14
+	WORD $0x4ebf1fbe // orr v30.16b, v29.16b, v31.16b
+	WORD $0x4e3a1f7d // and v29.16b, v27.16b, v26.16b
+	WORD $0x4f35579b // shl v27.4s, v28.4s, #21
+	WORD $0x4ebd1fdf // orr v31.16b, v30.16b, v29.16b
+	WORD $0x4e271f7e // and v30.16b, v27.16b, v7.16b
+	WORD $0x6f3d079b // ushr v27.4s, v28.4s, #3
+	WORD $0x4ebe1ffd // orr v29.16b, v31.16b, v30.16b
+	WORD $0x4e2f1f7f // and v31.16b, v27.16b, v15.16b
+	WORD $0x4f24579b // shl v27.4s, v28.4s, #4
+	WORD $0x4ebf1fbe // orr v30.16b, v29.16b, v31.16b
+	WORD $0x4e361f7d // and v29.16b, v27.16b, v22.16b
+	WORD $0x4f2b579b // shl v27.4s, v28.4s, #11
+	WORD $0x4ebd1fdf // orr v31.16b, v30.16b, v29.16b
+	WORD $0x4e241f7e // and v30.16b, v27.16b, v4.16b
+	WORD $0x4f32579b // shl v27.4s, v28.4s, #18
+	WORD $0x4ebe1ffd // orr v29.16b, v31.16b, v30.16b
+	WORD $0x4e321f7f // and v31.16b, v27.16b, v18.16b
+	WORD $0x6f3a079b // ushr v27.4s, v28.4s, #6
+	WORD $0x4ebf1fbe // orr v30.16b, v29.16b, v31.16b
+	WORD $0x4e351f7d // and v29.16b, v27.16b, v21.16b
+	WORD $0x4f21579b // shl v27.4s, v28.4s, #1
+	WORD $0x4ebd1fdf // orr v31.16b, v30.16b, v29.16b
+	WORD $0x4e201f7e // and v30.16b, v27.16b, v0.16b
+	WORD $0x4f28579b // shl v27.4s, v28.4s, #8
+	WORD $0x4ebe1ffd // orr v29.16b, v31.16b, v30.16b
+	WORD $0x4e2d1f7f // and v31.16b, v27.16b, v13.16b
+	WORD $0x4f2f579b // shl v27.4s, v28.4s, #15
+	WORD $0x4ebf1fbe // orr v30.16b, v29.16b, v31.16b
+	WORD $0x3dc0841d // ldr q29, [x0, #528]
+	WORD $0x4e3d1f7f // and v31.16b, v27.16b, v29.16b
+	WORD $0x6f37079d // ushr v29.4s, v28.4s, #9
+	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
+	WORD $0x3dc0881e // ldr q30, [x0, #544]
+	WORD $0x4e3e1fbf // and v31.16b, v29.16b, v30.16b
+	WORD $0x6f3e079e // ushr v30.4s, v28.4s, #2
+	WORD $0x4ebf1f7d // orr v29.16b, v27.16b, v31.16b
+	WORD $0x4e291fdb // and v27.16b, v30.16b, v9.16b
+	WORD $0x4f25579e // shl v30.4s, v28.4s, #5
+	WORD $0x4ebb1fbf // orr v31.16b, v29.16b, v27.16b
+	WORD $0x4e371fdd // and v29.16b, v30.16b, v23.16b
+	WORD $0x4f2c579e // shl v30.4s, v28.4s, #12
+	WORD $0x4ebd1ffb // orr v27.16b, v31.16b, v29.16b
+	WORD $0x4e251fdf // and v31.16b, v30.16b, v5.16b
+	WORD $0x6f34079e // ushr v30.4s, v28.4s, #12
+	WORD $0x4ebf1f7d // orr v29.16b, v27.16b, v31.16b
+	WORD $0x4e281fdb // and v27.16b, v30.16b, v8.16b
+	WORD $0x6f3b079e // ushr v30.4s, v28.4s, #5
+	WORD $0x4ebb1fbf // orr v31.16b, v29.16b, v27.16b
+	WORD $0x4e331fdd // and v29.16b, v30.16b, v19.16b
+	WORD $0x4f22579e // shl v30.4s, v28.4s, #2
+	WORD $0x4ebd1ffb // orr v27.16b, v31.16b, v29.16b
+	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
+	WORD $0x4f29579e // shl v30.4s, v28.4s, #9
+	WORD $0x4ebf1f7d // orr v29.16b, v27.16b, v31.16b
+	WORD $0x4e2e1fdb // and v27.16b, v30.16b, v14.16b
+	WORD $0x6f31079e // ushr v30.4s, v28.4s, #15
+	WORD $0x4ebb1fbf // orr v31.16b, v29.16b, v27.16b
+	WORD $0x4e311fdd // and v29.16b, v30.16b, v17.16b
+	WORD $0x6f38079e // ushr v30.4s, v28.4s, #8
+	WORD $0x4ebd1ffb // orr v27.16b, v31.16b, v29.16b
+	WORD $0x3dc0ac1f // ldr q31, [x0, #688]
+	WORD $0x4e3f1fdd // and v29.16b, v30.16b, v31.16b
+	WORD $0x6f3f079f // ushr v31.4s, v28.4s, #1
+	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
+	WORD $0x4e2a1ffb // and v27.16b, v31.16b, v10.16b
+	WORD $0x4f26579f // shl v31.4s, v28.4s, #6
+	WORD $0x4ebb1fdd // orr v29.16b, v30.16b, v27.16b
+	WORD $0x4e381ffe // and v30.16b, v31.16b, v24.16b
+	WORD $0x6f2e079f // ushr v31.4s, v28.4s, #18
+	WORD $0x4ebe1fbb // orr v27.16b, v29.16b, v30.16b
+	WORD $0x4e391ffd // and v29.16b, v31.16b, v25.16b
+	WORD $0x6f35079f // ushr v31.4s, v28.4s, #11
+	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
+	WORD $0x4e261ffb // and v27.16b, v31.16b, v6.16b
+	WORD $0x6f3c079f // ushr v31.4s, v28.4s, #4
+	WORD $0x4ebb1fdd // orr v29.16b, v30.16b, v27.16b
+	WORD $0x4e341ffe // and v30.16b, v31.16b, v20.16b
+	WORD $0x4f23579f // shl v31.4s, v28.4s, #3
+	WORD $0x4ebe1fbb // orr v27.16b, v29.16b, v30.16b
+	WORD $0x4e221ffd // and v29.16b, v31.16b, v2.16b
+	WORD $0x6f2b079f // ushr v31.4s, v28.4s, #21
+	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
+	WORD $0x4e231ffb // and v27.16b, v31.16b, v3.16b
+	WORD $0x6f32079f // ushr v31.4s, v28.4s, #14
+	WORD $0x4ebb1fdd // orr v29.16b, v30.16b, v27.16b
+	WORD $0x4e301ffe // and v30.16b, v31.16b, v16.16b
+	WORD $0x6f39079f // ushr v31.4s, v28.4s, #7
+	WORD $0x4ebe1fbb // orr v27.16b, v29.16b, v30.16b
+	WORD $0x3dc0d01d // ldr q29, [x0, #832]
+	WORD $0x4e3d1ffe // and v30.16b, v31.16b, v29.16b
+	WORD $0x4ebe1f7c // orr v28.16b, v27.16b, v30.16b
+	WORD $0x3d80143c // str q28, [x1, #80]
+	WORD $0x3cc0207f // ldur q31, [x3, #2]
+	WORD $0x3cc020bd // ldur q29, [x5, #2]
+	WORD $0x3cc020fb // ldur q27, [x7, #2]
+	WORD $0x3cc0213e // ldur q30, [x9, #2]
+	WORD $0x91004863 // add x3, x3, #18
+	WORD $0x910048a5 // add x5, x5, #18
+	WORD $0x910048e7 // add x7, x7, #18
+	WORD $0x4e9d3bfc // zip1 v28.4s, v31.4s, v29.4s
+	WORD $0x4e9d7bff // zip2 v31.4s, v31.4s, v29.4s
+	WORD $0x4e9e3b7d // zip1 v29.4s, v27.4s, v30.4s
+	WORD $0x4e9e7b7b // zip2 v27.4s, v27.4s, v30.4s
+	WORD $0x91004929 // add x9, x9, #18
+	WORD $0x4edd3b9e // zip1 v30.2d, v28.2d, v29.2d
+	WORD $0x4edd7b9e // zip2 v30.2d, v28.2d, v29.2d
+	WORD $0x4edb7bfd // zip2 v29.2d, v31.2d, v27.2d
+	WORD $0x4edb3bfc // zip1 v28.2d, v31.2d, v27.2d
+	WORD $0x4f2757bc // shl v28.4s, v29.4s, #7
+	WORD $0x4e2b1fbe // and v30.16b, v29.16b, v11.16b
+	WORD $0x4e2c1f9f // and v31.16b, v28.16b, v12.16b
+	WORD $0x4f2e57bc // shl v28.4s, v29.4s, #14
+	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
+	WORD $0x4e3a1f9e // and v30.16b, v28.16b, v26.16b
+	WORD $0x4f3557bc // shl v28.4s, v29.4s, #21
+	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
+	WORD $0x4e271f9b // and v27.16b, v28.16b, v7.16b
+	WORD $0x6f3d07bc // ushr v28.4s, v29.4s, #3
+	WORD $0x4ebb1ffe // orr v30.16b, v31.16b, v27.16b
+	WORD $0x4e2f1f9f // and v31.16b, v28.16b, v15.16b
+	WORD $0x4f2457bc // shl v28.4s, v29.4s, #4
+	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
+	WORD $0x4e361f9e // and v30.16b, v28.16b, v22.16b
+	WORD $0x4f2b57bc // shl v28.4s, v29.4s, #11
+	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
+	WORD $0x4e241f9b // and v27.16b, v28.16b, v4.16b
+	WORD $0x4f3257bc // shl v28.4s, v29.4s, #18
+	WORD $0x4ebb1ffe // orr v30.16b, v31.16b, v27.16b
+	WORD $0x4e321f9f // and v31.16b, v28.16b, v18.16b
+	WORD $0x6f3a07bc // ushr v28.4s, v29.4s, #6
+	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
+	WORD $0x4e351f9e // and v30.16b, v28.16b, v21.16b
+	WORD $0x4f2157bc // shl v28.4s, v29.4s, #1
+	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
+	WORD $0x4e201f9b // and v27.16b, v28.16b, v0.16b
+	WORD $0x4f2857bc // shl v28.4s, v29.4s, #8
+	WORD $0x4ebb1ffe // orr v30.16b, v31.16b, v27.16b
+	WORD $0x4e2d1f9f // and v31.16b, v28.16b, v13.16b
+	WORD $0x4f2f57bc // shl v28.4s, v29.4s, #15
+	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
+	WORD $0x3dc0841e // ldr q30, [x0, #528]
+	WORD $0x4e3e1f9f // and v31.16b, v28.16b, v30.16b
+	WORD $0x6f3707be // ushr v30.4s, v29.4s, #9
+	WORD $0x4ebf1f7c // orr v28.16b, v27.16b, v31.16b
+	WORD $0x3dc0881b // ldr q27, [x0, #544]
+	WORD $0x4e3b1fdf // and v31.16b, v30.16b, v27.16b
+	WORD $0x6f3e07bb // ushr v27.4s, v29.4s, #2
+	WORD $0x4ebf1f9e // orr v30.16b, v28.16b, v31.16b
+	WORD $0x4e291f7c // and v28.16b, v27.16b, v9.16b
+	WORD $0x4f2557bb // shl v27.4s, v29.4s, #5
+	WORD $0x4ebc1fdf // orr v31.16b, v30.16b, v28.16b
+	WORD $0x4e371f7e // and v30.16b, v27.16b, v23.16b
+	WORD $0x4f2c57bb // shl v27.4s, v29.4s, #12
+	WORD $0x4ebe1ffc // orr v28.16b, v31.16b, v30.16b
+	WORD $0x4e251f7f // and v31.16b, v27.16b, v5.16b
+	WORD $0x6f3407bb // ushr v27.4s, v29.4s, #12
+	WORD $0x4ebf1f9e // orr v30.16b, v28.16b, v31.16b
+	WORD $0x4e281f7c // and v28.16b, v27.16b, v8.16b
+	WORD $0x6f3b07bb // ushr v27.4s, v29.4s, #5
+	WORD $0x4ebc1fdf // orr v31.16b, v30.16b, v28.16b
+	WORD $0x4e331f7e // and v30.16b, v27.16b, v19.16b
+	WORD $0x4f2257bb // shl v27.4s, v29.4s, #2
+	WORD $0x4ebe1ffc // orr v28.16b, v31.16b, v30.16b
+	WORD $0x4e211f7f // and v31.16b, v27.16b, v1.16b
+	WORD $0x4f2957bb // shl v27.4s, v29.4s, #9
+	WORD $0x4ebf1f9e // orr v30.16b, v28.16b, v31.16b
+	WORD $0x4e2e1f7c // and v28.16b, v27.16b, v14.16b
+	WORD $0x6f3107bb // ushr v27.4s, v29.4s, #15
+	WORD $0x4ebc1fdf // orr v31.16b, v30.16b, v28.16b
+	WORD $0x4e311f7e // and v30.16b, v27.16b, v17.16b
+	WORD $0x6f3807bb // ushr v27.4s, v29.4s, #8
+	WORD $0x4ebe1ffc // orr v28.16b, v31.16b, v30.16b
+	WORD $0x3dc0ac1f // ldr q31, [x0, #688]
+	WORD $0x4e3f1f7e // and v30.16b, v27.16b, v31.16b
+	WORD $0x6f3f07bf // ushr v31.4s, v29.4s, #1
+	WORD $0x4ebe1f9b // orr v27.16b, v28.16b, v30.16b
+	WORD $0x4e2a1ffc // and v28.16b, v31.16b, v10.16b
+	WORD $0x4f2657bf // shl v31.4s, v29.4s, #6
+	WORD $0x4ebc1f7e // orr v30.16b, v27.16b, v28.16b
+	WORD $0x4e381ffb // and v27.16b, v31.16b, v24.16b
+	WORD $0x6f2e07bf // ushr v31.4s, v29.4s, #18
+	WORD $0x4ebb1fdc // orr v28.16b, v30.16b, v27.16b
+	WORD $0x4e391ffe // and v30.16b, v31.16b, v25.16b
+	WORD $0x6f3507bf // ushr v31.4s, v29.4s, #11
+	WORD $0x4ebe1f9b // orr v27.16b, v28.16b, v30.16b
+	WORD $0x4e261ffc // and v28.16b, v31.16b, v6.16b
+	WORD $0x6f3c07bf // ushr v31.4s, v29.4s, #4
+	WORD $0x4ebc1f7e // orr v30.16b, v27.16b, v28.16b
+	WORD $0x4e341ffb // and v27.16b, v31.16b, v20.16b
+	WORD $0x4f2357bf // shl v31.4s, v29.4s, #3
+	WORD $0x4ebb1fdc // orr v28.16b, v30.16b, v27.16b
+	WORD $0x4e221ffe // and v30.16b, v31.16b, v2.16b
+	WORD $0x6f2b07bf // ushr v31.4s, v29.4s, #21
+	WORD $0x4ebe1f9b // orr v27.16b, v28.16b, v30.16b
+	WORD $0x4e231ffc // and v28.16b, v31.16b, v3.16b
+	WORD $0x6f3207bf // ushr v31.4s, v29.4s, #14
+	WORD $0x4ebc1f7e // orr v30.16b, v27.16b, v28.16b
+	WORD $0x4e301ffb // and v27.16b, v31.16b, v16.16b
+	WORD $0x6f3907bf // ushr v31.4s, v29.4s, #7
+	WORD $0x4ebb1fdc // orr v28.16b, v30.16b, v27.16b
+	WORD $0x3dc0d01e // ldr q30, [x0, #832]
+	WORD $0x4e3e1ffb // and v27.16b, v31.16b, v30.16b
+	WORD $0x4ebb1f9d // orr v29.16b, v28.16b, v27.16b
+	WORD $0x3d801c3d // str q29, [x1, #112]
+	WORD $0x91024021 // add x1, x1, #144
+	BNE loop1
+	RET
+
 TEXT ·StreamQ1_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc09800 // ldr q0, [x0, #608]
+	WORD $0x3dc0f000 // ldr q0, [x0, #960]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -29781,7 +34911,7 @@ loop3:
 
 TEXT ·StreamQ1_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc09800 // ldr q0, [x0, #608]
+	WORD $0x3dc0f000 // ldr q0, [x0, #960]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -29994,7 +35124,7 @@ loop3:
 
 TEXT ·StreamQ1_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc09800 // ldr q0, [x0, #608]
+	WORD $0x3dc0f000 // ldr q0, [x0, #960]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -30284,7 +35414,7 @@ loop3:
 
 TEXT ·StreamQ1_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc09800 // ldr q0, [x0, #608]
+	WORD $0x3dc0f000 // ldr q0, [x0, #960]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -30651,7 +35781,7 @@ loop3:
 
 TEXT ·UnpackQ1_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc09800 // ldr q0, [x0, #608]
+	WORD $0x3dc0f000 // ldr q0, [x0, #960]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -30724,9 +35854,160 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·PackQ2_0(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc14400 // ldr q0, [x0, #1296]
+	WORD $0x3dc14c01 // ldr q1, [x0, #1328]
+	WORD $0x3dc13c02 // ldr q2, [x0, #1264]
+	WORD $0x3dc13403 // ldr q3, [x0, #1232]
+	WORD $0x3dc14804 // ldr q4, [x0, #1312]
+	WORD $0x3dc14005 // ldr q5, [x0, #1280]
+	WORD $0x3dc13806 // ldr q6, [x0, #1248]
+	MOVD words+0(FP), R1
+	MOVD halves+8(FP), R2
+	MOVD src+16(FP), R3
+	MOVD stride+32(FP), R4
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x8b0400a5 // add x5, x5, x4
+	MOVD stride+32(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD stride+32(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD blocks+24(FP), R10
+loop1:
+	WORD $0x3cc00067 // ldur q7, [x3, #0]
+	WORD $0x3cc000a8 // ldur q8, [x5, #0]
+	WORD $0x3cc000e9 // ldur q9, [x7, #0]
+	WORD $0x3cc0012a // ldur q10, [x9, #0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4e8838eb // zip1 v11.4s, v7.4s, v8.4s
+	WORD $0x4e8878ec // zip2 v12.4s, v7.4s, v8.4s
+	WORD $0x4e8a392d // zip1 v13.4s, v9.4s, v10.4s
+	WORD $0x4e8a792e // zip2 v14.4s, v9.4s, v10.4s
+	WORD $0x4ecd396f // zip1 v15.2d, v11.2d, v13.2d
+	WORD $0x4ecd7970 // zip2 v16.2d, v11.2d, v13.2d
+	WORD $0x4ece3991 // zip1 v17.2d, v12.2d, v14.2d
+	WORD $0x4ece7992 // zip2 v18.2d, v12.2d, v14.2d
+	WORD $0x4e4f19f3 // uzp1 v19.8h, v15.8h, v15.8h
+	WORD $0xfd000053 // str d19, [x2, #0]
+	WORD $0x3cc02074 // ldur q20, [x3, #2]
+	WORD $0x3cc020b5 // ldur q21, [x5, #2]
+	WORD $0x3cc020f6 // ldur q22, [x7, #2]
+	WORD $0x3cc02137 // ldur q23, [x9, #2]
+	WORD $0x91024042 // add x2, x2, #144
+	WORD $0x4e953a98 // zip1 v24.4s, v20.4s, v21.4s
+	WORD $0x4e957a99 // zip2 v25.4s, v20.4s, v21.4s
+	WORD $0x4e973ada // zip1 v26.4s, v22.4s, v23.4s
+	WORD $0x4e977adb // zip2 v27.4s, v22.4s, v23.4s
+	WORD $0x4eda3b1c // zip1 v28.2d, v24.2d, v26.2d
+	WORD $0x4eda7b1d // zip2 v29.2d, v24.2d, v26.2d
+	WORD $0x4edb3b3e // zip1 v30.2d, v25.2d, v27.2d
+	WORD $0x4edb7b3f // zip2 v31.2d, v25.2d, v27.2d
+	WORD $0x4f265788 // shl v8.4s, v28.4s, #6
+	WORD $0x4f2657b9 // shl v25.4s, v29.4s, #6
+	WORD $0x4e231f87 // and v7.16b, v28.16b, v3.16b
+	WORD $0x4f2c578b // shl v11.4s, v28.4s, #12
+	WORD $0x4e231fbe // and v30.16b, v29.16b, v3.16b
+	WORD $0x4f325791 // shl v17.4s, v28.4s, #18
+	WORD $0x4e261d09 // and v9.16b, v8.16b, v6.16b
+	WORD $0x4e261f3b // and v27.16b, v25.16b, v6.16b
+	WORD $0x4f2c57a8 // shl v8.4s, v29.4s, #12
+	WORD $0x4e221d6d // and v13.16b, v11.16b, v2.16b
+	WORD $0x4f3257ab // shl v11.4s, v29.4s, #18
+	WORD $0x4e251e2c // and v12.16b, v17.16b, v5.16b
+	WORD $0x4ea91cea // orr v10.16b, v7.16b, v9.16b
+	WORD $0x4ebb1fdf // orr v31.16b, v30.16b, v27.16b
+	WORD $0x4e221d07 // and v7.16b, v8.16b, v2.16b
+	WORD $0x6f3a0792 // ushr v18.4s, v28.4s, #6
+	WORD $0x6f3a07b1 // ushr v17.4s, v29.4s, #6
+	WORD $0x6f340794 // ushr v20.4s, v28.4s, #12
+	WORD $0x4ead1d50 // orr v16.16b, v10.16b, v13.16b
+	WORD $0x4e251d6a // and v10.16b, v11.16b, v5.16b
+	WORD $0x4ea71fe9 // orr v9.16b, v31.16b, v7.16b
+	WORD $0x4e201e4f // and v15.16b, v18.16b, v0.16b
+	WORD $0x6f3407b2 // ushr v18.4s, v29.4s, #12
+	WORD $0x4e241e95 // and v21.16b, v20.16b, v4.16b
+	WORD $0x4eac1e0e // orr v14.16b, v16.16b, v12.16b
+	WORD $0x4e201e30 // and v16.16b, v17.16b, v0.16b
+	WORD $0x4eaa1d2d // orr v13.16b, v9.16b, v10.16b
+	WORD $0x6f2e0797 // ushr v23.4s, v28.4s, #18
+	WORD $0x6f2e07b4 // ushr v20.4s, v29.4s, #18
+	WORD $0x4eaf1dd3 // orr v19.16b, v14.16b, v15.16b
+	WORD $0x4e241e4e // and v14.16b, v18.16b, v4.16b
+	WORD $0x4eb01dac // orr v12.16b, v13.16b, v16.16b
+	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
+	WORD $0x4eb51e76 // orr v22.16b, v19.16b, v21.16b
+	WORD $0x4e211e93 // and v19.16b, v20.16b, v1.16b
+	WORD $0x4eae1d8f // orr v15.16b, v12.16b, v14.16b
+	WORD $0x4eb81eda // orr v26.16b, v22.16b, v24.16b
+	WORD $0x4eb31df5 // orr v21.16b, v15.16b, v19.16b
+	WORD $0x3d80043a // str q26, [x1, #16]
+	WORD $0x3d800c35 // str q21, [x1, #48]
+	WORD $0x3cc0207c // ldur q28, [x3, #2]
+	WORD $0x3cc020b7 // ldur q23, [x5, #2]
+	WORD $0x3cc020f6 // ldur q22, [x7, #2]
+	WORD $0x3cc02138 // ldur q24, [x9, #2]
+	WORD $0x91004863 // add x3, x3, #18
+	WORD $0x910048a5 // add x5, x5, #18
+	WORD $0x910048e7 // add x7, x7, #18
+	WORD $0x4e977b99 // zip2 v25.4s, v28.4s, v23.4s
+	WORD $0x4e973b9a // zip1 v26.4s, v28.4s, v23.4s
+	WORD $0x4e987adb // zip2 v27.4s, v22.4s, v24.4s
+	WORD $0x4e983ade // zip1 v30.4s, v22.4s, v24.4s
+	WORD $0x91004929 // add x9, x9, #18
+	WORD $0x4edb3b27 // zip1 v7.2d, v25.2d, v27.2d
+	WORD $0x4edb7b2b // zip2 v11.2d, v25.2d, v27.2d
+	WORD $0x4ede7b5f // zip2 v31.2d, v26.2d, v30.2d
+	WORD $0x4ede3b48 // zip1 v8.2d, v26.2d, v30.2d
+	WORD $0x4f2654ea // shl v10.4s, v7.4s, #6
+	WORD $0x4f26557f // shl v31.4s, v11.4s, #6
+	WORD $0x4e231ce9 // and v9.16b, v7.16b, v3.16b
+	WORD $0x4f2c54f0 // shl v16.4s, v7.4s, #12
+	WORD $0x4e231d7e // and v30.16b, v11.16b, v3.16b
+	WORD $0x4f3254ee // shl v14.4s, v7.4s, #18
+	WORD $0x4e261d51 // and v17.16b, v10.16b, v6.16b
+	WORD $0x4e261ff9 // and v25.16b, v31.16b, v6.16b
+	WORD $0x4f2c556a // shl v10.4s, v11.4s, #12
+	WORD $0x4e221e12 // and v18.16b, v16.16b, v2.16b
+	WORD $0x4f325570 // shl v16.4s, v11.4s, #18
+	WORD $0x4e251ddd // and v29.16b, v14.16b, v5.16b
+	WORD $0x4eb11d2d // orr v13.16b, v9.16b, v17.16b
+	WORD $0x4eb91fdb // orr v27.16b, v30.16b, v25.16b
+	WORD $0x4e221d49 // and v9.16b, v10.16b, v2.16b
+	WORD $0x6f3a04ef // ushr v15.4s, v7.4s, #6
+	WORD $0x6f3a056e // ushr v14.4s, v11.4s, #6
+	WORD $0x6f3404fc // ushr v28.4s, v7.4s, #12
+	WORD $0x4eb21dac // orr v12.16b, v13.16b, v18.16b
+	WORD $0x4e251e0d // and v13.16b, v16.16b, v5.16b
+	WORD $0x4ea91f71 // orr v17.16b, v27.16b, v9.16b
+	WORD $0x4e201df3 // and v19.16b, v15.16b, v0.16b
+	WORD $0x6f34056f // ushr v15.4s, v11.4s, #12
+	WORD $0x4e241f97 // and v23.16b, v28.16b, v4.16b
+	WORD $0x4ebd1d94 // orr v20.16b, v12.16b, v29.16b
+	WORD $0x4e201dcc // and v12.16b, v14.16b, v0.16b
+	WORD $0x4ead1e32 // orr v18.16b, v17.16b, v13.16b
+	WORD $0x6f2e04f8 // ushr v24.4s, v7.4s, #18
+	WORD $0x6f2e057c // ushr v28.4s, v11.4s, #18
+	WORD $0x4eb31e95 // orr v21.16b, v20.16b, v19.16b
+	WORD $0x4e241df4 // and v20.16b, v15.16b, v4.16b
+	WORD $0x4eac1e5d // orr v29.16b, v18.16b, v12.16b
+	WORD $0x4e211f08 // and v8.16b, v24.16b, v1.16b
+	WORD $0x4eb71eb6 // orr v22.16b, v21.16b, v23.16b
+	WORD $0x4e211f95 // and v21.16b, v28.16b, v1.16b
+	WORD $0x4eb41fb3 // orr v19.16b, v29.16b, v20.16b
+	WORD $0x4ea81eda // orr v26.16b, v22.16b, v8.16b
+	WORD $0x4eb51e77 // orr v23.16b, v19.16b, v21.16b
+	WORD $0x3d80143a // str q26, [x1, #80]
+	WORD $0x3d801c37 // str q23, [x1, #112]
+	WORD $0x91024021 // add x1, x1, #144
+	BNE loop1
+	RET
+
 TEXT ·StreamQ2_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -30858,7 +36139,7 @@ loop3:
 
 TEXT ·StreamQ2_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -31067,7 +36348,7 @@ loop3:
 
 TEXT ·StreamQ2_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -31353,7 +36634,7 @@ loop3:
 
 TEXT ·StreamQ2_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -31716,7 +36997,7 @@ loop3:
 
 TEXT ·UnpackQ2_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -35075,7 +40356,7 @@ loop2:
 
 TEXT ·StreamQ5_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -35213,7 +40494,7 @@ loop2:
 
 TEXT ·StreamQ5_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -35394,7 +40675,7 @@ loop2:
 
 TEXT ·StreamQ5_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -35618,7 +40899,7 @@ loop2:
 
 TEXT ·StreamQ5_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
 	MOVD w+0(FP), R1
@@ -35885,7 +41166,7 @@ loop2:
 
 TEXT ·StreamQ5_1x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -36029,7 +41310,7 @@ loop2:
 
 TEXT ·StreamQ5_1x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -36218,7 +41499,7 @@ loop2:
 
 TEXT ·StreamQ5_1x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -36452,7 +41733,7 @@ loop2:
 
 TEXT ·StreamQ5_1x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
 	MOVD w+0(FP), R1
@@ -37532,11 +42813,11 @@ loop2:
 
 TEXT ·StreamQ2_Kx1Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc05804 // ldr q4, [x0, #352]
+	WORD $0x3dc0e804 // ldr q4, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -37984,11 +43265,11 @@ loop3:
 
 TEXT ·StreamQ2_Kx2Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
 	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc05804 // ldr q4, [x0, #352]
+	WORD $0x3dc0e804 // ldr q4, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -38493,10 +43774,10 @@ loop3:
 TEXT ·StreamQ2_Kx3Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
 	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc05804 // ldr q4, [x0, #352]
+	WORD $0x3dc0e804 // ldr q4, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -39057,10 +44338,10 @@ loop3:
 TEXT ·StreamQ2_Kx4Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
 	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc05804 // ldr q4, [x0, #352]
+	WORD $0x3dc0e804 // ldr q4, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -39949,13 +45230,13 @@ loop2:
 
 TEXT ·StreamQ3_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06800 // ldr q0, [x0, #416]
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
 	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc0e006 // ldr q6, [x0, #896]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -40333,13 +45614,13 @@ loop3:
 
 TEXT ·StreamQ3_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06800 // ldr q0, [x0, #416]
-	WORD $0x3dc05c01 // ldr q1, [x0, #368]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc0d801 // ldr q1, [x0, #864]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
 	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc0e006 // ldr q6, [x0, #896]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -40769,13 +46050,13 @@ loop3:
 
 TEXT ·StreamQ3_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06800 // ldr q0, [x0, #416]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05c02 // ldr q2, [x0, #368]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc0d802 // ldr q2, [x0, #864]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
 	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc0e006 // ldr q6, [x0, #896]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -41258,9 +46539,9 @@ loop3:
 TEXT ·StreamQ3_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc06801 // ldr q1, [x0, #416]
-	WORD $0x3dc05c02 // ldr q2, [x0, #368]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc0f401 // ldr q1, [x0, #976]
+	WORD $0x3dc0d802 // ldr q2, [x0, #864]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -41310,7 +46591,7 @@ loop2:
 	WORD $0x3dc014bc // ldr q28, [x5, #80]
 	WORD $0x3dc004b9 // ldr q25, [x5, #16]
 	WORD $0x3dc0501a // ldr q26, [x0, #320]
-	WORD $0x3dc0601e // ldr q30, [x0, #384]
+	WORD $0x3dc0e01e // ldr q30, [x0, #896]
 	WORD $0xfd4000b7 // ldr d23, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x4f24579d // shl v29.4s, v28.4s, #4
@@ -41346,7 +46627,7 @@ loop2:
 	WORD $0x3d80186b // str q11, [x3, #96]
 	WORD $0x3dc00cad // ldr q13, [x5, #48]
 	WORD $0x3dc0500f // ldr q15, [x0, #320]
-	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc0e006 // ldr q6, [x0, #896]
 	WORD $0x4e2f1db1 // and v17.16b, v13.16b, v15.16b
 	WORD $0x4e261e75 // and v21.16b, v19.16b, v6.16b
 	WORD $0x4eb51e37 // orr v23.16b, v17.16b, v21.16b
@@ -41374,7 +46655,7 @@ loop2:
 	WORD $0x3d803075 // str q21, [x3, #192]
 	WORD $0x3d80387b // str q27, [x3, #224]
 	WORD $0x3dc0501f // ldr q31, [x0, #320]
-	WORD $0x3dc06009 // ldr q9, [x0, #384]
+	WORD $0x3dc0e009 // ldr q9, [x0, #896]
 	WORD $0x4e3f1ca7 // and v7.16b, v5.16b, v31.16b
 	WORD $0x4e291f8b // and v11.16b, v28.16b, v9.16b
 	WORD $0x4eab1cef // orr v15.16b, v7.16b, v11.16b
@@ -41403,7 +46684,7 @@ loop2:
 	WORD $0x3d805067 // str q7, [x3, #320]
 	WORD $0x3d805871 // str q17, [x3, #352]
 	WORD $0x3dc05017 // ldr q23, [x0, #320]
-	WORD $0x3dc0601e // ldr q30, [x0, #384]
+	WORD $0x3dc0e01e // ldr q30, [x0, #896]
 	WORD $0x4e371eba // and v26.16b, v21.16b, v23.16b
 	WORD $0x4e3e1fbb // and v27.16b, v29.16b, v30.16b
 	WORD $0x4ebb1f59 // orr v25.16b, v26.16b, v27.16b
@@ -41432,7 +46713,7 @@ loop2:
 	WORD $0x3dc018b3 // ldr q19, [x5, #96]
 	WORD $0x3dc008a7 // ldr q7, [x5, #32]
 	WORD $0x3dc0500f // ldr q15, [x0, #320]
-	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc0e011 // ldr q17, [x0, #896]
 	WORD $0xfd4004bf // ldr d31, [x5, #8]
 	WORD $0x4f245666 // shl v6.4s, v19.4s, #4
 	WORD $0x4e2f1ceb // and v11.16b, v7.16b, v15.16b
@@ -41464,7 +46745,7 @@ loop2:
 	WORD $0x3d801c7d // str q29, [x3, #112]
 	WORD $0x3dc010b9 // ldr q25, [x5, #64]
 	WORD $0x3dc0501e // ldr q30, [x0, #320]
-	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x3dc0e01b // ldr q27, [x0, #896]
 	WORD $0x9101c0a5 // add x5, x5, #112
 	WORD $0x4e3e1f3a // and v26.16b, v25.16b, v30.16b
 	WORD $0x4e3b1f05 // and v5.16b, v24.16b, v27.16b
@@ -41493,7 +46774,7 @@ loop2:
 	WORD $0x3d803465 // str q5, [x3, #208]
 	WORD $0x3d803c6b // str q11, [x3, #240]
 	WORD $0x3dc0500d // ldr q13, [x0, #320]
-	WORD $0x3dc0601c // ldr q28, [x0, #384]
+	WORD $0x3dc0e01c // ldr q28, [x0, #896]
 	WORD $0x4e2d1eb7 // and v23.16b, v21.16b, v13.16b
 	WORD $0x4e3c1e7d // and v29.16b, v19.16b, v28.16b
 	WORD $0x4ebd1efe // orr v30.16b, v23.16b, v29.16b
@@ -41522,7 +46803,7 @@ loop2:
 	WORD $0x3d805477 // str q23, [x3, #336]
 	WORD $0x3d805c7a // str q26, [x3, #368]
 	WORD $0x3dc0501f // ldr q31, [x0, #320]
-	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc0e011 // ldr q17, [x0, #896]
 	WORD $0x4e3f1caf // and v15.16b, v5.16b, v31.16b
 	WORD $0x4e311ccb // and v11.16b, v6.16b, v17.16b
 	WORD $0x4eab1de7 // orr v7.16b, v15.16b, v11.16b
@@ -42067,9 +47348,9 @@ TEXT ·StreamQ4_Kx1Dot(SB), 0, $528-76
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04c01 // ldr q1, [x0, #304]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc06004 // ldr q4, [x0, #384]
-	WORD $0x3dc05805 // ldr q5, [x0, #352]
+	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
+	WORD $0x3dc0e004 // ldr q4, [x0, #896]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -42353,9 +47634,9 @@ TEXT ·StreamQ4_Kx2Dot(SB), 0, $528-76
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc06004 // ldr q4, [x0, #384]
-	WORD $0x3dc05805 // ldr q5, [x0, #352]
+	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
+	WORD $0x3dc0e004 // ldr q4, [x0, #896]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -42684,9 +47965,9 @@ TEXT ·StreamQ4_Kx3Dot(SB), 0, $528-76
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc06004 // ldr q4, [x0, #384]
-	WORD $0x3dc05805 // ldr q5, [x0, #352]
+	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
+	WORD $0x3dc0e004 // ldr q4, [x0, #896]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -43060,9 +48341,9 @@ TEXT ·StreamQ4_Kx4Dot(SB), 0, $528-76
 	WORD $0x3dc05000 // ldr q0, [x0, #320]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc06004 // ldr q4, [x0, #384]
-	WORD $0x3dc05805 // ldr q5, [x0, #352]
+	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
+	WORD $0x3dc0e004 // ldr q4, [x0, #896]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -43478,13 +48759,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04c02 // ldr q2, [x0, #304]
 	WORD $0x3dc04003 // ldr q3, [x0, #256]
-	WORD $0x3dc06c04 // ldr q4, [x0, #432]
-	WORD $0x3dc06005 // ldr q5, [x0, #384]
-	WORD $0x3dc05806 // ldr q6, [x0, #352]
+	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
+	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x3dc0e806 // ldr q6, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -43814,13 +49095,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc06c04 // ldr q4, [x0, #432]
-	WORD $0x3dc06005 // ldr q5, [x0, #384]
-	WORD $0x3dc05806 // ldr q6, [x0, #352]
+	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
+	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x3dc0e806 // ldr q6, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -44195,13 +49476,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc06c04 // ldr q4, [x0, #432]
-	WORD $0x3dc06005 // ldr q5, [x0, #384]
-	WORD $0x3dc05806 // ldr q6, [x0, #352]
+	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
+	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x3dc0e806 // ldr q6, [x0, #928]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -44621,11 +49902,11 @@ loop3:
 
 TEXT ·StreamQ5_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05400 // ldr q0, [x0, #336]
+	WORD $0x3dc0d400 // ldr q0, [x0, #848]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -44699,7 +49980,7 @@ loop2:
 	WORD $0x3d80206f // str q15, [x3, #128]
 	WORD $0x3d803066 // str q6, [x3, #192]
 	WORD $0x3dc018b5 // ldr q21, [x5, #96]
-	WORD $0x3dc0601c // ldr q28, [x0, #384]
+	WORD $0x3dc0e01c // ldr q28, [x0, #896]
 	WORD $0x4e211eb7 // and v23.16b, v21.16b, v1.16b
 	WORD $0x4e3c1f7d // and v29.16b, v27.16b, v28.16b
 	WORD $0x4ebd1efe // orr v30.16b, v23.16b, v29.16b
@@ -44723,7 +50004,7 @@ loop2:
 	WORD $0x3d80707c // str q28, [x3, #448]
 	WORD $0x3dc010a7 // ldr q7, [x5, #64]
 	WORD $0xfd4008b7 // ldr d23, [x5, #16]
-	WORD $0x3dc0581f // ldr q31, [x0, #352]
+	WORD $0x3dc0e81f // ldr q31, [x0, #928]
 	WORD $0x4e241ce9 // and v9.16b, v7.16b, v4.16b
 	WORD $0x0e217afd // fcvtl v29.4s, v23.4h
 	WORD $0x6f38053a // ushr v26.4s, v9.4s, #8
@@ -44748,7 +50029,7 @@ loop2:
 	WORD $0x3d801866 // str q6, [x3, #96]
 	WORD $0x3d80287b // str q27, [x3, #160]
 	WORD $0x3d80387d // str q29, [x3, #224]
-	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc0e00f // ldr q15, [x0, #896]
 	WORD $0x4e2f1dba // and v26.16b, v13.16b, v15.16b
 	WORD $0x4eba1d71 // orr v17.16b, v11.16b, v26.16b
 	WORD $0x6f380639 // ushr v25.4s, v17.4s, #8
@@ -44793,7 +50074,7 @@ loop2:
 	WORD $0x3d802471 // str q17, [x3, #144]
 	WORD $0x3d803467 // str q7, [x3, #208]
 	WORD $0x3dc01cad // ldr q13, [x5, #112]
-	WORD $0x3dc0601e // ldr q30, [x0, #384]
+	WORD $0x3dc0e01e // ldr q30, [x0, #896]
 	WORD $0x4e211daf // and v15.16b, v13.16b, v1.16b
 	WORD $0x4e3e1cd9 // and v25.16b, v6.16b, v30.16b
 	WORD $0x4eb91df8 // orr v24.16b, v15.16b, v25.16b
@@ -44817,7 +50098,7 @@ loop2:
 	WORD $0x3d80747e // str q30, [x3, #464]
 	WORD $0x3dc014bc // ldr q28, [x5, #80]
 	WORD $0xfd400caf // ldr d15, [x5, #24]
-	WORD $0x3dc0581b // ldr q27, [x0, #352]
+	WORD $0x3dc0e81b // ldr q27, [x0, #928]
 	WORD $0x910200a5 // add x5, x5, #128
 	WORD $0x4e241f97 // and v23.16b, v28.16b, v4.16b
 	WORD $0x0e2179f9 // fcvtl v25.4s, v15.4h
@@ -44843,7 +50124,7 @@ loop2:
 	WORD $0x3d801c67 // str q7, [x3, #112]
 	WORD $0x3d802c66 // str q6, [x3, #176]
 	WORD $0x3d803c79 // str q25, [x3, #240]
-	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc0e011 // ldr q17, [x0, #896]
 	WORD $0x4e311eb3 // and v19.16b, v21.16b, v17.16b
 	WORD $0x4eb31fbf // orr v31.16b, v29.16b, v19.16b
 	WORD $0x6f3807fa // ushr v26.4s, v31.4s, #8
@@ -45096,10 +50377,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0e000 // ldr q0, [x0, #896]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -45107,317 +50387,309 @@ TEXT ·StreamQ6_Kx1Dot(SB), 0, $528-76
 loop1:
 	WORD $0x91000025 // add x5, x1, #0
 	MOVD x+8(FP), R6
-	FMOVS keep+72(FP), F4
-	WORD $0x4e040485 // dup v5.4s, v4.s[0]
-	WORD $0x3dc00046 // ldr q6, [x2, #0]
-	WORD $0x3dc00448 // ldr q8, [x2, #16]
-	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
-	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
+	FMOVS keep+72(FP), F3
+	WORD $0x4e040464 // dup v4.4s, v3.s[0]
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00447 // ldr q7, [x2, #16]
+	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
+	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
 	MOVD blocks+24(FP), R7
 loop2:
-	WORD $0x3dc004ac // ldr q12, [x5, #16]
-	WORD $0xfd4000aa // ldr d10, [x5, #0]
+	WORD $0x3dc004ab // ldr q11, [x5, #16]
+	WORD $0xfd4000a9 // ldr d9, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x91000068 // add x8, x3, #0
-	WORD $0x4e231d8d // and v13.16b, v12.16b, v3.16b
-	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
+	WORD $0x4f38556c // shl v12.4s, v11.4s, #24
+	WORD $0x4f305570 // shl v16.4s, v11.4s, #16
+	WORD $0x4f285574 // shl v20.4s, v11.4s, #8
+	WORD $0x4f280578 // sshr v24.4s, v11.4s, #24
+	WORD $0x0e21792a // fcvtl v10.4s, v9.4h
 	WORD $0xd2800109 // mov x9, #8
-	WORD $0x4f3855ae // shl v14.4s, v13.4s, #24
-	WORD $0x4f3055b2 // shl v18.4s, v13.4s, #16
-	WORD $0x4f2855b6 // shl v22.4s, v13.4s, #8
-	WORD $0x4f2805ba // sshr v26.4s, v13.4s, #24
-	WORD $0x4f2805cf // sshr v15.4s, v14.4s, #24
-	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x6e2bdf7c // fmul v28.4s, v27.4s, v11.4s
-	WORD $0x6e2bde11 // fmul v17.4s, v16.4s, v11.4s
-	WORD $0x6e2bde95 // fmul v21.4s, v20.4s, v11.4s
-	WORD $0x6e2bdf19 // fmul v25.4s, v24.4s, v11.4s
-	WORD $0x3d800071 // str q17, [x3, #0]
-	WORD $0x3d800875 // str q21, [x3, #32]
-	WORD $0x3d801079 // str q25, [x3, #64]
-	WORD $0x3d80187c // str q28, [x3, #96]
-	WORD $0x3dc00cbd // ldr q29, [x5, #48]
-	WORD $0x4e231fbe // and v30.16b, v29.16b, v3.16b
-	WORD $0x4f3857df // shl v31.4s, v30.4s, #24
-	WORD $0x4f3057c8 // shl v8.4s, v30.4s, #16
-	WORD $0x4f2857cf // shl v15.4s, v30.4s, #8
-	WORD $0x4f2807d3 // sshr v19.4s, v30.4s, #24
-	WORD $0x4f2807e4 // sshr v4.4s, v31.4s, #24
-	WORD $0x4f28050a // sshr v10.4s, v8.4s, #24
-	WORD $0x4f2805f0 // sshr v16.4s, v15.4s, #24
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x6e2bde95 // fmul v21.4s, v20.4s, v11.4s
-	WORD $0x6e2bdcc5 // fmul v5.4s, v6.4s, v11.4s
-	WORD $0x6e2bdd8e // fmul v14.4s, v12.4s, v11.4s
-	WORD $0x6e2bde32 // fmul v18.4s, v17.4s, v11.4s
-	WORD $0x3d802065 // str q5, [x3, #128]
-	WORD $0x3d80286e // str q14, [x3, #160]
-	WORD $0x3d803072 // str q18, [x3, #192]
-	WORD $0x3d803875 // str q21, [x3, #224]
-	WORD $0x3dc014b6 // ldr q22, [x5, #80]
-	WORD $0x4e231ed7 // and v23.16b, v22.16b, v3.16b
-	WORD $0x4f3856f8 // shl v24.4s, v23.4s, #24
-	WORD $0x4f3056fb // shl v27.4s, v23.4s, #16
-	WORD $0x4f2856e4 // shl v4.4s, v23.4s, #8
-	WORD $0x4f2806ea // sshr v10.4s, v23.4s, #24
-	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
-	WORD $0x4f28077c // sshr v28.4s, v27.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4e21db2d // scvtf v13.4s, v25.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21d8c5 // scvtf v5.4s, v6.4s
-	WORD $0x6e2bdd8e // fmul v14.4s, v12.4s, v11.4s
-	WORD $0x6e2bddba // fmul v26.4s, v13.4s, v11.4s
-	WORD $0x6e2bdfbf // fmul v31.4s, v29.4s, v11.4s
-	WORD $0x6e2bdca8 // fmul v8.4s, v5.4s, v11.4s
-	WORD $0x3d80407a // str q26, [x3, #256]
-	WORD $0x3d80487f // str q31, [x3, #288]
-	WORD $0x3d805068 // str q8, [x3, #320]
-	WORD $0x3d80586e // str q14, [x3, #352]
-	WORD $0x3dc01caf // ldr q15, [x5, #112]
-	WORD $0x4e231df0 // and v16.16b, v15.16b, v3.16b
-	WORD $0x4f385611 // shl v17.4s, v16.4s, #24
-	WORD $0x4f305614 // shl v20.4s, v16.4s, #16
-	WORD $0x4f285619 // shl v25.4s, v16.4s, #8
-	WORD $0x4f28061c // sshr v28.4s, v16.4s, #24
-	WORD $0x4f280632 // sshr v18.4s, v17.4s, #24
-	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
-	WORD $0x4f28072d // sshr v13.4s, v25.4s, #24
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21da5e // scvtf v30.4s, v18.4s
-	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
-	WORD $0x4e21d9ba // scvtf v26.4s, v13.4s
-	WORD $0x6e2bdfbf // fmul v31.4s, v29.4s, v11.4s
-	WORD $0x6e2bdfd3 // fmul v19.4s, v30.4s, v11.4s
-	WORD $0x6e2bded8 // fmul v24.4s, v22.4s, v11.4s
-	WORD $0x6e2bdf5b // fmul v27.4s, v26.4s, v11.4s
-	WORD $0x3d806073 // str q19, [x3, #384]
-	WORD $0x3d806878 // str q24, [x3, #416]
-	WORD $0x3d80707b // str q27, [x3, #448]
-	WORD $0x3d80787f // str q31, [x3, #480]
-	WORD $0x3dc008a5 // ldr q5, [x5, #32]
-	WORD $0xfd4004a4 // ldr d4, [x5, #8]
-	WORD $0x4e231ca8 // and v8.16b, v5.16b, v3.16b
-	WORD $0x0e217886 // fcvtl v6.4s, v4.4h
-	WORD $0x4f385517 // shl v23.4s, v8.4s, #24
-	WORD $0x4f30550f // shl v15.4s, v8.4s, #16
-	WORD $0x4f285513 // shl v19.4s, v8.4s, #8
-	WORD $0x4f280518 // sshr v24.4s, v8.4s, #24
-	WORD $0x4f2806ea // sshr v10.4s, v23.4s, #24
-	WORD $0x4f2805f1 // sshr v17.4s, v15.4s, #24
-	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
-	WORD $0x6e26df2d // fmul v13.4s, v25.4s, v6.4s
-	WORD $0x6e26dd8e // fmul v14.4s, v12.4s, v6.4s
-	WORD $0x6e26de5e // fmul v30.4s, v18.4s, v6.4s
-	WORD $0x6e26deb6 // fmul v22.4s, v21.4s, v6.4s
-	WORD $0x3d80046e // str q14, [x3, #16]
-	WORD $0x3d800c7e // str q30, [x3, #48]
-	WORD $0x3d801476 // str q22, [x3, #80]
-	WORD $0x3d801c6d // str q13, [x3, #112]
-	WORD $0x3dc010ba // ldr q26, [x5, #64]
-	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
-	WORD $0x4f385770 // shl v16.4s, v27.4s, #24
-	WORD $0x4f30577f // shl v31.4s, v27.4s, #16
-	WORD $0x4f28576a // shl v10.4s, v27.4s, #8
-	WORD $0x4f280771 // sshr v17.4s, v27.4s, #24
-	WORD $0x4f28061c // sshr v28.4s, v16.4s, #24
-	WORD $0x4f2807e4 // sshr v4.4s, v31.4s, #24
-	WORD $0x4f28054c // sshr v12.4s, v10.4s, #24
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
-	WORD $0x4e21d885 // scvtf v5.4s, v4.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x6e26de5e // fmul v30.4s, v18.4s, v6.4s
-	WORD $0x6e26dd7d // fmul v29.4s, v11.4s, v6.4s
-	WORD $0x6e26dcb7 // fmul v23.4s, v5.4s, v6.4s
-	WORD $0x6e26ddcf // fmul v15.4s, v14.4s, v6.4s
-	WORD $0x3d80247d // str q29, [x3, #144]
-	WORD $0x3d802c77 // str q23, [x3, #176]
-	WORD $0x3d80346f // str q15, [x3, #208]
-	WORD $0x3d803c7e // str q30, [x3, #240]
-	WORD $0x3dc018b3 // ldr q19, [x5, #96]
-	WORD $0x4e231e74 // and v20.16b, v19.16b, v3.16b
-	WORD $0x4f385695 // shl v21.4s, v20.4s, #24
-	WORD $0x4f305699 // shl v25.4s, v20.4s, #16
-	WORD $0x4f28569c // shl v28.4s, v20.4s, #8
-	WORD $0x4f280684 // sshr v4.4s, v20.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
-	WORD $0x4f28072d // sshr v13.4s, v25.4s, #24
-	WORD $0x4f28078b // sshr v11.4s, v28.4s, #24
-	WORD $0x4e21d885 // scvtf v5.4s, v4.4s
-	WORD $0x4e21dac8 // scvtf v8.4s, v22.4s
-	WORD $0x4e21d9ba // scvtf v26.4s, v13.4s
-	WORD $0x4e21d97d // scvtf v29.4s, v11.4s
-	WORD $0x6e26dcb7 // fmul v23.4s, v5.4s, v6.4s
-	WORD $0x6e26dd18 // fmul v24.4s, v8.4s, v6.4s
-	WORD $0x6e26df50 // fmul v16.4s, v26.4s, v6.4s
-	WORD $0x6e26dfbf // fmul v31.4s, v29.4s, v6.4s
-	WORD $0x3d804478 // str q24, [x3, #272]
-	WORD $0x3d804c70 // str q16, [x3, #304]
-	WORD $0x3d80547f // str q31, [x3, #336]
-	WORD $0x3d805c77 // str q23, [x3, #368]
-	WORD $0x3dc020aa // ldr q10, [x5, #128]
-	WORD $0x910240a5 // add x5, x5, #144
-	WORD $0x4e231d4c // and v12.16b, v10.16b, v3.16b
-	WORD $0x4f38558e // shl v14.4s, v12.4s, #24
-	WORD $0x4f305592 // shl v18.4s, v12.4s, #16
-	WORD $0x4f285596 // shl v22.4s, v12.4s, #8
 	WORD $0x4f28058d // sshr v13.4s, v12.4s, #24
-	WORD $0x4f2805cf // sshr v15.4s, v14.4s, #24
-	WORD $0x4f28065e // sshr v30.4s, v18.4s, #24
-	WORD $0x4f2806c8 // sshr v8.4s, v22.4s, #24
-	WORD $0x4e21d9ba // scvtf v26.4s, v13.4s
-	WORD $0x4e21d9fb // scvtf v27.4s, v15.4s
-	WORD $0x4e21dbd3 // scvtf v19.4s, v30.4s
-	WORD $0x4e21d918 // scvtf v24.4s, v8.4s
-	WORD $0x6e26df50 // fmul v16.4s, v26.4s, v6.4s
-	WORD $0x6e26df71 // fmul v17.4s, v27.4s, v6.4s
-	WORD $0x6e26de75 // fmul v21.4s, v19.4s, v6.4s
-	WORD $0x6e26df19 // fmul v25.4s, v24.4s, v6.4s
-	WORD $0x3d806471 // str q17, [x3, #400]
-	WORD $0x3d806c75 // str q21, [x3, #432]
-	WORD $0x3d807479 // str q25, [x3, #464]
-	WORD $0x3d807c70 // str q16, [x3, #496]
+	WORD $0x4f280611 // sshr v17.4s, v16.4s, #24
+	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x6e2adf3a // fmul v26.4s, v25.4s, v10.4s
+	WORD $0x6e2addcf // fmul v15.4s, v14.4s, v10.4s
+	WORD $0x6e2ade53 // fmul v19.4s, v18.4s, v10.4s
+	WORD $0x6e2aded7 // fmul v23.4s, v22.4s, v10.4s
+	WORD $0x3d80006f // str q15, [x3, #0]
+	WORD $0x3d800873 // str q19, [x3, #32]
+	WORD $0x3d801077 // str q23, [x3, #64]
+	WORD $0x3d80187a // str q26, [x3, #96]
+	WORD $0x3dc00cbb // ldr q27, [x5, #48]
+	WORD $0x4f38577c // shl v28.4s, v27.4s, #24
+	WORD $0x4f305763 // shl v3.4s, v27.4s, #16
+	WORD $0x4f285769 // shl v9.4s, v27.4s, #8
+	WORD $0x4f28076f // sshr v15.4s, v27.4s, #24
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4f280465 // sshr v5.4s, v3.4s, #24
+	WORD $0x4f28052c // sshr v12.4s, v9.4s, #24
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21d8a4 // scvtf v4.4s, v5.4s
+	WORD $0x4e21d98d // scvtf v13.4s, v12.4s
+	WORD $0x6e2ade11 // fmul v17.4s, v16.4s, v10.4s
+	WORD $0x6e2adfdf // fmul v31.4s, v30.4s, v10.4s
+	WORD $0x6e2adc87 // fmul v7.4s, v4.4s, v10.4s
+	WORD $0x6e2addae // fmul v14.4s, v13.4s, v10.4s
+	WORD $0x3d80207f // str q31, [x3, #128]
+	WORD $0x3d802867 // str q7, [x3, #160]
+	WORD $0x3d80306e // str q14, [x3, #192]
+	WORD $0x3d803871 // str q17, [x3, #224]
+	WORD $0x3dc014b2 // ldr q18, [x5, #80]
+	WORD $0x4f385653 // shl v19.4s, v18.4s, #24
+	WORD $0x4f305657 // shl v23.4s, v18.4s, #16
+	WORD $0x4f28565a // shl v26.4s, v18.4s, #8
+	WORD $0x4f28065f // sshr v31.4s, v18.4s, #24
+	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
+	WORD $0x4f2806eb // sshr v11.4s, v23.4s, #24
+	WORD $0x4f28075c // sshr v28.4s, v26.4s, #24
+	WORD $0x4e21dbe3 // scvtf v3.4s, v31.4s
+	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
+	WORD $0x4e21d978 // scvtf v24.4s, v11.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x6e2adc65 // fmul v5.4s, v3.4s, v10.4s
+	WORD $0x6e2adeb6 // fmul v22.4s, v21.4s, v10.4s
+	WORD $0x6e2adf19 // fmul v25.4s, v24.4s, v10.4s
+	WORD $0x6e2adfbe // fmul v30.4s, v29.4s, v10.4s
+	WORD $0x3d804076 // str q22, [x3, #256]
+	WORD $0x3d804879 // str q25, [x3, #288]
+	WORD $0x3d80507e // str q30, [x3, #320]
+	WORD $0x3d805865 // str q5, [x3, #352]
+	WORD $0x3dc01ca4 // ldr q4, [x5, #112]
+	WORD $0x4f385487 // shl v7.4s, v4.4s, #24
+	WORD $0x4f30548e // shl v14.4s, v4.4s, #16
+	WORD $0x4f285491 // shl v17.4s, v4.4s, #8
+	WORD $0x4f280496 // sshr v22.4s, v4.4s, #24
+	WORD $0x4f2804e9 // sshr v9.4s, v7.4s, #24
+	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
+	WORD $0x4f280633 // sshr v19.4s, v17.4s, #24
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21d92c // scvtf v12.4s, v9.4s
+	WORD $0x4e21db6f // scvtf v15.4s, v27.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x6e2adeeb // fmul v11.4s, v23.4s, v10.4s
+	WORD $0x6e2add8d // fmul v13.4s, v12.4s, v10.4s
+	WORD $0x6e2addf0 // fmul v16.4s, v15.4s, v10.4s
+	WORD $0x6e2ade95 // fmul v21.4s, v20.4s, v10.4s
+	WORD $0x3d80606d // str q13, [x3, #384]
+	WORD $0x3d806870 // str q16, [x3, #416]
+	WORD $0x3d807075 // str q21, [x3, #448]
+	WORD $0x3d80786b // str q11, [x3, #480]
+	WORD $0x3dc008ba // ldr q26, [x5, #32]
+	WORD $0xfd4004b8 // ldr d24, [x5, #8]
+	WORD $0x4f38575c // shl v28.4s, v26.4s, #24
+	WORD $0x4f30575f // shl v31.4s, v26.4s, #16
+	WORD $0x4f285749 // shl v9.4s, v26.4s, #8
+	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4f2807e3 // sshr v3.4s, v31.4s, #24
+	WORD $0x4f28052c // sshr v12.4s, v9.4s, #24
+	WORD $0x4e21db6f // scvtf v15.4s, v27.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
+	WORD $0x4e21d98d // scvtf v13.4s, v12.4s
+	WORD $0x6e39ddf0 // fmul v16.4s, v15.4s, v25.4s
+	WORD $0x6e39dfd2 // fmul v18.4s, v30.4s, v25.4s
+	WORD $0x6e39dca7 // fmul v7.4s, v5.4s, v25.4s
+	WORD $0x6e39ddae // fmul v14.4s, v13.4s, v25.4s
+	WORD $0x3d800472 // str q18, [x3, #16]
+	WORD $0x3d800c67 // str q7, [x3, #48]
+	WORD $0x3d80146e // str q14, [x3, #80]
+	WORD $0x3d801c70 // str q16, [x3, #112]
+	WORD $0x3dc010b1 // ldr q17, [x5, #64]
+	WORD $0x4f385633 // shl v19.4s, v17.4s, #24
+	WORD $0x4f305636 // shl v22.4s, v17.4s, #16
+	WORD $0x4f285638 // shl v24.4s, v17.4s, #8
+	WORD $0x4f280632 // sshr v18.4s, v17.4s, #24
+	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
+	WORD $0x4f2806ca // sshr v10.4s, v22.4s, #24
+	WORD $0x4f28071c // sshr v28.4s, v24.4s, #24
+	WORD $0x4e21da5f // scvtf v31.4s, v18.4s
+	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
+	WORD $0x4e21d957 // scvtf v23.4s, v10.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x6e39dfe3 // fmul v3.4s, v31.4s, v25.4s
+	WORD $0x6e39dea4 // fmul v4.4s, v21.4s, v25.4s
+	WORD $0x6e39deeb // fmul v11.4s, v23.4s, v25.4s
+	WORD $0x6e39dfbe // fmul v30.4s, v29.4s, v25.4s
+	WORD $0x3d802464 // str q4, [x3, #144]
+	WORD $0x3d802c6b // str q11, [x3, #176]
+	WORD $0x3d80347e // str q30, [x3, #208]
+	WORD $0x3d803c63 // str q3, [x3, #240]
+	WORD $0x3dc018a5 // ldr q5, [x5, #96]
+	WORD $0x4f3854a7 // shl v7.4s, v5.4s, #24
+	WORD $0x4f3054ae // shl v14.4s, v5.4s, #16
+	WORD $0x4f2854b0 // shl v16.4s, v5.4s, #8
+	WORD $0x4f2804a4 // sshr v4.4s, v5.4s, #24
+	WORD $0x4f2804e9 // sshr v9.4s, v7.4s, #24
+	WORD $0x4f2805da // sshr v26.4s, v14.4s, #24
+	WORD $0x4f280613 // sshr v19.4s, v16.4s, #24
+	WORD $0x4e21d896 // scvtf v22.4s, v4.4s
+	WORD $0x4e21d92c // scvtf v12.4s, v9.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x6e39deca // fmul v10.4s, v22.4s, v25.4s
+	WORD $0x6e39dd8d // fmul v13.4s, v12.4s, v25.4s
+	WORD $0x6e39df6f // fmul v15.4s, v27.4s, v25.4s
+	WORD $0x6e39de95 // fmul v21.4s, v20.4s, v25.4s
+	WORD $0x3d80446d // str q13, [x3, #272]
+	WORD $0x3d804c6f // str q15, [x3, #304]
+	WORD $0x3d805475 // str q21, [x3, #336]
+	WORD $0x3d805c6a // str q10, [x3, #368]
+	WORD $0x3dc020b7 // ldr q23, [x5, #128]
+	WORD $0x910240a5 // add x5, x5, #144
+	WORD $0x4f3856eb // shl v11.4s, v23.4s, #24
+	WORD $0x4f3056fe // shl v30.4s, v23.4s, #16
+	WORD $0x4f2856e3 // shl v3.4s, v23.4s, #8
+	WORD $0x4f2806ed // sshr v13.4s, v23.4s, #24
+	WORD $0x4f280578 // sshr v24.4s, v11.4s, #24
+	WORD $0x4f2807d1 // sshr v17.4s, v30.4s, #24
+	WORD $0x4f280467 // sshr v7.4s, v3.4s, #24
+	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
+	WORD $0x4e21db1c // scvtf v28.4s, v24.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x6e39ddda // fmul v26.4s, v14.4s, v25.4s
+	WORD $0x6e39df9d // fmul v29.4s, v28.4s, v25.4s
+	WORD $0x6e39de5f // fmul v31.4s, v18.4s, v25.4s
+	WORD $0x6e39dd2c // fmul v12.4s, v9.4s, v25.4s
+	WORD $0x3d80647d // str q29, [x3, #400]
+	WORD $0x3d806c7f // str q31, [x3, #432]
+	WORD $0x3d80746c // str q12, [x3, #464]
+	WORD $0x3d807c7a // str q26, [x3, #496]
 loop3:
 	WORD $0x3dc020b4 // ldr q20, [x5, #128]
-	WORD $0x3dc000bd // ldr q29, [x5, #0]
-	WORD $0x3dc024af // ldr q15, [x5, #144]
-	WORD $0x3dc004aa // ldr q10, [x5, #16]
-	WORD $0x3dc00cdc // ldr q28, [x6, #48]
+	WORD $0x3dc024ab // ldr q11, [x5, #144]
+	WORD $0x3dc000b0 // ldr q16, [x5, #0]
+	WORD $0x3dc004b6 // ldr q22, [x5, #16]
+	WORD $0x3dc00cdb // ldr q27, [x6, #48]
 	WORD $0x3dc000de // ldr q30, [x6, #0]
-	WORD $0x4f0c5684 // shl v4.16b, v20.16b, #4
-	WORD $0x4e211fbf // and v31.16b, v29.16b, v1.16b
-	WORD $0x4f0c55fb // shl v27.16b, v15.16b, #4
-	WORD $0x4f0a5695 // shl v21.16b, v20.16b, #2
-	WORD $0x4e211d4e // and v14.16b, v10.16b, v1.16b
-	WORD $0x6f0c07b3 // ushr v19.16b, v29.16b, #4
-	WORD $0x4e201c85 // and v5.16b, v4.16b, v0.16b
-	WORD $0x3dc008a6 // ldr q6, [x5, #32]
-	WORD $0x4e201f71 // and v17.16b, v27.16b, v0.16b
-	WORD $0x4e201eb6 // and v22.16b, v21.16b, v0.16b
-	WORD $0x3dc00ccb // ldr q11, [x6, #48]
-	WORD $0x4f0a55f9 // shl v25.16b, v15.16b, #2
-	WORD $0x4ea51ff7 // orr v23.16b, v31.16b, v5.16b
-	WORD $0x4e211cda // and v26.16b, v6.16b, v1.16b
-	WORD $0x4eb11dd2 // orr v18.16b, v14.16b, v17.16b
-	WORD $0x4eb61e68 // orr v8.16b, v19.16b, v22.16b
-	WORD $0x4e201e90 // and v16.16b, v20.16b, v0.16b
-	WORD $0x6f0c0558 // ushr v24.16b, v10.16b, #4
-	WORD $0x4f9ee2fc // sdot v28.4s, v23.16b, v30.4b[0]
-	WORD $0x6f0e0697 // ushr v23.16b, v20.16b, #2
-	WORD $0x4f9ee24b // sdot v11.4s, v18.16b, v30.4b[0]
-	WORD $0x4e201f2c // and v12.16b, v25.16b, v0.16b
-	WORD $0x4eb01f44 // orr v4.16b, v26.16b, v16.16b
-	WORD $0x3dc00cbf // ldr q31, [x5, #48]
-	WORD $0x4fbee11c // sdot v28.4s, v8.16b, v30.4b[1]
-	WORD $0x6f0c04d1 // ushr v17.16b, v6.16b, #4
-	WORD $0x4e201ef2 // and v18.16b, v23.16b, v0.16b
-	WORD $0x4eac1f0d // orr v13.16b, v24.16b, v12.16b
-	WORD $0x4e201dfb // and v27.16b, v15.16b, v0.16b
-	WORD $0x4e211fe5 // and v5.16b, v31.16b, v1.16b
-	WORD $0x4f9ee89c // sdot v28.4s, v4.16b, v30.4b[2]
-	WORD $0x6f0e05f3 // ushr v19.16b, v15.16b, #2
-	WORD $0x4eb21e3d // orr v29.16b, v17.16b, v18.16b
-	WORD $0x4fbee1ab // sdot v11.4s, v13.16b, v30.4b[1]
-	WORD $0x6f0c07f5 // ushr v21.16b, v31.16b, #4
-	WORD $0x4ebb1cae // orr v14.16b, v5.16b, v27.16b
-	WORD $0x3dc00119 // ldr q25, [x8, #0]
-	WORD $0x4e201e76 // and v22.16b, v19.16b, v0.16b
-	WORD $0x4fbeebbc // sdot v28.4s, v29.16b, v30.4b[3]
-	WORD $0x3dc028a6 // ldr q6, [x5, #160]
-	WORD $0x3dc02caf // ldr q15, [x5, #176]
-	WORD $0x4f9ee9cb // sdot v11.4s, v14.16b, v30.4b[2]
-	WORD $0x3dc008cd // ldr q13, [x6, #32]
-	WORD $0x4eb61eaa // orr v10.16b, v21.16b, v22.16b
-	WORD $0x4ea2d78c // fsub v12.4s, v28.4s, v2.4s
-	WORD $0x3dc010a4 // ldr q4, [x5, #64]
-	WORD $0x4f0c54d4 // shl v20.16b, v6.16b, #4
-	WORD $0x3dc014b2 // ldr q18, [x5, #80]
-	WORD $0x4f0c55f3 // shl v19.16b, v15.16b, #4
-	WORD $0x4fbee94b // sdot v11.4s, v10.16b, v30.4b[3]
-	WORD $0x3dc00518 // ldr q24, [x8, #16]
-	WORD $0x4e211c8e // and v14.16b, v4.16b, v1.16b
-	WORD $0x4e201e97 // and v23.16b, v20.16b, v0.16b
-	WORD $0x4f0a54ca // shl v10.16b, v6.16b, #2
-	WORD $0x6e39dd88 // fmul v8.4s, v12.4s, v25.4s
-	WORD $0x4ea2d57a // fsub v26.4s, v11.4s, v2.4s
-	WORD $0x4e211e5f // and v31.16b, v18.16b, v1.16b
-	WORD $0x4e201e75 // and v21.16b, v19.16b, v0.16b
-	WORD $0x3dc010c5 // ldr q5, [x6, #64]
-	WORD $0x4eb71dd1 // orr v17.16b, v14.16b, v23.16b
-	WORD $0x3dc004dd // ldr q29, [x6, #16]
-	WORD $0x6f0c049e // ushr v30.16b, v4.16b, #4
-	WORD $0x4e201d5c // and v28.16b, v10.16b, v0.16b
-	WORD $0x3dc010db // ldr q27, [x6, #64]
-	WORD $0x4f8d1107 // fmla v7.4s, v8.4s, v13.s[0]
-	WORD $0x4f0a55e8 // shl v8.16b, v15.16b, #2
-	WORD $0x6e38df50 // fmul v16.4s, v26.4s, v24.4s
-	WORD $0x4eb51ff6 // orr v22.16b, v31.16b, v21.16b
-	WORD $0x6f0c064c // ushr v12.16b, v18.16b, #4
-	WORD $0x3dc018ba // ldr q26, [x5, #96]
-	WORD $0x3dc01cae // ldr q14, [x5, #112]
-	WORD $0x4e201d0b // and v11.16b, v8.16b, v0.16b
-	WORD $0x4f9de225 // sdot v5.4s, v17.16b, v29.4b[0]
-	WORD $0x4ebc1fd9 // orr v25.16b, v30.16b, v28.16b
-	WORD $0x4f9de2db // sdot v27.4s, v22.16b, v29.4b[0]
-	WORD $0x4e201df3 // and v19.16b, v15.16b, v0.16b
-	WORD $0x4f8d1209 // fmla v9.4s, v16.4s, v13.s[0]
-	WORD $0x4eab1d98 // orr v24.16b, v12.16b, v11.16b
-	WORD $0x4e211f4d // and v13.16b, v26.16b, v1.16b
-	WORD $0x4e201cd0 // and v16.16b, v6.16b, v0.16b
-	WORD $0x4e211dd7 // and v23.16b, v14.16b, v1.16b
-	WORD $0x6f0e04d1 // ushr v17.16b, v6.16b, #2
-	WORD $0x6f0e05fe // ushr v30.16b, v15.16b, #2
-	WORD $0x4fbde325 // sdot v5.4s, v25.16b, v29.4b[1]
-	WORD $0x4fbde31b // sdot v27.4s, v24.16b, v29.4b[1]
-	WORD $0x4eb01db4 // orr v20.16b, v13.16b, v16.16b
-	WORD $0x4eb31eff // orr v31.16b, v23.16b, v19.16b
-	WORD $0x6f0c0755 // ushr v21.16b, v26.16b, #4
-	WORD $0x4e201e36 // and v22.16b, v17.16b, v0.16b
-	WORD $0x6f0c05ca // ushr v10.16b, v14.16b, #4
-	WORD $0x4e201fdc // and v28.16b, v30.16b, v0.16b
-	WORD $0x4f9dea85 // sdot v5.4s, v20.16b, v29.4b[2]
-	WORD $0x4f9debfb // sdot v27.4s, v31.16b, v29.4b[2]
-	WORD $0x3dc00908 // ldr q8, [x8, #32]
-	WORD $0x4eb61ea4 // orr v4.16b, v21.16b, v22.16b
-	WORD $0x3dc00d0c // ldr q12, [x8, #48]
-	WORD $0x4ebc1d52 // orr v18.16b, v10.16b, v28.16b
-	WORD $0x3dc008d8 // ldr q24, [x6, #32]
+	WORD $0x4f0c5695 // shl v21.16b, v20.16b, #4
+	WORD $0x4f0c5578 // shl v24.16b, v11.16b, #4
+	WORD $0x4e211e13 // and v19.16b, v16.16b, v1.16b
+	WORD $0x4f0a5692 // shl v18.16b, v20.16b, #2
+	WORD $0x4e211eca // and v10.16b, v22.16b, v1.16b
+	WORD $0x6f0c0611 // ushr v17.16b, v16.16b, #4
+	WORD $0x4e201ea5 // and v5.16b, v21.16b, v0.16b
+	WORD $0x4e201f1c // and v28.16b, v24.16b, v0.16b
+	WORD $0x4f0a5569 // shl v9.16b, v11.16b, #2
+	WORD $0x4e201e5f // and v31.16b, v18.16b, v0.16b
+	WORD $0x3dc008ad // ldr q13, [x5, #32]
+	WORD $0x3dc00ccf // ldr q15, [x6, #48]
+	WORD $0x4ea51e64 // orr v4.16b, v19.16b, v5.16b
+	WORD $0x4ebc1d5d // orr v29.16b, v10.16b, v28.16b
+	WORD $0x6f0c06c7 // ushr v7.16b, v22.16b, #4
+	WORD $0x4ebf1e23 // orr v3.16b, v17.16b, v31.16b
+	WORD $0x4e201d2c // and v12.16b, v9.16b, v0.16b
+	WORD $0x4e211db9 // and v25.16b, v13.16b, v1.16b
+	WORD $0x4f9ee09b // sdot v27.4s, v4.16b, v30.4b[0]
+	WORD $0x4e201e8e // and v14.16b, v20.16b, v0.16b
+	WORD $0x3dc00cb5 // ldr q21, [x5, #48]
+	WORD $0x6f0e069c // ushr v28.16b, v20.16b, #2
+	WORD $0x4f9ee3af // sdot v15.4s, v29.16b, v30.4b[0]
+	WORD $0x4eac1cf7 // orr v23.16b, v7.16b, v12.16b
+	WORD $0x4fbee07b // sdot v27.4s, v3.16b, v30.4b[1]
+	WORD $0x4eae1f3a // orr v26.16b, v25.16b, v14.16b
+	WORD $0x4e211eb3 // and v19.16b, v21.16b, v1.16b
+	WORD $0x4e201d65 // and v5.16b, v11.16b, v0.16b
+	WORD $0x6f0c05aa // ushr v10.16b, v13.16b, #4
+	WORD $0x4e201f84 // and v4.16b, v28.16b, v0.16b
+	WORD $0x6f0e0572 // ushr v18.16b, v11.16b, #2
+	WORD $0x4fbee2ef // sdot v15.4s, v23.16b, v30.4b[1]
+	WORD $0x4f9eeb5b // sdot v27.4s, v26.16b, v30.4b[2]
+	WORD $0x4ea51e78 // orr v24.16b, v19.16b, v5.16b
+	WORD $0x6f0c06b0 // ushr v16.16b, v21.16b, #4
+	WORD $0x4ea41d5d // orr v29.16b, v10.16b, v4.16b
+	WORD $0x4e201e51 // and v17.16b, v18.16b, v0.16b
+	WORD $0x3dc02cb5 // ldr q21, [x5, #176]
+	WORD $0x3dc00116 // ldr q22, [x8, #0]
+	WORD $0x4f9eeb0f // sdot v15.4s, v24.16b, v30.4b[2]
+	WORD $0x3dc028b8 // ldr q24, [x5, #160]
+	WORD $0x4fbeebbb // sdot v27.4s, v29.16b, v30.4b[3]
+	WORD $0x4eb11e1f // orr v31.16b, v16.16b, v17.16b
+	WORD $0x3dc010a5 // ldr q5, [x5, #64]
+	WORD $0x3dc014aa // ldr q10, [x5, #80]
+	WORD $0x4f0c56ab // shl v11.16b, v21.16b, #4
+	WORD $0x4f0c570d // shl v13.16b, v24.16b, #4
+	WORD $0x4ea2d767 // fsub v7.4s, v27.4s, v2.4s
+	WORD $0x4fbeebef // sdot v15.4s, v31.16b, v30.4b[3]
+	WORD $0x3dc00509 // ldr q9, [x8, #16]
+	WORD $0x3dc008c3 // ldr q3, [x6, #32]
+	WORD $0x4e211cba // and v26.16b, v5.16b, v1.16b
+	WORD $0x4e201db4 // and v20.16b, v13.16b, v0.16b
+	WORD $0x4e211d44 // and v4.16b, v10.16b, v1.16b
+	WORD $0x4ea2d5f7 // fsub v23.4s, v15.4s, v2.4s
+	WORD $0x4e201d72 // and v18.16b, v11.16b, v0.16b
+	WORD $0x4f0a571e // shl v30.16b, v24.16b, #2
+	WORD $0x6e36dcec // fmul v12.4s, v7.4s, v22.4s
+	WORD $0x4f0a56a7 // shl v7.16b, v21.16b, #2
+	WORD $0x3dc010ce // ldr q14, [x6, #64]
+	WORD $0x3dc010d3 // ldr q19, [x6, #64]
+	WORD $0x4eb41f5c // orr v28.16b, v26.16b, v20.16b
+	WORD $0x4eb21c90 // orr v16.16b, v4.16b, v18.16b
+	WORD $0x3dc004d1 // ldr q17, [x6, #16]
+	WORD $0x6e29def9 // fmul v25.4s, v23.4s, v9.4s
+	WORD $0x6f0c04bd // ushr v29.16b, v5.16b, #4
+	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
+	WORD $0x4f831186 // fmla v6.4s, v12.4s, v3.s[0]
+	WORD $0x6f0c0556 // ushr v22.16b, v10.16b, #4
+	WORD $0x4e201cec // and v12.16b, v7.16b, v0.16b
+	WORD $0x3dc018a9 // ldr q9, [x5, #96]
+	WORD $0x3dc01cad // ldr q13, [x5, #112]
+	WORD $0x4f91e38e // sdot v14.4s, v28.16b, v17.4b[0]
+	WORD $0x4f91e213 // sdot v19.4s, v16.16b, v17.4b[0]
+	WORD $0x4f831328 // fmla v8.4s, v25.4s, v3.s[0]
+	WORD $0x4ebf1fbb // orr v27.16b, v29.16b, v31.16b
+	WORD $0x4eac1ecf // orr v15.16b, v22.16b, v12.16b
+	WORD $0x4e211d37 // and v23.16b, v9.16b, v1.16b
+	WORD $0x4e201f03 // and v3.16b, v24.16b, v0.16b
+	WORD $0x4e211dba // and v26.16b, v13.16b, v1.16b
+	WORD $0x4e201eb4 // and v20.16b, v21.16b, v0.16b
+	WORD $0x6f0e0712 // ushr v18.16b, v24.16b, #2
+	WORD $0x6f0e06be // ushr v30.16b, v21.16b, #2
+	WORD $0x4fb1e36e // sdot v14.4s, v27.16b, v17.4b[1]
+	WORD $0x4fb1e1f3 // sdot v19.4s, v15.16b, v17.4b[1]
+	WORD $0x4ea31ef9 // orr v25.16b, v23.16b, v3.16b
+	WORD $0x4eb41f4b // orr v11.16b, v26.16b, v20.16b
+	WORD $0x6f0c0524 // ushr v4.16b, v9.16b, #4
+	WORD $0x4e201e5c // and v28.16b, v18.16b, v0.16b
+	WORD $0x6f0c05a5 // ushr v5.16b, v13.16b, #4
+	WORD $0x4e201fdd // and v29.16b, v30.16b, v0.16b
+	WORD $0x4f91eb2e // sdot v14.4s, v25.16b, v17.4b[2]
+	WORD $0x4f91e973 // sdot v19.4s, v11.16b, v17.4b[2]
+	WORD $0x3dc0090a // ldr q10, [x8, #32]
+	WORD $0x4ebc1c90 // orr v16.16b, v4.16b, v28.16b
+	WORD $0x3dc00d07 // ldr q7, [x8, #48]
+	WORD $0x4ebd1cbf // orr v31.16b, v5.16b, v29.16b
+	WORD $0x3dc008db // ldr q27, [x6, #32]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
-	WORD $0x4fbde885 // sdot v5.4s, v4.16b, v29.4b[3]
+	WORD $0x4fb1ea0e // sdot v14.4s, v16.16b, v17.4b[3]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
-	WORD $0x4fbdea5b // sdot v27.4s, v18.16b, v29.4b[3]
+	WORD $0x4fb1ebf3 // sdot v19.4s, v31.16b, v17.4b[3]
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x91010108 // add x8, x8, #64
 	WORD $0x910300a5 // add x5, x5, #192
-	WORD $0x4ea2d4ab // fsub v11.4s, v5.4s, v2.4s
+	WORD $0x4ea2d5d6 // fsub v22.4s, v14.4s, v2.4s
 	WORD $0xf1000529 // subs x9, x9, #1
-	WORD $0x4ea2d76d // fsub v13.4s, v27.4s, v2.4s
-	WORD $0x6e28dd79 // fmul v25.4s, v11.4s, v8.4s
-	WORD $0x6e2cddb0 // fmul v16.4s, v13.4s, v12.4s
-	WORD $0x4f981327 // fmla v7.4s, v25.4s, v24.s[0]
-	WORD $0x4f981209 // fmla v9.4s, v16.4s, v24.s[0]
+	WORD $0x4ea2d66f // fsub v15.4s, v19.4s, v2.4s
+	WORD $0x6e2adecc // fmul v12.4s, v22.4s, v10.4s
+	WORD $0x6e27ddf7 // fmul v23.4s, v15.4s, v7.4s
+	WORD $0x4f9b1186 // fmla v6.4s, v12.4s, v27.s[0]
+	WORD $0x4f9b12e8 // fmla v8.4s, v23.4s, v27.s[0]
 	BNE loop3
 	WORD $0xf10004e7 // subs x7, x7, #1
 	BNE loop2
-	WORD $0x3d800047 // str q7, [x2, #0]
-	WORD $0x3d800449 // str q9, [x2, #16]
+	WORD $0x3d800046 // str q6, [x2, #0]
+	WORD $0x3d800448 // str q8, [x2, #16]
 	MOVD wStride+48(FP), R10
 	WORD $0x8b0a0021 // add x1, x1, x10
 	WORD $0x91008042 // add x2, x2, #32
@@ -45427,10 +50699,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0e000 // ldr q0, [x0, #896]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -45441,366 +50712,358 @@ loop1:
 	MOVD xStride+56(FP), R7
 	WORD $0x910000c8 // add x8, x6, #0
 	WORD $0x8b070108 // add x8, x8, x7
-	FMOVS keep+72(FP), F4
-	WORD $0x4e040485 // dup v5.4s, v4.s[0]
-	WORD $0x3dc00046 // ldr q6, [x2, #0]
-	WORD $0x3dc00448 // ldr q8, [x2, #16]
-	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
-	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
+	FMOVS keep+72(FP), F3
+	WORD $0x4e040464 // dup v4.4s, v3.s[0]
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00447 // ldr q7, [x2, #16]
+	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
+	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
 	MOVD outStride+64(FP), R9
 	WORD $0x9100004a // add x10, x2, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	WORD $0x3dc0014a // ldr q10, [x10, #0]
-	WORD $0x3dc0054c // ldr q12, [x10, #16]
-	WORD $0x4e2a1cab // and v11.16b, v5.16b, v10.16b
-	WORD $0x4e2c1cad // and v13.16b, v5.16b, v12.16b
+	WORD $0x3dc00149 // ldr q9, [x10, #0]
+	WORD $0x3dc0054b // ldr q11, [x10, #16]
+	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
+	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
 	MOVD blocks+24(FP), R11
 loop2:
-	WORD $0x3dc004b0 // ldr q16, [x5, #16]
-	WORD $0xfd4000ae // ldr d14, [x5, #0]
+	WORD $0x3dc004af // ldr q15, [x5, #16]
+	WORD $0xfd4000ad // ldr d13, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x9100006c // add x12, x3, #0
-	WORD $0x4e231e11 // and v17.16b, v16.16b, v3.16b
-	WORD $0x0e2179cf // fcvtl v15.4s, v14.4h
+	WORD $0x4f3855f0 // shl v16.4s, v15.4s, #24
+	WORD $0x4f3055f4 // shl v20.4s, v15.4s, #16
+	WORD $0x4f2855f8 // shl v24.4s, v15.4s, #8
+	WORD $0x4f2805fc // sshr v28.4s, v15.4s, #24
+	WORD $0x0e2179ae // fcvtl v14.4s, v13.4h
 	WORD $0xd280010d // mov x13, #8
-	WORD $0x4f385632 // shl v18.4s, v17.4s, #24
-	WORD $0x4f305636 // shl v22.4s, v17.4s, #16
-	WORD $0x4f28563a // shl v26.4s, v17.4s, #8
-	WORD $0x4f28063e // sshr v30.4s, v17.4s, #24
-	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x6e2fdfe4 // fmul v4.4s, v31.4s, v15.4s
-	WORD $0x6e2fde95 // fmul v21.4s, v20.4s, v15.4s
-	WORD $0x6e2fdf19 // fmul v25.4s, v24.4s, v15.4s
-	WORD $0x6e2fdf9d // fmul v29.4s, v28.4s, v15.4s
-	WORD $0x3d800075 // str q21, [x3, #0]
-	WORD $0x3d800879 // str q25, [x3, #32]
-	WORD $0x3d80107d // str q29, [x3, #64]
-	WORD $0x3d801864 // str q4, [x3, #96]
-	WORD $0x3dc00ca6 // ldr q6, [x5, #48]
-	WORD $0x4e231cc8 // and v8.16b, v6.16b, v3.16b
-	WORD $0x4f38550a // shl v10.4s, v8.4s, #24
-	WORD $0x4f305510 // shl v16.4s, v8.4s, #16
-	WORD $0x4f285515 // shl v21.4s, v8.4s, #8
-	WORD $0x4f280519 // sshr v25.4s, v8.4s, #24
-	WORD $0x4f280545 // sshr v5.4s, v10.4s, #24
-	WORD $0x4f280612 // sshr v18.4s, v16.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21d8ac // scvtf v12.4s, v5.4s
-	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x6e2fdf5b // fmul v27.4s, v26.4s, v15.4s
-	WORD $0x6e2fdd8e // fmul v14.4s, v12.4s, v15.4s
-	WORD $0x6e2fde74 // fmul v20.4s, v19.4s, v15.4s
-	WORD $0x6e2fdef8 // fmul v24.4s, v23.4s, v15.4s
-	WORD $0x3d80206e // str q14, [x3, #128]
-	WORD $0x3d802874 // str q20, [x3, #160]
-	WORD $0x3d803078 // str q24, [x3, #192]
-	WORD $0x3d80387b // str q27, [x3, #224]
-	WORD $0x3dc014bc // ldr q28, [x5, #80]
-	WORD $0x4e231f9d // and v29.16b, v28.16b, v3.16b
-	WORD $0x4f3857b1 // shl v17.4s, v29.4s, #24
-	WORD $0x4f3057a6 // shl v6.4s, v29.4s, #16
-	WORD $0x4f2857ae // shl v14.4s, v29.4s, #8
-	WORD $0x4f2807b4 // sshr v20.4s, v29.4s, #24
-	WORD $0x4f28063e // sshr v30.4s, v17.4s, #24
-	WORD $0x4f2804ca // sshr v10.4s, v6.4s, #24
-	WORD $0x4f2805d0 // sshr v16.4s, v14.4s, #24
-	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x4e21d945 // scvtf v5.4s, v10.4s
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x6e2fdeb6 // fmul v22.4s, v21.4s, v15.4s
-	WORD $0x6e2fdfe4 // fmul v4.4s, v31.4s, v15.4s
-	WORD $0x6e2fdcac // fmul v12.4s, v5.4s, v15.4s
-	WORD $0x6e2fde53 // fmul v19.4s, v18.4s, v15.4s
-	WORD $0x3d804064 // str q4, [x3, #256]
-	WORD $0x3d80486c // str q12, [x3, #288]
-	WORD $0x3d805073 // str q19, [x3, #320]
-	WORD $0x3d805876 // str q22, [x3, #352]
-	WORD $0x3dc01cb7 // ldr q23, [x5, #112]
-	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
-	WORD $0x4f385708 // shl v8.4s, v24.4s, #24
-	WORD $0x4f30571c // shl v28.4s, v24.4s, #16
-	WORD $0x4f285704 // shl v4.4s, v24.4s, #8
-	WORD $0x4f28070c // sshr v12.4s, v24.4s, #24
-	WORD $0x4f280519 // sshr v25.4s, v8.4s, #24
-	WORD $0x4f280791 // sshr v17.4s, v28.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21da3e // scvtf v30.4s, v17.4s
-	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
-	WORD $0x6e2fddd0 // fmul v16.4s, v14.4s, v15.4s
-	WORD $0x6e2fdf5b // fmul v27.4s, v26.4s, v15.4s
-	WORD $0x6e2fdfdf // fmul v31.4s, v30.4s, v15.4s
-	WORD $0x6e2fdd45 // fmul v5.4s, v10.4s, v15.4s
-	WORD $0x3d80607b // str q27, [x3, #384]
-	WORD $0x3d80687f // str q31, [x3, #416]
-	WORD $0x3d807065 // str q5, [x3, #448]
-	WORD $0x3d807870 // str q16, [x3, #480]
-	WORD $0x3dc008bd // ldr q29, [x5, #32]
-	WORD $0xfd4004b2 // ldr d18, [x5, #8]
-	WORD $0x4e231fb4 // and v20.16b, v29.16b, v3.16b
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x4f385695 // shl v21.4s, v20.4s, #24
-	WORD $0x4f305699 // shl v25.4s, v20.4s, #16
-	WORD $0x4f285691 // shl v17.4s, v20.4s, #8
-	WORD $0x4f280686 // sshr v6.4s, v20.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
-	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
-	WORD $0x4f28063e // sshr v30.4s, v17.4s, #24
-	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x6e33dd45 // fmul v5.4s, v10.4s, v19.4s
-	WORD $0x6e33dee8 // fmul v8.4s, v23.4s, v19.4s
-	WORD $0x6e33df7c // fmul v28.4s, v27.4s, v19.4s
-	WORD $0x6e33dfe4 // fmul v4.4s, v31.4s, v19.4s
-	WORD $0x3d800468 // str q8, [x3, #16]
-	WORD $0x3d800c7c // str q28, [x3, #48]
-	WORD $0x3d801464 // str q4, [x3, #80]
-	WORD $0x3d801c65 // str q5, [x3, #112]
-	WORD $0x3dc010b8 // ldr q24, [x5, #64]
-	WORD $0x4e231f0c // and v12.16b, v24.16b, v3.16b
-	WORD $0x4f38558f // shl v15.4s, v12.4s, #24
-	WORD $0x4f30559d // shl v29.4s, v12.4s, #16
-	WORD $0x4f285588 // shl v8.4s, v12.4s, #8
-	WORD $0x4f28059c // sshr v28.4s, v12.4s, #24
-	WORD $0x4f2805ee // sshr v14.4s, v15.4s, #24
-	WORD $0x4f2807b5 // sshr v21.4s, v29.4s, #24
-	WORD $0x4f280519 // sshr v25.4s, v8.4s, #24
-	WORD $0x4e21db91 // scvtf v17.4s, v28.4s
-	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
+	WORD $0x4f280611 // sshr v17.4s, v16.4s, #24
+	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
 	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
 	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x6e33de3e // fmul v30.4s, v17.4s, v19.4s
-	WORD $0x6e33de12 // fmul v18.4s, v16.4s, v19.4s
-	WORD $0x6e33ded7 // fmul v23.4s, v22.4s, v19.4s
-	WORD $0x6e33df5b // fmul v27.4s, v26.4s, v19.4s
-	WORD $0x3d802472 // str q18, [x3, #144]
-	WORD $0x3d802c77 // str q23, [x3, #176]
-	WORD $0x3d80347b // str q27, [x3, #208]
-	WORD $0x3d803c7e // str q30, [x3, #240]
+	WORD $0x6e2edfbe // fmul v30.4s, v29.4s, v14.4s
+	WORD $0x6e2ede53 // fmul v19.4s, v18.4s, v14.4s
+	WORD $0x6e2eded7 // fmul v23.4s, v22.4s, v14.4s
+	WORD $0x6e2edf5b // fmul v27.4s, v26.4s, v14.4s
+	WORD $0x3d800073 // str q19, [x3, #0]
+	WORD $0x3d800877 // str q23, [x3, #32]
+	WORD $0x3d80107b // str q27, [x3, #64]
+	WORD $0x3d80187e // str q30, [x3, #96]
+	WORD $0x3dc00cbf // ldr q31, [x5, #48]
+	WORD $0x4f3857e3 // shl v3.4s, v31.4s, #24
+	WORD $0x4f3057e4 // shl v4.4s, v31.4s, #16
+	WORD $0x4f2857f1 // shl v17.4s, v31.4s, #8
+	WORD $0x4f2807f5 // sshr v21.4s, v31.4s, #24
+	WORD $0x4f280465 // sshr v5.4s, v3.4s, #24
+	WORD $0x4f28048b // sshr v11.4s, v4.4s, #24
+	WORD $0x4f280632 // sshr v18.4s, v17.4s, #24
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x6e2eded7 // fmul v23.4s, v22.4s, v14.4s
+	WORD $0x6e2edce9 // fmul v9.4s, v7.4s, v14.4s
+	WORD $0x6e2eddb0 // fmul v16.4s, v13.4s, v14.4s
+	WORD $0x6e2ede74 // fmul v20.4s, v19.4s, v14.4s
+	WORD $0x3d802069 // str q9, [x3, #128]
+	WORD $0x3d802870 // str q16, [x3, #160]
+	WORD $0x3d803074 // str q20, [x3, #192]
+	WORD $0x3d803877 // str q23, [x3, #224]
+	WORD $0x3dc014b8 // ldr q24, [x5, #80]
+	WORD $0x4f385719 // shl v25.4s, v24.4s, #24
+	WORD $0x4f30571c // shl v28.4s, v24.4s, #16
+	WORD $0x4f285705 // shl v5.4s, v24.4s, #8
+	WORD $0x4f28070b // sshr v11.4s, v24.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4f2804a7 // sshr v7.4s, v5.4s, #24
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x6e2eddb0 // fmul v16.4s, v13.4s, v14.4s
+	WORD $0x6e2edf6f // fmul v15.4s, v27.4s, v14.4s
+	WORD $0x6e2edfc3 // fmul v3.4s, v30.4s, v14.4s
+	WORD $0x6e2edd24 // fmul v4.4s, v9.4s, v14.4s
+	WORD $0x3d80406f // str q15, [x3, #256]
+	WORD $0x3d804863 // str q3, [x3, #288]
+	WORD $0x3d805064 // str q4, [x3, #320]
+	WORD $0x3d805870 // str q16, [x3, #352]
+	WORD $0x3dc01cb1 // ldr q17, [x5, #112]
+	WORD $0x4f385632 // shl v18.4s, v17.4s, #24
+	WORD $0x4f305635 // shl v21.4s, v17.4s, #16
+	WORD $0x4f28563a // shl v26.4s, v17.4s, #8
+	WORD $0x4f28063d // sshr v29.4s, v17.4s, #24
+	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
+	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
+	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21db6f // scvtf v15.4s, v27.4s
+	WORD $0x6e2edfc3 // fmul v3.4s, v30.4s, v14.4s
+	WORD $0x6e2ede9f // fmul v31.4s, v20.4s, v14.4s
+	WORD $0x6e2edef9 // fmul v25.4s, v23.4s, v14.4s
+	WORD $0x6e2eddfc // fmul v28.4s, v15.4s, v14.4s
+	WORD $0x3d80607f // str q31, [x3, #384]
+	WORD $0x3d806879 // str q25, [x3, #416]
+	WORD $0x3d80707c // str q28, [x3, #448]
+	WORD $0x3d807863 // str q3, [x3, #480]
+	WORD $0x3dc008a9 // ldr q9, [x5, #32]
+	WORD $0xfd4004a5 // ldr d5, [x5, #8]
+	WORD $0x4f385524 // shl v4.4s, v9.4s, #24
+	WORD $0x4f305530 // shl v16.4s, v9.4s, #16
+	WORD $0x4f28553f // shl v31.4s, v9.4s, #8
+	WORD $0x4f280539 // sshr v25.4s, v9.4s, #24
+	WORD $0x0e2178a7 // fcvtl v7.4s, v5.4h
+	WORD $0x4f280498 // sshr v24.4s, v4.4s, #24
+	WORD $0x4f280612 // sshr v18.4s, v16.4s, #24
+	WORD $0x4f2807f5 // sshr v21.4s, v31.4s, #24
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e21db0b // scvtf v11.4s, v24.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x6e27df5b // fmul v27.4s, v26.4s, v7.4s
+	WORD $0x6e27dd6d // fmul v13.4s, v11.4s, v7.4s
+	WORD $0x6e27de74 // fmul v20.4s, v19.4s, v7.4s
+	WORD $0x6e27ded7 // fmul v23.4s, v22.4s, v7.4s
+	WORD $0x3d80046d // str q13, [x3, #16]
+	WORD $0x3d800c74 // str q20, [x3, #48]
+	WORD $0x3d801477 // str q23, [x3, #80]
+	WORD $0x3d801c7b // str q27, [x3, #112]
+	WORD $0x3dc010af // ldr q15, [x5, #64]
+	WORD $0x4f3855fc // shl v28.4s, v15.4s, #24
+	WORD $0x4f3055fe // shl v30.4s, v15.4s, #16
+	WORD $0x4f2855f8 // shl v24.4s, v15.4s, #8
+	WORD $0x4f2805f2 // sshr v18.4s, v15.4s, #24
+	WORD $0x4f280791 // sshr v17.4s, v28.4s, #24
+	WORD $0x4f2807c3 // sshr v3.4s, v30.4s, #24
+	WORD $0x4f28070b // sshr v11.4s, v24.4s, #24
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21da3d // scvtf v29.4s, v17.4s
+	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x6e27de74 // fmul v20.4s, v19.4s, v7.4s
+	WORD $0x6e27dfae // fmul v14.4s, v29.4s, v7.4s
+	WORD $0x6e27dca4 // fmul v4.4s, v5.4s, v7.4s
+	WORD $0x6e27ddb0 // fmul v16.4s, v13.4s, v7.4s
+	WORD $0x3d80246e // str q14, [x3, #144]
+	WORD $0x3d802c64 // str q4, [x3, #176]
+	WORD $0x3d803470 // str q16, [x3, #208]
+	WORD $0x3d803c74 // str q20, [x3, #240]
 	WORD $0x3dc018bf // ldr q31, [x5, #96]
-	WORD $0x4e231fe4 // and v4.16b, v31.16b, v3.16b
-	WORD $0x4f385494 // shl v20.4s, v4.4s, #24
-	WORD $0x4f305498 // shl v24.4s, v4.4s, #16
-	WORD $0x4f285492 // shl v18.4s, v4.4s, #8
-	WORD $0x4f280497 // sshr v23.4s, v4.4s, #24
-	WORD $0x4f280686 // sshr v6.4s, v20.4s, #24
-	WORD $0x4f28070f // sshr v15.4s, v24.4s, #24
-	WORD $0x4f28065d // sshr v29.4s, v18.4s, #24
-	WORD $0x4e21dae8 // scvtf v8.4s, v23.4s
-	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
-	WORD $0x4e21d9ee // scvtf v14.4s, v15.4s
-	WORD $0x4e21dbb5 // scvtf v21.4s, v29.4s
-	WORD $0x6e33dd19 // fmul v25.4s, v8.4s, v19.4s
-	WORD $0x6e33dd45 // fmul v5.4s, v10.4s, v19.4s
-	WORD $0x6e33ddd0 // fmul v16.4s, v14.4s, v19.4s
-	WORD $0x6e33deb6 // fmul v22.4s, v21.4s, v19.4s
-	WORD $0x3d804465 // str q5, [x3, #272]
-	WORD $0x3d804c70 // str q16, [x3, #304]
-	WORD $0x3d805476 // str q22, [x3, #336]
-	WORD $0x3d805c79 // str q25, [x3, #368]
-	WORD $0x3dc020ba // ldr q26, [x5, #128]
+	WORD $0x4f3857f5 // shl v21.4s, v31.4s, #24
+	WORD $0x4f3057f9 // shl v25.4s, v31.4s, #16
+	WORD $0x4f2857f1 // shl v17.4s, v31.4s, #8
+	WORD $0x4f2807e3 // sshr v3.4s, v31.4s, #24
+	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4f28063d // sshr v29.4s, v17.4s, #24
+	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21dbae // scvtf v14.4s, v29.4s
+	WORD $0x6e27dca4 // fmul v4.4s, v5.4s, v7.4s
+	WORD $0x6e27dee9 // fmul v9.4s, v23.4s, v7.4s
+	WORD $0x6e27df7c // fmul v28.4s, v27.4s, v7.4s
+	WORD $0x6e27ddde // fmul v30.4s, v14.4s, v7.4s
+	WORD $0x3d804469 // str q9, [x3, #272]
+	WORD $0x3d804c7c // str q28, [x3, #304]
+	WORD $0x3d80547e // str q30, [x3, #336]
+	WORD $0x3d805c64 // str q4, [x3, #368]
+	WORD $0x3dc020b8 // ldr q24, [x5, #128]
 	WORD $0x910240a5 // add x5, x5, #144
-	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
-	WORD $0x4f38576c // shl v12.4s, v27.4s, #24
-	WORD $0x4f30577f // shl v31.4s, v27.4s, #16
-	WORD $0x4f285765 // shl v5.4s, v27.4s, #8
-	WORD $0x4f280770 // sshr v16.4s, v27.4s, #24
-	WORD $0x4f28059c // sshr v28.4s, v12.4s, #24
-	WORD $0x4f2807f4 // sshr v20.4s, v31.4s, #24
-	WORD $0x4f2804b8 // sshr v24.4s, v5.4s, #24
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x4e21db91 // scvtf v17.4s, v28.4s
-	WORD $0x4e21da86 // scvtf v6.4s, v20.4s
-	WORD $0x4e21db0f // scvtf v15.4s, v24.4s
-	WORD $0x6e33de5d // fmul v29.4s, v18.4s, v19.4s
-	WORD $0x6e33de3e // fmul v30.4s, v17.4s, v19.4s
-	WORD $0x6e33dcca // fmul v10.4s, v6.4s, v19.4s
-	WORD $0x6e33ddee // fmul v14.4s, v15.4s, v19.4s
-	WORD $0x3d80647e // str q30, [x3, #400]
-	WORD $0x3d806c6a // str q10, [x3, #432]
-	WORD $0x3d80746e // str q14, [x3, #464]
-	WORD $0x3d807c7d // str q29, [x3, #496]
+	WORD $0x4f38570b // shl v11.4s, v24.4s, #24
+	WORD $0x4f305712 // shl v18.4s, v24.4s, #16
+	WORD $0x4f285716 // shl v22.4s, v24.4s, #8
+	WORD $0x4f28071a // sshr v26.4s, v24.4s, #24
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
+	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21d9b0 // scvtf v16.4s, v13.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4e21dae9 // scvtf v9.4s, v23.4s
+	WORD $0x6e27df7c // fmul v28.4s, v27.4s, v7.4s
+	WORD $0x6e27de0f // fmul v15.4s, v16.4s, v7.4s
+	WORD $0x6e27de95 // fmul v21.4s, v20.4s, v7.4s
+	WORD $0x6e27dd39 // fmul v25.4s, v9.4s, v7.4s
+	WORD $0x3d80646f // str q15, [x3, #400]
+	WORD $0x3d806c75 // str q21, [x3, #432]
+	WORD $0x3d807479 // str q25, [x3, #464]
+	WORD $0x3d807c7c // str q28, [x3, #496]
 loop3:
-	WORD $0x3dc020ba // ldr q26, [x5, #128]
-	WORD $0x3dc000a8 // ldr q8, [x5, #0]
-	WORD $0x3dc024b4 // ldr q20, [x5, #144]
-	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x3dc00cd5 // ldr q21, [x6, #48]
-	WORD $0x3dc00d04 // ldr q4, [x8, #48]
-	WORD $0x4f0c574c // shl v12.16b, v26.16b, #4
-	WORD $0x4e221d19 // and v25.16b, v8.16b, v2.16b
-	WORD $0x4f0c5686 // shl v6.16b, v20.16b, #4
-	WORD $0x4e221fdf // and v31.16b, v30.16b, v2.16b
-	WORD $0x3dc000d8 // ldr q24, [x6, #0]
-	WORD $0x3dc0010f // ldr q15, [x8, #0]
-	WORD $0x4e201d9c // and v28.16b, v12.16b, v0.16b
-	WORD $0x4f0a575b // shl v27.16b, v26.16b, #2
-	WORD $0x4e201cca // and v10.16b, v6.16b, v0.16b
-	WORD $0x4f0a569d // shl v29.16b, v20.16b, #2
-	WORD $0x3dc00cd6 // ldr q22, [x6, #48]
-	WORD $0x3dc00d17 // ldr q23, [x8, #48]
-	WORD $0x4ebc1f31 // orr v17.16b, v25.16b, v28.16b
-	WORD $0x6f0c050e // ushr v14.16b, v8.16b, #4
-	WORD $0x4eaa1fe5 // orr v5.16b, v31.16b, v10.16b
-	WORD $0x4e201f70 // and v16.16b, v27.16b, v0.16b
-	WORD $0x6f0c07d2 // ushr v18.16b, v30.16b, #4
-	WORD $0x4e201fac // and v12.16b, v29.16b, v0.16b
-	WORD $0x4f98e235 // sdot v21.4s, v17.16b, v24.4b[0]
-	WORD $0x4f8fe224 // sdot v4.4s, v17.16b, v15.4b[0]
-	WORD $0x3dc008bc // ldr q28, [x5, #32]
-	WORD $0x3dc00cb1 // ldr q17, [x5, #48]
-	WORD $0x4f98e0b6 // sdot v22.4s, v5.16b, v24.4b[0]
-	WORD $0x4f8fe0b7 // sdot v23.4s, v5.16b, v15.4b[0]
-	WORD $0x4eb01dd3 // orr v19.16b, v14.16b, v16.16b
-	WORD $0x4eac1e59 // orr v25.16b, v18.16b, v12.16b
-	WORD $0x4e221f86 // and v6.16b, v28.16b, v2.16b
-	WORD $0x4e201f5f // and v31.16b, v26.16b, v0.16b
-	WORD $0x4e221e25 // and v5.16b, v17.16b, v2.16b
-	WORD $0x4e201e88 // and v8.16b, v20.16b, v0.16b
-	WORD $0x6f0e0750 // ushr v16.16b, v26.16b, #2
-	WORD $0x6f0e068c // ushr v12.16b, v20.16b, #2
-	WORD $0x4fb8e275 // sdot v21.4s, v19.16b, v24.4b[1]
-	WORD $0x4fafe264 // sdot v4.4s, v19.16b, v15.4b[1]
-	WORD $0x4fb8e336 // sdot v22.4s, v25.16b, v24.4b[1]
-	WORD $0x4ebf1cca // orr v10.16b, v6.16b, v31.16b
-	WORD $0x4ea81cbb // orr v27.16b, v5.16b, v8.16b
-	WORD $0x6f0c078e // ushr v14.16b, v28.16b, #4
-	WORD $0x4e201e1e // and v30.16b, v16.16b, v0.16b
-	WORD $0x6f0c0632 // ushr v18.16b, v17.16b, #4
-	WORD $0x4e201d93 // and v19.16b, v12.16b, v0.16b
-	WORD $0x4fafe337 // sdot v23.4s, v25.16b, v15.4b[1]
-	WORD $0x4f98e955 // sdot v21.4s, v10.16b, v24.4b[2]
-	WORD $0x4f98eb76 // sdot v22.4s, v27.16b, v24.4b[2]
-	WORD $0x4ebe1ddd // orr v29.16b, v14.16b, v30.16b
-	WORD $0x4f8fe944 // sdot v4.4s, v10.16b, v15.4b[2]
-	WORD $0x4eb31e59 // orr v25.16b, v18.16b, v19.16b
-	WORD $0x4f8feb77 // sdot v23.4s, v27.16b, v15.4b[2]
-	WORD $0x3dc00186 // ldr q6, [x12, #0]
-	WORD $0x3dc0059f // ldr q31, [x12, #16]
-	WORD $0x4fb8ebb5 // sdot v21.4s, v29.16b, v24.4b[3]
-	WORD $0x4fafeba4 // sdot v4.4s, v29.16b, v15.4b[3]
-	WORD $0x4fb8eb36 // sdot v22.4s, v25.16b, v24.4b[3]
-	WORD $0x4fafeb37 // sdot v23.4s, v25.16b, v15.4b[3]
-	WORD $0x3dc028af // ldr q15, [x5, #160]
-	WORD $0x3dc008ca // ldr q10, [x6, #32]
-	WORD $0x4ea1d6a5 // fsub v5.4s, v21.4s, v1.4s
-	WORD $0x4ea1d49a // fsub v26.4s, v4.4s, v1.4s
-	WORD $0x4ea1d6db // fsub v27.4s, v22.4s, v1.4s
-	WORD $0x4ea1d6fe // fsub v30.4s, v23.4s, v1.4s
-	WORD $0x3dc010b8 // ldr q24, [x5, #64]
-	WORD $0x4f0c55f9 // shl v25.16b, v15.16b, #4
-	WORD $0x3dc0090e // ldr q14, [x8, #32]
+	WORD $0x3dc020a5 // ldr q5, [x5, #128]
+	WORD $0x3dc024b2 // ldr q18, [x5, #144]
+	WORD $0x3dc000bf // ldr q31, [x5, #0]
+	WORD $0x3dc004b0 // ldr q16, [x5, #16]
+	WORD $0x3dc00cd1 // ldr q17, [x6, #48]
+	WORD $0x3dc00cdd // ldr q29, [x6, #48]
+	WORD $0x4f0c54a4 // shl v4.16b, v5.16b, #4
+	WORD $0x4f0c5653 // shl v19.16b, v18.16b, #4
+	WORD $0x4e221fe3 // and v3.16b, v31.16b, v2.16b
+	WORD $0x4e221e0f // and v15.16b, v16.16b, v2.16b
+	WORD $0x4f0a54b9 // shl v25.16b, v5.16b, #2
+	WORD $0x4f0a565b // shl v27.16b, v18.16b, #2
+	WORD $0x4e201c8b // and v11.16b, v4.16b, v0.16b
+	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
+	WORD $0x3dc00d0e // ldr q14, [x8, #48]
+	WORD $0x3dc00d1e // ldr q30, [x8, #48]
+	WORD $0x3dc000d6 // ldr q22, [x6, #0]
+	WORD $0x3dc00117 // ldr q23, [x8, #0]
+	WORD $0x4eab1c6d // orr v13.16b, v3.16b, v11.16b
+	WORD $0x4eb41df5 // orr v21.16b, v15.16b, v20.16b
+	WORD $0x6f0c07e9 // ushr v9.16b, v31.16b, #4
+	WORD $0x4e201f38 // and v24.16b, v25.16b, v0.16b
+	WORD $0x6f0c0607 // ushr v7.16b, v16.16b, #4
+	WORD $0x4e201f7c // and v28.16b, v27.16b, v0.16b
+	WORD $0x3dc008a3 // ldr q3, [x5, #32]
+	WORD $0x3dc00cb4 // ldr q20, [x5, #48]
+	WORD $0x4f96e1b1 // sdot v17.4s, v13.16b, v22.4b[0]
+	WORD $0x4f96e2bd // sdot v29.4s, v21.16b, v22.4b[0]
+	WORD $0x4f97e1ae // sdot v14.4s, v13.16b, v23.4b[0]
+	WORD $0x4f97e2be // sdot v30.4s, v21.16b, v23.4b[0]
+	WORD $0x4eb81d3a // orr v26.16b, v9.16b, v24.16b
+	WORD $0x4ebc1ce4 // orr v4.16b, v7.16b, v28.16b
+	WORD $0x4e221c6b // and v11.16b, v3.16b, v2.16b
+	WORD $0x4e201cb3 // and v19.16b, v5.16b, v0.16b
+	WORD $0x4e221e8d // and v13.16b, v20.16b, v2.16b
+	WORD $0x4e201e55 // and v21.16b, v18.16b, v0.16b
+	WORD $0x6f0e04a9 // ushr v9.16b, v5.16b, #2
+	WORD $0x6f0e0647 // ushr v7.16b, v18.16b, #2
+	WORD $0x4fb6e351 // sdot v17.4s, v26.16b, v22.4b[1]
+	WORD $0x4fb6e09d // sdot v29.4s, v4.16b, v22.4b[1]
+	WORD $0x4fb7e34e // sdot v14.4s, v26.16b, v23.4b[1]
+	WORD $0x4fb7e09e // sdot v30.4s, v4.16b, v23.4b[1]
+	WORD $0x4eb31d6f // orr v15.16b, v11.16b, v19.16b
+	WORD $0x4eb51dbf // orr v31.16b, v13.16b, v21.16b
+	WORD $0x6f0c0479 // ushr v25.16b, v3.16b, #4
+	WORD $0x4e201d38 // and v24.16b, v9.16b, v0.16b
+	WORD $0x6f0c069b // ushr v27.16b, v20.16b, #4
+	WORD $0x4e201cfc // and v28.16b, v7.16b, v0.16b
+	WORD $0x4f96e9f1 // sdot v17.4s, v15.16b, v22.4b[2]
+	WORD $0x4f96ebfd // sdot v29.4s, v31.16b, v22.4b[2]
+	WORD $0x4f97e9ee // sdot v14.4s, v15.16b, v23.4b[2]
+	WORD $0x4f97ebfe // sdot v30.4s, v31.16b, v23.4b[2]
+	WORD $0x4eb81f30 // orr v16.16b, v25.16b, v24.16b
+	WORD $0x4ebc1f7a // orr v26.16b, v27.16b, v28.16b
+	WORD $0x3dc00184 // ldr q4, [x12, #0]
+	WORD $0x3dc0058b // ldr q11, [x12, #16]
+	WORD $0x3dc008d5 // ldr q21, [x6, #32]
+	WORD $0x3dc00909 // ldr q9, [x8, #32]
+	WORD $0x4fb6ea11 // sdot v17.4s, v16.16b, v22.4b[3]
+	WORD $0x4fb6eb5d // sdot v29.4s, v26.16b, v22.4b[3]
+	WORD $0x4fb7ea0e // sdot v14.4s, v16.16b, v23.4b[3]
+	WORD $0x4fb7eb5e // sdot v30.4s, v26.16b, v23.4b[3]
+	WORD $0x3dc028b0 // ldr q16, [x5, #160]
+	WORD $0x3dc010bc // ldr q28, [x5, #64]
+	WORD $0x4ea1d633 // fsub v19.4s, v17.4s, v1.4s
+	WORD $0x4ea1d7af // fsub v15.4s, v29.4s, v1.4s
+	WORD $0x4ea1d5c3 // fsub v3.4s, v14.4s, v1.4s
+	WORD $0x4ea1d7d9 // fsub v25.4s, v30.4s, v1.4s
+	WORD $0x3dc02cbd // ldr q29, [x5, #176]
+	WORD $0x4f0c5617 // shl v23.16b, v16.16b, #4
+	WORD $0x4e221f96 // and v22.16b, v28.16b, v2.16b
 	WORD $0x3dc010d4 // ldr q20, [x6, #64]
-	WORD $0x3dc01112 // ldr q18, [x8, #64]
-	WORD $0x4f0a55f7 // shl v23.16b, v15.16b, #2
-	WORD $0x6e26dca8 // fmul v8.4s, v5.4s, v6.4s
-	WORD $0x4e221f1d // and v29.16b, v24.16b, v2.16b
-	WORD $0x6e3fdf7c // fmul v28.4s, v27.4s, v31.4s
-	WORD $0x3dc02cbb // ldr q27, [x5, #176]
-	WORD $0x6e3fdfd1 // fmul v17.4s, v30.4s, v31.4s
-	WORD $0x4e201f35 // and v21.16b, v25.16b, v0.16b
-	WORD $0x6e26df50 // fmul v16.4s, v26.4s, v6.4s
-	WORD $0x3dc004c6 // ldr q6, [x6, #16]
-	WORD $0x3dc0051a // ldr q26, [x8, #16]
-	WORD $0x3dc010cc // ldr q12, [x6, #64]
-	WORD $0x4f8a1107 // fmla v7.4s, v8.4s, v10.s[0]
-	WORD $0x3dc014a8 // ldr q8, [x5, #80]
-	WORD $0x4f8a1389 // fmla v9.4s, v28.4s, v10.s[0]
-	WORD $0x4f0c576a // shl v10.16b, v27.16b, #4
-	WORD $0x4f8e122d // fmla v13.4s, v17.4s, v14.s[0]
-	WORD $0x4eb51fa5 // orr v5.16b, v29.16b, v21.16b
-	WORD $0x4f0a5771 // shl v17.16b, v27.16b, #2
-	WORD $0x4e221d16 // and v22.16b, v8.16b, v2.16b
-	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
-	WORD $0x4e201d5c // and v28.16b, v10.16b, v0.16b
-	WORD $0x3dc01113 // ldr q19, [x8, #64]
-	WORD $0x4f86e0b4 // sdot v20.4s, v5.16b, v6.4b[0]
-	WORD $0x4f9ae0b2 // sdot v18.4s, v5.16b, v26.4b[0]
-	WORD $0x6f0c0710 // ushr v16.16b, v24.16b, #4
-	WORD $0x4e201eff // and v31.16b, v23.16b, v0.16b
-	WORD $0x4ebc1ec4 // orr v4.16b, v22.16b, v28.16b
-	WORD $0x6f0c050e // ushr v14.16b, v8.16b, #4
-	WORD $0x4e201e39 // and v25.16b, v17.16b, v0.16b
-	WORD $0x3dc018b5 // ldr q21, [x5, #96]
-	WORD $0x3dc01ca5 // ldr q5, [x5, #112]
-	WORD $0x4ebf1e1e // orr v30.16b, v16.16b, v31.16b
-	WORD $0x4f86e08c // sdot v12.4s, v4.16b, v6.4b[0]
-	WORD $0x4f9ae093 // sdot v19.4s, v4.16b, v26.4b[0]
-	WORD $0x4eb91ddd // orr v29.16b, v14.16b, v25.16b
-	WORD $0x4e221eaa // and v10.16b, v21.16b, v2.16b
-	WORD $0x4e201df6 // and v22.16b, v15.16b, v0.16b
-	WORD $0x4e221ca4 // and v4.16b, v5.16b, v2.16b
-	WORD $0x4e201f78 // and v24.16b, v27.16b, v0.16b
-	WORD $0x6f0e05ff // ushr v31.16b, v15.16b, #2
-	WORD $0x6f0e0779 // ushr v25.16b, v27.16b, #2
-	WORD $0x4fa6e3d4 // sdot v20.4s, v30.16b, v6.4b[1]
-	WORD $0x4fbae3d2 // sdot v18.4s, v30.16b, v26.4b[1]
-	WORD $0x4fa6e3ac // sdot v12.4s, v29.16b, v6.4b[1]
-	WORD $0x4fbae3b3 // sdot v19.4s, v29.16b, v26.4b[1]
-	WORD $0x4eb61d5c // orr v28.16b, v10.16b, v22.16b
-	WORD $0x4eb81c97 // orr v23.16b, v4.16b, v24.16b
-	WORD $0x6f0c06b0 // ushr v16.16b, v21.16b, #4
-	WORD $0x4e201fe8 // and v8.16b, v31.16b, v0.16b
-	WORD $0x6f0c04ae // ushr v14.16b, v5.16b, #4
-	WORD $0x4e201f3e // and v30.16b, v25.16b, v0.16b
-	WORD $0x4f86eb94 // sdot v20.4s, v28.16b, v6.4b[2]
-	WORD $0x4f86eaec // sdot v12.4s, v23.16b, v6.4b[2]
-	WORD $0x4f9aeb92 // sdot v18.4s, v28.16b, v26.4b[2]
-	WORD $0x4f9aeaf3 // sdot v19.4s, v23.16b, v26.4b[2]
-	WORD $0x4ea81e11 // orr v17.16b, v16.16b, v8.16b
-	WORD $0x4ebe1ddd // orr v29.16b, v14.16b, v30.16b
-	WORD $0x3dc0098a // ldr q10, [x12, #32]
-	WORD $0x3dc00d96 // ldr q22, [x12, #48]
-	WORD $0x3dc008dc // ldr q28, [x6, #32]
-	WORD $0x3dc00910 // ldr q16, [x8, #32]
-	WORD $0x4fa6ea34 // sdot v20.4s, v17.16b, v6.4b[3]
-	WORD $0x4fa6ebac // sdot v12.4s, v29.16b, v6.4b[3]
-	WORD $0x4fbaea32 // sdot v18.4s, v17.16b, v26.4b[3]
-	WORD $0x4fbaebb3 // sdot v19.4s, v29.16b, v26.4b[3]
+	WORD $0x3dc010d2 // ldr q18, [x6, #64]
+	WORD $0x3dc01107 // ldr q7, [x8, #64]
+	WORD $0x6e24de6d // fmul v13.4s, v19.4s, v4.4s
+	WORD $0x6e2bddff // fmul v31.4s, v15.4s, v11.4s
+	WORD $0x6e24dc65 // fmul v5.4s, v3.4s, v4.4s
+	WORD $0x6e2bdf38 // fmul v24.4s, v25.4s, v11.4s
+	WORD $0x3dc014b3 // ldr q19, [x5, #80]
+	WORD $0x4f0c57af // shl v15.16b, v29.16b, #4
+	WORD $0x4e201efa // and v26.16b, v23.16b, v0.16b
+	WORD $0x3dc0111b // ldr q27, [x8, #64]
+	WORD $0x3dc004ce // ldr q14, [x6, #16]
+	WORD $0x3dc00504 // ldr q4, [x8, #16]
+	WORD $0x4f9511a6 // fmla v6.4s, v13.4s, v21.s[0]
+	WORD $0x4f9513e8 // fmla v8.4s, v31.4s, v21.s[0]
+	WORD $0x4f8910aa // fmla v10.4s, v5.4s, v9.s[0]
+	WORD $0x4f89130c // fmla v12.4s, v24.4s, v9.s[0]
+	WORD $0x4e221e6d // and v13.16b, v19.16b, v2.16b
+	WORD $0x4e201df5 // and v21.16b, v15.16b, v0.16b
+	WORD $0x4f0a5605 // shl v5.16b, v16.16b, #2
+	WORD $0x4f0a57a9 // shl v9.16b, v29.16b, #2
+	WORD $0x4eba1ed1 // orr v17.16b, v22.16b, v26.16b
+	WORD $0x6f0c0783 // ushr v3.16b, v28.16b, #4
+	WORD $0x6f0c0679 // ushr v25.16b, v19.16b, #4
+	WORD $0x4eb51dbf // orr v31.16b, v13.16b, v21.16b
+	WORD $0x4e201cbe // and v30.16b, v5.16b, v0.16b
+	WORD $0x4e201d38 // and v24.16b, v9.16b, v0.16b
+	WORD $0x3dc018b6 // ldr q22, [x5, #96]
+	WORD $0x3dc01cb5 // ldr q21, [x5, #112]
+	WORD $0x4f8ee234 // sdot v20.4s, v17.16b, v14.4b[0]
+	WORD $0x4f8ee3f2 // sdot v18.4s, v31.16b, v14.4b[0]
+	WORD $0x4f84e227 // sdot v7.4s, v17.16b, v4.4b[0]
+	WORD $0x4f84e3fb // sdot v27.4s, v31.16b, v4.4b[0]
+	WORD $0x4ebe1c6b // orr v11.16b, v3.16b, v30.16b
+	WORD $0x4eb81f37 // orr v23.16b, v25.16b, v24.16b
+	WORD $0x4e221eda // and v26.16b, v22.16b, v2.16b
+	WORD $0x4e201e0f // and v15.16b, v16.16b, v0.16b
+	WORD $0x4e221eb1 // and v17.16b, v21.16b, v2.16b
+	WORD $0x4e201fbf // and v31.16b, v29.16b, v0.16b
+	WORD $0x6f0e0603 // ushr v3.16b, v16.16b, #2
+	WORD $0x6f0e07b9 // ushr v25.16b, v29.16b, #2
+	WORD $0x4faee174 // sdot v20.4s, v11.16b, v14.4b[1]
+	WORD $0x4faee2f2 // sdot v18.4s, v23.16b, v14.4b[1]
+	WORD $0x4fa4e167 // sdot v7.4s, v11.16b, v4.4b[1]
+	WORD $0x4fa4e2fb // sdot v27.4s, v23.16b, v4.4b[1]
+	WORD $0x4eaf1f4d // orr v13.16b, v26.16b, v15.16b
+	WORD $0x4ebf1e3c // orr v28.16b, v17.16b, v31.16b
+	WORD $0x6f0c06c5 // ushr v5.16b, v22.16b, #4
+	WORD $0x4e201c7e // and v30.16b, v3.16b, v0.16b
+	WORD $0x6f0c06a9 // ushr v9.16b, v21.16b, #4
+	WORD $0x4e201f38 // and v24.16b, v25.16b, v0.16b
+	WORD $0x4f8ee9b4 // sdot v20.4s, v13.16b, v14.4b[2]
+	WORD $0x4f8eeb92 // sdot v18.4s, v28.16b, v14.4b[2]
+	WORD $0x4f84e9a7 // sdot v7.4s, v13.16b, v4.4b[2]
+	WORD $0x4f84eb9b // sdot v27.4s, v28.16b, v4.4b[2]
+	WORD $0x4ebe1cb3 // orr v19.16b, v5.16b, v30.16b
+	WORD $0x4eb81d2b // orr v11.16b, v9.16b, v24.16b
+	WORD $0x3dc00997 // ldr q23, [x12, #32]
+	WORD $0x3dc00d9a // ldr q26, [x12, #48]
+	WORD $0x3dc008df // ldr q31, [x6, #32]
+	WORD $0x3dc00903 // ldr q3, [x8, #32]
+	WORD $0x4faeea74 // sdot v20.4s, v19.16b, v14.4b[3]
+	WORD $0x4faee972 // sdot v18.4s, v11.16b, v14.4b[3]
+	WORD $0x4fa4ea67 // sdot v7.4s, v19.16b, v4.4b[3]
+	WORD $0x4fa4e97b // sdot v27.4s, v11.16b, v4.4b[3]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
-	WORD $0x4ea1d684 // fsub v4.4s, v20.4s, v1.4s
-	WORD $0x4ea1d597 // fsub v23.4s, v12.4s, v1.4s
-	WORD $0x4ea1d64f // fsub v15.4s, v18.4s, v1.4s
-	WORD $0x4ea1d668 // fsub v8.4s, v19.4s, v1.4s
+	WORD $0x4ea1d68f // fsub v15.4s, v20.4s, v1.4s
+	WORD $0x4ea1d64d // fsub v13.4s, v18.4s, v1.4s
+	WORD $0x4ea1d4f6 // fsub v22.4s, v7.4s, v1.4s
+	WORD $0x4ea1d765 // fsub v5.4s, v27.4s, v1.4s
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x91014108 // add x8, x8, #80
 	WORD $0x9101018c // add x12, x12, #64
 	WORD $0x910300a5 // add x5, x5, #192
 	WORD $0xf10005ad // subs x13, x13, #1
-	WORD $0x6e2adc98 // fmul v24.4s, v4.4s, v10.4s
-	WORD $0x6e36def5 // fmul v21.4s, v23.4s, v22.4s
-	WORD $0x6e2addff // fmul v31.4s, v15.4s, v10.4s
-	WORD $0x6e36dd05 // fmul v5.4s, v8.4s, v22.4s
-	WORD $0x4f9c1307 // fmla v7.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c12a9 // fmla v9.4s, v21.4s, v28.s[0]
-	WORD $0x4f9013eb // fmla v11.4s, v31.4s, v16.s[0]
-	WORD $0x4f9010ad // fmla v13.4s, v5.4s, v16.s[0]
+	WORD $0x6e37ddf1 // fmul v17.4s, v15.4s, v23.4s
+	WORD $0x6e3addbc // fmul v28.4s, v13.4s, v26.4s
+	WORD $0x6e37ded0 // fmul v16.4s, v22.4s, v23.4s
+	WORD $0x6e3adcbe // fmul v30.4s, v5.4s, v26.4s
+	WORD $0x4f9f1226 // fmla v6.4s, v17.4s, v31.s[0]
+	WORD $0x4f9f1388 // fmla v8.4s, v28.4s, v31.s[0]
+	WORD $0x4f83120a // fmla v10.4s, v16.4s, v3.s[0]
+	WORD $0x4f8313cc // fmla v12.4s, v30.4s, v3.s[0]
 	BNE loop3
 	WORD $0xf100056b // subs x11, x11, #1
 	BNE loop2
-	WORD $0x3d800047 // str q7, [x2, #0]
-	WORD $0x3d800449 // str q9, [x2, #16]
+	WORD $0x3d800046 // str q6, [x2, #0]
+	WORD $0x3d800448 // str q8, [x2, #16]
 	MOVD outStride+64(FP), R14
 	WORD $0x9100004f // add x15, x2, #0
 	WORD $0x8b0e01ef // add x15, x15, x14
-	WORD $0x3d8001eb // str q11, [x15, #0]
-	WORD $0x3d8005ed // str q13, [x15, #16]
+	WORD $0x3d8001ea // str q10, [x15, #0]
+	WORD $0x3d8005ec // str q12, [x15, #16]
 	MOVD wStride+48(FP), R16
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x91008042 // add x2, x2, #32
@@ -45810,10 +51073,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0e000 // ldr q0, [x0, #896]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -45827,415 +51089,407 @@ loop1:
 	MOVD xStride+56(FP), R9
 	WORD $0x9100010a // add x10, x8, #0
 	WORD $0x8b09014a // add x10, x10, x9
-	FMOVS keep+72(FP), F4
-	WORD $0x4e040485 // dup v5.4s, v4.s[0]
-	WORD $0x3dc00046 // ldr q6, [x2, #0]
-	WORD $0x3dc00448 // ldr q8, [x2, #16]
-	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
-	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
+	FMOVS keep+72(FP), F3
+	WORD $0x4e040464 // dup v4.4s, v3.s[0]
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00447 // ldr q7, [x2, #16]
+	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
+	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
 	MOVD outStride+64(FP), R11
 	WORD $0x9100004c // add x12, x2, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	WORD $0x3dc0018a // ldr q10, [x12, #0]
-	WORD $0x3dc0058c // ldr q12, [x12, #16]
-	WORD $0x4e2a1cab // and v11.16b, v5.16b, v10.16b
-	WORD $0x4e2c1cad // and v13.16b, v5.16b, v12.16b
+	WORD $0x3dc00189 // ldr q9, [x12, #0]
+	WORD $0x3dc0058b // ldr q11, [x12, #16]
+	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
+	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
 	MOVD outStride+64(FP), R13
 	WORD $0x9100018e // add x14, x12, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
-	WORD $0x3dc001ce // ldr q14, [x14, #0]
-	WORD $0x3dc005d0 // ldr q16, [x14, #16]
-	WORD $0x4e2e1caf // and v15.16b, v5.16b, v14.16b
-	WORD $0x4e301cb1 // and v17.16b, v5.16b, v16.16b
+	WORD $0x3dc001cd // ldr q13, [x14, #0]
+	WORD $0x3dc005cf // ldr q15, [x14, #16]
+	WORD $0x4e2d1c8e // and v14.16b, v4.16b, v13.16b
+	WORD $0x4e2f1c90 // and v16.16b, v4.16b, v15.16b
 	MOVD blocks+24(FP), R15
 loop2:
-	WORD $0x3dc004b4 // ldr q20, [x5, #16]
-	WORD $0xfd4000b2 // ldr d18, [x5, #0]
+	WORD $0x3dc004b3 // ldr q19, [x5, #16]
+	WORD $0xfd4000b1 // ldr d17, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x91000070 // add x16, x3, #0
-	WORD $0x4e231e95 // and v21.16b, v20.16b, v3.16b
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4f385674 // shl v20.4s, v19.4s, #24
+	WORD $0x4f305678 // shl v24.4s, v19.4s, #16
+	WORD $0x4f28567c // shl v28.4s, v19.4s, #8
+	WORD $0x4f280663 // sshr v3.4s, v19.4s, #24
+	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
 	WORD $0xd2800111 // mov x17, #8
-	WORD $0x4f3856b6 // shl v22.4s, v21.4s, #24
-	WORD $0x4f3056ba // shl v26.4s, v21.4s, #16
-	WORD $0x4f2856be // shl v30.4s, v21.4s, #8
-	WORD $0x4f2806a8 // sshr v8.4s, v21.4s, #24
+	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x6e32dca7 // fmul v7.4s, v5.4s, v18.4s
+	WORD $0x6e32ded7 // fmul v23.4s, v22.4s, v18.4s
+	WORD $0x6e32df5b // fmul v27.4s, v26.4s, v18.4s
+	WORD $0x6e32dfdf // fmul v31.4s, v30.4s, v18.4s
+	WORD $0x3d800077 // str q23, [x3, #0]
+	WORD $0x3d80087b // str q27, [x3, #32]
+	WORD $0x3d80107f // str q31, [x3, #64]
+	WORD $0x3d801867 // str q7, [x3, #96]
+	WORD $0x3dc00ca9 // ldr q9, [x5, #48]
+	WORD $0x4f38552b // shl v11.4s, v9.4s, #24
+	WORD $0x4f305531 // shl v17.4s, v9.4s, #16
+	WORD $0x4f285537 // shl v23.4s, v9.4s, #8
+	WORD $0x4f28053b // sshr v27.4s, v9.4s, #24
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4f280634 // sshr v20.4s, v17.4s, #24
+	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x4e21d9a4 // scvtf v4.4s, v13.4s
+	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x6e32df9d // fmul v29.4s, v28.4s, v18.4s
+	WORD $0x6e32dc8f // fmul v15.4s, v4.4s, v18.4s
+	WORD $0x6e32deb6 // fmul v22.4s, v21.4s, v18.4s
+	WORD $0x6e32df3a // fmul v26.4s, v25.4s, v18.4s
+	WORD $0x3d80206f // str q15, [x3, #128]
+	WORD $0x3d802876 // str q22, [x3, #160]
+	WORD $0x3d80307a // str q26, [x3, #192]
+	WORD $0x3d80387d // str q29, [x3, #224]
+	WORD $0x3dc014be // ldr q30, [x5, #80]
+	WORD $0x4f3857df // shl v31.4s, v30.4s, #24
+	WORD $0x4f3057c7 // shl v7.4s, v30.4s, #16
+	WORD $0x4f2857cf // shl v15.4s, v30.4s, #8
+	WORD $0x4f2807d6 // sshr v22.4s, v30.4s, #24
+	WORD $0x4f2807f3 // sshr v19.4s, v31.4s, #24
+	WORD $0x4f2804eb // sshr v11.4s, v7.4s, #24
+	WORD $0x4f2805f1 // sshr v17.4s, v15.4s, #24
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21da63 // scvtf v3.4s, v19.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4e21da34 // scvtf v20.4s, v17.4s
+	WORD $0x6e32def8 // fmul v24.4s, v23.4s, v18.4s
+	WORD $0x6e32dc65 // fmul v5.4s, v3.4s, v18.4s
+	WORD $0x6e32dda4 // fmul v4.4s, v13.4s, v18.4s
+	WORD $0x6e32de95 // fmul v21.4s, v20.4s, v18.4s
+	WORD $0x3d804065 // str q5, [x3, #256]
+	WORD $0x3d804864 // str q4, [x3, #288]
+	WORD $0x3d805075 // str q21, [x3, #320]
+	WORD $0x3d805878 // str q24, [x3, #352]
+	WORD $0x3dc01cb9 // ldr q25, [x5, #112]
+	WORD $0x4f38573a // shl v26.4s, v25.4s, #24
+	WORD $0x4f30573d // shl v29.4s, v25.4s, #16
+	WORD $0x4f285725 // shl v5.4s, v25.4s, #8
+	WORD $0x4f280724 // sshr v4.4s, v25.4s, #24
+	WORD $0x4f280749 // sshr v9.4s, v26.4s, #24
+	WORD $0x4f2807bf // sshr v31.4s, v29.4s, #24
+	WORD $0x4f2804a7 // sshr v7.4s, v5.4s, #24
+	WORD $0x4e21d88f // scvtf v15.4s, v4.4s
+	WORD $0x4e21d93b // scvtf v27.4s, v9.4s
+	WORD $0x4e21dbf3 // scvtf v19.4s, v31.4s
+	WORD $0x4e21d8eb // scvtf v11.4s, v7.4s
+	WORD $0x6e32ddf1 // fmul v17.4s, v15.4s, v18.4s
+	WORD $0x6e32df7c // fmul v28.4s, v27.4s, v18.4s
+	WORD $0x6e32de63 // fmul v3.4s, v19.4s, v18.4s
+	WORD $0x6e32dd6d // fmul v13.4s, v11.4s, v18.4s
+	WORD $0x3d80607c // str q28, [x3, #384]
+	WORD $0x3d806863 // str q3, [x3, #416]
+	WORD $0x3d80706d // str q13, [x3, #448]
+	WORD $0x3d807871 // str q17, [x3, #480]
+	WORD $0x3dc008be // ldr q30, [x5, #32]
+	WORD $0xfd4004b4 // ldr d20, [x5, #8]
+	WORD $0x4f3857d6 // shl v22.4s, v30.4s, #24
+	WORD $0x4f3057c9 // shl v9.4s, v30.4s, #16
+	WORD $0x4f2857df // shl v31.4s, v30.4s, #8
+	WORD $0x4f2807c7 // sshr v7.4s, v30.4s, #24
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
-	WORD $0x4f2807df // sshr v31.4s, v30.4s, #24
-	WORD $0x4e21d90a // scvtf v10.4s, v8.4s
+	WORD $0x4f28053b // sshr v27.4s, v9.4s, #24
+	WORD $0x4f2807f3 // sshr v19.4s, v31.4s, #24
+	WORD $0x4e21d8eb // scvtf v11.4s, v7.4s
 	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
 	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x4e21dbe4 // scvtf v4.4s, v31.4s
-	WORD $0x6e33dd4c // fmul v12.4s, v10.4s, v19.4s
-	WORD $0x6e33df19 // fmul v25.4s, v24.4s, v19.4s
-	WORD $0x6e33df9d // fmul v29.4s, v28.4s, v19.4s
-	WORD $0x6e33dc86 // fmul v6.4s, v4.4s, v19.4s
-	WORD $0x3d800079 // str q25, [x3, #0]
-	WORD $0x3d80087d // str q29, [x3, #32]
-	WORD $0x3d801066 // str q6, [x3, #64]
-	WORD $0x3d80186c // str q12, [x3, #96]
-	WORD $0x3dc00cae // ldr q14, [x5, #48]
-	WORD $0x4e231dc5 // and v5.16b, v14.16b, v3.16b
-	WORD $0x4f3854b0 // shl v16.4s, v5.4s, #24
-	WORD $0x4f3054b7 // shl v23.4s, v5.4s, #16
-	WORD $0x4f2854bb // shl v27.4s, v5.4s, #8
-	WORD $0x4f2804bf // sshr v31.4s, v5.4s, #24
-	WORD $0x4f280612 // sshr v18.4s, v16.4s, #24
-	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
-	WORD $0x4f28077c // sshr v28.4s, v27.4s, #24
-	WORD $0x4e21dbe4 // scvtf v4.4s, v31.4s
-	WORD $0x4e21da54 // scvtf v20.4s, v18.4s
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x6e33dc86 // fmul v6.4s, v4.4s, v19.4s
-	WORD $0x6e33de96 // fmul v22.4s, v20.4s, v19.4s
-	WORD $0x6e33df3a // fmul v26.4s, v25.4s, v19.4s
-	WORD $0x6e33dfbe // fmul v30.4s, v29.4s, v19.4s
-	WORD $0x3d802076 // str q22, [x3, #128]
-	WORD $0x3d80287a // str q26, [x3, #160]
-	WORD $0x3d80307e // str q30, [x3, #192]
-	WORD $0x3d803866 // str q6, [x3, #224]
-	WORD $0x3dc014b5 // ldr q21, [x5, #80]
-	WORD $0x4e231ea8 // and v8.16b, v21.16b, v3.16b
-	WORD $0x4f38550a // shl v10.4s, v8.4s, #24
-	WORD $0x4f305512 // shl v18.4s, v8.4s, #16
-	WORD $0x4f285518 // shl v24.4s, v8.4s, #8
-	WORD $0x4f28051c // sshr v28.4s, v8.4s, #24
-	WORD $0x4f28054c // sshr v12.4s, v10.4s, #24
-	WORD $0x4f280654 // sshr v20.4s, v18.4s, #24
-	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x4e21da96 // scvtf v22.4s, v20.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x6e33dfbe // fmul v30.4s, v29.4s, v19.4s
-	WORD $0x6e33ddd0 // fmul v16.4s, v14.4s, v19.4s
-	WORD $0x6e33ded7 // fmul v23.4s, v22.4s, v19.4s
-	WORD $0x6e33df5b // fmul v27.4s, v26.4s, v19.4s
-	WORD $0x3d804070 // str q16, [x3, #256]
-	WORD $0x3d804877 // str q23, [x3, #288]
-	WORD $0x3d80507b // str q27, [x3, #320]
-	WORD $0x3d80587e // str q30, [x3, #352]
-	WORD $0x3dc01ca5 // ldr q5, [x5, #112]
-	WORD $0x4e231cbf // and v31.16b, v5.16b, v3.16b
-	WORD $0x4f3857e4 // shl v4.4s, v31.4s, #24
-	WORD $0x4f3057ec // shl v12.4s, v31.4s, #16
-	WORD $0x4f2857f4 // shl v20.4s, v31.4s, #8
-	WORD $0x4f2807f9 // sshr v25.4s, v31.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4f28058e // sshr v14.4s, v12.4s, #24
+	WORD $0x4e21da63 // scvtf v3.4s, v19.4s
+	WORD $0x6e35dd6d // fmul v13.4s, v11.4s, v21.4s
+	WORD $0x6e35df1a // fmul v26.4s, v24.4s, v21.4s
+	WORD $0x6e35df9d // fmul v29.4s, v28.4s, v21.4s
+	WORD $0x6e35dc65 // fmul v5.4s, v3.4s, v21.4s
+	WORD $0x3d80047a // str q26, [x3, #16]
+	WORD $0x3d800c7d // str q29, [x3, #48]
+	WORD $0x3d801465 // str q5, [x3, #80]
+	WORD $0x3d801c6d // str q13, [x3, #112]
+	WORD $0x3dc010b9 // ldr q25, [x5, #64]
+	WORD $0x4f385724 // shl v4.4s, v25.4s, #24
+	WORD $0x4f305734 // shl v20.4s, v25.4s, #16
+	WORD $0x4f28573a // shl v26.4s, v25.4s, #8
+	WORD $0x4f28073d // sshr v29.4s, v25.4s, #24
+	WORD $0x4f280492 // sshr v18.4s, v4.4s, #24
 	WORD $0x4f280696 // sshr v22.4s, v20.4s, #24
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21d8d5 // scvtf v21.4s, v6.4s
-	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
+	WORD $0x4f280749 // sshr v9.4s, v26.4s, #24
+	WORD $0x4e21dbbf // scvtf v31.4s, v29.4s
+	WORD $0x4e21da4f // scvtf v15.4s, v18.4s
 	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x6e33df5b // fmul v27.4s, v26.4s, v19.4s
-	WORD $0x6e33deaa // fmul v10.4s, v21.4s, v19.4s
-	WORD $0x6e33de12 // fmul v18.4s, v16.4s, v19.4s
-	WORD $0x6e33def8 // fmul v24.4s, v23.4s, v19.4s
-	WORD $0x3d80606a // str q10, [x3, #384]
-	WORD $0x3d806872 // str q18, [x3, #416]
-	WORD $0x3d807078 // str q24, [x3, #448]
-	WORD $0x3d80787b // str q27, [x3, #480]
-	WORD $0x3dc008bd // ldr q29, [x5, #32]
-	WORD $0xfd4004a8 // ldr d8, [x5, #8]
-	WORD $0x4e231fbe // and v30.16b, v29.16b, v3.16b
-	WORD $0x0e21791c // fcvtl v28.4s, v8.4h
-	WORD $0x4f3857c5 // shl v5.4s, v30.4s, #24
-	WORD $0x4f3057ca // shl v10.4s, v30.4s, #16
-	WORD $0x4f2857d2 // shl v18.4s, v30.4s, #8
-	WORD $0x4f2807d8 // sshr v24.4s, v30.4s, #24
-	WORD $0x4f2804a4 // sshr v4.4s, v5.4s, #24
-	WORD $0x4f28054c // sshr v12.4s, v10.4s, #24
-	WORD $0x4f280654 // sshr v20.4s, v18.4s, #24
-	WORD $0x4e21db1f // scvtf v31.4s, v24.4s
-	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
+	WORD $0x4e21d93b // scvtf v27.4s, v9.4s
+	WORD $0x6e35dff3 // fmul v19.4s, v31.4s, v21.4s
+	WORD $0x6e35ddf1 // fmul v17.4s, v15.4s, v21.4s
+	WORD $0x6e35def8 // fmul v24.4s, v23.4s, v21.4s
+	WORD $0x6e35df7c // fmul v28.4s, v27.4s, v21.4s
+	WORD $0x3d802471 // str q17, [x3, #144]
+	WORD $0x3d802c78 // str q24, [x3, #176]
+	WORD $0x3d80347c // str q28, [x3, #208]
+	WORD $0x3d803c73 // str q19, [x3, #240]
+	WORD $0x3dc018a3 // ldr q3, [x5, #96]
+	WORD $0x4f385465 // shl v5.4s, v3.4s, #24
+	WORD $0x4f30546d // shl v13.4s, v3.4s, #16
+	WORD $0x4f285471 // shl v17.4s, v3.4s, #8
+	WORD $0x4f280478 // sshr v24.4s, v3.4s, #24
+	WORD $0x4f2804be // sshr v30.4s, v5.4s, #24
+	WORD $0x4f2805a4 // sshr v4.4s, v13.4s, #24
+	WORD $0x4f280634 // sshr v20.4s, v17.4s, #24
+	WORD $0x4e21db1a // scvtf v26.4s, v24.4s
+	WORD $0x4e21dbc7 // scvtf v7.4s, v30.4s
+	WORD $0x4e21d892 // scvtf v18.4s, v4.4s
 	WORD $0x4e21da96 // scvtf v22.4s, v20.4s
-	WORD $0x6e3cdff9 // fmul v25.4s, v31.4s, v28.4s
-	WORD $0x6e3cdcd5 // fmul v21.4s, v6.4s, v28.4s
-	WORD $0x6e3cddd0 // fmul v16.4s, v14.4s, v28.4s
-	WORD $0x6e3cded7 // fmul v23.4s, v22.4s, v28.4s
-	WORD $0x3d800475 // str q21, [x3, #16]
-	WORD $0x3d800c70 // str q16, [x3, #48]
-	WORD $0x3d801477 // str q23, [x3, #80]
-	WORD $0x3d801c79 // str q25, [x3, #112]
-	WORD $0x3dc010b3 // ldr q19, [x5, #64]
-	WORD $0x4e231e7a // and v26.16b, v19.16b, v3.16b
-	WORD $0x4f38575b // shl v27.4s, v26.4s, #24
-	WORD $0x4f305744 // shl v4.4s, v26.4s, #16
-	WORD $0x4f28574c // shl v12.4s, v26.4s, #8
-	WORD $0x4f280754 // sshr v20.4s, v26.4s, #24
-	WORD $0x4f280768 // sshr v8.4s, v27.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4f28058e // sshr v14.4s, v12.4s, #24
-	WORD $0x4e21da96 // scvtf v22.4s, v20.4s
-	WORD $0x4e21d91d // scvtf v29.4s, v8.4s
-	WORD $0x4e21d8d5 // scvtf v21.4s, v6.4s
-	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
-	WORD $0x6e3cded7 // fmul v23.4s, v22.4s, v28.4s
-	WORD $0x6e3cdfa5 // fmul v5.4s, v29.4s, v28.4s
-	WORD $0x6e3cdeaa // fmul v10.4s, v21.4s, v28.4s
-	WORD $0x6e3cde12 // fmul v18.4s, v16.4s, v28.4s
-	WORD $0x3d802465 // str q5, [x3, #144]
-	WORD $0x3d802c6a // str q10, [x3, #176]
-	WORD $0x3d803472 // str q18, [x3, #208]
-	WORD $0x3d803c77 // str q23, [x3, #240]
-	WORD $0x3dc018be // ldr q30, [x5, #96]
-	WORD $0x4e231fd8 // and v24.16b, v30.16b, v3.16b
-	WORD $0x4f38571f // shl v31.4s, v24.4s, #24
-	WORD $0x4f305708 // shl v8.4s, v24.4s, #16
-	WORD $0x4f285706 // shl v6.4s, v24.4s, #8
-	WORD $0x4f28070e // sshr v14.4s, v24.4s, #24
-	WORD $0x4f2807f9 // sshr v25.4s, v31.4s, #24
-	WORD $0x4f28051d // sshr v29.4s, v8.4s, #24
-	WORD $0x4f2804d5 // sshr v21.4s, v6.4s, #24
-	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
-	WORD $0x4e21db33 // scvtf v19.4s, v25.4s
-	WORD $0x4e21dba5 // scvtf v5.4s, v29.4s
-	WORD $0x4e21daaa // scvtf v10.4s, v21.4s
-	WORD $0x6e3cde12 // fmul v18.4s, v16.4s, v28.4s
-	WORD $0x6e3cde7b // fmul v27.4s, v19.4s, v28.4s
-	WORD $0x6e3cdca4 // fmul v4.4s, v5.4s, v28.4s
-	WORD $0x6e3cdd4c // fmul v12.4s, v10.4s, v28.4s
-	WORD $0x3d80447b // str q27, [x3, #272]
-	WORD $0x3d804c64 // str q4, [x3, #304]
-	WORD $0x3d80546c // str q12, [x3, #336]
-	WORD $0x3d805c72 // str q18, [x3, #368]
-	WORD $0x3dc020ba // ldr q26, [x5, #128]
+	WORD $0x6e35df49 // fmul v9.4s, v26.4s, v21.4s
+	WORD $0x6e35dceb // fmul v11.4s, v7.4s, v21.4s
+	WORD $0x6e35de4f // fmul v15.4s, v18.4s, v21.4s
+	WORD $0x6e35ded7 // fmul v23.4s, v22.4s, v21.4s
+	WORD $0x3d80446b // str q11, [x3, #272]
+	WORD $0x3d804c6f // str q15, [x3, #304]
+	WORD $0x3d805477 // str q23, [x3, #336]
+	WORD $0x3d805c69 // str q9, [x3, #368]
+	WORD $0x3dc020bb // ldr q27, [x5, #128]
 	WORD $0x910240a5 // add x5, x5, #144
-	WORD $0x4e231f54 // and v20.16b, v26.16b, v3.16b
-	WORD $0x4f385696 // shl v22.4s, v20.4s, #24
-	WORD $0x4f305699 // shl v25.4s, v20.4s, #16
-	WORD $0x4f28569d // shl v29.4s, v20.4s, #8
-	WORD $0x4f280695 // sshr v21.4s, v20.4s, #24
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4f280733 // sshr v19.4s, v25.4s, #24
-	WORD $0x4f2807a5 // sshr v5.4s, v29.4s, #24
-	WORD $0x4e21daaa // scvtf v10.4s, v21.4s
-	WORD $0x4e21dafe // scvtf v30.4s, v23.4s
-	WORD $0x4e21da7b // scvtf v27.4s, v19.4s
-	WORD $0x4e21d8a4 // scvtf v4.4s, v5.4s
-	WORD $0x6e3cdd4c // fmul v12.4s, v10.4s, v28.4s
-	WORD $0x6e3cdfdf // fmul v31.4s, v30.4s, v28.4s
-	WORD $0x6e3cdf68 // fmul v8.4s, v27.4s, v28.4s
-	WORD $0x6e3cdc86 // fmul v6.4s, v4.4s, v28.4s
+	WORD $0x4f38577c // shl v28.4s, v27.4s, #24
+	WORD $0x4f305773 // shl v19.4s, v27.4s, #16
+	WORD $0x4f28576b // shl v11.4s, v27.4s, #8
+	WORD $0x4f28076f // sshr v15.4s, v27.4s, #24
+	WORD $0x4f280799 // sshr v25.4s, v28.4s, #24
+	WORD $0x4f280665 // sshr v5.4s, v19.4s, #24
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4e21d9f1 // scvtf v17.4s, v15.4s
+	WORD $0x4e21db3d // scvtf v29.4s, v25.4s
+	WORD $0x4e21d8be // scvtf v30.4s, v5.4s
+	WORD $0x4e21d9a4 // scvtf v4.4s, v13.4s
+	WORD $0x6e35de34 // fmul v20.4s, v17.4s, v21.4s
+	WORD $0x6e35dfbf // fmul v31.4s, v29.4s, v21.4s
+	WORD $0x6e35dfc7 // fmul v7.4s, v30.4s, v21.4s
+	WORD $0x6e35dc92 // fmul v18.4s, v4.4s, v21.4s
 	WORD $0x3d80647f // str q31, [x3, #400]
-	WORD $0x3d806c68 // str q8, [x3, #432]
-	WORD $0x3d807466 // str q6, [x3, #464]
-	WORD $0x3d807c6c // str q12, [x3, #496]
+	WORD $0x3d806c67 // str q7, [x3, #432]
+	WORD $0x3d807472 // str q18, [x3, #464]
+	WORD $0x3d807c74 // str q20, [x3, #496]
 loop3:
-	WORD $0x3dc020bf // ldr q31, [x5, #128]
-	WORD $0x3dc024a5 // ldr q5, [x5, #144]
-	WORD $0x3dc000b7 // ldr q23, [x5, #0]
-	WORD $0x3dc004a8 // ldr q8, [x5, #16]
-	WORD $0x3dc00cd8 // ldr q24, [x6, #48]
-	WORD $0x3dc00cce // ldr q14, [x6, #48]
-	WORD $0x4f0c57f9 // shl v25.16b, v31.16b, #4
-	WORD $0x4f0c54a4 // shl v4.16b, v5.16b, #4
-	WORD $0x4e221efe // and v30.16b, v23.16b, v2.16b
-	WORD $0x4e221d1d // and v29.16b, v8.16b, v2.16b
-	WORD $0x3dc00d10 // ldr q16, [x8, #48]
-	WORD $0x3dc00d12 // ldr q18, [x8, #48]
-	WORD $0x4e201f33 // and v19.16b, v25.16b, v0.16b
-	WORD $0x4e201c86 // and v6.16b, v4.16b, v0.16b
-	WORD $0x4f0a57f9 // shl v25.16b, v31.16b, #2
+	WORD $0x3dc020bd // ldr q29, [x5, #128]
+	WORD $0x3dc000bc // ldr q28, [x5, #0]
+	WORD $0x3dc024ab // ldr q11, [x5, #144]
+	WORD $0x3dc004be // ldr q30, [x5, #16]
+	WORD $0x3dc00cd6 // ldr q22, [x6, #48]
+	WORD $0x3dc00d03 // ldr q3, [x8, #48]
+	WORD $0x4f0c57bf // shl v31.16b, v29.16b, #4
+	WORD $0x4e221f99 // and v25.16b, v28.16b, v2.16b
+	WORD $0x4f0c556d // shl v13.16b, v11.16b, #4
 	WORD $0x3dc00d5a // ldr q26, [x10, #48]
-	WORD $0x3dc00d56 // ldr q22, [x10, #48]
-	WORD $0x3dc000d5 // ldr q21, [x6, #0]
-	WORD $0x4eb31fdb // orr v27.16b, v30.16b, v19.16b
-	WORD $0x4ea61fb4 // orr v20.16b, v29.16b, v6.16b
-	WORD $0x3dc0011c // ldr q28, [x8, #0]
-	WORD $0x3dc0014a // ldr q10, [x10, #0]
-	WORD $0x6f0c06ec // ushr v12.16b, v23.16b, #4
-	WORD $0x4e201f3e // and v30.16b, v25.16b, v0.16b
-	WORD $0x4f0a54bd // shl v29.16b, v5.16b, #2
-	WORD $0x4f95e378 // sdot v24.4s, v27.16b, v21.4b[0]
-	WORD $0x4f95e28e // sdot v14.4s, v20.16b, v21.4b[0]
-	WORD $0x4f9ce370 // sdot v16.4s, v27.16b, v28.4b[0]
-	WORD $0x4f9ce292 // sdot v18.4s, v20.16b, v28.4b[0]
-	WORD $0x4f8ae37a // sdot v26.4s, v27.16b, v10.4b[0]
-	WORD $0x4f8ae296 // sdot v22.4s, v20.16b, v10.4b[0]
-	WORD $0x4ebe1d93 // orr v19.16b, v12.16b, v30.16b
-	WORD $0x6f0c0504 // ushr v4.16b, v8.16b, #4
-	WORD $0x4e201fa6 // and v6.16b, v29.16b, v0.16b
-	WORD $0x3dc008b4 // ldr q20, [x5, #32]
-	WORD $0x3dc00cbe // ldr q30, [x5, #48]
-	WORD $0x4e201ff9 // and v25.16b, v31.16b, v0.16b
-	WORD $0x4fb5e278 // sdot v24.4s, v19.16b, v21.4b[1]
-	WORD $0x4fbce270 // sdot v16.4s, v19.16b, v28.4b[1]
-	WORD $0x4ea61c9b // orr v27.16b, v4.16b, v6.16b
-	WORD $0x4faae27a // sdot v26.4s, v19.16b, v10.4b[1]
-	WORD $0x4e221e97 // and v23.16b, v20.16b, v2.16b
-	WORD $0x6f0e07f3 // ushr v19.16b, v31.16b, #2
-	WORD $0x4e221fc8 // and v8.16b, v30.16b, v2.16b
-	WORD $0x4e201cbd // and v29.16b, v5.16b, v0.16b
-	WORD $0x4fb5e36e // sdot v14.4s, v27.16b, v21.4b[1]
-	WORD $0x4fbce372 // sdot v18.4s, v27.16b, v28.4b[1]
-	WORD $0x4faae376 // sdot v22.4s, v27.16b, v10.4b[1]
-	WORD $0x4eb91eec // orr v12.16b, v23.16b, v25.16b
-	WORD $0x6f0c0686 // ushr v6.16b, v20.16b, #4
-	WORD $0x4e201e7b // and v27.16b, v19.16b, v0.16b
-	WORD $0x4ebd1d04 // orr v4.16b, v8.16b, v29.16b
-	WORD $0x6f0e04a8 // ushr v8.16b, v5.16b, #2
-	WORD $0x6f0c07d9 // ushr v25.16b, v30.16b, #4
-	WORD $0x4f9ce990 // sdot v16.4s, v12.16b, v28.4b[2]
-	WORD $0x4f95e998 // sdot v24.4s, v12.16b, v21.4b[2]
-	WORD $0x4ebb1cd7 // orr v23.16b, v6.16b, v27.16b
-	WORD $0x4f8ae99a // sdot v26.4s, v12.16b, v10.4b[2]
-	WORD $0x4e201d1d // and v29.16b, v8.16b, v0.16b
-	WORD $0x4f9ce892 // sdot v18.4s, v4.16b, v28.4b[2]
-	WORD $0x4f95e88e // sdot v14.4s, v4.16b, v21.4b[2]
-	WORD $0x4f8ae896 // sdot v22.4s, v4.16b, v10.4b[2]
-	WORD $0x4fbceaf0 // sdot v16.4s, v23.16b, v28.4b[3]
-	WORD $0x3dc00204 // ldr q4, [x16, #0]
-	WORD $0x4ebd1f2c // orr v12.16b, v25.16b, v29.16b
-	WORD $0x4fb5eaf8 // sdot v24.4s, v23.16b, v21.4b[3]
-	WORD $0x4faaeafa // sdot v26.4s, v23.16b, v10.4b[3]
+	WORD $0x4e221fc7 // and v7.16b, v30.16b, v2.16b
+	WORD $0x3dc000db // ldr q27, [x6, #0]
+	WORD $0x4e201ff3 // and v19.16b, v31.16b, v0.16b
+	WORD $0x3dc0010f // ldr q15, [x8, #0]
+	WORD $0x4e201da4 // and v4.16b, v13.16b, v0.16b
+	WORD $0x3dc00155 // ldr q21, [x10, #0]
+	WORD $0x4f0a57b4 // shl v20.16b, v29.16b, #2
+	WORD $0x3dc00cd7 // ldr q23, [x6, #48]
+	WORD $0x4eb31f25 // orr v5.16b, v25.16b, v19.16b
+	WORD $0x3dc00d18 // ldr q24, [x8, #48]
+	WORD $0x3dc00d49 // ldr q9, [x10, #48]
+	WORD $0x4ea41cf2 // orr v18.16b, v7.16b, v4.16b
+	WORD $0x6f0c0791 // ushr v17.16b, v28.16b, #4
+	WORD $0x4e201e9f // and v31.16b, v20.16b, v0.16b
+	WORD $0x4f9be0b6 // sdot v22.4s, v5.16b, v27.4b[0]
+	WORD $0x4f8fe0a3 // sdot v3.4s, v5.16b, v15.4b[0]
+	WORD $0x4f95e0ba // sdot v26.4s, v5.16b, v21.4b[0]
+	WORD $0x4f0a556d // shl v13.16b, v11.16b, #2
+	WORD $0x3dc008a5 // ldr q5, [x5, #32]
+	WORD $0x4f9be257 // sdot v23.4s, v18.16b, v27.4b[0]
+	WORD $0x4f8fe258 // sdot v24.4s, v18.16b, v15.4b[0]
+	WORD $0x4f95e249 // sdot v9.4s, v18.16b, v21.4b[0]
+	WORD $0x4ebf1e39 // orr v25.16b, v17.16b, v31.16b
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
+	WORD $0x4e201da7 // and v7.16b, v13.16b, v0.16b
+	WORD $0x4e221cb2 // and v18.16b, v5.16b, v2.16b
+	WORD $0x4e201fbc // and v28.16b, v29.16b, v0.16b
+	WORD $0x3dc00cb1 // ldr q17, [x5, #48]
+	WORD $0x4e201d7e // and v30.16b, v11.16b, v0.16b
+	WORD $0x4fbbe336 // sdot v22.4s, v25.16b, v27.4b[1]
+	WORD $0x4ea71e64 // orr v4.16b, v19.16b, v7.16b
+	WORD $0x6f0e07a7 // ushr v7.16b, v29.16b, #2
+	WORD $0x4ebc1e54 // orr v20.16b, v18.16b, v28.16b
+	WORD $0x4e221e3f // and v31.16b, v17.16b, v2.16b
+	WORD $0x6f0e057c // ushr v28.16b, v11.16b, #2
+	WORD $0x4fafe323 // sdot v3.4s, v25.16b, v15.4b[1]
+	WORD $0x4fb5e33a // sdot v26.4s, v25.16b, v21.4b[1]
+	WORD $0x4fbbe097 // sdot v23.4s, v4.16b, v27.4b[1]
+	WORD $0x6f0c04b3 // ushr v19.16b, v5.16b, #4
+	WORD $0x4ebe1fed // orr v13.16b, v31.16b, v30.16b
+	WORD $0x4e201cf9 // and v25.16b, v7.16b, v0.16b
+	WORD $0x6f0c0632 // ushr v18.16b, v17.16b, #4
+	WORD $0x4e201f9f // and v31.16b, v28.16b, v0.16b
+	WORD $0x4fafe098 // sdot v24.4s, v4.16b, v15.4b[1]
+	WORD $0x4fb5e089 // sdot v9.4s, v4.16b, v21.4b[1]
+	WORD $0x4f9be9b7 // sdot v23.4s, v13.16b, v27.4b[2]
+	WORD $0x4f8fea83 // sdot v3.4s, v20.16b, v15.4b[2]
+	WORD $0x4eb91e64 // orr v4.16b, v19.16b, v25.16b
+	WORD $0x4ebf1e5e // orr v30.16b, v18.16b, v31.16b
+	WORD $0x4f8fe9b8 // sdot v24.4s, v13.16b, v15.4b[2]
+	WORD $0x4f9bea96 // sdot v22.4s, v20.16b, v27.4b[2]
+	WORD $0x4f95e9a9 // sdot v9.4s, v13.16b, v21.4b[2]
+	WORD $0x4f95ea9a // sdot v26.4s, v20.16b, v21.4b[2]
+	WORD $0x4fafe883 // sdot v3.4s, v4.16b, v15.4b[3]
+	WORD $0x4fbbebd7 // sdot v23.4s, v30.16b, v27.4b[3]
+	WORD $0x4fafebd8 // sdot v24.4s, v30.16b, v15.4b[3]
+	WORD $0x3dc00214 // ldr q20, [x16, #0]
+	WORD $0x3dc0060d // ldr q13, [x16, #16]
+	WORD $0x4fbbe896 // sdot v22.4s, v4.16b, v27.4b[3]
+	WORD $0x4ea1d471 // fsub v17.4s, v3.4s, v1.4s
+	WORD $0x4ea1d6f3 // fsub v19.4s, v23.4s, v1.4s
+	WORD $0x4fb5ebc9 // sdot v9.4s, v30.16b, v21.4b[3]
+	WORD $0x4ea1d712 // fsub v18.4s, v24.4s, v1.4s
+	WORD $0x4fb5e89a // sdot v26.4s, v4.16b, v21.4b[3]
+	WORD $0x4ea1d6c5 // fsub v5.4s, v22.4s, v1.4s
+	WORD $0x3dc008c7 // ldr q7, [x6, #32]
+	WORD $0x3dc0091c // ldr q28, [x8, #32]
+	WORD $0x4ea1d535 // fsub v21.4s, v9.4s, v1.4s
+	WORD $0x3dc00944 // ldr q4, [x10, #32]
+	WORD $0x6e34de2b // fmul v11.4s, v17.4s, v20.4s
+	WORD $0x6e2dde79 // fmul v25.4s, v19.4s, v13.4s
+	WORD $0x3dc028b1 // ldr q17, [x5, #160]
+	WORD $0x6e2dde5f // fmul v31.4s, v18.4s, v13.4s
+	WORD $0x4ea1d75b // fsub v27.4s, v26.4s, v1.4s
+	WORD $0x3dc02cba // ldr q26, [x5, #176]
+	WORD $0x6e34dcbd // fmul v29.4s, v5.4s, v20.4s
+	WORD $0x3dc010d6 // ldr q22, [x6, #64]
+	WORD $0x6e2ddebe // fmul v30.4s, v21.4s, v13.4s
+	WORD $0x3dc01153 // ldr q19, [x10, #64]
+	WORD $0x4f9c116a // fmla v10.4s, v11.4s, v28.s[0]
+	WORD $0x4f871328 // fmla v8.4s, v25.4s, v7.s[0]
+	WORD $0x3dc010b9 // ldr q25, [x5, #64]
+	WORD $0x4f0c562b // shl v11.16b, v17.16b, #4
+	WORD $0x4f9c13ec // fmla v12.4s, v31.4s, v28.s[0]
+	WORD $0x6e34df6f // fmul v15.4s, v27.4s, v20.4s
+	WORD $0x3dc014bc // ldr q28, [x5, #80]
+	WORD $0x4f0c5754 // shl v20.16b, v26.16b, #4
+	WORD $0x4e221f23 // and v3.16b, v25.16b, v2.16b
+	WORD $0x4e201d78 // and v24.16b, v11.16b, v0.16b
+	WORD $0x4f8713a6 // fmla v6.4s, v29.4s, v7.s[0]
+	WORD $0x4f8413d0 // fmla v16.4s, v30.4s, v4.s[0]
+	WORD $0x3dc0111d // ldr q29, [x8, #64]
+	WORD $0x4e221f9f // and v31.16b, v28.16b, v2.16b
+	WORD $0x4e201e9b // and v27.16b, v20.16b, v0.16b
+	WORD $0x4eb81c72 // orr v18.16b, v3.16b, v24.16b
+	WORD $0x3dc004c9 // ldr q9, [x6, #16]
+	WORD $0x3dc0050d // ldr q13, [x8, #16]
+	WORD $0x3dc00555 // ldr q21, [x10, #16]
+	WORD $0x4f0a563e // shl v30.16b, v17.16b, #2
+	WORD $0x4f8411ee // fmla v14.4s, v15.4s, v4.s[0]
+	WORD $0x3dc010c5 // ldr q5, [x6, #64]
+	WORD $0x3dc01117 // ldr q23, [x8, #64]
+	WORD $0x3dc01147 // ldr q7, [x10, #64]
+	WORD $0x4ebb1fef // orr v15.16b, v31.16b, v27.16b
+	WORD $0x4f89e256 // sdot v22.4s, v18.16b, v9.4b[0]
+	WORD $0x4f8de25d // sdot v29.4s, v18.16b, v13.4b[0]
+	WORD $0x4f95e253 // sdot v19.4s, v18.16b, v21.4b[0]
+	WORD $0x6f0c0724 // ushr v4.16b, v25.16b, #4
+	WORD $0x4e201fcb // and v11.16b, v30.16b, v0.16b
+	WORD $0x4f0a5754 // shl v20.16b, v26.16b, #2
+	WORD $0x3dc018b2 // ldr q18, [x5, #96]
+	WORD $0x4f89e1e5 // sdot v5.4s, v15.16b, v9.4b[0]
+	WORD $0x4f8de1f7 // sdot v23.4s, v15.16b, v13.4b[0]
+	WORD $0x4f95e1e7 // sdot v7.4s, v15.16b, v21.4b[0]
+	WORD $0x4eab1c83 // orr v3.16b, v4.16b, v11.16b
+	WORD $0x6f0c0798 // ushr v24.16b, v28.16b, #4
+	WORD $0x4e201e9f // and v31.16b, v20.16b, v0.16b
+	WORD $0x4e221e4f // and v15.16b, v18.16b, v2.16b
+	WORD $0x4e201e39 // and v25.16b, v17.16b, v0.16b
+	WORD $0x3dc01ca4 // ldr q4, [x5, #112]
+	WORD $0x4e201f5c // and v28.16b, v26.16b, v0.16b
+	WORD $0x4fa9e076 // sdot v22.4s, v3.16b, v9.4b[1]
+	WORD $0x4ebf1f1b // orr v27.16b, v24.16b, v31.16b
+	WORD $0x6f0e063f // ushr v31.16b, v17.16b, #2
+	WORD $0x4eb91dfe // orr v30.16b, v15.16b, v25.16b
+	WORD $0x4e221c8b // and v11.16b, v4.16b, v2.16b
+	WORD $0x6f0e0759 // ushr v25.16b, v26.16b, #2
+	WORD $0x4fade07d // sdot v29.4s, v3.16b, v13.4b[1]
+	WORD $0x4fb5e073 // sdot v19.4s, v3.16b, v21.4b[1]
+	WORD $0x4fa9e365 // sdot v5.4s, v27.16b, v9.4b[1]
+	WORD $0x4fade377 // sdot v23.4s, v27.16b, v13.4b[1]
+	WORD $0x4ebc1d74 // orr v20.16b, v11.16b, v28.16b
+	WORD $0x4fb5e367 // sdot v7.4s, v27.16b, v21.4b[1]
+	WORD $0x6f0c0658 // ushr v24.16b, v18.16b, #4
+	WORD $0x4e201fe3 // and v3.16b, v31.16b, v0.16b
+	WORD $0x6f0c048f // ushr v15.16b, v4.16b, #4
+	WORD $0x4e201f2b // and v11.16b, v25.16b, v0.16b
+	WORD $0x4f89ebd6 // sdot v22.4s, v30.16b, v9.4b[2]
+	WORD $0x4f89ea85 // sdot v5.4s, v20.16b, v9.4b[2]
+	WORD $0x4f8debdd // sdot v29.4s, v30.16b, v13.4b[2]
+	WORD $0x4f8dea97 // sdot v23.4s, v20.16b, v13.4b[2]
+	WORD $0x4f95ebd3 // sdot v19.4s, v30.16b, v21.4b[2]
+	WORD $0x4f95ea87 // sdot v7.4s, v20.16b, v21.4b[2]
+	WORD $0x4ea31f1b // orr v27.16b, v24.16b, v3.16b
+	WORD $0x4eab1dfc // orr v28.16b, v15.16b, v11.16b
+	WORD $0x3dc00a1e // ldr q30, [x16, #32]
+	WORD $0x3dc00e14 // ldr q20, [x16, #48]
+	WORD $0x3dc008df // ldr q31, [x6, #32]
 	WORD $0x3dc00919 // ldr q25, [x8, #32]
-	WORD $0x4ea1d605 // fsub v5.4s, v16.4s, v1.4s
-	WORD $0x3dc00614 // ldr q20, [x16, #16]
-	WORD $0x4fbce992 // sdot v18.4s, v12.16b, v28.4b[3]
-	WORD $0x4faae996 // sdot v22.4s, v12.16b, v10.4b[3]
-	WORD $0x4ea1d71f // fsub v31.4s, v24.4s, v1.4s
-	WORD $0x4ea1d75c // fsub v28.4s, v26.4s, v1.4s
-	WORD $0x4fb5e98e // sdot v14.4s, v12.16b, v21.4b[3]
-	WORD $0x3dc010b0 // ldr q16, [x5, #64]
-	WORD $0x4ea1d65d // fsub v29.4s, v18.4s, v1.4s
-	WORD $0x4ea1d6cc // fsub v12.4s, v22.4s, v1.4s
-	WORD $0x6e24dca8 // fmul v8.4s, v5.4s, v4.4s
-	WORD $0x3dc0094a // ldr q10, [x10, #32]
-	WORD $0x4ea1d5db // fsub v27.4s, v14.4s, v1.4s
-	WORD $0x4e221e05 // and v5.16b, v16.16b, v2.16b
-	WORD $0x6e24dff3 // fmul v19.4s, v31.4s, v4.4s
-	WORD $0x6e24df97 // fmul v23.4s, v28.4s, v4.4s
-	WORD $0x3dc02ca4 // ldr q4, [x5, #176]
-	WORD $0x3dc008c6 // ldr q6, [x6, #32]
-	WORD $0x6e34dfb5 // fmul v21.4s, v29.4s, v20.4s
-	WORD $0x6e34dd98 // fmul v24.4s, v12.4s, v20.4s
-	WORD $0x4f99110b // fmla v11.4s, v8.4s, v25.s[0]
-	WORD $0x3dc028a8 // ldr q8, [x5, #160]
-	WORD $0x4f0c549c // shl v28.16b, v4.16b, #4
-	WORD $0x6e34df7e // fmul v30.4s, v27.4s, v20.4s
-	WORD $0x4f861267 // fmla v7.4s, v19.4s, v6.s[0]
-	WORD $0x4f8a12ef // fmla v15.4s, v23.4s, v10.s[0]
-	WORD $0x3dc010d3 // ldr q19, [x6, #64]
-	WORD $0x4f0c5512 // shl v18.16b, v8.16b, #4
-	WORD $0x4f9912ad // fmla v13.4s, v21.4s, v25.s[0]
-	WORD $0x3dc014b5 // ldr q21, [x5, #80]
-	WORD $0x4f8a1311 // fmla v17.4s, v24.4s, v10.s[0]
-	WORD $0x4e201f97 // and v23.16b, v28.16b, v0.16b
-	WORD $0x6f0c0618 // ushr v24.16b, v16.16b, #4
-	WORD $0x4e201e5d // and v29.16b, v18.16b, v0.16b
-	WORD $0x4f0a5512 // shl v18.16b, v8.16b, #2
-	WORD $0x4e221eba // and v26.16b, v21.16b, v2.16b
-	WORD $0x4f8613c9 // fmla v9.4s, v30.4s, v6.s[0]
-	WORD $0x3dc0111b // ldr q27, [x8, #64]
-	WORD $0x3dc0115e // ldr q30, [x10, #64]
-	WORD $0x4ebd1cb9 // orr v25.16b, v5.16b, v29.16b
-	WORD $0x4e201e45 // and v5.16b, v18.16b, v0.16b
-	WORD $0x4eb71f56 // orr v22.16b, v26.16b, v23.16b
-	WORD $0x3dc004d4 // ldr q20, [x6, #16]
-	WORD $0x3dc0050c // ldr q12, [x8, #16]
-	WORD $0x3dc0054a // ldr q10, [x10, #16]
-	WORD $0x4f0a549a // shl v26.16b, v4.16b, #2
-	WORD $0x4ea51f1d // orr v29.16b, v24.16b, v5.16b
-	WORD $0x3dc010df // ldr q31, [x6, #64]
-	WORD $0x3dc0110e // ldr q14, [x8, #64]
-	WORD $0x3dc01146 // ldr q6, [x10, #64]
-	WORD $0x3dc01ca5 // ldr q5, [x5, #112]
-	WORD $0x4f94e2d3 // sdot v19.4s, v22.16b, v20.4b[0]
-	WORD $0x4f8ce2db // sdot v27.4s, v22.16b, v12.4b[0]
-	WORD $0x4f8ae2de // sdot v30.4s, v22.16b, v10.4b[0]
-	WORD $0x6f0c06bc // ushr v28.16b, v21.16b, #4
-	WORD $0x4e201f57 // and v23.16b, v26.16b, v0.16b
-	WORD $0x4f94e33f // sdot v31.4s, v25.16b, v20.4b[0]
-	WORD $0x4f8ce32e // sdot v14.4s, v25.16b, v12.4b[0]
-	WORD $0x4f8ae326 // sdot v6.4s, v25.16b, v10.4b[0]
-	WORD $0x3dc018b6 // ldr q22, [x5, #96]
-	WORD $0x4e221cb5 // and v21.16b, v5.16b, v2.16b
-	WORD $0x4e201c9a // and v26.16b, v4.16b, v0.16b
-	WORD $0x4eb71f99 // orr v25.16b, v28.16b, v23.16b
-	WORD $0x4fb4e3bf // sdot v31.4s, v29.16b, v20.4b[1]
-	WORD $0x4face3ae // sdot v14.4s, v29.16b, v12.4b[1]
-	WORD $0x4faae3a6 // sdot v6.4s, v29.16b, v10.4b[1]
-	WORD $0x4e221ed0 // and v16.16b, v22.16b, v2.16b
-	WORD $0x4e201d12 // and v18.16b, v8.16b, v0.16b
-	WORD $0x4eba1ebc // orr v28.16b, v21.16b, v26.16b
-	WORD $0x6f0e051d // ushr v29.16b, v8.16b, #2
-	WORD $0x6f0e0495 // ushr v21.16b, v4.16b, #2
-	WORD $0x4fb4e333 // sdot v19.4s, v25.16b, v20.4b[1]
-	WORD $0x4face33b // sdot v27.4s, v25.16b, v12.4b[1]
-	WORD $0x4faae33e // sdot v30.4s, v25.16b, v10.4b[1]
-	WORD $0x4eb21e18 // orr v24.16b, v16.16b, v18.16b
-	WORD $0x6f0c06d7 // ushr v23.16b, v22.16b, #4
-	WORD $0x4e201fb9 // and v25.16b, v29.16b, v0.16b
-	WORD $0x6f0c04b2 // ushr v18.16b, v5.16b, #4
-	WORD $0x4e201eba // and v26.16b, v21.16b, v0.16b
-	WORD $0x4f94eb93 // sdot v19.4s, v28.16b, v20.4b[2]
-	WORD $0x4f94eb1f // sdot v31.4s, v24.16b, v20.4b[2]
-	WORD $0x4f8ceb0e // sdot v14.4s, v24.16b, v12.4b[2]
-	WORD $0x4f8aeb06 // sdot v6.4s, v24.16b, v10.4b[2]
-	WORD $0x4f8ceb9b // sdot v27.4s, v28.16b, v12.4b[2]
-	WORD $0x4f8aeb9e // sdot v30.4s, v28.16b, v10.4b[2]
-	WORD $0x4eb91ef0 // orr v16.16b, v23.16b, v25.16b
-	WORD $0x4eba1e58 // orr v24.16b, v18.16b, v26.16b
-	WORD $0x3dc00a1c // ldr q28, [x16, #32]
-	WORD $0x3dc00e16 // ldr q22, [x16, #48]
-	WORD $0x3dc008d7 // ldr q23, [x6, #32]
-	WORD $0x3dc00912 // ldr q18, [x8, #32]
-	WORD $0x4fb4ea1f // sdot v31.4s, v16.16b, v20.4b[3]
-	WORD $0x4fb4eb13 // sdot v19.4s, v24.16b, v20.4b[3]
-	WORD $0x4facea0e // sdot v14.4s, v16.16b, v12.4b[3]
-	WORD $0x4faceb1b // sdot v27.4s, v24.16b, v12.4b[3]
-	WORD $0x4faaea06 // sdot v6.4s, v16.16b, v10.4b[3]
-	WORD $0x4faaeb1e // sdot v30.4s, v24.16b, v10.4b[3]
-	WORD $0x4ea1d7e8 // fsub v8.4s, v31.4s, v1.4s
-	WORD $0x4ea1d679 // fsub v25.4s, v19.4s, v1.4s
-	WORD $0x4ea1d5c4 // fsub v4.4s, v14.4s, v1.4s
-	WORD $0x4ea1d77a // fsub v26.4s, v27.4s, v1.4s
-	WORD $0x4ea1d4cc // fsub v12.4s, v6.4s, v1.4s
-	WORD $0x4ea1d7d8 // fsub v24.4s, v30.4s, v1.4s
-	WORD $0x3dc0094a // ldr q10, [x10, #32]
+	WORD $0x4fa9eb76 // sdot v22.4s, v27.16b, v9.4b[3]
+	WORD $0x4fa9eb85 // sdot v5.4s, v28.16b, v9.4b[3]
+	WORD $0x4fadeb7d // sdot v29.4s, v27.16b, v13.4b[3]
+	WORD $0x4fadeb97 // sdot v23.4s, v28.16b, v13.4b[3]
+	WORD $0x4fb5eb73 // sdot v19.4s, v27.16b, v21.4b[3]
+	WORD $0x4fb5eb87 // sdot v7.4s, v28.16b, v21.4b[3]
+	WORD $0x4ea1d6d2 // fsub v18.4s, v22.4s, v1.4s
+	WORD $0x4ea1d4b8 // fsub v24.4s, v5.4s, v1.4s
+	WORD $0x4ea1d7a4 // fsub v4.4s, v29.4s, v1.4s
+	WORD $0x4ea1d6ef // fsub v15.4s, v23.4s, v1.4s
+	WORD $0x4ea1d669 // fsub v9.4s, v19.4s, v1.4s
+	WORD $0x4ea1d4f5 // fsub v21.4s, v7.4s, v1.4s
+	WORD $0x3dc0095b // ldr q27, [x10, #32]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
-	WORD $0x6e3cdd1d // fmul v29.4s, v8.4s, v28.4s
-	WORD $0x6e36df25 // fmul v5.4s, v25.4s, v22.4s
-	WORD $0x6e3cdc95 // fmul v21.4s, v4.4s, v28.4s
-	WORD $0x6e36df54 // fmul v20.4s, v26.4s, v22.4s
-	WORD $0x6e3cdd90 // fmul v16.4s, v12.4s, v28.4s
-	WORD $0x6e36df1f // fmul v31.4s, v24.4s, v22.4s
+	WORD $0x6e3ede51 // fmul v17.4s, v18.4s, v30.4s
+	WORD $0x6e34df03 // fmul v3.4s, v24.4s, v20.4s
+	WORD $0x6e3edc9a // fmul v26.4s, v4.4s, v30.4s
+	WORD $0x6e34ddeb // fmul v11.4s, v15.4s, v20.4s
+	WORD $0x6e3edd2d // fmul v13.4s, v9.4s, v30.4s
+	WORD $0x6e34debc // fmul v28.4s, v21.4s, v20.4s
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x91014108 // add x8, x8, #80
 	WORD $0x9101414a // add x10, x10, #80
 	WORD $0x91010210 // add x16, x16, #64
-	WORD $0x4f9713a7 // fmla v7.4s, v29.4s, v23.s[0]
-	WORD $0x4f9710a9 // fmla v9.4s, v5.4s, v23.s[0]
-	WORD $0x4f9212ab // fmla v11.4s, v21.4s, v18.s[0]
-	WORD $0x4f92128d // fmla v13.4s, v20.4s, v18.s[0]
-	WORD $0x4f8a120f // fmla v15.4s, v16.4s, v10.s[0]
-	WORD $0x4f8a13f1 // fmla v17.4s, v31.4s, v10.s[0]
+	WORD $0x4f9f1226 // fmla v6.4s, v17.4s, v31.s[0]
+	WORD $0x4f9f1068 // fmla v8.4s, v3.4s, v31.s[0]
+	WORD $0x4f99134a // fmla v10.4s, v26.4s, v25.s[0]
+	WORD $0x4f99116c // fmla v12.4s, v11.4s, v25.s[0]
+	WORD $0x4f9b11ae // fmla v14.4s, v13.4s, v27.s[0]
+	WORD $0x4f9b1390 // fmla v16.4s, v28.4s, v27.s[0]
 	WORD $0x910300a5 // add x5, x5, #192
 	WORD $0xf1000631 // subs x17, x17, #1
 	BNE loop3
 	WORD $0xf10005ef // subs x15, x15, #1
 	BNE loop2
-	WORD $0x3d800047 // str q7, [x2, #0]
-	WORD $0x3d800449 // str q9, [x2, #16]
+	WORD $0x3d800046 // str q6, [x2, #0]
+	WORD $0x3d800448 // str q8, [x2, #16]
 	MOVD outStride+64(FP), R0
 	WORD $0x91000047 // add x7, x2, #0
 	WORD $0x8b0000e7 // add x7, x7, x0
-	WORD $0x3d8000eb // str q11, [x7, #0]
-	WORD $0x3d8004ed // str q13, [x7, #16]
+	WORD $0x3d8000ea // str q10, [x7, #0]
+	WORD $0x3d8004ec // str q12, [x7, #16]
 	MOVD outStride+64(FP), R9
 	WORD $0x910000eb // add x11, x7, #0
 	WORD $0x8b09016b // add x11, x11, x9
-	WORD $0x3d80016f // str q15, [x11, #0]
-	WORD $0x3d800571 // str q17, [x11, #16]
+	WORD $0x3d80016e // str q14, [x11, #0]
+	WORD $0x3d800570 // str q16, [x11, #16]
 	MOVD wStride+48(FP), R12
 	WORD $0x8b0c0021 // add x1, x1, x12
 	WORD $0x91008042 // add x2, x2, #32
@@ -46246,9 +51500,8 @@ loop3:
 TEXT ·StreamQ6_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc0e001 // ldr q1, [x0, #896]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -46265,464 +51518,456 @@ loop1:
 	MOVD xStride+56(FP), R11
 	WORD $0x9100014c // add x12, x10, #0
 	WORD $0x8b0b018c // add x12, x12, x11
-	FMOVS keep+72(FP), F4
-	WORD $0x4e040485 // dup v5.4s, v4.s[0]
-	WORD $0x3dc00046 // ldr q6, [x2, #0]
-	WORD $0x3dc00448 // ldr q8, [x2, #16]
-	WORD $0x4e261ca7 // and v7.16b, v5.16b, v6.16b
-	WORD $0x4e281ca9 // and v9.16b, v5.16b, v8.16b
+	FMOVS keep+72(FP), F3
+	WORD $0x4e040464 // dup v4.4s, v3.s[0]
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00447 // ldr q7, [x2, #16]
+	WORD $0x4e251c86 // and v6.16b, v4.16b, v5.16b
+	WORD $0x4e271c88 // and v8.16b, v4.16b, v7.16b
 	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
-	WORD $0x3dc001ca // ldr q10, [x14, #0]
-	WORD $0x3dc005cc // ldr q12, [x14, #16]
-	WORD $0x4e2a1cab // and v11.16b, v5.16b, v10.16b
-	WORD $0x4e2c1cad // and v13.16b, v5.16b, v12.16b
+	WORD $0x3dc001c9 // ldr q9, [x14, #0]
+	WORD $0x3dc005cb // ldr q11, [x14, #16]
+	WORD $0x4e291c8a // and v10.16b, v4.16b, v9.16b
+	WORD $0x4e2b1c8c // and v12.16b, v4.16b, v11.16b
 	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
-	WORD $0x3dc0020e // ldr q14, [x16, #0]
-	WORD $0x3dc00610 // ldr q16, [x16, #16]
-	WORD $0x4e2e1caf // and v15.16b, v5.16b, v14.16b
-	WORD $0x4e301cb1 // and v17.16b, v5.16b, v16.16b
+	WORD $0x3dc0020d // ldr q13, [x16, #0]
+	WORD $0x3dc0060f // ldr q15, [x16, #16]
+	WORD $0x4e2d1c8e // and v14.16b, v4.16b, v13.16b
+	WORD $0x4e2f1c90 // and v16.16b, v4.16b, v15.16b
 	MOVD outStride+64(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
-	WORD $0x3dc00012 // ldr q18, [x0, #0]
-	WORD $0x3dc00414 // ldr q20, [x0, #16]
-	WORD $0x4e321cb3 // and v19.16b, v5.16b, v18.16b
-	WORD $0x4e341cb5 // and v21.16b, v5.16b, v20.16b
+	WORD $0x3dc00011 // ldr q17, [x0, #0]
+	WORD $0x3dc00413 // ldr q19, [x0, #16]
+	WORD $0x4e311c92 // and v18.16b, v4.16b, v17.16b
+	WORD $0x4e331c94 // and v20.16b, v4.16b, v19.16b
 	MOVD blocks+24(FP), R7
 loop2:
-	WORD $0x3dc004b8 // ldr q24, [x5, #16]
-	WORD $0xfd4000b6 // ldr d22, [x5, #0]
+	WORD $0x3dc004b7 // ldr q23, [x5, #16]
+	WORD $0xfd4000b5 // ldr d21, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x91000069 // add x9, x3, #0
-	WORD $0x4e231f19 // and v25.16b, v24.16b, v3.16b
-	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
+	WORD $0x4f3856f8 // shl v24.4s, v23.4s, #24
+	WORD $0x4f3056fc // shl v28.4s, v23.4s, #16
+	WORD $0x4f2856e3 // shl v3.4s, v23.4s, #8
+	WORD $0x4f2806eb // sshr v11.4s, v23.4s, #24
+	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
 	WORD $0xd280010b // mov x11, #8
-	WORD $0x4f38573a // shl v26.4s, v25.4s, #24
-	WORD $0x4f30573e // shl v30.4s, v25.4s, #16
-	WORD $0x4f285728 // shl v8.4s, v25.4s, #8
-	WORD $0x4f280730 // sshr v16.4s, v25.4s, #24
-	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
-	WORD $0x4f2807df // sshr v31.4s, v30.4s, #24
-	WORD $0x4f28050a // sshr v10.4s, v8.4s, #24
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x4e21dbe4 // scvtf v4.4s, v31.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x6e37de45 // fmul v5.4s, v18.4s, v23.4s
-	WORD $0x6e37df9d // fmul v29.4s, v28.4s, v23.4s
-	WORD $0x6e37dc86 // fmul v6.4s, v4.4s, v23.4s
-	WORD $0x6e37dd8e // fmul v14.4s, v12.4s, v23.4s
-	WORD $0x3d80007d // str q29, [x3, #0]
-	WORD $0x3d800866 // str q6, [x3, #32]
-	WORD $0x3d80106e // str q14, [x3, #64]
-	WORD $0x3d801865 // str q5, [x3, #96]
-	WORD $0x3dc00cb4 // ldr q20, [x5, #48]
-	WORD $0x4e231e96 // and v22.16b, v20.16b, v3.16b
-	WORD $0x4f3856d8 // shl v24.4s, v22.4s, #24
-	WORD $0x4f3056dd // shl v29.4s, v22.4s, #16
-	WORD $0x4f2856c6 // shl v6.4s, v22.4s, #8
-	WORD $0x4f2806ce // sshr v14.4s, v22.4s, #24
-	WORD $0x4f28071a // sshr v26.4s, v24.4s, #24
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4f280465 // sshr v5.4s, v3.4s, #24
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
+	WORD $0x6e36ddaf // fmul v15.4s, v13.4s, v22.4s
+	WORD $0x6e36df5b // fmul v27.4s, v26.4s, v22.4s
+	WORD $0x6e36dfdf // fmul v31.4s, v30.4s, v22.4s
+	WORD $0x6e36dce9 // fmul v9.4s, v7.4s, v22.4s
+	WORD $0x3d80007b // str q27, [x3, #0]
+	WORD $0x3d80087f // str q31, [x3, #32]
+	WORD $0x3d801069 // str q9, [x3, #64]
+	WORD $0x3d80186f // str q15, [x3, #96]
+	WORD $0x3dc00cb1 // ldr q17, [x5, #48]
+	WORD $0x4f385624 // shl v4.4s, v17.4s, #24
+	WORD $0x4f305639 // shl v25.4s, v17.4s, #16
+	WORD $0x4f28563d // shl v29.4s, v17.4s, #8
+	WORD $0x4f280625 // sshr v5.4s, v17.4s, #24
+	WORD $0x4f280493 // sshr v19.4s, v4.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
 	WORD $0x4f2807be // sshr v30.4s, v29.4s, #24
-	WORD $0x4f2804c8 // sshr v8.4s, v6.4s, #24
-	WORD $0x4e21d9d9 // scvtf v25.4s, v14.4s
+	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
 	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
 	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x4e21d90a // scvtf v10.4s, v8.4s
-	WORD $0x6e37df30 // fmul v16.4s, v25.4s, v23.4s
-	WORD $0x6e37df7c // fmul v28.4s, v27.4s, v23.4s
-	WORD $0x6e37dfe4 // fmul v4.4s, v31.4s, v23.4s
-	WORD $0x6e37dd4c // fmul v12.4s, v10.4s, v23.4s
-	WORD $0x3d80207c // str q28, [x3, #128]
-	WORD $0x3d802864 // str q4, [x3, #160]
-	WORD $0x3d80306c // str q12, [x3, #192]
-	WORD $0x3d803870 // str q16, [x3, #224]
-	WORD $0x3dc014b2 // ldr q18, [x5, #80]
-	WORD $0x4e231e45 // and v5.16b, v18.16b, v3.16b
-	WORD $0x4f3854b4 // shl v20.4s, v5.4s, #24
-	WORD $0x4f3054bc // shl v28.4s, v5.4s, #16
-	WORD $0x4f2854a4 // shl v4.4s, v5.4s, #8
-	WORD $0x4f2804ac // sshr v12.4s, v5.4s, #24
-	WORD $0x4f280698 // sshr v24.4s, v20.4s, #24
-	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4e21d996 // scvtf v22.4s, v12.4s
-	WORD $0x4e21db1a // scvtf v26.4s, v24.4s
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x4e21d8c8 // scvtf v8.4s, v6.4s
-	WORD $0x6e37dece // fmul v14.4s, v22.4s, v23.4s
-	WORD $0x6e37df5b // fmul v27.4s, v26.4s, v23.4s
-	WORD $0x6e37dfdf // fmul v31.4s, v30.4s, v23.4s
-	WORD $0x6e37dd0a // fmul v10.4s, v8.4s, v23.4s
-	WORD $0x3d80407b // str q27, [x3, #256]
-	WORD $0x3d80487f // str q31, [x3, #288]
-	WORD $0x3d80506a // str q10, [x3, #320]
-	WORD $0x3d80586e // str q14, [x3, #352]
-	WORD $0x3dc01cb9 // ldr q25, [x5, #112]
-	WORD $0x4e231f30 // and v16.16b, v25.16b, v3.16b
-	WORD $0x4f385612 // shl v18.4s, v16.4s, #24
-	WORD $0x4f30561b // shl v27.4s, v16.4s, #16
-	WORD $0x4f28561f // shl v31.4s, v16.4s, #8
-	WORD $0x4f28060a // sshr v10.4s, v16.4s, #24
-	WORD $0x4f280654 // sshr v20.4s, v18.4s, #24
-	WORD $0x4f28077c // sshr v28.4s, v27.4s, #24
-	WORD $0x4f2807e4 // sshr v4.4s, v31.4s, #24
-	WORD $0x4e21d945 // scvtf v5.4s, v10.4s
-	WORD $0x4e21da98 // scvtf v24.4s, v20.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
-	WORD $0x6e37dcac // fmul v12.4s, v5.4s, v23.4s
-	WORD $0x6e37df1a // fmul v26.4s, v24.4s, v23.4s
-	WORD $0x6e37dfbe // fmul v30.4s, v29.4s, v23.4s
-	WORD $0x6e37dcc8 // fmul v8.4s, v6.4s, v23.4s
-	WORD $0x3d80607a // str q26, [x3, #384]
-	WORD $0x3d80687e // str q30, [x3, #416]
-	WORD $0x3d807068 // str q8, [x3, #448]
-	WORD $0x3d80786c // str q12, [x3, #480]
-	WORD $0x3dc008b9 // ldr q25, [x5, #32]
-	WORD $0xfd4004b6 // ldr d22, [x5, #8]
-	WORD $0x4e231f32 // and v18.16b, v25.16b, v3.16b
-	WORD $0x0e217ace // fcvtl v14.4s, v22.4h
-	WORD $0x4f385654 // shl v20.4s, v18.4s, #24
-	WORD $0x4f30565c // shl v28.4s, v18.4s, #16
-	WORD $0x4f285644 // shl v4.4s, v18.4s, #8
-	WORD $0x4f28064a // sshr v10.4s, v18.4s, #24
-	WORD $0x4f280698 // sshr v24.4s, v20.4s, #24
-	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
-	WORD $0x4f280486 // sshr v6.4s, v4.4s, #24
-	WORD $0x4e21d957 // scvtf v23.4s, v10.4s
-	WORD $0x4e21db1a // scvtf v26.4s, v24.4s
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x4e21d8c8 // scvtf v8.4s, v6.4s
-	WORD $0x6e2edee5 // fmul v5.4s, v23.4s, v14.4s
-	WORD $0x6e2edf5b // fmul v27.4s, v26.4s, v14.4s
-	WORD $0x6e2edfdf // fmul v31.4s, v30.4s, v14.4s
-	WORD $0x6e2edd10 // fmul v16.4s, v8.4s, v14.4s
-	WORD $0x3d80047b // str q27, [x3, #16]
-	WORD $0x3d800c7f // str q31, [x3, #48]
-	WORD $0x3d801470 // str q16, [x3, #80]
-	WORD $0x3d801c65 // str q5, [x3, #112]
-	WORD $0x3dc010ac // ldr q12, [x5, #64]
-	WORD $0x4e231d96 // and v22.16b, v12.16b, v3.16b
-	WORD $0x4f3856d9 // shl v25.4s, v22.4s, #24
-	WORD $0x4f3056db // shl v27.4s, v22.4s, #16
-	WORD $0x4f2856df // shl v31.4s, v22.4s, #8
-	WORD $0x4f2806d0 // sshr v16.4s, v22.4s, #24
-	WORD $0x4f280734 // sshr v20.4s, v25.4s, #24
-	WORD $0x4f28077c // sshr v28.4s, v27.4s, #24
-	WORD $0x4f2807e4 // sshr v4.4s, v31.4s, #24
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x4e21da98 // scvtf v24.4s, v20.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
-	WORD $0x6e2ede4a // fmul v10.4s, v18.4s, v14.4s
-	WORD $0x6e2edf1a // fmul v26.4s, v24.4s, v14.4s
-	WORD $0x6e2edfbe // fmul v30.4s, v29.4s, v14.4s
-	WORD $0x6e2edcc8 // fmul v8.4s, v6.4s, v14.4s
-	WORD $0x3d80247a // str q26, [x3, #144]
-	WORD $0x3d802c7e // str q30, [x3, #176]
-	WORD $0x3d803468 // str q8, [x3, #208]
-	WORD $0x3d803c6a // str q10, [x3, #240]
-	WORD $0x3dc018b7 // ldr q23, [x5, #96]
-	WORD $0x4e231ee5 // and v5.16b, v23.16b, v3.16b
-	WORD $0x4f3854ac // shl v12.4s, v5.4s, #24
-	WORD $0x4f3054ba // shl v26.4s, v5.4s, #16
-	WORD $0x4f2854be // shl v30.4s, v5.4s, #8
-	WORD $0x4f2804a8 // sshr v8.4s, v5.4s, #24
-	WORD $0x4f280599 // sshr v25.4s, v12.4s, #24
+	WORD $0x6e36dce9 // fmul v9.4s, v7.4s, v22.4s
+	WORD $0x6e36deb8 // fmul v24.4s, v21.4s, v22.4s
+	WORD $0x6e36df7c // fmul v28.4s, v27.4s, v22.4s
+	WORD $0x6e36dfe3 // fmul v3.4s, v31.4s, v22.4s
+	WORD $0x3d802078 // str q24, [x3, #128]
+	WORD $0x3d80287c // str q28, [x3, #160]
+	WORD $0x3d803063 // str q3, [x3, #192]
+	WORD $0x3d803869 // str q9, [x3, #224]
+	WORD $0x3dc014b7 // ldr q23, [x5, #80]
+	WORD $0x4f3856eb // shl v11.4s, v23.4s, #24
+	WORD $0x4f3056f3 // shl v19.4s, v23.4s, #16
+	WORD $0x4f2856fa // shl v26.4s, v23.4s, #8
+	WORD $0x4f2806fe // sshr v30.4s, v23.4s, #24
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4f280675 // sshr v21.4s, v19.4s, #24
 	WORD $0x4f28075b // sshr v27.4s, v26.4s, #24
-	WORD $0x4f2807df // sshr v31.4s, v30.4s, #24
-	WORD $0x4e21d916 // scvtf v22.4s, v8.4s
-	WORD $0x4e21db34 // scvtf v20.4s, v25.4s
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x4e21d9af // scvtf v15.4s, v13.4s
+	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
 	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x4e21dbe4 // scvtf v4.4s, v31.4s
-	WORD $0x6e2eded0 // fmul v16.4s, v22.4s, v14.4s
-	WORD $0x6e2ede98 // fmul v24.4s, v20.4s, v14.4s
-	WORD $0x6e2edf9d // fmul v29.4s, v28.4s, v14.4s
-	WORD $0x6e2edc86 // fmul v6.4s, v4.4s, v14.4s
-	WORD $0x3d804478 // str q24, [x3, #272]
-	WORD $0x3d804c7d // str q29, [x3, #304]
-	WORD $0x3d805466 // str q6, [x3, #336]
-	WORD $0x3d805c70 // str q16, [x3, #368]
-	WORD $0x3dc020b2 // ldr q18, [x5, #128]
+	WORD $0x6e36dfe3 // fmul v3.4s, v31.4s, v22.4s
+	WORD $0x6e36dde4 // fmul v4.4s, v15.4s, v22.4s
+	WORD $0x6e36df19 // fmul v25.4s, v24.4s, v22.4s
+	WORD $0x6e36df9d // fmul v29.4s, v28.4s, v22.4s
+	WORD $0x3d804064 // str q4, [x3, #256]
+	WORD $0x3d804879 // str q25, [x3, #288]
+	WORD $0x3d80507d // str q29, [x3, #320]
+	WORD $0x3d805863 // str q3, [x3, #352]
+	WORD $0x3dc01cb1 // ldr q17, [x5, #112]
+	WORD $0x4f385625 // shl v5.4s, v17.4s, #24
+	WORD $0x4f30562d // shl v13.4s, v17.4s, #16
+	WORD $0x4f285635 // shl v21.4s, v17.4s, #8
+	WORD $0x4f28063b // sshr v27.4s, v17.4s, #24
+	WORD $0x4f2804a7 // sshr v7.4s, v5.4s, #24
+	WORD $0x4f2805af // sshr v15.4s, v13.4s, #24
+	WORD $0x4f2806b8 // sshr v24.4s, v21.4s, #24
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x4e21d9e4 // scvtf v4.4s, v15.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x6e36df9d // fmul v29.4s, v28.4s, v22.4s
+	WORD $0x6e36dd2b // fmul v11.4s, v9.4s, v22.4s
+	WORD $0x6e36dc93 // fmul v19.4s, v4.4s, v22.4s
+	WORD $0x6e36df3a // fmul v26.4s, v25.4s, v22.4s
+	WORD $0x3d80606b // str q11, [x3, #384]
+	WORD $0x3d806873 // str q19, [x3, #416]
+	WORD $0x3d80707a // str q26, [x3, #448]
+	WORD $0x3d80787d // str q29, [x3, #480]
+	WORD $0x3dc008bf // ldr q31, [x5, #32]
+	WORD $0xfd4004b7 // ldr d23, [x5, #8]
+	WORD $0x4f3857e3 // shl v3.4s, v31.4s, #24
+	WORD $0x4f3057eb // shl v11.4s, v31.4s, #16
+	WORD $0x4f2857f3 // shl v19.4s, v31.4s, #8
+	WORD $0x4f2807fa // sshr v26.4s, v31.4s, #24
+	WORD $0x0e217afe // fcvtl v30.4s, v23.4h
+	WORD $0x4f280465 // sshr v5.4s, v3.4s, #24
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4f280675 // sshr v21.4s, v19.4s, #24
+	WORD $0x4e21db51 // scvtf v17.4s, v26.4s
+	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
+	WORD $0x4e21d9af // scvtf v15.4s, v13.4s
+	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
+	WORD $0x6e3ede3b // fmul v27.4s, v17.4s, v30.4s
+	WORD $0x6e3edce9 // fmul v9.4s, v7.4s, v30.4s
+	WORD $0x6e3edde4 // fmul v4.4s, v15.4s, v30.4s
+	WORD $0x6e3edf19 // fmul v25.4s, v24.4s, v30.4s
+	WORD $0x3d800469 // str q9, [x3, #16]
+	WORD $0x3d800c64 // str q4, [x3, #48]
+	WORD $0x3d801479 // str q25, [x3, #80]
+	WORD $0x3d801c7b // str q27, [x3, #112]
+	WORD $0x3dc010b6 // ldr q22, [x5, #64]
+	WORD $0x4f3856dc // shl v28.4s, v22.4s, #24
+	WORD $0x4f3056c5 // shl v5.4s, v22.4s, #16
+	WORD $0x4f2856cd // shl v13.4s, v22.4s, #8
+	WORD $0x4f2806d5 // sshr v21.4s, v22.4s, #24
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4f2804a7 // sshr v7.4s, v5.4s, #24
+	WORD $0x4f2805af // sshr v15.4s, v13.4s, #24
+	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
+	WORD $0x4e21dbb7 // scvtf v23.4s, v29.4s
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x4e21d9e4 // scvtf v4.4s, v15.4s
+	WORD $0x6e3edf19 // fmul v25.4s, v24.4s, v30.4s
+	WORD $0x6e3edee3 // fmul v3.4s, v23.4s, v30.4s
+	WORD $0x6e3edd2b // fmul v11.4s, v9.4s, v30.4s
+	WORD $0x6e3edc93 // fmul v19.4s, v4.4s, v30.4s
+	WORD $0x3d802463 // str q3, [x3, #144]
+	WORD $0x3d802c6b // str q11, [x3, #176]
+	WORD $0x3d803473 // str q19, [x3, #208]
+	WORD $0x3d803c79 // str q25, [x3, #240]
+	WORD $0x3dc018bf // ldr q31, [x5, #96]
+	WORD $0x4f3857fa // shl v26.4s, v31.4s, #24
+	WORD $0x4f3057fd // shl v29.4s, v31.4s, #16
+	WORD $0x4f2857e7 // shl v7.4s, v31.4s, #8
+	WORD $0x4f2807ef // sshr v15.4s, v31.4s, #24
+	WORD $0x4f280751 // sshr v17.4s, v26.4s, #24
+	WORD $0x4f2807b7 // sshr v23.4s, v29.4s, #24
+	WORD $0x4f2804e9 // sshr v9.4s, v7.4s, #24
+	WORD $0x4e21d9e4 // scvtf v4.4s, v15.4s
+	WORD $0x4e21da3b // scvtf v27.4s, v17.4s
+	WORD $0x4e21dae3 // scvtf v3.4s, v23.4s
+	WORD $0x4e21d92b // scvtf v11.4s, v9.4s
+	WORD $0x6e3edc93 // fmul v19.4s, v4.4s, v30.4s
+	WORD $0x6e3edf7c // fmul v28.4s, v27.4s, v30.4s
+	WORD $0x6e3edc65 // fmul v5.4s, v3.4s, v30.4s
+	WORD $0x6e3edd6d // fmul v13.4s, v11.4s, v30.4s
+	WORD $0x3d80447c // str q28, [x3, #272]
+	WORD $0x3d804c65 // str q5, [x3, #304]
+	WORD $0x3d80546d // str q13, [x3, #336]
+	WORD $0x3d805c73 // str q19, [x3, #368]
+	WORD $0x3dc020b6 // ldr q22, [x5, #128]
 	WORD $0x910240a5 // add x5, x5, #144
-	WORD $0x4e231e4a // and v10.16b, v18.16b, v3.16b
-	WORD $0x4f385557 // shl v23.4s, v10.4s, #24
-	WORD $0x4f305558 // shl v24.4s, v10.4s, #16
-	WORD $0x4f28555d // shl v29.4s, v10.4s, #8
-	WORD $0x4f280546 // sshr v6.4s, v10.4s, #24
-	WORD $0x4f2806ec // sshr v12.4s, v23.4s, #24
-	WORD $0x4f28071a // sshr v26.4s, v24.4s, #24
-	WORD $0x4f2807be // sshr v30.4s, v29.4s, #24
-	WORD $0x4e21d8c5 // scvtf v5.4s, v6.4s
-	WORD $0x4e21d999 // scvtf v25.4s, v12.4s
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x6e2edca8 // fmul v8.4s, v5.4s, v14.4s
-	WORD $0x6e2edf34 // fmul v20.4s, v25.4s, v14.4s
-	WORD $0x6e2edf7c // fmul v28.4s, v27.4s, v14.4s
-	WORD $0x6e2edfe4 // fmul v4.4s, v31.4s, v14.4s
-	WORD $0x3d806474 // str q20, [x3, #400]
-	WORD $0x3d806c7c // str q28, [x3, #432]
-	WORD $0x3d807464 // str q4, [x3, #464]
-	WORD $0x3d807c68 // str q8, [x3, #496]
+	WORD $0x4f3856d5 // shl v21.4s, v22.4s, #24
+	WORD $0x4f3056d1 // shl v17.4s, v22.4s, #16
+	WORD $0x4f2856d7 // shl v23.4s, v22.4s, #8
+	WORD $0x4f2806c9 // sshr v9.4s, v22.4s, #24
+	WORD $0x4f2806b8 // sshr v24.4s, v21.4s, #24
+	WORD $0x4f28063b // sshr v27.4s, v17.4s, #24
+	WORD $0x4f2806e3 // sshr v3.4s, v23.4s, #24
+	WORD $0x4e21d92b // scvtf v11.4s, v9.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x4e21d865 // scvtf v5.4s, v3.4s
+	WORD $0x6e3edd6d // fmul v13.4s, v11.4s, v30.4s
+	WORD $0x6e3edf3a // fmul v26.4s, v25.4s, v30.4s
+	WORD $0x6e3edf9d // fmul v29.4s, v28.4s, v30.4s
+	WORD $0x6e3edca7 // fmul v7.4s, v5.4s, v30.4s
+	WORD $0x3d80647a // str q26, [x3, #400]
+	WORD $0x3d806c7d // str q29, [x3, #432]
+	WORD $0x3d807467 // str q7, [x3, #464]
+	WORD $0x3d807c6d // str q13, [x3, #496]
 loop3:
 	WORD $0x3dc020bc // ldr q28, [x5, #128]
-	WORD $0x3dc024a6 // ldr q6, [x5, #144]
-	WORD $0x3dc000ba // ldr q26, [x5, #0]
-	WORD $0x3dc004a4 // ldr q4, [x5, #16]
-	WORD $0x3dc00cd6 // ldr q22, [x6, #48]
-	WORD $0x3dc00d12 // ldr q18, [x8, #48]
+	WORD $0x3dc024b6 // ldr q22, [x5, #144]
+	WORD $0x3dc000b1 // ldr q17, [x5, #0]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x3dc00ccf // ldr q15, [x6, #48]
+	WORD $0x3dc00d13 // ldr q19, [x8, #48]
 	WORD $0x4f0c579d // shl v29.16b, v28.16b, #4
-	WORD $0x4f0c54ce // shl v14.16b, v6.16b, #4
-	WORD $0x4e221f5b // and v27.16b, v26.16b, v2.16b
-	WORD $0x4e221c8a // and v10.16b, v4.16b, v2.16b
-	WORD $0x3dc00d4c // ldr q12, [x10, #48]
-	WORD $0x3dc00d94 // ldr q20, [x12, #48]
-	WORD $0x4e211fbe // and v30.16b, v29.16b, v1.16b
-	WORD $0x4e211dc5 // and v5.16b, v14.16b, v1.16b
-	WORD $0x3dc000dd // ldr q29, [x6, #0]
-	WORD $0x3dc0018e // ldr q14, [x12, #0]
-	WORD $0x3dc00cd0 // ldr q16, [x6, #48]
-	WORD $0x3dc00d17 // ldr q23, [x8, #48]
-	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
-	WORD $0x4ea51d48 // orr v8.16b, v10.16b, v5.16b
-	WORD $0x3dc0011b // ldr q27, [x8, #0]
-	WORD $0x3dc0015e // ldr q30, [x10, #0]
-	WORD $0x4f0a5785 // shl v5.16b, v28.16b, #2
-	WORD $0x3dc00d59 // ldr q25, [x10, #48]
-	WORD $0x3dc00d98 // ldr q24, [x12, #48]
-	WORD $0x4f9de3f6 // sdot v22.4s, v31.16b, v29.4b[0]
-	WORD $0x4f9be3f2 // sdot v18.4s, v31.16b, v27.4b[0]
-	WORD $0x4f9ee3ec // sdot v12.4s, v31.16b, v30.4b[0]
-	WORD $0x4f8ee3f4 // sdot v20.4s, v31.16b, v14.4b[0]
-	WORD $0x6f0c074a // ushr v10.16b, v26.16b, #4
-	WORD $0x4e211cbf // and v31.16b, v5.16b, v1.16b
-	WORD $0x4f0a54c5 // shl v5.16b, v6.16b, #2
-	WORD $0x4f9de110 // sdot v16.4s, v8.16b, v29.4b[0]
-	WORD $0x4f9be117 // sdot v23.4s, v8.16b, v27.4b[0]
-	WORD $0x4f9ee119 // sdot v25.4s, v8.16b, v30.4b[0]
-	WORD $0x4f8ee118 // sdot v24.4s, v8.16b, v14.4b[0]
-	WORD $0x4ebf1d48 // orr v8.16b, v10.16b, v31.16b
-	WORD $0x6f0c049a // ushr v26.16b, v4.16b, #4
-	WORD $0x4e211caa // and v10.16b, v5.16b, v1.16b
-	WORD $0x3dc008a4 // ldr q4, [x5, #32]
+	WORD $0x4f0c56c9 // shl v9.16b, v22.16b, #4
+	WORD $0x4e221e3b // and v27.16b, v17.16b, v2.16b
+	WORD $0x4e221ca7 // and v7.16b, v5.16b, v2.16b
+	WORD $0x3dc00d58 // ldr q24, [x10, #48]
+	WORD $0x3dc00d9a // ldr q26, [x12, #48]
+	WORD $0x4e211fb7 // and v23.16b, v29.16b, v1.16b
+	WORD $0x4e211d3e // and v30.16b, v9.16b, v1.16b
+	WORD $0x3dc000cd // ldr q13, [x6, #0]
+	WORD $0x3dc0011d // ldr q29, [x8, #0]
+	WORD $0x6f0c0629 // ushr v9.16b, v17.16b, #4
+	WORD $0x4f0a56d1 // shl v17.16b, v22.16b, #2
+	WORD $0x4eb71f63 // orr v3.16b, v27.16b, v23.16b
+	WORD $0x4ebe1ceb // orr v11.16b, v7.16b, v30.16b
+	WORD $0x3dc0015b // ldr q27, [x10, #0]
+	WORD $0x3dc00197 // ldr q23, [x12, #0]
+	WORD $0x4f0a5787 // shl v7.16b, v28.16b, #2
+	WORD $0x3dc00cdf // ldr q31, [x6, #48]
+	WORD $0x3dc00d04 // ldr q4, [x8, #48]
+	WORD $0x3dc00d55 // ldr q21, [x10, #48]
+	WORD $0x3dc00d99 // ldr q25, [x12, #48]
+	WORD $0x4f8de16f // sdot v15.4s, v11.16b, v13.4b[0]
+	WORD $0x4f9de173 // sdot v19.4s, v11.16b, v29.4b[0]
+	WORD $0x4f9be178 // sdot v24.4s, v11.16b, v27.4b[0]
+	WORD $0x4f97e17a // sdot v26.4s, v11.16b, v23.4b[0]
+	WORD $0x4e211cfe // and v30.16b, v7.16b, v1.16b
+	WORD $0x6f0c04ab // ushr v11.16b, v5.16b, #4
+	WORD $0x4e211e27 // and v7.16b, v17.16b, v1.16b
+	WORD $0x4f8de07f // sdot v31.4s, v3.16b, v13.4b[0]
+	WORD $0x4f9de064 // sdot v4.4s, v3.16b, v29.4b[0]
+	WORD $0x4f9be075 // sdot v21.4s, v3.16b, v27.4b[0]
+	WORD $0x4f97e079 // sdot v25.4s, v3.16b, v23.4b[0]
+	WORD $0x4ebe1d23 // orr v3.16b, v9.16b, v30.16b
+	WORD $0x4ea71d69 // orr v9.16b, v11.16b, v7.16b
+	WORD $0x3dc008be // ldr q30, [x5, #32]
+	WORD $0x3dc00ca7 // ldr q7, [x5, #48]
+	WORD $0x4e211f91 // and v17.16b, v28.16b, v1.16b
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
+	WORD $0x4fade07f // sdot v31.4s, v3.16b, v13.4b[1]
+	WORD $0x4fade12f // sdot v15.4s, v9.16b, v13.4b[1]
+	WORD $0x4fbde064 // sdot v4.4s, v3.16b, v29.4b[1]
+	WORD $0x4fbde133 // sdot v19.4s, v9.16b, v29.4b[1]
+	WORD $0x4fbbe075 // sdot v21.4s, v3.16b, v27.4b[1]
+	WORD $0x4fbbe138 // sdot v24.4s, v9.16b, v27.4b[1]
+	WORD $0x4fb7e079 // sdot v25.4s, v3.16b, v23.4b[1]
+	WORD $0x4fb7e13a // sdot v26.4s, v9.16b, v23.4b[1]
+	WORD $0x4e221fc5 // and v5.16b, v30.16b, v2.16b
+	WORD $0x4e221ce3 // and v3.16b, v7.16b, v2.16b
+	WORD $0x4e211ec9 // and v9.16b, v22.16b, v1.16b
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
-	WORD $0x4fbde116 // sdot v22.4s, v8.16b, v29.4b[1]
-	WORD $0x4fbbe112 // sdot v18.4s, v8.16b, v27.4b[1]
-	WORD $0x4eaa1f5f // orr v31.16b, v26.16b, v10.16b
-	WORD $0x4fbee10c // sdot v12.4s, v8.16b, v30.4b[1]
-	WORD $0x4faee114 // sdot v20.4s, v8.16b, v14.4b[1]
-	WORD $0x4e221c85 // and v5.16b, v4.16b, v2.16b
-	WORD $0x4e211f9a // and v26.16b, v28.16b, v1.16b
-	WORD $0x3dc00ca8 // ldr q8, [x5, #48]
-	WORD $0x4fbde3f0 // sdot v16.4s, v31.16b, v29.4b[1]
-	WORD $0x4fbbe3f7 // sdot v23.4s, v31.16b, v27.4b[1]
-	WORD $0x4fbee3f9 // sdot v25.4s, v31.16b, v30.4b[1]
-	WORD $0x4faee3f8 // sdot v24.4s, v31.16b, v14.4b[1]
-	WORD $0x4eba1caa // orr v10.16b, v5.16b, v26.16b
-	WORD $0x4e221d1f // and v31.16b, v8.16b, v2.16b
-	WORD $0x4e211cc5 // and v5.16b, v6.16b, v1.16b
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0xf100056b // subs x11, x11, #1
-	WORD $0x4f9de956 // sdot v22.4s, v10.16b, v29.4b[2]
-	WORD $0x4f9be952 // sdot v18.4s, v10.16b, v27.4b[2]
-	WORD $0x4ea51ffa // orr v26.16b, v31.16b, v5.16b
-	WORD $0x6f0e0785 // ushr v5.16b, v28.16b, #2
-	WORD $0x6f0e04dc // ushr v28.16b, v6.16b, #2
-	WORD $0x4f9ee94c // sdot v12.4s, v10.16b, v30.4b[2]
-	WORD $0x4f8ee954 // sdot v20.4s, v10.16b, v14.4b[2]
-	WORD $0x6f0c049f // ushr v31.16b, v4.16b, #4
-	WORD $0x6f0c0504 // ushr v4.16b, v8.16b, #4
-	WORD $0x4e211caa // and v10.16b, v5.16b, v1.16b
-	WORD $0x4e211f85 // and v5.16b, v28.16b, v1.16b
-	WORD $0x4f9deb50 // sdot v16.4s, v26.16b, v29.4b[2]
-	WORD $0x4f9beb57 // sdot v23.4s, v26.16b, v27.4b[2]
-	WORD $0x4f9eeb59 // sdot v25.4s, v26.16b, v30.4b[2]
-	WORD $0x4f8eeb58 // sdot v24.4s, v26.16b, v14.4b[2]
-	WORD $0x4eaa1ffa // orr v26.16b, v31.16b, v10.16b
-	WORD $0x4ea51c9f // orr v31.16b, v4.16b, v5.16b
-	WORD $0x3dc0012a // ldr q10, [x9, #0]
-	WORD $0x3dc00528 // ldr q8, [x9, #16]
-	WORD $0x3dc008c4 // ldr q4, [x6, #32]
-	WORD $0x4fbdeb56 // sdot v22.4s, v26.16b, v29.4b[3]
-	WORD $0x4fbdebf0 // sdot v16.4s, v31.16b, v29.4b[3]
-	WORD $0x4fbbeb52 // sdot v18.4s, v26.16b, v27.4b[3]
-	WORD $0x4fbeebf9 // sdot v25.4s, v31.16b, v30.4b[3]
-	WORD $0x4fbbebf7 // sdot v23.4s, v31.16b, v27.4b[3]
-	WORD $0x4faeeb54 // sdot v20.4s, v26.16b, v14.4b[3]
-	WORD $0x4ea0d6c6 // fsub v6.4s, v22.4s, v0.4s
-	WORD $0x4ea0d605 // fsub v5.4s, v16.4s, v0.4s
-	WORD $0x4ea0d65b // fsub v27.4s, v18.4s, v0.4s
-	WORD $0x4ea0d730 // fsub v16.4s, v25.4s, v0.4s
-	WORD $0x4faeebf8 // sdot v24.4s, v31.16b, v14.4b[3]
-	WORD $0x4fbeeb4c // sdot v12.4s, v26.16b, v30.4b[3]
-	WORD $0x4ea0d6ee // fsub v14.4s, v23.4s, v0.4s
-	WORD $0x3dc0091a // ldr q26, [x8, #32]
-	WORD $0x3dc00992 // ldr q18, [x12, #32]
-	WORD $0x3dc010d7 // ldr q23, [x6, #64]
-	WORD $0x6e2adcdc // fmul v28.4s, v6.4s, v10.4s
-	WORD $0x6e28dcbd // fmul v29.4s, v5.4s, v8.4s
-	WORD $0x6e2adf7e // fmul v30.4s, v27.4s, v10.4s
-	WORD $0x6e28de05 // fmul v5.4s, v16.4s, v8.4s
-	WORD $0x4ea0d71b // fsub v27.4s, v24.4s, v0.4s
-	WORD $0x4ea0d596 // fsub v22.4s, v12.4s, v0.4s
-	WORD $0x6e28dddf // fmul v31.4s, v14.4s, v8.4s
-	WORD $0x3dc010b0 // ldr q16, [x5, #64]
-	WORD $0x3dc0114c // ldr q12, [x10, #64]
-	WORD $0x3dc010ce // ldr q14, [x6, #64]
-	WORD $0x4f841387 // fmla v7.4s, v28.4s, v4.s[0]
-	WORD $0x4f8413a9 // fmla v9.4s, v29.4s, v4.s[0]
-	WORD $0x4ea0d684 // fsub v4.4s, v20.4s, v0.4s
-	WORD $0x3dc0095c // ldr q28, [x10, #32]
-	WORD $0x4f9a13cb // fmla v11.4s, v30.4s, v26.s[0]
-	WORD $0x6e28df7e // fmul v30.4s, v27.4s, v8.4s
-	WORD $0x6e2adec6 // fmul v6.4s, v22.4s, v10.4s
-	WORD $0x3dc02ca8 // ldr q8, [x5, #176]
-	WORD $0x4f9a13ed // fmla v13.4s, v31.4s, v26.s[0]
-	WORD $0x4f9c10b1 // fmla v17.4s, v5.4s, v28.s[0]
-	WORD $0x3dc028a5 // ldr q5, [x5, #160]
-	WORD $0x3dc0111a // ldr q26, [x8, #64]
-	WORD $0x6e2adc9d // fmul v29.4s, v4.4s, v10.4s
-	WORD $0x4f0c551b // shl v27.16b, v8.16b, #4
-	WORD $0x3dc0111f // ldr q31, [x8, #64]
-	WORD $0x4f9213d5 // fmla v21.4s, v30.4s, v18.s[0]
-	WORD $0x4f0c54b4 // shl v20.16b, v5.16b, #4
-	WORD $0x4f9c10cf // fmla v15.4s, v6.4s, v28.s[0]
-	WORD $0x4e221e1c // and v28.16b, v16.16b, v2.16b
-	WORD $0x3dc01186 // ldr q6, [x12, #64]
-	WORD $0x3dc01156 // ldr q22, [x10, #64]
-	WORD $0x3dc01199 // ldr q25, [x12, #64]
-	WORD $0x4f9213b3 // fmla v19.4s, v29.4s, v18.s[0]
-	WORD $0x3dc014bd // ldr q29, [x5, #80]
-	WORD $0x4e211e8a // and v10.16b, v20.16b, v1.16b
-	WORD $0x4e211f72 // and v18.16b, v27.16b, v1.16b
-	WORD $0x3dc004d4 // ldr q20, [x6, #16]
-	WORD $0x3dc0059b // ldr q27, [x12, #16]
-	WORD $0x4e221fb8 // and v24.16b, v29.16b, v2.16b
-	WORD $0x4eaa1f84 // orr v4.16b, v28.16b, v10.16b
-	WORD $0x3dc0051c // ldr q28, [x8, #16]
-	WORD $0x3dc0054a // ldr q10, [x10, #16]
-	WORD $0x4eb21f1e // orr v30.16b, v24.16b, v18.16b
-	WORD $0x4f0a54b2 // shl v18.16b, v5.16b, #2
-	WORD $0x4f94e097 // sdot v23.4s, v4.16b, v20.4b[0]
-	WORD $0x4f9ce09a // sdot v26.4s, v4.16b, v28.4b[0]
-	WORD $0x4f8ae08c // sdot v12.4s, v4.16b, v10.4b[0]
-	WORD $0x4f9be086 // sdot v6.4s, v4.16b, v27.4b[0]
-	WORD $0x6f0c0618 // ushr v24.16b, v16.16b, #4
-	WORD $0x4e211e44 // and v4.16b, v18.16b, v1.16b
-	WORD $0x4f0a5512 // shl v18.16b, v8.16b, #2
-	WORD $0x4f94e3ce // sdot v14.4s, v30.16b, v20.4b[0]
-	WORD $0x4f9ce3df // sdot v31.4s, v30.16b, v28.4b[0]
-	WORD $0x4f8ae3d6 // sdot v22.4s, v30.16b, v10.4b[0]
-	WORD $0x4f9be3d9 // sdot v25.4s, v30.16b, v27.4b[0]
-	WORD $0x4ea41f1e // orr v30.16b, v24.16b, v4.16b
-	WORD $0x6f0c07b0 // ushr v16.16b, v29.16b, #4
-	WORD $0x4e211e58 // and v24.16b, v18.16b, v1.16b
-	WORD $0x3dc018bd // ldr q29, [x5, #96]
-	WORD $0x4fb4e3d7 // sdot v23.4s, v30.16b, v20.4b[1]
-	WORD $0x4fbce3da // sdot v26.4s, v30.16b, v28.4b[1]
-	WORD $0x4eb81e04 // orr v4.16b, v16.16b, v24.16b
-	WORD $0x4faae3cc // sdot v12.4s, v30.16b, v10.4b[1]
-	WORD $0x4fbbe3c6 // sdot v6.4s, v30.16b, v27.4b[1]
-	WORD $0x4e221fb2 // and v18.16b, v29.16b, v2.16b
-	WORD $0x4e211cb0 // and v16.16b, v5.16b, v1.16b
+	WORD $0x4eb11cab // orr v11.16b, v5.16b, v17.16b
+	WORD $0x6f0c07d1 // ushr v17.16b, v30.16b, #4
+	WORD $0x4ea91c65 // orr v5.16b, v3.16b, v9.16b
+	WORD $0x6f0e0783 // ushr v3.16b, v28.16b, #2
+	WORD $0x6f0e06de // ushr v30.16b, v22.16b, #2
+	WORD $0x4f8de97f // sdot v31.4s, v11.16b, v13.4b[2]
+	WORD $0x4f9de964 // sdot v4.4s, v11.16b, v29.4b[2]
+	WORD $0x4f9be975 // sdot v21.4s, v11.16b, v27.4b[2]
+	WORD $0x4e211c69 // and v9.16b, v3.16b, v1.16b
+	WORD $0x4f97e979 // sdot v25.4s, v11.16b, v23.4b[2]
+	WORD $0x4f8de8af // sdot v15.4s, v5.16b, v13.4b[2]
+	WORD $0x4f9de8b3 // sdot v19.4s, v5.16b, v29.4b[2]
+	WORD $0x4f9be8b8 // sdot v24.4s, v5.16b, v27.4b[2]
+	WORD $0x4f97e8ba // sdot v26.4s, v5.16b, v23.4b[2]
+	WORD $0x4ea91e2b // orr v11.16b, v17.16b, v9.16b
+	WORD $0x6f0c04e5 // ushr v5.16b, v7.16b, #4
+	WORD $0x4e211fdc // and v28.16b, v30.16b, v1.16b
+	WORD $0x3dc00131 // ldr q17, [x9, #0]
+	WORD $0x3dc008de // ldr q30, [x6, #32]
+	WORD $0x3dc00529 // ldr q9, [x9, #16]
+	WORD $0x4fade97f // sdot v31.4s, v11.16b, v13.4b[3]
+	WORD $0x4fbbe975 // sdot v21.4s, v11.16b, v27.4b[3]
+	WORD $0x4ebc1ca3 // orr v3.16b, v5.16b, v28.16b
+	WORD $0x4fb7e979 // sdot v25.4s, v11.16b, v23.4b[3]
+	WORD $0x4fbde964 // sdot v4.4s, v11.16b, v29.4b[3]
+	WORD $0x4ea0d7e7 // fsub v7.4s, v31.4s, v0.4s
+	WORD $0x4fbbe878 // sdot v24.4s, v3.16b, v27.4b[3]
+	WORD $0x4fade86f // sdot v15.4s, v3.16b, v13.4b[3]
+	WORD $0x4fbde873 // sdot v19.4s, v3.16b, v29.4b[3]
+	WORD $0x4fb7e87a // sdot v26.4s, v3.16b, v23.4b[3]
+	WORD $0x4ea0d6a3 // fsub v3.4s, v21.4s, v0.4s
+	WORD $0x4ea0d48d // fsub v13.4s, v4.4s, v0.4s
+	WORD $0x3dc0091b // ldr q27, [x8, #32]
+	WORD $0x4ea0d5e5 // fsub v5.4s, v15.4s, v0.4s
+	WORD $0x6e31dcf6 // fmul v22.4s, v7.4s, v17.4s
+	WORD $0x3dc00947 // ldr q7, [x10, #32]
+	WORD $0x4ea0d66b // fsub v11.4s, v19.4s, v0.4s
+	WORD $0x4ea0d744 // fsub v4.4s, v26.4s, v0.4s
+	WORD $0x3dc02cba // ldr q26, [x5, #176]
+	WORD $0x3dc010d3 // ldr q19, [x6, #64]
+	WORD $0x6e31dc7f // fmul v31.4s, v3.4s, v17.4s
+	WORD $0x6e31ddbd // fmul v29.4s, v13.4s, v17.4s
+	WORD $0x3dc01155 // ldr q21, [x10, #64]
+	WORD $0x6e29dcbc // fmul v28.4s, v5.4s, v9.4s
+	WORD $0x4f9e12c6 // fmla v6.4s, v22.4s, v30.s[0]
+	WORD $0x4ea0d716 // fsub v22.4s, v24.4s, v0.4s
+	WORD $0x4ea0d725 // fsub v5.4s, v25.4s, v0.4s
+	WORD $0x6e29dd77 // fmul v23.4s, v11.4s, v9.4s
+	WORD $0x6e29dc8d // fmul v13.4s, v4.4s, v9.4s
+	WORD $0x3dc010b8 // ldr q24, [x5, #64]
+	WORD $0x4f8713ee // fmla v14.4s, v31.4s, v7.s[0]
+	WORD $0x4f9b13aa // fmla v10.4s, v29.4s, v27.s[0]
+	WORD $0x3dc0119f // ldr q31, [x12, #64]
+	WORD $0x4f9e1388 // fmla v8.4s, v28.4s, v30.s[0]
+	WORD $0x3dc0099c // ldr q28, [x12, #32]
+	WORD $0x6e29decf // fmul v15.4s, v22.4s, v9.4s
+	WORD $0x6e31dcbe // fmul v30.4s, v5.4s, v17.4s
+	WORD $0x3dc014a5 // ldr q5, [x5, #80]
+	WORD $0x4f0c5749 // shl v9.16b, v26.16b, #4
+	WORD $0x4e221f16 // and v22.16b, v24.16b, v2.16b
+	WORD $0x4f9c11b4 // fmla v20.4s, v13.4s, v28.s[0]
+	WORD $0x4f9b12ec // fmla v12.4s, v23.4s, v27.s[0]
+	WORD $0x3dc0111b // ldr q27, [x8, #64]
+	WORD $0x3dc004cd // ldr q13, [x6, #16]
+	WORD $0x4e211d24 // and v4.16b, v9.16b, v1.16b
+	WORD $0x4f8711f0 // fmla v16.4s, v15.4s, v7.s[0]
+	WORD $0x3dc028a7 // ldr q7, [x5, #160]
+	WORD $0x4f9c13d2 // fmla v18.4s, v30.4s, v28.s[0]
+	WORD $0x4e221cbe // and v30.16b, v5.16b, v2.16b
+	WORD $0x6f0c0709 // ushr v9.16b, v24.16b, #4
+	WORD $0x4f0a5758 // shl v24.16b, v26.16b, #2
+	WORD $0x3dc010dd // ldr q29, [x6, #64]
+	WORD $0x4f0c54ef // shl v15.16b, v7.16b, #4
+	WORD $0x3dc0110b // ldr q11, [x8, #64]
+	WORD $0x4ea41fdc // orr v28.16b, v30.16b, v4.16b
+	WORD $0x4f0a54fe // shl v30.16b, v7.16b, #2
+	WORD $0x3dc01157 // ldr q23, [x10, #64]
+	WORD $0x3dc01183 // ldr q3, [x12, #64]
+	WORD $0x4e211df9 // and v25.16b, v15.16b, v1.16b
+	WORD $0x3dc0050f // ldr q15, [x8, #16]
+	WORD $0x4f8de393 // sdot v19.4s, v28.16b, v13.4b[0]
+	WORD $0x4e211fc4 // and v4.16b, v30.16b, v1.16b
+	WORD $0x4e211f1e // and v30.16b, v24.16b, v1.16b
+	WORD $0x4e211cf8 // and v24.16b, v7.16b, v1.16b
+	WORD $0x4eb91ed1 // orr v17.16b, v22.16b, v25.16b
+	WORD $0x3dc00556 // ldr q22, [x10, #16]
+	WORD $0x3dc00599 // ldr q25, [x12, #16]
+	WORD $0x4f8fe39b // sdot v27.4s, v28.16b, v15.4b[0]
+	WORD $0x4f8de23d // sdot v29.4s, v17.16b, v13.4b[0]
+	WORD $0x4f96e395 // sdot v21.4s, v28.16b, v22.4b[0]
+	WORD $0x4f99e39f // sdot v31.4s, v28.16b, v25.4b[0]
+	WORD $0x6f0c04bc // ushr v28.16b, v5.16b, #4
+	WORD $0x4f8fe22b // sdot v11.4s, v17.16b, v15.4b[0]
+	WORD $0x4f96e237 // sdot v23.4s, v17.16b, v22.4b[0]
+	WORD $0x4f99e223 // sdot v3.4s, v17.16b, v25.4b[0]
+	WORD $0x4ea41d31 // orr v17.16b, v9.16b, v4.16b
+	WORD $0x3dc018a4 // ldr q4, [x5, #96]
+	WORD $0x4ebe1f89 // orr v9.16b, v28.16b, v30.16b
 	WORD $0x3dc01cbe // ldr q30, [x5, #112]
-	WORD $0x4fb4e08e // sdot v14.4s, v4.16b, v20.4b[1]
-	WORD $0x4fbce09f // sdot v31.4s, v4.16b, v28.4b[1]
-	WORD $0x4faae096 // sdot v22.4s, v4.16b, v10.4b[1]
-	WORD $0x4fbbe099 // sdot v25.4s, v4.16b, v27.4b[1]
-	WORD $0x4eb01e58 // orr v24.16b, v18.16b, v16.16b
-	WORD $0x4e221fc4 // and v4.16b, v30.16b, v2.16b
-	WORD $0x4e211d12 // and v18.16b, v8.16b, v1.16b
 	WORD $0x910300a5 // add x5, x5, #192
-	WORD $0x4f94eb17 // sdot v23.4s, v24.16b, v20.4b[2]
-	WORD $0x4f9ceb1a // sdot v26.4s, v24.16b, v28.4b[2]
-	WORD $0x4eb21c90 // orr v16.16b, v4.16b, v18.16b
-	WORD $0x6f0e04b2 // ushr v18.16b, v5.16b, #2
-	WORD $0x6f0e0505 // ushr v5.16b, v8.16b, #2
-	WORD $0x4f8aeb0c // sdot v12.4s, v24.16b, v10.4b[2]
-	WORD $0x4f9beb06 // sdot v6.4s, v24.16b, v27.4b[2]
-	WORD $0x6f0c07a4 // ushr v4.16b, v29.16b, #4
-	WORD $0x6f0c07dd // ushr v29.16b, v30.16b, #4
-	WORD $0x4e211e58 // and v24.16b, v18.16b, v1.16b
-	WORD $0x4e211cb2 // and v18.16b, v5.16b, v1.16b
-	WORD $0x4f94ea0e // sdot v14.4s, v16.16b, v20.4b[2]
-	WORD $0x4f9cea1f // sdot v31.4s, v16.16b, v28.4b[2]
-	WORD $0x4f8aea16 // sdot v22.4s, v16.16b, v10.4b[2]
-	WORD $0x4f9bea19 // sdot v25.4s, v16.16b, v27.4b[2]
-	WORD $0x4eb81c90 // orr v16.16b, v4.16b, v24.16b
-	WORD $0x4eb21fa4 // orr v4.16b, v29.16b, v18.16b
+	WORD $0x4fade23d // sdot v29.4s, v17.16b, v13.4b[1]
+	WORD $0x4fafe22b // sdot v11.4s, v17.16b, v15.4b[1]
+	WORD $0x4fade133 // sdot v19.4s, v9.16b, v13.4b[1]
+	WORD $0x4fafe13b // sdot v27.4s, v9.16b, v15.4b[1]
+	WORD $0x4fb6e237 // sdot v23.4s, v17.16b, v22.4b[1]
+	WORD $0x4fb6e135 // sdot v21.4s, v9.16b, v22.4b[1]
+	WORD $0x4fb9e223 // sdot v3.4s, v17.16b, v25.4b[1]
+	WORD $0x4fb9e13f // sdot v31.4s, v9.16b, v25.4b[1]
+	WORD $0x4e221c85 // and v5.16b, v4.16b, v2.16b
+	WORD $0x4e221fd1 // and v17.16b, v30.16b, v2.16b
+	WORD $0x4e211f49 // and v9.16b, v26.16b, v1.16b
+	WORD $0x4eb81cbc // orr v28.16b, v5.16b, v24.16b
+	WORD $0x6f0c0498 // ushr v24.16b, v4.16b, #4
+	WORD $0x4ea91e25 // orr v5.16b, v17.16b, v9.16b
+	WORD $0x6f0e04f1 // ushr v17.16b, v7.16b, #2
+	WORD $0x6f0e0744 // ushr v4.16b, v26.16b, #2
+	WORD $0x4f8deb9d // sdot v29.4s, v28.16b, v13.4b[2]
+	WORD $0x4f8feb8b // sdot v11.4s, v28.16b, v15.4b[2]
+	WORD $0x4f96eb97 // sdot v23.4s, v28.16b, v22.4b[2]
+	WORD $0x4e211e29 // and v9.16b, v17.16b, v1.16b
+	WORD $0x4f99eb83 // sdot v3.4s, v28.16b, v25.4b[2]
+	WORD $0x4f8de8b3 // sdot v19.4s, v5.16b, v13.4b[2]
+	WORD $0x4f8fe8bb // sdot v27.4s, v5.16b, v15.4b[2]
+	WORD $0x4f96e8b5 // sdot v21.4s, v5.16b, v22.4b[2]
+	WORD $0x4f99e8bf // sdot v31.4s, v5.16b, v25.4b[2]
+	WORD $0x4ea91f1c // orr v28.16b, v24.16b, v9.16b
+	WORD $0x6f0c07c5 // ushr v5.16b, v30.16b, #4
+	WORD $0x4e211c87 // and v7.16b, v4.16b, v1.16b
 	WORD $0x3dc00938 // ldr q24, [x9, #32]
-	WORD $0x3dc00d3e // ldr q30, [x9, #48]
-	WORD $0x3dc008dd // ldr q29, [x6, #32]
+	WORD $0x3dc00d29 // ldr q9, [x9, #48]
+	WORD $0x3dc008c4 // ldr q4, [x6, #32]
+	WORD $0x4fadeb9d // sdot v29.4s, v28.16b, v13.4b[3]
+	WORD $0x4fafeb8b // sdot v11.4s, v28.16b, v15.4b[3]
+	WORD $0x4ea71cb1 // orr v17.16b, v5.16b, v7.16b
+	WORD $0x4fb6eb97 // sdot v23.4s, v28.16b, v22.4b[3]
+	WORD $0x4fb9eb83 // sdot v3.4s, v28.16b, v25.4b[3]
 	WORD $0x910140c6 // add x6, x6, #80
-	WORD $0x4fb4ea17 // sdot v23.4s, v16.16b, v20.4b[3]
-	WORD $0x4fb4e88e // sdot v14.4s, v4.16b, v20.4b[3]
-	WORD $0x4fbcea1a // sdot v26.4s, v16.16b, v28.4b[3]
-	WORD $0x4fbce89f // sdot v31.4s, v4.16b, v28.4b[3]
-	WORD $0x4faaea0c // sdot v12.4s, v16.16b, v10.4b[3]
-	WORD $0x4faae896 // sdot v22.4s, v4.16b, v10.4b[3]
-	WORD $0x4ea0d6e8 // fsub v8.4s, v23.4s, v0.4s
-	WORD $0x4ea0d5d2 // fsub v18.4s, v14.4s, v0.4s
-	WORD $0x4ea0d75c // fsub v28.4s, v26.4s, v0.4s
-	WORD $0x4fbbea06 // sdot v6.4s, v16.16b, v27.4b[3]
-	WORD $0x4fbbe899 // sdot v25.4s, v4.16b, v27.4b[3]
-	WORD $0x4ea0d7fb // fsub v27.4s, v31.4s, v0.4s
-	WORD $0x4ea0d597 // fsub v23.4s, v12.4s, v0.4s
-	WORD $0x4ea0d6ce // fsub v14.4s, v22.4s, v0.4s
-	WORD $0x3dc00910 // ldr q16, [x8, #32]
-	WORD $0x3dc0099a // ldr q26, [x12, #32]
-	WORD $0x6e38dd05 // fmul v5.4s, v8.4s, v24.4s
-	WORD $0x6e3ede54 // fmul v20.4s, v18.4s, v30.4s
-	WORD $0x6e38df8a // fmul v10.4s, v28.4s, v24.4s
-	WORD $0x4ea0d73c // fsub v28.4s, v25.4s, v0.4s
-	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x6e3edf64 // fmul v4.4s, v27.4s, v30.4s
-	WORD $0x6e38dee8 // fmul v8.4s, v23.4s, v24.4s
-	WORD $0x6e3eddd2 // fmul v18.4s, v14.4s, v30.4s
-	WORD $0x9101418c // add x12, x12, #80
+	WORD $0x4ea0d7be // fsub v30.4s, v29.4s, v0.4s
 	WORD $0x91010129 // add x9, x9, #64
-	WORD $0x4f9d10a7 // fmla v7.4s, v5.4s, v29.s[0]
-	WORD $0x4f9d1289 // fmla v9.4s, v20.4s, v29.s[0]
-	WORD $0x4ea0d4dd // fsub v29.4s, v6.4s, v0.4s
-	WORD $0x4f90114b // fmla v11.4s, v10.4s, v16.s[0]
-	WORD $0x6e3edf8a // fmul v10.4s, v28.4s, v30.4s
-	WORD $0x3dc00945 // ldr q5, [x10, #32]
-	WORD $0x4f90108d // fmla v13.4s, v4.4s, v16.s[0]
+	WORD $0x4fadea33 // sdot v19.4s, v17.16b, v13.4b[3]
+	WORD $0x4fafea3b // sdot v27.4s, v17.16b, v15.4b[3]
+	WORD $0x4fb6ea35 // sdot v21.4s, v17.16b, v22.4b[3]
+	WORD $0x4fb9ea3f // sdot v31.4s, v17.16b, v25.4b[3]
+	WORD $0x4ea0d56d // fsub v13.4s, v11.4s, v0.4s
+	WORD $0x4ea0d6f1 // fsub v17.4s, v23.4s, v0.4s
+	WORD $0x4ea0d665 // fsub v5.4s, v19.4s, v0.4s
+	WORD $0x4ea0d77c // fsub v28.4s, v27.4s, v0.4s
+	WORD $0x6e38dfda // fmul v26.4s, v30.4s, v24.4s
+	WORD $0x4ea0d7eb // fsub v11.4s, v31.4s, v0.4s
+	WORD $0x3dc00916 // ldr q22, [x8, #32]
+	WORD $0x3dc0095e // ldr q30, [x10, #32]
+	WORD $0x91014108 // add x8, x8, #80
 	WORD $0x9101414a // add x10, x10, #80
-	WORD $0x4f85110f // fmla v15.4s, v8.4s, v5.s[0]
-	WORD $0x6e38dfb4 // fmul v20.4s, v29.4s, v24.4s
-	WORD $0x4f851251 // fmla v17.4s, v18.4s, v5.s[0]
-	WORD $0x4f9a1155 // fmla v21.4s, v10.4s, v26.s[0]
-	WORD $0x4f9a1293 // fmla v19.4s, v20.4s, v26.s[0]
+	WORD $0x6e38ddaf // fmul v15.4s, v13.4s, v24.4s
+	WORD $0x6e38de3d // fmul v29.4s, v17.4s, v24.4s
+	WORD $0x6e29dca7 // fmul v7.4s, v5.4s, v9.4s
+	WORD $0x4ea0d465 // fsub v5.4s, v3.4s, v0.4s
+	WORD $0x4f841346 // fmla v6.4s, v26.4s, v4.s[0]
+	WORD $0x4ea0d6ba // fsub v26.4s, v21.4s, v0.4s
+	WORD $0x6e29df99 // fmul v25.4s, v28.4s, v9.4s
+	WORD $0x6e29dd6d // fmul v13.4s, v11.4s, v9.4s
+	WORD $0x4f9611ea // fmla v10.4s, v15.4s, v22.s[0]
+	WORD $0x4f9e13ae // fmla v14.4s, v29.4s, v30.s[0]
+	WORD $0x4f8410e8 // fmla v8.4s, v7.4s, v4.s[0]
+	WORD $0x6e38dca4 // fmul v4.4s, v5.4s, v24.4s
+	WORD $0x3dc00987 // ldr q7, [x12, #32]
+	WORD $0x6e29df53 // fmul v19.4s, v26.4s, v9.4s
+	WORD $0x4f96132c // fmla v12.4s, v25.4s, v22.s[0]
+	WORD $0x9101418c // add x12, x12, #80
+	WORD $0x4f8711b4 // fmla v20.4s, v13.4s, v7.s[0]
+	WORD $0x4f871092 // fmla v18.4s, v4.4s, v7.s[0]
+	WORD $0x4f9e1270 // fmla v16.4s, v19.4s, v30.s[0]
 	BNE loop3
 	WORD $0xf10004e7 // subs x7, x7, #1
 	BNE loop2
-	WORD $0x3d800047 // str q7, [x2, #0]
-	WORD $0x3d800449 // str q9, [x2, #16]
+	WORD $0x3d800046 // str q6, [x2, #0]
+	WORD $0x3d800448 // str q8, [x2, #16]
 	MOVD outStride+64(FP), R13
 	WORD $0x9100004e // add x14, x2, #0
 	WORD $0x8b0d01ce // add x14, x14, x13
-	WORD $0x3d8001cb // str q11, [x14, #0]
-	WORD $0x3d8005cd // str q13, [x14, #16]
+	WORD $0x3d8001ca // str q10, [x14, #0]
+	WORD $0x3d8005cc // str q12, [x14, #16]
 	MOVD outStride+64(FP), R15
 	WORD $0x910001d0 // add x16, x14, #0
 	WORD $0x8b0f0210 // add x16, x16, x15
-	WORD $0x3d80020f // str q15, [x16, #0]
-	WORD $0x3d800611 // str q17, [x16, #16]
+	WORD $0x3d80020e // str q14, [x16, #0]
+	WORD $0x3d800610 // str q16, [x16, #16]
 	MOVD outStride+64(FP), R17
 	WORD $0x91000200 // add x0, x16, #0
 	WORD $0x8b110000 // add x0, x0, x17
-	WORD $0x3d800013 // str q19, [x0, #0]
-	WORD $0x3d800415 // str q21, [x0, #16]
+	WORD $0x3d800012 // str q18, [x0, #0]
+	WORD $0x3d800414 // str q20, [x0, #16]
 	MOVD wStride+48(FP), R9
 	WORD $0x8b090021 // add x1, x1, x9
 	WORD $0x91008042 // add x2, x2, #32
@@ -46732,7 +51977,7 @@ loop3:
 
 TEXT ·StreamIQ4_NLx1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -46838,7 +52083,7 @@ loop2:
 
 TEXT ·StreamIQ4_NLx2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -46987,7 +52232,7 @@ loop2:
 
 TEXT ·StreamIQ4_NLx3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
 	MOVD w+0(FP), R1
@@ -47179,7 +52424,7 @@ loop2:
 
 TEXT ·StreamIQ4_NLx4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
 	MOVD w+0(FP), R1
@@ -47414,19 +52659,19 @@ loop2:
 
 TEXT ·StreamIQ4_XSx1Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc08405 // ldr q5, [x0, #528]
-	WORD $0x3dc07806 // ldr q6, [x0, #480]
-	WORD $0x3dc09007 // ldr q7, [x0, #576]
-	WORD $0x3dc08c08 // ldr q8, [x0, #560]
-	WORD $0x3dc08009 // ldr q9, [x0, #512]
-	WORD $0x3dc07c0a // ldr q10, [x0, #496]
-	WORD $0x3dc0940b // ldr q11, [x0, #592]
-	WORD $0x3dc0880c // ldr q12, [x0, #544]
+	WORD $0x3dc12005 // ldr q5, [x0, #1152]
+	WORD $0x3dc11406 // ldr q6, [x0, #1104]
+	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
+	WORD $0x3dc12808 // ldr q8, [x0, #1184]
+	WORD $0x3dc11c09 // ldr q9, [x0, #1136]
+	WORD $0x3dc1180a // ldr q10, [x0, #1120]
+	WORD $0x3dc1300b // ldr q11, [x0, #1216]
+	WORD $0x3dc1240c // ldr q12, [x0, #1168]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -47442,273 +52687,273 @@ loop1:
 	WORD $0x4e311dd2 // and v18.16b, v14.16b, v17.16b
 	MOVD blocks+24(FP), R7
 loop2:
-	WORD $0xfd4000b3 // ldr d19, [x5, #0]
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
+	WORD $0xfd4000b3 // ldr d19, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0x91000068 // add x8, x3, #0
 	WORD $0xd2800109 // mov x9, #8
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x6f3006b6 // ushr v22.4s, v21.4s, #16
 	WORD $0x4f2456b8 // shl v24.4s, v21.4s, #4
-	WORD $0x6f3406ba // ushr v26.4s, v21.4s, #12
-	WORD $0x4f2a56bc // shl v28.4s, v21.4s, #10
-	WORD $0x6f3806be // ushr v30.4s, v21.4s, #8
-	WORD $0x4f3056ad // shl v13.4s, v21.4s, #16
-	WORD $0x6f3c06ae // ushr v14.4s, v21.4s, #4
-	WORD $0x4f3656b3 // shl v19.4s, v21.4s, #22
+	WORD $0x6f3406bb // ushr v27.4s, v21.4s, #12
+	WORD $0x4f2a56be // shl v30.4s, v21.4s, #10
+	WORD $0x6f3806af // ushr v15.4s, v21.4s, #8
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x4e261ed7 // and v23.16b, v22.16b, v6.16b
 	WORD $0x4e2a1f19 // and v25.16b, v24.16b, v10.16b
-	WORD $0x4e291f5b // and v27.16b, v26.16b, v9.16b
-	WORD $0x4e251f9d // and v29.16b, v28.16b, v5.16b
-	WORD $0x4e2c1fdf // and v31.16b, v30.16b, v12.16b
-	WORD $0x4e281daf // and v15.16b, v13.16b, v8.16b
-	WORD $0x4e271dd1 // and v17.16b, v14.16b, v7.16b
-	WORD $0x4e2b1e76 // and v22.16b, v19.16b, v11.16b
-	WORD $0x4eb91ef8 // orr v24.16b, v23.16b, v25.16b
-	WORD $0x4ebd1f7a // orr v26.16b, v27.16b, v29.16b
-	WORD $0x4eaf1ffe // orr v30.16b, v31.16b, v15.16b
-	WORD $0x4eb61e2d // orr v13.16b, v17.16b, v22.16b
-	WORD $0x4eba1f1c // orr v28.16b, v24.16b, v26.16b
-	WORD $0x4ead1fce // orr v14.16b, v30.16b, v13.16b
-	WORD $0x4eae1f93 // orr v19.16b, v28.16b, v14.16b
-	WORD $0x4e241e77 // and v23.16b, v19.16b, v4.16b
-	WORD $0x6f380678 // ushr v24.4s, v19.4s, #8
-	WORD $0x6f300676 // ushr v22.4s, v19.4s, #16
-	WORD $0x4ea386f9 // add v25.4s, v23.4s, v3.4s
-	WORD $0x4e241f1a // and v26.16b, v24.16b, v4.16b
-	WORD $0x4e241ede // and v30.16b, v22.16b, v4.16b
-	WORD $0x6f280677 // ushr v23.4s, v19.4s, #24
-	WORD $0x4f2856b3 // shl v19.4s, v21.4s, #8
-	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
-	WORD $0x4ea3875f // add v31.4s, v26.4s, v3.4s
-	WORD $0x4ea387cd // add v13.4s, v30.4s, v3.4s
-	WORD $0x4ea386f9 // add v25.4s, v23.4s, v3.4s
-	WORD $0x4f2256be // shl v30.4s, v21.4s, #2
-	WORD $0x4e281e77 // and v23.16b, v19.16b, v8.16b
+	WORD $0x4e291f7c // and v28.16b, v27.16b, v9.16b
+	WORD $0x4e251fdf // and v31.16b, v30.16b, v5.16b
+	WORD $0x4e2c1dee // and v14.16b, v15.16b, v12.16b
+	WORD $0x4f3056b3 // shl v19.4s, v21.4s, #16
+	WORD $0x4eb91efa // orr v26.16b, v23.16b, v25.16b
+	WORD $0x6f3c06b7 // ushr v23.4s, v21.4s, #4
+	WORD $0x4e281e76 // and v22.16b, v19.16b, v8.16b
+	WORD $0x4ebc1f5d // orr v29.16b, v26.16b, v28.16b
+	WORD $0x4e271ef9 // and v25.16b, v23.16b, v7.16b
+	WORD $0x4f3656ba // shl v26.4s, v21.4s, #22
+	WORD $0x4ebf1fad // orr v13.16b, v29.16b, v31.16b
+	WORD $0x4e2b1f5c // and v28.16b, v26.16b, v11.16b
+	WORD $0x4eae1db1 // orr v17.16b, v13.16b, v14.16b
+	WORD $0x4eb61e38 // orr v24.16b, v17.16b, v22.16b
+	WORD $0x4eb91f1b // orr v27.16b, v24.16b, v25.16b
+	WORD $0x4ebc1f7e // orr v30.16b, v27.16b, v28.16b
+	WORD $0x4e241fdd // and v29.16b, v30.16b, v4.16b
+	WORD $0x6f3807ce // ushr v14.4s, v30.4s, #8
+	WORD $0x6f3007d8 // ushr v24.4s, v30.4s, #16
+	WORD $0x4ea387bf // add v31.4s, v29.4s, v3.4s
+	WORD $0x4e241dd3 // and v19.16b, v14.16b, v4.16b
+	WORD $0x4e241f19 // and v25.16b, v24.16b, v4.16b
+	WORD $0x6f2807dd // ushr v29.4s, v30.4s, #24
 	WORD $0x4e21dbef // scvtf v15.4s, v31.4s
-	WORD $0x4e21d9bc // scvtf v28.4s, v13.4s
-	WORD $0x6f3c06bf // ushr v31.4s, v21.4s, #4
-	WORD $0x6e34df7d // fmul v29.4s, v27.4s, v20.4s
-	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
-	WORD $0x4e251fcd // and v13.16b, v30.16b, v5.16b
-	WORD $0x6e34ddf1 // fmul v17.4s, v15.4s, v20.4s
-	WORD $0x6e34df8e // fmul v14.4s, v28.4s, v20.4s
-	WORD $0x4e2a1fef // and v15.16b, v31.16b, v10.16b
-	WORD $0x3d80007d // str q29, [x3, #0]
-	WORD $0x6e34df7d // fmul v29.4s, v27.4s, v20.4s
-	WORD $0x3d800871 // str q17, [x3, #32]
-	WORD $0x3d80106e // str q14, [x3, #64]
-	WORD $0x3d80187d // str q29, [x3, #96]
-	WORD $0x3dc00cb8 // ldr q24, [x5, #48]
-	WORD $0x4f2e56bd // shl v29.4s, v21.4s, #14
-	WORD $0x4f245711 // shl v17.4s, v24.4s, #4
-	WORD $0x4f28571c // shl v28.4s, v24.4s, #8
-	WORD $0x4f2c5719 // shl v25.4s, v24.4s, #12
-	WORD $0x4e261f1a // and v26.16b, v24.16b, v6.16b
-	WORD $0x4e2b1fbf // and v31.16b, v29.16b, v11.16b
-	WORD $0x4e291e36 // and v22.16b, v17.16b, v9.16b
-	WORD $0x4e2c1f8e // and v14.16b, v28.16b, v12.16b
-	WORD $0x4e271f3b // and v27.16b, v25.16b, v7.16b
-	WORD $0x4eaf1f51 // orr v17.16b, v26.16b, v15.16b
-	WORD $0x4ead1ede // orr v30.16b, v22.16b, v13.16b
-	WORD $0x4eb71dd3 // orr v19.16b, v14.16b, v23.16b
-	WORD $0x4ebf1f78 // orr v24.16b, v27.16b, v31.16b
-	WORD $0x4ebe1e3c // orr v28.16b, v17.16b, v30.16b
-	WORD $0x4eb81e79 // orr v25.16b, v19.16b, v24.16b
-	WORD $0x4eb91f95 // orr v21.16b, v28.16b, v25.16b
-	WORD $0x6f3806ad // ushr v13.4s, v21.4s, #8
-	WORD $0x6f3006bb // ushr v27.4s, v21.4s, #16
-	WORD $0x4e241ebd // and v29.16b, v21.16b, v4.16b
-	WORD $0x6f2806b9 // ushr v25.4s, v21.4s, #24
-	WORD $0x4e241db1 // and v17.16b, v13.16b, v4.16b
-	WORD $0x4e241f7f // and v31.16b, v27.16b, v4.16b
-	WORD $0x4ea387ba // add v26.4s, v29.4s, v3.4s
-	WORD $0x4ea3873d // add v29.4s, v25.4s, v3.4s
-	WORD $0x4ea3863e // add v30.4s, v17.4s, v3.4s
-	WORD $0x4ea387f3 // add v19.4s, v31.4s, v3.4s
-	WORD $0x4e21db4f // scvtf v15.4s, v26.4s
-	WORD $0x4e21dbba // scvtf v26.4s, v29.4s
-	WORD $0x4e21dbce // scvtf v14.4s, v30.4s
-	WORD $0x4e21da78 // scvtf v24.4s, v19.4s
-	WORD $0x6e34ddf6 // fmul v22.4s, v15.4s, v20.4s
-	WORD $0x6e34df4f // fmul v15.4s, v26.4s, v20.4s
-	WORD $0x6e34ddd7 // fmul v23.4s, v14.4s, v20.4s
-	WORD $0x6e34df1c // fmul v28.4s, v24.4s, v20.4s
-	WORD $0x3d802076 // str q22, [x3, #128]
-	WORD $0x3d802877 // str q23, [x3, #160]
-	WORD $0x3d80307c // str q28, [x3, #192]
-	WORD $0x3d80386f // str q15, [x3, #224]
-	WORD $0xfd4004b6 // ldr d22, [x5, #8]
-	WORD $0x3dc008b1 // ldr q17, [x5, #32]
-	WORD $0x0e217acd // fcvtl v13.4s, v22.4h
-	WORD $0x6f30063e // ushr v30.4s, v17.4s, #16
-	WORD $0x4f245637 // shl v23.4s, v17.4s, #4
-	WORD $0x6f34063f // ushr v31.4s, v17.4s, #12
-	WORD $0x4f2a5638 // shl v24.4s, v17.4s, #10
-	WORD $0x6f380635 // ushr v21.4s, v17.4s, #8
-	WORD $0x4f30563d // shl v29.4s, v17.4s, #16
-	WORD $0x6f3c063a // ushr v26.4s, v17.4s, #4
-	WORD $0x4f365636 // shl v22.4s, v17.4s, #22
-	WORD $0x4e261fce // and v14.16b, v30.16b, v6.16b
-	WORD $0x4e2a1efb // and v27.16b, v23.16b, v10.16b
-	WORD $0x4e291ff3 // and v19.16b, v31.16b, v9.16b
-	WORD $0x4e251f1c // and v28.16b, v24.16b, v5.16b
-	WORD $0x4e2c1eb9 // and v25.16b, v21.16b, v12.16b
-	WORD $0x4e281fb4 // and v20.16b, v29.16b, v8.16b
-	WORD $0x4e271f4f // and v15.16b, v26.16b, v7.16b
-	WORD $0x4e2b1ede // and v30.16b, v22.16b, v11.16b
-	WORD $0x4ebb1dd7 // orr v23.16b, v14.16b, v27.16b
-	WORD $0x4ebc1e7f // orr v31.16b, v19.16b, v28.16b
-	WORD $0x4eb41f35 // orr v21.16b, v25.16b, v20.16b
-	WORD $0x4ebe1dfd // orr v29.16b, v15.16b, v30.16b
-	WORD $0x4ebf1ef8 // orr v24.16b, v23.16b, v31.16b
-	WORD $0x4ebd1eba // orr v26.16b, v21.16b, v29.16b
-	WORD $0x4eba1f16 // orr v22.16b, v24.16b, v26.16b
-	WORD $0x4e241ece // and v14.16b, v22.16b, v4.16b
-	WORD $0x6f3806d7 // ushr v23.4s, v22.4s, #8
-	WORD $0x6f3006de // ushr v30.4s, v22.4s, #16
-	WORD $0x4ea385db // add v27.4s, v14.4s, v3.4s
-	WORD $0x4e241eff // and v31.16b, v23.16b, v4.16b
-	WORD $0x4e241fd5 // and v21.16b, v30.16b, v4.16b
-	WORD $0x6f2806ce // ushr v14.4s, v22.4s, #24
-	WORD $0x4f285636 // shl v22.4s, v17.4s, #8
-	WORD $0x4e21db73 // scvtf v19.4s, v27.4s
-	WORD $0x4ea387f9 // add v25.4s, v31.4s, v3.4s
-	WORD $0x4ea386bd // add v29.4s, v21.4s, v3.4s
-	WORD $0x4ea385db // add v27.4s, v14.4s, v3.4s
-	WORD $0x4f225635 // shl v21.4s, v17.4s, #2
-	WORD $0x4e281ece // and v14.16b, v22.16b, v8.16b
-	WORD $0x4e21db34 // scvtf v20.4s, v25.4s
-	WORD $0x4e21dbb8 // scvtf v24.4s, v29.4s
-	WORD $0x6f3c0639 // ushr v25.4s, v17.4s, #4
-	WORD $0x6e2dde7c // fmul v28.4s, v19.4s, v13.4s
-	WORD $0x4e21db73 // scvtf v19.4s, v27.4s
-	WORD $0x4e251ebd // and v29.16b, v21.16b, v5.16b
-	WORD $0x6e2dde8f // fmul v15.4s, v20.4s, v13.4s
-	WORD $0x6e2ddf1a // fmul v26.4s, v24.4s, v13.4s
-	WORD $0x4e2a1f34 // and v20.16b, v25.16b, v10.16b
-	WORD $0x3d80047c // str q28, [x3, #16]
-	WORD $0x6e2dde7c // fmul v28.4s, v19.4s, v13.4s
-	WORD $0x3d800c6f // str q15, [x3, #48]
-	WORD $0x3d80147a // str q26, [x3, #80]
-	WORD $0x3d801c7c // str q28, [x3, #112]
-	WORD $0x3dc010b7 // ldr q23, [x5, #64]
-	WORD $0x4f2e563c // shl v28.4s, v17.4s, #14
-	WORD $0x910140a5 // add x5, x5, #80
-	WORD $0x4f2456ef // shl v15.4s, v23.4s, #4
-	WORD $0x4f2856f8 // shl v24.4s, v23.4s, #8
-	WORD $0x4f2c56fb // shl v27.4s, v23.4s, #12
-	WORD $0x4e261eff // and v31.16b, v23.16b, v6.16b
-	WORD $0x4e2b1f99 // and v25.16b, v28.16b, v11.16b
-	WORD $0x4e291dfe // and v30.16b, v15.16b, v9.16b
-	WORD $0x4e2c1f1a // and v26.16b, v24.16b, v12.16b
-	WORD $0x4e271f73 // and v19.16b, v27.16b, v7.16b
-	WORD $0x4eb41fef // orr v15.16b, v31.16b, v20.16b
-	WORD $0x4ebd1fd5 // orr v21.16b, v30.16b, v29.16b
-	WORD $0x4eae1f56 // orr v22.16b, v26.16b, v14.16b
-	WORD $0x4eb91e77 // orr v23.16b, v19.16b, v25.16b
-	WORD $0x4eb51df8 // orr v24.16b, v15.16b, v21.16b
-	WORD $0x4eb71edb // orr v27.16b, v22.16b, v23.16b
-	WORD $0x4ebb1f11 // orr v17.16b, v24.16b, v27.16b
-	WORD $0x6f38063d // ushr v29.4s, v17.4s, #8
-	WORD $0x6f300633 // ushr v19.4s, v17.4s, #16
-	WORD $0x4e241e3c // and v28.16b, v17.16b, v4.16b
-	WORD $0x6f28063b // ushr v27.4s, v17.4s, #24
-	WORD $0x4e241faf // and v15.16b, v29.16b, v4.16b
-	WORD $0x4e241e79 // and v25.16b, v19.16b, v4.16b
-	WORD $0x4ea3879f // add v31.4s, v28.4s, v3.4s
+	WORD $0x4ea38671 // add v17.4s, v19.4s, v3.4s
+	WORD $0x4ea3873a // add v26.4s, v25.4s, v3.4s
+	WORD $0x4ea387bf // add v31.4s, v29.4s, v3.4s
+	WORD $0x4e21da36 // scvtf v22.4s, v17.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x6f3c06b1 // ushr v17.4s, v21.4s, #4
+	WORD $0x6e34dded // fmul v13.4s, v15.4s, v20.4s
+	WORD $0x4e21dbef // scvtf v15.4s, v31.4s
+	WORD $0x6e34ded7 // fmul v23.4s, v22.4s, v20.4s
+	WORD $0x6e34df7c // fmul v28.4s, v27.4s, v20.4s
+	WORD $0x4e2a1e36 // and v22.16b, v17.16b, v10.16b
+	WORD $0x3d80006d // str q13, [x3, #0]
+	WORD $0x6e34dded // fmul v13.4s, v15.4s, v20.4s
+	WORD $0x4f2256bb // shl v27.4s, v21.4s, #2
+	WORD $0x3d800877 // str q23, [x3, #32]
+	WORD $0x3d80107c // str q28, [x3, #64]
+	WORD $0x4e251f7c // and v28.16b, v27.16b, v5.16b
+	WORD $0x3d80186d // str q13, [x3, #96]
+	WORD $0x3dc00cae // ldr q14, [x5, #48]
+	WORD $0x4f2856ad // shl v13.4s, v21.4s, #8
+	WORD $0x4e261dd3 // and v19.16b, v14.16b, v6.16b
+	WORD $0x4f2455d8 // shl v24.4s, v14.4s, #4
+	WORD $0x4f2855dd // shl v29.4s, v14.4s, #8
+	WORD $0x4e281db1 // and v17.16b, v13.16b, v8.16b
+	WORD $0x4eb61e77 // orr v23.16b, v19.16b, v22.16b
+	WORD $0x4e291f19 // and v25.16b, v24.16b, v9.16b
+	WORD $0x4e2c1fbf // and v31.16b, v29.16b, v12.16b
+	WORD $0x4f2c55d6 // shl v22.4s, v14.4s, #12
+	WORD $0x4eb91efa // orr v26.16b, v23.16b, v25.16b
+	WORD $0x4f2e56b9 // shl v25.4s, v21.4s, #14
+	WORD $0x4e271ed8 // and v24.16b, v22.16b, v7.16b
+	WORD $0x4ebc1f5e // orr v30.16b, v26.16b, v28.16b
+	WORD $0x4e2b1f3b // and v27.16b, v25.16b, v11.16b
+	WORD $0x4ebf1fcf // orr v15.16b, v30.16b, v31.16b
+	WORD $0x4eb11df3 // orr v19.16b, v15.16b, v17.16b
+	WORD $0x4eb81e77 // orr v23.16b, v19.16b, v24.16b
+	WORD $0x4ebb1efa // orr v26.16b, v23.16b, v27.16b
+	WORD $0x6f38074d // ushr v13.4s, v26.4s, #8
+	WORD $0x6f300753 // ushr v19.4s, v26.4s, #16
+	WORD $0x4e241f5c // and v28.16b, v26.16b, v4.16b
+	WORD $0x6f28075b // ushr v27.4s, v26.4s, #24
+	WORD $0x4e241daf // and v15.16b, v13.16b, v4.16b
+	WORD $0x4e241e78 // and v24.16b, v19.16b, v4.16b
+	WORD $0x4ea3879d // add v29.4s, v28.4s, v3.4s
 	WORD $0x4ea3877c // add v28.4s, v27.4s, v3.4s
-	WORD $0x4ea385f5 // add v21.4s, v15.4s, v3.4s
-	WORD $0x4ea38736 // add v22.4s, v25.4s, v3.4s
-	WORD $0x4e21dbf4 // scvtf v20.4s, v31.4s
-	WORD $0x4e21db9f // scvtf v31.4s, v28.4s
-	WORD $0x4e21daba // scvtf v26.4s, v21.4s
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x6e2dde9e // fmul v30.4s, v20.4s, v13.4s
-	WORD $0x6e2ddff4 // fmul v20.4s, v31.4s, v13.4s
-	WORD $0x6e2ddf4e // fmul v14.4s, v26.4s, v13.4s
-	WORD $0x6e2ddef8 // fmul v24.4s, v23.4s, v13.4s
-	WORD $0x3d80247e // str q30, [x3, #144]
-	WORD $0x3d802c6e // str q14, [x3, #176]
-	WORD $0x3d803478 // str q24, [x3, #208]
-	WORD $0x3d803c74 // str q20, [x3, #240]
+	WORD $0x4ea385f1 // add v17.4s, v15.4s, v3.4s
+	WORD $0x4ea38715 // add v21.4s, v24.4s, v3.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21dab9 // scvtf v25.4s, v21.4s
+	WORD $0x6e34dfdf // fmul v31.4s, v30.4s, v20.4s
+	WORD $0x6e34dfbe // fmul v30.4s, v29.4s, v20.4s
+	WORD $0x6e34ddd6 // fmul v22.4s, v14.4s, v20.4s
+	WORD $0x6e34df37 // fmul v23.4s, v25.4s, v20.4s
+	WORD $0x3d80207f // str q31, [x3, #128]
+	WORD $0x3d802876 // str q22, [x3, #160]
+	WORD $0x3d803077 // str q23, [x3, #192]
+	WORD $0x3d80387e // str q30, [x3, #224]
+	WORD $0x3dc008af // ldr q15, [x5, #32]
+	WORD $0xfd4004bf // ldr d31, [x5, #8]
+	WORD $0x6f3005f1 // ushr v17.4s, v15.4s, #16
+	WORD $0x4f2455f6 // shl v22.4s, v15.4s, #4
+	WORD $0x6f3405f5 // ushr v21.4s, v15.4s, #12
+	WORD $0x4f2a55fa // shl v26.4s, v15.4s, #10
+	WORD $0x6f3805f4 // ushr v20.4s, v15.4s, #8
+	WORD $0x0e217bed // fcvtl v13.4s, v31.4h
+	WORD $0x4e261e2e // and v14.16b, v17.16b, v6.16b
+	WORD $0x4e2a1ed3 // and v19.16b, v22.16b, v10.16b
+	WORD $0x4e291eb9 // and v25.16b, v21.16b, v9.16b
+	WORD $0x4e251f5b // and v27.16b, v26.16b, v5.16b
+	WORD $0x4e2c1e9d // and v29.16b, v20.16b, v12.16b
+	WORD $0x4f3055ff // shl v31.4s, v15.4s, #16
+	WORD $0x4eb31dd8 // orr v24.16b, v14.16b, v19.16b
+	WORD $0x6f3c05ee // ushr v14.4s, v15.4s, #4
+	WORD $0x4e281ff1 // and v17.16b, v31.16b, v8.16b
+	WORD $0x4eb91f17 // orr v23.16b, v24.16b, v25.16b
+	WORD $0x4e271dd3 // and v19.16b, v14.16b, v7.16b
+	WORD $0x4f3655f8 // shl v24.4s, v15.4s, #22
+	WORD $0x4ebb1efc // orr v28.16b, v23.16b, v27.16b
+	WORD $0x4e2b1f19 // and v25.16b, v24.16b, v11.16b
+	WORD $0x4ebd1f9e // orr v30.16b, v28.16b, v29.16b
+	WORD $0x4eb11fd6 // orr v22.16b, v30.16b, v17.16b
+	WORD $0x4eb31ed5 // orr v21.16b, v22.16b, v19.16b
+	WORD $0x4eb91eba // orr v26.16b, v21.16b, v25.16b
+	WORD $0x4e241f57 // and v23.16b, v26.16b, v4.16b
+	WORD $0x6f38075d // ushr v29.4s, v26.4s, #8
+	WORD $0x6f300756 // ushr v22.4s, v26.4s, #16
+	WORD $0x4ea386fb // add v27.4s, v23.4s, v3.4s
+	WORD $0x4e241fbf // and v31.16b, v29.16b, v4.16b
+	WORD $0x4e241ed3 // and v19.16b, v22.16b, v4.16b
+	WORD $0x6f280757 // ushr v23.4s, v26.4s, #24
+	WORD $0x4e21db74 // scvtf v20.4s, v27.4s
+	WORD $0x4ea387fe // add v30.4s, v31.4s, v3.4s
+	WORD $0x4ea38678 // add v24.4s, v19.4s, v3.4s
+	WORD $0x4ea386fb // add v27.4s, v23.4s, v3.4s
+	WORD $0x4e21dbd1 // scvtf v17.4s, v30.4s
+	WORD $0x4e21db15 // scvtf v21.4s, v24.4s
+	WORD $0x6f3c05fe // ushr v30.4s, v15.4s, #4
+	WORD $0x6e2dde9c // fmul v28.4s, v20.4s, v13.4s
+	WORD $0x4e21db74 // scvtf v20.4s, v27.4s
+	WORD $0x6e2dde2e // fmul v14.4s, v17.4s, v13.4s
+	WORD $0x6e2ddeb9 // fmul v25.4s, v21.4s, v13.4s
+	WORD $0x4e2a1fd1 // and v17.16b, v30.16b, v10.16b
+	WORD $0x3d80047c // str q28, [x3, #16]
+	WORD $0x6e2dde9c // fmul v28.4s, v20.4s, v13.4s
+	WORD $0x4f2255f5 // shl v21.4s, v15.4s, #2
+	WORD $0x3d800c6e // str q14, [x3, #48]
+	WORD $0x3d801479 // str q25, [x3, #80]
+	WORD $0x4e251eb9 // and v25.16b, v21.16b, v5.16b
+	WORD $0x3d801c7c // str q28, [x3, #112]
+	WORD $0x3dc010bd // ldr q29, [x5, #64]
+	WORD $0x4f2855fc // shl v28.4s, v15.4s, #8
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x4e261fbf // and v31.16b, v29.16b, v6.16b
+	WORD $0x4f2457b6 // shl v22.4s, v29.4s, #4
+	WORD $0x4f2857b7 // shl v23.4s, v29.4s, #8
+	WORD $0x4e281f9e // and v30.16b, v28.16b, v8.16b
+	WORD $0x4eb11fee // orr v14.16b, v31.16b, v17.16b
+	WORD $0x4e291ed3 // and v19.16b, v22.16b, v9.16b
+	WORD $0x4e2c1efb // and v27.16b, v23.16b, v12.16b
+	WORD $0x4f2c57b1 // shl v17.4s, v29.4s, #12
+	WORD $0x4eb31dd8 // orr v24.16b, v14.16b, v19.16b
+	WORD $0x4f2e55f3 // shl v19.4s, v15.4s, #14
+	WORD $0x4e271e36 // and v22.16b, v17.16b, v7.16b
+	WORD $0x4eb91f1a // orr v26.16b, v24.16b, v25.16b
+	WORD $0x4e2b1e75 // and v21.16b, v19.16b, v11.16b
+	WORD $0x4ebb1f54 // orr v20.16b, v26.16b, v27.16b
+	WORD $0x4ebe1e9f // orr v31.16b, v20.16b, v30.16b
+	WORD $0x4eb61fee // orr v14.16b, v31.16b, v22.16b
+	WORD $0x4eb51dd8 // orr v24.16b, v14.16b, v21.16b
+	WORD $0x6f38071c // ushr v28.4s, v24.4s, #8
+	WORD $0x6f30071f // ushr v31.4s, v24.4s, #16
+	WORD $0x4e241f19 // and v25.16b, v24.16b, v4.16b
+	WORD $0x6f280715 // ushr v21.4s, v24.4s, #24
+	WORD $0x4e241f94 // and v20.16b, v28.16b, v4.16b
+	WORD $0x4e241ff6 // and v22.16b, v31.16b, v4.16b
+	WORD $0x4ea38737 // add v23.4s, v25.4s, v3.4s
+	WORD $0x4ea386b9 // add v25.4s, v21.4s, v3.4s
+	WORD $0x4ea3869e // add v30.4s, v20.4s, v3.4s
+	WORD $0x4ea386cf // add v15.4s, v22.4s, v3.4s
+	WORD $0x4e21dafa // scvtf v26.4s, v23.4s
+	WORD $0x4e21db37 // scvtf v23.4s, v25.4s
+	WORD $0x4e21dbdd // scvtf v29.4s, v30.4s
+	WORD $0x4e21d9f3 // scvtf v19.4s, v15.4s
+	WORD $0x6e2ddf5b // fmul v27.4s, v26.4s, v13.4s
+	WORD $0x6e2ddefa // fmul v26.4s, v23.4s, v13.4s
+	WORD $0x6e2ddfb1 // fmul v17.4s, v29.4s, v13.4s
+	WORD $0x6e2dde6e // fmul v14.4s, v19.4s, v13.4s
+	WORD $0x3d80247b // str q27, [x3, #144]
+	WORD $0x3d802c71 // str q17, [x3, #176]
+	WORD $0x3d80346e // str q14, [x3, #208]
+	WORD $0x3d803c7a // str q26, [x3, #240]
 loop3:
-	WORD $0x3dc004ae // ldr q14, [x5, #16]
-	WORD $0x3dc000af // ldr q15, [x5, #0]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
-	WORD $0x3dc000d6 // ldr q22, [x6, #0]
-	WORD $0x3dc00cb4 // ldr q20, [x5, #48]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
-	WORD $0x4e211dd3 // and v19.16b, v14.16b, v1.16b
-	WORD $0x4e211df5 // and v21.16b, v15.16b, v1.16b
-	WORD $0x6f0c05d1 // ushr v17.16b, v14.16b, #4
-	WORD $0x6f0c05f7 // ushr v23.16b, v15.16b, #4
-	WORD $0x3dc008bc // ldr q28, [x5, #32]
-	WORD $0x6f0c068f // ushr v15.16b, v20.16b, #4
-	WORD $0x4e130019 // tbl v25.16b, {v0.16b}, v19.16b
-	WORD $0x4e15001a // tbl v26.16b, {v0.16b}, v21.16b
-	WORD $0x4e11001b // tbl v27.16b, {v0.16b}, v17.16b
-	WORD $0x4e211e95 // and v21.16b, v20.16b, v1.16b
-	WORD $0x4e170018 // tbl v24.16b, {v0.16b}, v23.16b
-	WORD $0x4e211f8d // and v13.16b, v28.16b, v1.16b
-	WORD $0x4f96e33d // sdot v29.4s, v25.16b, v22.4b[0]
-	WORD $0x4f96e35e // sdot v30.4s, v26.16b, v22.4b[0]
-	WORD $0x6f0c079a // ushr v26.16b, v28.16b, #4
-	WORD $0x4e150013 // tbl v19.16b, {v0.16b}, v21.16b
-	WORD $0x3dc010ae // ldr q14, [x5, #64]
-	WORD $0x4e0d001f // tbl v31.16b, {v0.16b}, v13.16b
-	WORD $0x4fb6e37d // sdot v29.4s, v27.16b, v22.4b[1]
-	WORD $0x4fb6e31e // sdot v30.4s, v24.16b, v22.4b[1]
-	WORD $0x3dc014bb // ldr q27, [x5, #80]
-	WORD $0x4e0f0017 // tbl v23.16b, {v0.16b}, v15.16b
-	WORD $0x4e1a0019 // tbl v25.16b, {v0.16b}, v26.16b
-	WORD $0x4e211dd1 // and v17.16b, v14.16b, v1.16b
-	WORD $0x4f96ea7d // sdot v29.4s, v19.16b, v22.4b[2]
-	WORD $0x4f96ebfe // sdot v30.4s, v31.16b, v22.4b[2]
-	WORD $0x4e211f6d // and v13.16b, v27.16b, v1.16b
-	WORD $0x3dc004df // ldr q31, [x6, #16]
-	WORD $0x6f0c05d3 // ushr v19.16b, v14.16b, #4
-	WORD $0x4e110018 // tbl v24.16b, {v0.16b}, v17.16b
-	WORD $0x4fb6eafd // sdot v29.4s, v23.16b, v22.4b[3]
-	WORD $0x4fb6eb3e // sdot v30.4s, v25.16b, v22.4b[3]
-	WORD $0x4e0d0015 // tbl v21.16b, {v0.16b}, v13.16b
-	WORD $0x6f0c077a // ushr v26.16b, v27.16b, #4
-	WORD $0x3dc018af // ldr q15, [x5, #96]
-	WORD $0x3dc01cb7 // ldr q23, [x5, #112]
-	WORD $0x4e13001c // tbl v28.16b, {v0.16b}, v19.16b
-	WORD $0x4f9fe31e // sdot v30.4s, v24.16b, v31.4b[0]
-	WORD $0x4f9fe2bd // sdot v29.4s, v21.16b, v31.4b[0]
-	WORD $0x4e1a0014 // tbl v20.16b, {v0.16b}, v26.16b
-	WORD $0x4e211df9 // and v25.16b, v15.16b, v1.16b
-	WORD $0x4e211ef1 // and v17.16b, v23.16b, v1.16b
-	WORD $0x6f0c05f8 // ushr v24.16b, v15.16b, #4
-	WORD $0x4fbfe39e // sdot v30.4s, v28.16b, v31.4b[1]
-	WORD $0x6f0c06ee // ushr v14.16b, v23.16b, #4
-	WORD $0x4fbfe29d // sdot v29.4s, v20.16b, v31.4b[1]
-	WORD $0x4e190016 // tbl v22.16b, {v0.16b}, v25.16b
-	WORD $0x4e11000d // tbl v13.16b, {v0.16b}, v17.16b
+	WORD $0x3dc004b1 // ldr q17, [x5, #16]
+	WORD $0x3dc000b4 // ldr q20, [x5, #0]
+	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc000cf // ldr q15, [x6, #0]
+	WORD $0x3dc00cba // ldr q26, [x5, #48]
+	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x4e211e3f // and v31.16b, v17.16b, v1.16b
+	WORD $0x4e211e9e // and v30.16b, v20.16b, v1.16b
+	WORD $0x6f0c0638 // ushr v24.16b, v17.16b, #4
+	WORD $0x6f0c0693 // ushr v19.16b, v20.16b, #4
+	WORD $0x3dc008b9 // ldr q25, [x5, #32]
+	WORD $0x6f0c0754 // ushr v20.16b, v26.16b, #4
+	WORD $0x4e1f0016 // tbl v22.16b, {v0.16b}, v31.16b
+	WORD $0x4e1e001d // tbl v29.16b, {v0.16b}, v30.16b
 	WORD $0x4e180015 // tbl v21.16b, {v0.16b}, v24.16b
-	WORD $0x3dc0011b // ldr q27, [x8, #0]
-	WORD $0x4e0e0013 // tbl v19.16b, {v0.16b}, v14.16b
-	WORD $0x3dc0051a // ldr q26, [x8, #16]
-	WORD $0x4f9feade // sdot v30.4s, v22.16b, v31.4b[2]
-	WORD $0x4f9fe9bd // sdot v29.4s, v13.16b, v31.4b[2]
-	WORD $0x3dc008d9 // ldr q25, [x6, #32]
+	WORD $0x4e211f5e // and v30.16b, v26.16b, v1.16b
+	WORD $0x4e13000e // tbl v14.16b, {v0.16b}, v19.16b
+	WORD $0x4e211f2d // and v13.16b, v25.16b, v1.16b
+	WORD $0x4f8fe2dc // sdot v28.4s, v22.16b, v15.4b[0]
+	WORD $0x4f8fe3bb // sdot v27.4s, v29.16b, v15.4b[0]
+	WORD $0x6f0c073d // ushr v29.16b, v25.16b, #4
+	WORD $0x4e1e001f // tbl v31.16b, {v0.16b}, v30.16b
+	WORD $0x3dc010b1 // ldr q17, [x5, #64]
+	WORD $0x4e0d0017 // tbl v23.16b, {v0.16b}, v13.16b
+	WORD $0x4fafe2bc // sdot v28.4s, v21.16b, v15.4b[1]
+	WORD $0x4fafe1db // sdot v27.4s, v14.16b, v15.4b[1]
+	WORD $0x3dc014b5 // ldr q21, [x5, #80]
+	WORD $0x4e140013 // tbl v19.16b, {v0.16b}, v20.16b
+	WORD $0x4e1d0016 // tbl v22.16b, {v0.16b}, v29.16b
+	WORD $0x4e211e38 // and v24.16b, v17.16b, v1.16b
+	WORD $0x4f8febfc // sdot v28.4s, v31.16b, v15.4b[2]
+	WORD $0x4f8feafb // sdot v27.4s, v23.16b, v15.4b[2]
+	WORD $0x4e211ead // and v13.16b, v21.16b, v1.16b
+	WORD $0x3dc004d7 // ldr q23, [x6, #16]
+	WORD $0x6f0c063f // ushr v31.16b, v17.16b, #4
+	WORD $0x4e18000e // tbl v14.16b, {v0.16b}, v24.16b
+	WORD $0x4fafea7c // sdot v28.4s, v19.16b, v15.4b[3]
+	WORD $0x4fafeadb // sdot v27.4s, v22.16b, v15.4b[3]
+	WORD $0x4e0d001e // tbl v30.16b, {v0.16b}, v13.16b
+	WORD $0x6f0c06bd // ushr v29.16b, v21.16b, #4
+	WORD $0x3dc018b4 // ldr q20, [x5, #96]
+	WORD $0x3dc01cb3 // ldr q19, [x5, #112]
+	WORD $0x4e1f0019 // tbl v25.16b, {v0.16b}, v31.16b
+	WORD $0x4f97e1db // sdot v27.4s, v14.16b, v23.4b[0]
+	WORD $0x4f97e3dc // sdot v28.4s, v30.16b, v23.4b[0]
+	WORD $0x4e1d001a // tbl v26.16b, {v0.16b}, v29.16b
+	WORD $0x4e211e96 // and v22.16b, v20.16b, v1.16b
+	WORD $0x4e211e78 // and v24.16b, v19.16b, v1.16b
+	WORD $0x6f0c068e // ushr v14.16b, v20.16b, #4
+	WORD $0x4fb7e33b // sdot v27.4s, v25.16b, v23.4b[1]
+	WORD $0x6f0c0671 // ushr v17.16b, v19.16b, #4
+	WORD $0x4fb7e35c // sdot v28.4s, v26.16b, v23.4b[1]
+	WORD $0x4e16000f // tbl v15.16b, {v0.16b}, v22.16b
+	WORD $0x4e18000d // tbl v13.16b, {v0.16b}, v24.16b
+	WORD $0x4e0e001e // tbl v30.16b, {v0.16b}, v14.16b
+	WORD $0x3dc00115 // ldr q21, [x8, #0]
+	WORD $0x4e11001f // tbl v31.16b, {v0.16b}, v17.16b
+	WORD $0x3dc0051d // ldr q29, [x8, #16]
+	WORD $0x4f97e9fb // sdot v27.4s, v15.16b, v23.4b[2]
+	WORD $0x4f97e9bc // sdot v28.4s, v13.16b, v23.4b[2]
+	WORD $0x3dc008d6 // ldr q22, [x6, #32]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0x910140c6 // add x6, x6, #80
-	WORD $0x4fbfeabe // sdot v30.4s, v21.16b, v31.4b[3]
-	WORD $0x4fbfea7d // sdot v29.4s, v19.16b, v31.4b[3]
+	WORD $0x4fb7ebdb // sdot v27.4s, v30.16b, v23.4b[3]
+	WORD $0x4fb7ebfc // sdot v28.4s, v31.16b, v23.4b[3]
 	WORD $0x91008108 // add x8, x8, #32
 	WORD $0x910200a5 // add x5, x5, #128
 	WORD $0xf1000529 // subs x9, x9, #1
-	WORD $0x4ea2d7dc // fsub v28.4s, v30.4s, v2.4s
-	WORD $0x4ea2d7b1 // fsub v17.4s, v29.4s, v2.4s
-	WORD $0x6e3bdf94 // fmul v20.4s, v28.4s, v27.4s
-	WORD $0x6e3ade36 // fmul v22.4s, v17.4s, v26.4s
-	WORD $0x4f991290 // fmla v16.4s, v20.4s, v25.s[0]
-	WORD $0x4f9912d2 // fmla v18.4s, v22.4s, v25.s[0]
+	WORD $0x4ea2d779 // fsub v25.4s, v27.4s, v2.4s
+	WORD $0x4ea2d798 // fsub v24.4s, v28.4s, v2.4s
+	WORD $0x6e35df3a // fmul v26.4s, v25.4s, v21.4s
+	WORD $0x6e3ddf0f // fmul v15.4s, v24.4s, v29.4s
+	WORD $0x4f961350 // fmla v16.4s, v26.4s, v22.s[0]
+	WORD $0x4f9611f2 // fmla v18.4s, v15.4s, v22.s[0]
 	BNE loop3
 	WORD $0xf10004e7 // subs x7, x7, #1
 	BNE loop2
@@ -47723,19 +52968,19 @@ loop3:
 
 TEXT ·StreamIQ4_XSx2Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc08405 // ldr q5, [x0, #528]
-	WORD $0x3dc07806 // ldr q6, [x0, #480]
-	WORD $0x3dc09007 // ldr q7, [x0, #576]
-	WORD $0x3dc08c08 // ldr q8, [x0, #560]
-	WORD $0x3dc08009 // ldr q9, [x0, #512]
-	WORD $0x3dc07c0a // ldr q10, [x0, #496]
-	WORD $0x3dc0940b // ldr q11, [x0, #592]
-	WORD $0x3dc0880c // ldr q12, [x0, #544]
+	WORD $0x3dc12005 // ldr q5, [x0, #1152]
+	WORD $0x3dc11406 // ldr q6, [x0, #1104]
+	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
+	WORD $0x3dc12808 // ldr q8, [x0, #1184]
+	WORD $0x3dc11c09 // ldr q9, [x0, #1136]
+	WORD $0x3dc1180a // ldr q10, [x0, #1120]
+	WORD $0x3dc1300b // ldr q11, [x0, #1216]
+	WORD $0x3dc1240c // ldr q12, [x0, #1168]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -47767,295 +53012,295 @@ loop2:
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0x9100006c // add x12, x3, #0
 	WORD $0xd280010d // mov x13, #8
-	WORD $0x4f24573c // shl v28.4s, v25.4s, #4
-	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
 	WORD $0x6f30073a // ushr v26.4s, v25.4s, #16
-	WORD $0x6f34073e // ushr v30.4s, v25.4s, #12
-	WORD $0x4f2a572d // shl v13.4s, v25.4s, #10
-	WORD $0x6f380731 // ushr v17.4s, v25.4s, #8
-	WORD $0x4e2a1f9d // and v29.16b, v28.16b, v10.16b
-	WORD $0x4f30572e // shl v14.4s, v25.4s, #16
-	WORD $0x6f3c0737 // ushr v23.4s, v25.4s, #4
-	WORD $0x4f36573c // shl v28.4s, v25.4s, #22
+	WORD $0x4f24573c // shl v28.4s, v25.4s, #4
+	WORD $0x6f34073f // ushr v31.4s, v25.4s, #12
+	WORD $0x4f2a5731 // shl v17.4s, v25.4s, #10
+	WORD $0x6f380735 // ushr v21.4s, v25.4s, #8
+	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
 	WORD $0x4e261f5b // and v27.16b, v26.16b, v6.16b
-	WORD $0x4e291fdf // and v31.16b, v30.16b, v9.16b
-	WORD $0x4e251daf // and v15.16b, v13.16b, v5.16b
-	WORD $0x4e2c1e33 // and v19.16b, v17.16b, v12.16b
-	WORD $0x4e281dd5 // and v21.16b, v14.16b, v8.16b
-	WORD $0x4e271efa // and v26.16b, v23.16b, v7.16b
-	WORD $0x4e2b1f9e // and v30.16b, v28.16b, v11.16b
-	WORD $0x4ebd1f6d // orr v13.16b, v27.16b, v29.16b
-	WORD $0x4eaf1ff1 // orr v17.16b, v31.16b, v15.16b
-	WORD $0x4eb51e77 // orr v23.16b, v19.16b, v21.16b
-	WORD $0x4ebe1f5c // orr v28.16b, v26.16b, v30.16b
-	WORD $0x4eb11dae // orr v14.16b, v13.16b, v17.16b
-	WORD $0x4ebc1efb // orr v27.16b, v23.16b, v28.16b
-	WORD $0x4ebb1ddd // orr v29.16b, v14.16b, v27.16b
-	WORD $0x4e241fbf // and v31.16b, v29.16b, v4.16b
-	WORD $0x6f3807b3 // ushr v19.4s, v29.4s, #8
-	WORD $0x6f3007bc // ushr v28.4s, v29.4s, #16
-	WORD $0x4ea387ef // add v15.4s, v31.4s, v3.4s
+	WORD $0x4e2a1f9d // and v29.16b, v28.16b, v10.16b
+	WORD $0x4e291fed // and v13.16b, v31.16b, v9.16b
+	WORD $0x4e251e33 // and v19.16b, v17.16b, v5.16b
+	WORD $0x4e2c1eb7 // and v23.16b, v21.16b, v12.16b
+	WORD $0x4f30573c // shl v28.4s, v25.4s, #16
+	WORD $0x6f3c073f // ushr v31.4s, v25.4s, #4
+	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
+	WORD $0x4f365731 // shl v17.4s, v25.4s, #22
+	WORD $0x4e281f9b // and v27.16b, v28.16b, v8.16b
+	WORD $0x4ead1fcf // orr v15.16b, v30.16b, v13.16b
+	WORD $0x4e271ffe // and v30.16b, v31.16b, v7.16b
+	WORD $0x4eb31dee // orr v14.16b, v15.16b, v19.16b
+	WORD $0x4e2b1e2f // and v15.16b, v17.16b, v11.16b
+	WORD $0x4eb71dda // orr v26.16b, v14.16b, v23.16b
+	WORD $0x4ebb1f5d // orr v29.16b, v26.16b, v27.16b
+	WORD $0x4ebe1fad // orr v13.16b, v29.16b, v30.16b
+	WORD $0x4eaf1db3 // orr v19.16b, v13.16b, v15.16b
 	WORD $0x4e241e75 // and v21.16b, v19.16b, v4.16b
-	WORD $0x4e241f8e // and v14.16b, v28.16b, v4.16b
-	WORD $0x4e21d9ed // scvtf v13.4s, v15.4s
-	WORD $0x4ea386ba // add v26.4s, v21.4s, v3.4s
-	WORD $0x4ea385db // add v27.4s, v14.4s, v3.4s
-	WORD $0x4e21db5e // scvtf v30.4s, v26.4s
-	WORD $0x4e21db7f // scvtf v31.4s, v27.4s
-	WORD $0x6e38ddb1 // fmul v17.4s, v13.4s, v24.4s
-	WORD $0x6f2807ad // ushr v13.4s, v29.4s, #24
-	WORD $0x6e38dfd7 // fmul v23.4s, v30.4s, v24.4s
-	WORD $0x6e38dfef // fmul v15.4s, v31.4s, v24.4s
-	WORD $0x4f22573f // shl v31.4s, v25.4s, #2
-	WORD $0x3d800071 // str q17, [x3, #0]
-	WORD $0x4ea385b1 // add v17.4s, v13.4s, v3.4s
-	WORD $0x4e21da33 // scvtf v19.4s, v17.4s
-	WORD $0x3d800877 // str q23, [x3, #32]
-	WORD $0x3d80106f // str q15, [x3, #64]
-	WORD $0x6f3c0737 // ushr v23.4s, v25.4s, #4
-	WORD $0x4f285731 // shl v17.4s, v25.4s, #8
-	WORD $0x4e251fef // and v15.16b, v31.16b, v5.16b
-	WORD $0x4e2a1efc // and v28.16b, v23.16b, v10.16b
-	WORD $0x6e38de75 // fmul v21.4s, v19.4s, v24.4s
-	WORD $0x4e281e33 // and v19.16b, v17.16b, v8.16b
-	WORD $0x3d801875 // str q21, [x3, #96]
-	WORD $0x3dc00cba // ldr q26, [x5, #48]
-	WORD $0x4f24574e // shl v14.4s, v26.4s, #4
-	WORD $0x4f28575d // shl v29.4s, v26.4s, #8
-	WORD $0x4f2c5755 // shl v21.4s, v26.4s, #12
-	WORD $0x4e261f5e // and v30.16b, v26.16b, v6.16b
-	WORD $0x4e291ddb // and v27.16b, v14.16b, v9.16b
-	WORD $0x4f2e572e // shl v14.4s, v25.4s, #14
-	WORD $0x4e2c1fad // and v13.16b, v29.16b, v12.16b
-	WORD $0x4e271eb7 // and v23.16b, v21.16b, v7.16b
-	WORD $0x4ebc1fdd // orr v29.16b, v30.16b, v28.16b
-	WORD $0x4eaf1f71 // orr v17.16b, v27.16b, v15.16b
-	WORD $0x4e2b1ddf // and v31.16b, v14.16b, v11.16b
-	WORD $0x4eb31db5 // orr v21.16b, v13.16b, v19.16b
-	WORD $0x4eb11fba // orr v26.16b, v29.16b, v17.16b
-	WORD $0x4ebf1ef9 // orr v25.16b, v23.16b, v31.16b
-	WORD $0x4eb91eae // orr v14.16b, v21.16b, v25.16b
-	WORD $0x4eae1f5e // orr v30.16b, v26.16b, v14.16b
-	WORD $0x4e241fdc // and v28.16b, v30.16b, v4.16b
-	WORD $0x6f3807d1 // ushr v17.4s, v30.4s, #8
-	WORD $0x6f3007d5 // ushr v21.4s, v30.4s, #16
-	WORD $0x4ea3879b // add v27.4s, v28.4s, v3.4s
+	WORD $0x6f38067a // ushr v26.4s, v19.4s, #8
+	WORD $0x6f300671 // ushr v17.4s, v19.4s, #16
+	WORD $0x4ea386ae // add v14.4s, v21.4s, v3.4s
+	WORD $0x4e241f5b // and v27.16b, v26.16b, v4.16b
 	WORD $0x4e241e2d // and v13.16b, v17.16b, v4.16b
-	WORD $0x4e241eb9 // and v25.16b, v21.16b, v4.16b
-	WORD $0x4e21db6f // scvtf v15.4s, v27.4s
-	WORD $0x6f2807db // ushr v27.4s, v30.4s, #24
-	WORD $0x4ea385b3 // add v19.4s, v13.4s, v3.4s
-	WORD $0x4ea3873a // add v26.4s, v25.4s, v3.4s
-	WORD $0x4e21da77 // scvtf v23.4s, v19.4s
-	WORD $0x4e21db4e // scvtf v14.4s, v26.4s
-	WORD $0x6e38ddfd // fmul v29.4s, v15.4s, v24.4s
-	WORD $0x4ea3876f // add v15.4s, v27.4s, v3.4s
-	WORD $0x6e38deff // fmul v31.4s, v23.4s, v24.4s
-	WORD $0x6e38dddc // fmul v28.4s, v14.4s, v24.4s
-	WORD $0x3d80207d // str q29, [x3, #128]
-	WORD $0x4e21d9fd // scvtf v29.4s, v15.4s
-	WORD $0x3d80287f // str q31, [x3, #160]
-	WORD $0x3d80307c // str q28, [x3, #192]
-	WORD $0x6e38dfb1 // fmul v17.4s, v29.4s, v24.4s
-	WORD $0x3d803871 // str q17, [x3, #224]
-	WORD $0x3dc008b7 // ldr q23, [x5, #32]
-	WORD $0xfd4004ad // ldr d13, [x5, #8]
-	WORD $0x4f2456f9 // shl v25.4s, v23.4s, #4
-	WORD $0x0e2179b3 // fcvtl v19.4s, v13.4h
-	WORD $0x6f3006ff // ushr v31.4s, v23.4s, #16
-	WORD $0x6f3406ee // ushr v14.4s, v23.4s, #12
-	WORD $0x4f2a56fe // shl v30.4s, v23.4s, #10
-	WORD $0x6f3806ef // ushr v15.4s, v23.4s, #8
-	WORD $0x4e2a1f3a // and v26.16b, v25.16b, v10.16b
-	WORD $0x4f3056fd // shl v29.4s, v23.4s, #16
-	WORD $0x6f3c06ed // ushr v13.4s, v23.4s, #4
-	WORD $0x4f3656f9 // shl v25.4s, v23.4s, #22
-	WORD $0x4e261ff5 // and v21.16b, v31.16b, v6.16b
-	WORD $0x4e291ddc // and v28.16b, v14.16b, v9.16b
-	WORD $0x4e251fdb // and v27.16b, v30.16b, v5.16b
-	WORD $0x4e2c1df8 // and v24.16b, v15.16b, v12.16b
+	WORD $0x4e21d9d7 // scvtf v23.4s, v14.4s
+	WORD $0x4ea3877f // add v31.4s, v27.4s, v3.4s
+	WORD $0x4ea385af // add v15.4s, v13.4s, v3.4s
+	WORD $0x4e21dbfd // scvtf v29.4s, v31.4s
+	WORD $0x4e21d9f5 // scvtf v21.4s, v15.4s
+	WORD $0x6e38defc // fmul v28.4s, v23.4s, v24.4s
+	WORD $0x6f280677 // ushr v23.4s, v19.4s, #24
+	WORD $0x4f225733 // shl v19.4s, v25.4s, #2
+	WORD $0x6e38dfbe // fmul v30.4s, v29.4s, v24.4s
+	WORD $0x6e38deae // fmul v14.4s, v21.4s, v24.4s
+	WORD $0x3d80007c // str q28, [x3, #0]
+	WORD $0x4ea386fc // add v28.4s, v23.4s, v3.4s
+	WORD $0x4e251e77 // and v23.16b, v19.16b, v5.16b
+	WORD $0x4e21db9a // scvtf v26.4s, v28.4s
+	WORD $0x3d80087e // str q30, [x3, #32]
+	WORD $0x3d80106e // str q14, [x3, #64]
+	WORD $0x6f3c073e // ushr v30.4s, v25.4s, #4
+	WORD $0x4e2a1fd1 // and v17.16b, v30.16b, v10.16b
+	WORD $0x6e38df5b // fmul v27.4s, v26.4s, v24.4s
+	WORD $0x3d80187b // str q27, [x3, #96]
+	WORD $0x3dc00cbf // ldr q31, [x5, #48]
+	WORD $0x4e261ffd // and v29.16b, v31.16b, v6.16b
+	WORD $0x4f2457ef // shl v15.4s, v31.4s, #4
+	WORD $0x4f2857fa // shl v26.4s, v31.4s, #8
+	WORD $0x4eb11fad // orr v13.16b, v29.16b, v17.16b
+	WORD $0x4e291df5 // and v21.16b, v15.16b, v9.16b
+	WORD $0x4e2c1f5b // and v27.16b, v26.16b, v12.16b
+	WORD $0x4f28573d // shl v29.4s, v25.4s, #8
+	WORD $0x4eb51dae // orr v14.16b, v13.16b, v21.16b
+	WORD $0x4f2c57ed // shl v13.4s, v31.4s, #12
 	WORD $0x4e281fb1 // and v17.16b, v29.16b, v8.16b
-	WORD $0x4e271dbf // and v31.16b, v13.16b, v7.16b
-	WORD $0x4e2b1f2e // and v14.16b, v25.16b, v11.16b
-	WORD $0x4eba1ebe // orr v30.16b, v21.16b, v26.16b
-	WORD $0x4ebb1f8f // orr v15.16b, v28.16b, v27.16b
-	WORD $0x4eb11f0d // orr v13.16b, v24.16b, v17.16b
-	WORD $0x4eae1ff9 // orr v25.16b, v31.16b, v14.16b
-	WORD $0x4eaf1fdd // orr v29.16b, v30.16b, v15.16b
-	WORD $0x4eb91db5 // orr v21.16b, v13.16b, v25.16b
-	WORD $0x4eb51fba // orr v26.16b, v29.16b, v21.16b
+	WORD $0x4eb71ddc // orr v28.16b, v14.16b, v23.16b
+	WORD $0x4e271db5 // and v21.16b, v13.16b, v7.16b
+	WORD $0x4f2e572e // shl v14.4s, v25.4s, #14
+	WORD $0x4ebb1f9e // orr v30.16b, v28.16b, v27.16b
+	WORD $0x4e2b1dd7 // and v23.16b, v14.16b, v11.16b
+	WORD $0x4eb11fcf // orr v15.16b, v30.16b, v17.16b
+	WORD $0x4eb51df3 // orr v19.16b, v15.16b, v21.16b
+	WORD $0x4eb71e7a // orr v26.16b, v19.16b, v23.16b
 	WORD $0x4e241f5c // and v28.16b, v26.16b, v4.16b
-	WORD $0x6f380758 // ushr v24.4s, v26.4s, #8
+	WORD $0x6f380751 // ushr v17.4s, v26.4s, #8
 	WORD $0x6f300759 // ushr v25.4s, v26.4s, #16
 	WORD $0x4ea3879b // add v27.4s, v28.4s, v3.4s
+	WORD $0x4e241e3f // and v31.16b, v17.16b, v4.16b
+	WORD $0x4e241f2e // and v14.16b, v25.16b, v4.16b
+	WORD $0x4e21db7d // scvtf v29.4s, v27.4s
+	WORD $0x6f28075b // ushr v27.4s, v26.4s, #24
+	WORD $0x4ea387ed // add v13.4s, v31.4s, v3.4s
+	WORD $0x4ea385d3 // add v19.4s, v14.4s, v3.4s
+	WORD $0x4e21d9af // scvtf v15.4s, v13.4s
+	WORD $0x4e21da77 // scvtf v23.4s, v19.4s
+	WORD $0x6e38dfbe // fmul v30.4s, v29.4s, v24.4s
+	WORD $0x4ea3877d // add v29.4s, v27.4s, v3.4s
+	WORD $0x6e38ddf5 // fmul v21.4s, v15.4s, v24.4s
+	WORD $0x6e38defc // fmul v28.4s, v23.4s, v24.4s
+	WORD $0x3d80207e // str q30, [x3, #128]
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x3d802875 // str q21, [x3, #160]
+	WORD $0x3d80307c // str q28, [x3, #192]
+	WORD $0x6e38dfd1 // fmul v17.4s, v30.4s, v24.4s
+	WORD $0x3d803871 // str q17, [x3, #224]
+	WORD $0x3dc008af // ldr q15, [x5, #32]
+	WORD $0xfd4004bf // ldr d31, [x5, #8]
+	WORD $0x6f3005f5 // ushr v21.4s, v15.4s, #16
+	WORD $0x4f2455ee // shl v14.4s, v15.4s, #4
+	WORD $0x6f3405fc // ushr v28.4s, v15.4s, #12
+	WORD $0x4f2a55fd // shl v29.4s, v15.4s, #10
+	WORD $0x6f3805f1 // ushr v17.4s, v15.4s, #8
+	WORD $0x0e217bed // fcvtl v13.4s, v31.4h
+	WORD $0x4e261eb9 // and v25.16b, v21.16b, v6.16b
+	WORD $0x4e2a1dd3 // and v19.16b, v14.16b, v10.16b
+	WORD $0x4e291f9a // and v26.16b, v28.16b, v9.16b
+	WORD $0x4e251fb8 // and v24.16b, v29.16b, v5.16b
+	WORD $0x4e2c1e3f // and v31.16b, v17.16b, v12.16b
+	WORD $0x4f3055ee // shl v14.4s, v15.4s, #16
+	WORD $0x6f3c05fc // ushr v28.4s, v15.4s, #4
+	WORD $0x4eb31f37 // orr v23.16b, v25.16b, v19.16b
+	WORD $0x4f3655fd // shl v29.4s, v15.4s, #22
+	WORD $0x4e281dd9 // and v25.16b, v14.16b, v8.16b
+	WORD $0x4eba1efb // orr v27.16b, v23.16b, v26.16b
+	WORD $0x4e271f97 // and v23.16b, v28.16b, v7.16b
+	WORD $0x4eb81f7e // orr v30.16b, v27.16b, v24.16b
+	WORD $0x4e2b1fbb // and v27.16b, v29.16b, v11.16b
+	WORD $0x4ebf1fd5 // orr v21.16b, v30.16b, v31.16b
+	WORD $0x4eb91eb3 // orr v19.16b, v21.16b, v25.16b
+	WORD $0x4eb71e7a // orr v26.16b, v19.16b, v23.16b
+	WORD $0x4ebb1f58 // orr v24.16b, v26.16b, v27.16b
 	WORD $0x4e241f11 // and v17.16b, v24.16b, v4.16b
-	WORD $0x4e241f3d // and v29.16b, v25.16b, v4.16b
-	WORD $0x4e21db7e // scvtf v30.4s, v27.4s
-	WORD $0x4ea3863f // add v31.4s, v17.4s, v3.4s
-	WORD $0x4ea387b5 // add v21.4s, v29.4s, v3.4s
-	WORD $0x4e21dbee // scvtf v14.4s, v31.4s
-	WORD $0x4e21dabc // scvtf v28.4s, v21.4s
-	WORD $0x6e33dfcf // fmul v15.4s, v30.4s, v19.4s
-	WORD $0x6f28075e // ushr v30.4s, v26.4s, #24
-	WORD $0x6e33ddcd // fmul v13.4s, v14.4s, v19.4s
-	WORD $0x6e33df9b // fmul v27.4s, v28.4s, v19.4s
-	WORD $0x4f2256fc // shl v28.4s, v23.4s, #2
-	WORD $0x3d80046f // str q15, [x3, #16]
-	WORD $0x4ea387cf // add v15.4s, v30.4s, v3.4s
-	WORD $0x4e21d9f8 // scvtf v24.4s, v15.4s
-	WORD $0x3d800c6d // str q13, [x3, #48]
-	WORD $0x3d80147b // str q27, [x3, #80]
-	WORD $0x6f3c06ed // ushr v13.4s, v23.4s, #4
-	WORD $0x4f2856ef // shl v15.4s, v23.4s, #8
-	WORD $0x4e251f9b // and v27.16b, v28.16b, v5.16b
-	WORD $0x4e2a1db9 // and v25.16b, v13.16b, v10.16b
-	WORD $0x6e33df11 // fmul v17.4s, v24.4s, v19.4s
-	WORD $0x4e281df8 // and v24.16b, v15.16b, v8.16b
-	WORD $0x3d801c71 // str q17, [x3, #112]
-	WORD $0x3dc010bf // ldr q31, [x5, #64]
+	WORD $0x6f380715 // ushr v21.4s, v24.4s, #8
+	WORD $0x6f30071d // ushr v29.4s, v24.4s, #16
+	WORD $0x4ea3863e // add v30.4s, v17.4s, v3.4s
+	WORD $0x4e241eb9 // and v25.16b, v21.16b, v4.16b
+	WORD $0x4e241fba // and v26.16b, v29.16b, v4.16b
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x4ea3873c // add v28.4s, v25.4s, v3.4s
+	WORD $0x4ea3875b // add v27.4s, v26.4s, v3.4s
+	WORD $0x4e21db93 // scvtf v19.4s, v28.4s
+	WORD $0x4e21db71 // scvtf v17.4s, v27.4s
+	WORD $0x6e2ddfee // fmul v14.4s, v31.4s, v13.4s
+	WORD $0x6f28071f // ushr v31.4s, v24.4s, #24
+	WORD $0x4f2255f8 // shl v24.4s, v15.4s, #2
+	WORD $0x6e2dde77 // fmul v23.4s, v19.4s, v13.4s
+	WORD $0x6e2dde3e // fmul v30.4s, v17.4s, v13.4s
+	WORD $0x3d80046e // str q14, [x3, #16]
+	WORD $0x4ea387ee // add v14.4s, v31.4s, v3.4s
+	WORD $0x4e251f1f // and v31.16b, v24.16b, v5.16b
+	WORD $0x4e21d9d5 // scvtf v21.4s, v14.4s
+	WORD $0x3d800c77 // str q23, [x3, #48]
+	WORD $0x3d80147e // str q30, [x3, #80]
+	WORD $0x6f3c05f7 // ushr v23.4s, v15.4s, #4
+	WORD $0x4e2a1efd // and v29.16b, v23.16b, v10.16b
+	WORD $0x6e2ddeb9 // fmul v25.4s, v21.4s, v13.4s
+	WORD $0x3d801c79 // str q25, [x3, #112]
+	WORD $0x3dc010bc // ldr q28, [x5, #64]
 	WORD $0x910140a5 // add x5, x5, #80
-	WORD $0x4f2457fd // shl v29.4s, v31.4s, #4
-	WORD $0x4f2857fa // shl v26.4s, v31.4s, #8
-	WORD $0x4f2c57f1 // shl v17.4s, v31.4s, #12
-	WORD $0x4e261fee // and v14.16b, v31.16b, v6.16b
-	WORD $0x4e291fb5 // and v21.16b, v29.16b, v9.16b
-	WORD $0x4f2e56fd // shl v29.4s, v23.4s, #14
-	WORD $0x4e2c1f5e // and v30.16b, v26.16b, v12.16b
-	WORD $0x4e271e2d // and v13.16b, v17.16b, v7.16b
-	WORD $0x4eb91dda // orr v26.16b, v14.16b, v25.16b
-	WORD $0x4ebb1eaf // orr v15.16b, v21.16b, v27.16b
-	WORD $0x4e2b1fbc // and v28.16b, v29.16b, v11.16b
-	WORD $0x4eb81fd1 // orr v17.16b, v30.16b, v24.16b
-	WORD $0x4eaf1f5f // orr v31.16b, v26.16b, v15.16b
-	WORD $0x4ebc1db7 // orr v23.16b, v13.16b, v28.16b
-	WORD $0x4eb71e3d // orr v29.16b, v17.16b, v23.16b
-	WORD $0x4ebd1fee // orr v14.16b, v31.16b, v29.16b
-	WORD $0x4e241dd9 // and v25.16b, v14.16b, v4.16b
-	WORD $0x6f3805cf // ushr v15.4s, v14.4s, #8
-	WORD $0x6f3005d1 // ushr v17.4s, v14.4s, #16
-	WORD $0x4ea38735 // add v21.4s, v25.4s, v3.4s
+	WORD $0x4e261f93 // and v19.16b, v28.16b, v6.16b
+	WORD $0x4f24579b // shl v27.4s, v28.4s, #4
+	WORD $0x4f285795 // shl v21.4s, v28.4s, #8
+	WORD $0x4ebd1e7a // orr v26.16b, v19.16b, v29.16b
+	WORD $0x4e291f71 // and v17.16b, v27.16b, v9.16b
+	WORD $0x4e2c1eb9 // and v25.16b, v21.16b, v12.16b
+	WORD $0x4f2855f3 // shl v19.4s, v15.4s, #8
+	WORD $0x4eb11f5e // orr v30.16b, v26.16b, v17.16b
+	WORD $0x4f2c579a // shl v26.4s, v28.4s, #12
+	WORD $0x4e281e7d // and v29.16b, v19.16b, v8.16b
+	WORD $0x4ebf1fce // orr v14.16b, v30.16b, v31.16b
+	WORD $0x4e271f51 // and v17.16b, v26.16b, v7.16b
+	WORD $0x4f2e55fe // shl v30.4s, v15.4s, #14
+	WORD $0x4eb91dd7 // orr v23.16b, v14.16b, v25.16b
+	WORD $0x4e2b1fdf // and v31.16b, v30.16b, v11.16b
+	WORD $0x4ebd1efb // orr v27.16b, v23.16b, v29.16b
+	WORD $0x4eb11f78 // orr v24.16b, v27.16b, v17.16b
+	WORD $0x4ebf1f15 // orr v21.16b, v24.16b, v31.16b
+	WORD $0x4e241eae // and v14.16b, v21.16b, v4.16b
+	WORD $0x6f3806bd // ushr v29.4s, v21.4s, #8
+	WORD $0x6f3006af // ushr v15.4s, v21.4s, #16
+	WORD $0x4ea385d9 // add v25.4s, v14.4s, v3.4s
+	WORD $0x4e241fbc // and v28.16b, v29.16b, v4.16b
 	WORD $0x4e241dfe // and v30.16b, v15.16b, v4.16b
-	WORD $0x4e241e37 // and v23.16b, v17.16b, v4.16b
-	WORD $0x4e21dabb // scvtf v27.4s, v21.4s
-	WORD $0x6f2805d5 // ushr v21.4s, v14.4s, #24
+	WORD $0x4e21db33 // scvtf v19.4s, v25.4s
+	WORD $0x6f2806b9 // ushr v25.4s, v21.4s, #24
+	WORD $0x4ea3879a // add v26.4s, v28.4s, v3.4s
 	WORD $0x4ea387d8 // add v24.4s, v30.4s, v3.4s
-	WORD $0x4ea386ff // add v31.4s, v23.4s, v3.4s
-	WORD $0x4e21db0d // scvtf v13.4s, v24.4s
-	WORD $0x4e21dbfd // scvtf v29.4s, v31.4s
-	WORD $0x6e33df7a // fmul v26.4s, v27.4s, v19.4s
-	WORD $0x4ea386bb // add v27.4s, v21.4s, v3.4s
-	WORD $0x6e33ddbc // fmul v28.4s, v13.4s, v19.4s
-	WORD $0x6e33dfb9 // fmul v25.4s, v29.4s, v19.4s
-	WORD $0x3d80247a // str q26, [x3, #144]
-	WORD $0x4e21db7a // scvtf v26.4s, v27.4s
-	WORD $0x3d802c7c // str q28, [x3, #176]
-	WORD $0x3d803479 // str q25, [x3, #208]
-	WORD $0x6e33df4f // fmul v15.4s, v26.4s, v19.4s
-	WORD $0x3d803c6f // str q15, [x3, #240]
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21db1f // scvtf v31.4s, v24.4s
+	WORD $0x6e2dde77 // fmul v23.4s, v19.4s, v13.4s
+	WORD $0x4ea38733 // add v19.4s, v25.4s, v3.4s
+	WORD $0x6e2ddf71 // fmul v17.4s, v27.4s, v13.4s
+	WORD $0x6e2ddfee // fmul v14.4s, v31.4s, v13.4s
+	WORD $0x3d802477 // str q23, [x3, #144]
+	WORD $0x4e21da77 // scvtf v23.4s, v19.4s
+	WORD $0x3d802c71 // str q17, [x3, #176]
+	WORD $0x3d80346e // str q14, [x3, #208]
+	WORD $0x6e2ddefd // fmul v29.4s, v23.4s, v13.4s
+	WORD $0x3d803c7d // str q29, [x3, #240]
 loop3:
-	WORD $0x3dc000b1 // ldr q17, [x5, #0]
-	WORD $0x3dc004bd // ldr q29, [x5, #16]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
+	WORD $0x3dc000af // ldr q15, [x5, #0]
+	WORD $0x3dc004bf // ldr q31, [x5, #16]
 	WORD $0x3dc0401c // ldr q28, [x0, #256]
-	WORD $0x4e211e37 // and v23.16b, v17.16b, v1.16b
-	WORD $0x4e211fb9 // and v25.16b, v29.16b, v1.16b
-	WORD $0x3dc000d5 // ldr q21, [x6, #0]
-	WORD $0x3dc0011b // ldr q27, [x8, #0]
-	WORD $0x6f0c0633 // ushr v19.16b, v17.16b, #4
-	WORD $0x6f0c07af // ushr v15.16b, v29.16b, #4
-	WORD $0x4e17001f // tbl v31.16b, {v0.16b}, v23.16b
-	WORD $0x4e19000e // tbl v14.16b, {v0.16b}, v25.16b
-	WORD $0x3dc008b9 // ldr q25, [x5, #32]
-	WORD $0x3dc00cb1 // ldr q17, [x5, #48]
-	WORD $0x4e13001a // tbl v26.16b, {v0.16b}, v19.16b
-	WORD $0x4e0f0017 // tbl v23.16b, {v0.16b}, v15.16b
-	WORD $0x4f95e3fe // sdot v30.4s, v31.16b, v21.4b[0]
-	WORD $0x4f95e1d8 // sdot v24.4s, v14.16b, v21.4b[0]
-	WORD $0x4f9be3ed // sdot v13.4s, v31.16b, v27.4b[0]
-	WORD $0x4f9be1dc // sdot v28.4s, v14.16b, v27.4b[0]
-	WORD $0x4e211f3f // and v31.16b, v25.16b, v1.16b
-	WORD $0x4e211e33 // and v19.16b, v17.16b, v1.16b
-	WORD $0x4fb5e35e // sdot v30.4s, v26.16b, v21.4b[1]
-	WORD $0x4fb5e2f8 // sdot v24.4s, v23.16b, v21.4b[1]
-	WORD $0x4fbbe34d // sdot v13.4s, v26.16b, v27.4b[1]
-	WORD $0x4fbbe2fc // sdot v28.4s, v23.16b, v27.4b[1]
-	WORD $0x4e1f000e // tbl v14.16b, {v0.16b}, v31.16b
-	WORD $0x4e13001d // tbl v29.16b, {v0.16b}, v19.16b
-	WORD $0x6f0c072f // ushr v15.16b, v25.16b, #4
-	WORD $0x6f0c0637 // ushr v23.16b, v17.16b, #4
-	WORD $0x3dc010b3 // ldr q19, [x5, #64]
-	WORD $0x3dc014b9 // ldr q25, [x5, #80]
-	WORD $0x4f95e9de // sdot v30.4s, v14.16b, v21.4b[2]
-	WORD $0x4f95ebb8 // sdot v24.4s, v29.16b, v21.4b[2]
-	WORD $0x4f9be9cd // sdot v13.4s, v14.16b, v27.4b[2]
-	WORD $0x4f9bebbc // sdot v28.4s, v29.16b, v27.4b[2]
-	WORD $0x4e0f001a // tbl v26.16b, {v0.16b}, v15.16b
-	WORD $0x4e17001f // tbl v31.16b, {v0.16b}, v23.16b
-	WORD $0x4e211e6e // and v14.16b, v19.16b, v1.16b
-	WORD $0x4e211f2f // and v15.16b, v25.16b, v1.16b
-	WORD $0x3dc004d7 // ldr q23, [x6, #16]
+	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x4e211dfe // and v30.16b, v15.16b, v1.16b
+	WORD $0x4e211fee // and v14.16b, v31.16b, v1.16b
+	WORD $0x3dc000d9 // ldr q25, [x6, #0]
+	WORD $0x3dc00113 // ldr q19, [x8, #0]
+	WORD $0x6f0c05ed // ushr v13.16b, v15.16b, #4
+	WORD $0x6f0c07fd // ushr v29.16b, v31.16b, #4
+	WORD $0x4e1e0018 // tbl v24.16b, {v0.16b}, v30.16b
+	WORD $0x4e0e0015 // tbl v21.16b, {v0.16b}, v14.16b
+	WORD $0x3dc008ae // ldr q14, [x5, #32]
+	WORD $0x3dc00caf // ldr q15, [x5, #48]
+	WORD $0x4e0d0017 // tbl v23.16b, {v0.16b}, v13.16b
+	WORD $0x4e1d001e // tbl v30.16b, {v0.16b}, v29.16b
+	WORD $0x4f99e31c // sdot v28.4s, v24.16b, v25.4b[0]
+	WORD $0x4f99e2ba // sdot v26.4s, v21.16b, v25.4b[0]
+	WORD $0x4f93e31b // sdot v27.4s, v24.16b, v19.4b[0]
+	WORD $0x4f93e2b1 // sdot v17.4s, v21.16b, v19.4b[0]
+	WORD $0x4e211dd8 // and v24.16b, v14.16b, v1.16b
+	WORD $0x4e211ded // and v13.16b, v15.16b, v1.16b
+	WORD $0x4fb9e2fc // sdot v28.4s, v23.16b, v25.4b[1]
+	WORD $0x4fb9e3da // sdot v26.4s, v30.16b, v25.4b[1]
+	WORD $0x4fb3e2fb // sdot v27.4s, v23.16b, v19.4b[1]
+	WORD $0x4fb3e3d1 // sdot v17.4s, v30.16b, v19.4b[1]
+	WORD $0x4e180015 // tbl v21.16b, {v0.16b}, v24.16b
+	WORD $0x4e0d001f // tbl v31.16b, {v0.16b}, v13.16b
+	WORD $0x6f0c05dd // ushr v29.16b, v14.16b, #4
+	WORD $0x6f0c05fe // ushr v30.16b, v15.16b, #4
+	WORD $0x3dc010ad // ldr q13, [x5, #64]
+	WORD $0x3dc014ae // ldr q14, [x5, #80]
+	WORD $0x4f99eabc // sdot v28.4s, v21.16b, v25.4b[2]
+	WORD $0x4f99ebfa // sdot v26.4s, v31.16b, v25.4b[2]
+	WORD $0x4f93eabb // sdot v27.4s, v21.16b, v19.4b[2]
+	WORD $0x4f93ebf1 // sdot v17.4s, v31.16b, v19.4b[2]
+	WORD $0x4e1d0017 // tbl v23.16b, {v0.16b}, v29.16b
+	WORD $0x4e1e0018 // tbl v24.16b, {v0.16b}, v30.16b
+	WORD $0x4e211db5 // and v21.16b, v13.16b, v1.16b
+	WORD $0x4e211ddd // and v29.16b, v14.16b, v1.16b
+	WORD $0x3dc004de // ldr q30, [x6, #16]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
-	WORD $0x4fb5eb5e // sdot v30.4s, v26.16b, v21.4b[3]
-	WORD $0x4fb5ebf8 // sdot v24.4s, v31.16b, v21.4b[3]
-	WORD $0x4fbbeb4d // sdot v13.4s, v26.16b, v27.4b[3]
-	WORD $0x4fbbebfc // sdot v28.4s, v31.16b, v27.4b[3]
-	WORD $0x4e0e001d // tbl v29.16b, {v0.16b}, v14.16b
-	WORD $0x4e0f0011 // tbl v17.16b, {v0.16b}, v15.16b
-	WORD $0x3dc00515 // ldr q21, [x8, #16]
-	WORD $0x6f0c067a // ushr v26.16b, v19.16b, #4
-	WORD $0x6f0c073f // ushr v31.16b, v25.16b, #4
-	WORD $0x3dc018af // ldr q15, [x5, #96]
-	WORD $0x3dc01cb3 // ldr q19, [x5, #112]
-	WORD $0x4f97e3be // sdot v30.4s, v29.16b, v23.4b[0]
-	WORD $0x4f97e238 // sdot v24.4s, v17.16b, v23.4b[0]
-	WORD $0x4f95e3ad // sdot v13.4s, v29.16b, v21.4b[0]
-	WORD $0x4f95e23c // sdot v28.4s, v17.16b, v21.4b[0]
-	WORD $0x4e1a001b // tbl v27.16b, {v0.16b}, v26.16b
-	WORD $0x4e1f000e // tbl v14.16b, {v0.16b}, v31.16b
-	WORD $0x4e211dfd // and v29.16b, v15.16b, v1.16b
-	WORD $0x4e211e7a // and v26.16b, v19.16b, v1.16b
-	WORD $0x6f0c05ff // ushr v31.16b, v15.16b, #4
+	WORD $0x4fb9eafc // sdot v28.4s, v23.16b, v25.4b[3]
+	WORD $0x4fb9eb1a // sdot v26.4s, v24.16b, v25.4b[3]
+	WORD $0x4fb3eafb // sdot v27.4s, v23.16b, v19.4b[3]
+	WORD $0x4fb3eb11 // sdot v17.4s, v24.16b, v19.4b[3]
+	WORD $0x4e15001f // tbl v31.16b, {v0.16b}, v21.16b
+	WORD $0x4e1d000f // tbl v15.16b, {v0.16b}, v29.16b
+	WORD $0x3dc00519 // ldr q25, [x8, #16]
+	WORD $0x6f0c05b7 // ushr v23.16b, v13.16b, #4
+	WORD $0x6f0c05d8 // ushr v24.16b, v14.16b, #4
+	WORD $0x3dc018bd // ldr q29, [x5, #96]
+	WORD $0x3dc01cad // ldr q13, [x5, #112]
+	WORD $0x4f9ee3fc // sdot v28.4s, v31.16b, v30.4b[0]
+	WORD $0x4f9ee1fa // sdot v26.4s, v15.16b, v30.4b[0]
+	WORD $0x4f99e3fb // sdot v27.4s, v31.16b, v25.4b[0]
+	WORD $0x4f99e1f1 // sdot v17.4s, v15.16b, v25.4b[0]
+	WORD $0x4e170013 // tbl v19.16b, {v0.16b}, v23.16b
+	WORD $0x4e180015 // tbl v21.16b, {v0.16b}, v24.16b
+	WORD $0x4e211fbf // and v31.16b, v29.16b, v1.16b
+	WORD $0x4e211db7 // and v23.16b, v13.16b, v1.16b
+	WORD $0x6f0c07b8 // ushr v24.16b, v29.16b, #4
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
-	WORD $0x4fb7e37e // sdot v30.4s, v27.16b, v23.4b[1]
-	WORD $0x4fb7e1d8 // sdot v24.4s, v14.16b, v23.4b[1]
-	WORD $0x4fb5e1dc // sdot v28.4s, v14.16b, v21.4b[1]
-	WORD $0x4fb5e36d // sdot v13.4s, v27.16b, v21.4b[1]
-	WORD $0x4e1d0011 // tbl v17.16b, {v0.16b}, v29.16b
-	WORD $0x4e1a0019 // tbl v25.16b, {v0.16b}, v26.16b
-	WORD $0x6f0c066e // ushr v14.16b, v19.16b, #4
-	WORD $0x4e1f001b // tbl v27.16b, {v0.16b}, v31.16b
-	WORD $0x3dc0019a // ldr q26, [x12, #0]
-	WORD $0x3dc008df // ldr q31, [x6, #32]
-	WORD $0x4f97ea3e // sdot v30.4s, v17.16b, v23.4b[2]
-	WORD $0x4f97eb38 // sdot v24.4s, v25.16b, v23.4b[2]
-	WORD $0x4f95ea2d // sdot v13.4s, v17.16b, v21.4b[2]
-	WORD $0x4f95eb3c // sdot v28.4s, v25.16b, v21.4b[2]
-	WORD $0x4e0e001d // tbl v29.16b, {v0.16b}, v14.16b
-	WORD $0x3dc00591 // ldr q17, [x12, #16]
-	WORD $0x4fb7eb7e // sdot v30.4s, v27.16b, v23.4b[3]
+	WORD $0x4fbee27c // sdot v28.4s, v19.16b, v30.4b[1]
+	WORD $0x4fbee2ba // sdot v26.4s, v21.16b, v30.4b[1]
+	WORD $0x4fb9e2b1 // sdot v17.4s, v21.16b, v25.4b[1]
+	WORD $0x4fb9e27b // sdot v27.4s, v19.16b, v25.4b[1]
+	WORD $0x4e1f000f // tbl v15.16b, {v0.16b}, v31.16b
+	WORD $0x4e17000e // tbl v14.16b, {v0.16b}, v23.16b
+	WORD $0x6f0c05b5 // ushr v21.16b, v13.16b, #4
+	WORD $0x4e180013 // tbl v19.16b, {v0.16b}, v24.16b
+	WORD $0x3dc00197 // ldr q23, [x12, #0]
+	WORD $0x3dc008d8 // ldr q24, [x6, #32]
+	WORD $0x4f9ee9fc // sdot v28.4s, v15.16b, v30.4b[2]
+	WORD $0x4f9ee9da // sdot v26.4s, v14.16b, v30.4b[2]
+	WORD $0x4f99e9fb // sdot v27.4s, v15.16b, v25.4b[2]
+	WORD $0x4f99e9d1 // sdot v17.4s, v14.16b, v25.4b[2]
+	WORD $0x4e15001f // tbl v31.16b, {v0.16b}, v21.16b
+	WORD $0x3dc0058f // ldr q15, [x12, #16]
+	WORD $0x4fbeea7c // sdot v28.4s, v19.16b, v30.4b[3]
 	WORD $0x910140c6 // add x6, x6, #80
-	WORD $0x4fb5eb6d // sdot v13.4s, v27.16b, v21.4b[3]
+	WORD $0x4fb9ea7b // sdot v27.4s, v19.16b, v25.4b[3]
 	WORD $0x9100818c // add x12, x12, #32
-	WORD $0x4fb7ebb8 // sdot v24.4s, v29.16b, v23.4b[3]
-	WORD $0x4fb5ebbc // sdot v28.4s, v29.16b, v21.4b[3]
-	WORD $0x4ea2d7d9 // fsub v25.4s, v30.4s, v2.4s
-	WORD $0x3dc00915 // ldr q21, [x8, #32]
-	WORD $0x4ea2d5b7 // fsub v23.4s, v13.4s, v2.4s
+	WORD $0x4fbeebfa // sdot v26.4s, v31.16b, v30.4b[3]
+	WORD $0x4fb9ebf1 // sdot v17.4s, v31.16b, v25.4b[3]
+	WORD $0x4ea2d78e // fsub v14.4s, v28.4s, v2.4s
+	WORD $0x3dc00919 // ldr q25, [x8, #32]
+	WORD $0x4ea2d77e // fsub v30.4s, v27.4s, v2.4s
 	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x4ea2d713 // fsub v19.4s, v24.4s, v2.4s
-	WORD $0x4ea2d79d // fsub v29.4s, v28.4s, v2.4s
+	WORD $0x4ea2d74d // fsub v13.4s, v26.4s, v2.4s
+	WORD $0x4ea2d63f // fsub v31.4s, v17.4s, v2.4s
 	WORD $0x910200a5 // add x5, x5, #128
 	WORD $0xf10005ad // subs x13, x13, #1
-	WORD $0x6e3adf2f // fmul v15.4s, v25.4s, v26.4s
-	WORD $0x6e3adefb // fmul v27.4s, v23.4s, v26.4s
-	WORD $0x6e31de6e // fmul v14.4s, v19.4s, v17.4s
-	WORD $0x6e31dfbe // fmul v30.4s, v29.4s, v17.4s
-	WORD $0x4f9f11f0 // fmla v16.4s, v15.4s, v31.s[0]
-	WORD $0x4f951374 // fmla v20.4s, v27.4s, v21.s[0]
-	WORD $0x4f9f11d2 // fmla v18.4s, v14.4s, v31.s[0]
-	WORD $0x4f9513d6 // fmla v22.4s, v30.4s, v21.s[0]
+	WORD $0x6e37dddd // fmul v29.4s, v14.4s, v23.4s
+	WORD $0x6e37dfd3 // fmul v19.4s, v30.4s, v23.4s
+	WORD $0x6e2fddb5 // fmul v21.4s, v13.4s, v15.4s
+	WORD $0x6e2fdffc // fmul v28.4s, v31.4s, v15.4s
+	WORD $0x4f9813b0 // fmla v16.4s, v29.4s, v24.s[0]
+	WORD $0x4f991274 // fmla v20.4s, v19.4s, v25.s[0]
+	WORD $0x4f9812b2 // fmla v18.4s, v21.4s, v24.s[0]
+	WORD $0x4f991396 // fmla v22.4s, v28.4s, v25.s[0]
 	BNE loop3
 	WORD $0xf100056b // subs x11, x11, #1
 	BNE loop2
@@ -48075,19 +53320,19 @@ loop3:
 
 TEXT ·StreamIQ4_XSx3Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc08405 // ldr q5, [x0, #528]
-	WORD $0x3dc07806 // ldr q6, [x0, #480]
-	WORD $0x3dc09007 // ldr q7, [x0, #576]
-	WORD $0x3dc08c08 // ldr q8, [x0, #560]
-	WORD $0x3dc08009 // ldr q9, [x0, #512]
-	WORD $0x3dc07c0a // ldr q10, [x0, #496]
-	WORD $0x3dc0940b // ldr q11, [x0, #592]
-	WORD $0x3dc0880c // ldr q12, [x0, #544]
+	WORD $0x3dc12005 // ldr q5, [x0, #1152]
+	WORD $0x3dc11406 // ldr q6, [x0, #1104]
+	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
+	WORD $0x3dc12808 // ldr q8, [x0, #1184]
+	WORD $0x3dc11c09 // ldr q9, [x0, #1136]
+	WORD $0x3dc1180a // ldr q10, [x0, #1120]
+	WORD $0x3dc1300b // ldr q11, [x0, #1216]
+	WORD $0x3dc1240c // ldr q12, [x0, #1168]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -48129,323 +53374,323 @@ loop2:
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0x91000070 // add x16, x3, #0
 	WORD $0xd2800111 // mov x17, #8
-	WORD $0x4f2457ad // shl v13.4s, v29.4s, #4
-	WORD $0x4f2a57b5 // shl v21.4s, v29.4s, #10
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
 	WORD $0x6f3007be // ushr v30.4s, v29.4s, #16
-	WORD $0x6f3407b1 // ushr v17.4s, v29.4s, #12
-	WORD $0x6f3807ae // ushr v14.4s, v29.4s, #8
-	WORD $0x4e2a1daf // and v15.16b, v13.16b, v10.16b
-	WORD $0x4e251eb7 // and v23.16b, v21.16b, v5.16b
-	WORD $0x4f3057bb // shl v27.4s, v29.4s, #16
-	WORD $0x6f3c07ad // ushr v13.4s, v29.4s, #4
-	WORD $0x4f3657b5 // shl v21.4s, v29.4s, #22
+	WORD $0x4f2457ad // shl v13.4s, v29.4s, #4
+	WORD $0x6f3407b3 // ushr v19.4s, v29.4s, #12
+	WORD $0x4f2a57ae // shl v14.4s, v29.4s, #10
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
 	WORD $0x4e261fdf // and v31.16b, v30.16b, v6.16b
-	WORD $0x4e291e33 // and v19.16b, v17.16b, v9.16b
-	WORD $0x4e2c1dd9 // and v25.16b, v14.16b, v12.16b
-	WORD $0x4e281f7e // and v30.16b, v27.16b, v8.16b
-	WORD $0x4e271db1 // and v17.16b, v13.16b, v7.16b
-	WORD $0x4e2b1eae // and v14.16b, v21.16b, v11.16b
-	WORD $0x4eaf1ffb // orr v27.16b, v31.16b, v15.16b
-	WORD $0x4eb71e6d // orr v13.16b, v19.16b, v23.16b
-	WORD $0x4ebe1f3f // orr v31.16b, v25.16b, v30.16b
-	WORD $0x4eae1e2f // orr v15.16b, v17.16b, v14.16b
-	WORD $0x4ead1f75 // orr v21.16b, v27.16b, v13.16b
-	WORD $0x4eaf1ff3 // orr v19.16b, v31.16b, v15.16b
-	WORD $0x4eb31eb7 // orr v23.16b, v21.16b, v19.16b
-	WORD $0x4e241efb // and v27.16b, v23.16b, v4.16b
-	WORD $0x6f3806f1 // ushr v17.4s, v23.4s, #8
-	WORD $0x6f3006f3 // ushr v19.4s, v23.4s, #16
-	WORD $0x4ea3876d // add v13.4s, v27.4s, v3.4s
-	WORD $0x4e241e2e // and v14.16b, v17.16b, v4.16b
-	WORD $0x4e241e7b // and v27.16b, v19.16b, v4.16b
-	WORD $0x6f2806f1 // ushr v17.4s, v23.4s, #24
-	WORD $0x4f2257b7 // shl v23.4s, v29.4s, #2
-	WORD $0x4e21d9b9 // scvtf v25.4s, v13.4s
-	WORD $0x4ea385df // add v31.4s, v14.4s, v3.4s
-	WORD $0x4ea3876d // add v13.4s, v27.4s, v3.4s
-	WORD $0x4ea3862e // add v14.4s, v17.4s, v3.4s
-	WORD $0x6f3c07bb // ushr v27.4s, v29.4s, #4
-	WORD $0x4e251ef1 // and v17.16b, v23.16b, v5.16b
-	WORD $0x4e21dbef // scvtf v15.4s, v31.4s
-	WORD $0x4e21d9df // scvtf v31.4s, v14.4s
-	WORD $0x6e3cdf3e // fmul v30.4s, v25.4s, v28.4s
-	WORD $0x4e21d9b9 // scvtf v25.4s, v13.4s
-	WORD $0x4e2a1f6d // and v13.16b, v27.16b, v10.16b
-	WORD $0x6e3cddf5 // fmul v21.4s, v15.4s, v28.4s
-	WORD $0x6e3cdfef // fmul v15.4s, v31.4s, v28.4s
-	WORD $0x3d80007e // str q30, [x3, #0]
-	WORD $0x6e3cdf3e // fmul v30.4s, v25.4s, v28.4s
-	WORD $0x3d800875 // str q21, [x3, #32]
-	WORD $0x3d80107e // str q30, [x3, #64]
-	WORD $0x3d80186f // str q15, [x3, #96]
-	WORD $0x3dc00cb5 // ldr q21, [x5, #48]
-	WORD $0x4f2857af // shl v15.4s, v29.4s, #8
-	WORD $0x4f2456b9 // shl v25.4s, v21.4s, #4
-	WORD $0x4f2856ae // shl v14.4s, v21.4s, #8
-	WORD $0x4e261eb3 // and v19.16b, v21.16b, v6.16b
-	WORD $0x4e281dfb // and v27.16b, v15.16b, v8.16b
-	WORD $0x4e291f3e // and v30.16b, v25.16b, v9.16b
-	WORD $0x4e2c1ddf // and v31.16b, v14.16b, v12.16b
-	WORD $0x4f2c56b9 // shl v25.4s, v21.4s, #12
-	WORD $0x4f2e57ae // shl v14.4s, v29.4s, #14
-	WORD $0x4ead1e75 // orr v21.16b, v19.16b, v13.16b
-	WORD $0x4e271f37 // and v23.16b, v25.16b, v7.16b
-	WORD $0x4e2b1dcf // and v15.16b, v14.16b, v11.16b
-	WORD $0x4eb11fd9 // orr v25.16b, v30.16b, v17.16b
-	WORD $0x4ebb1fee // orr v14.16b, v31.16b, v27.16b
-	WORD $0x4eaf1ef3 // orr v19.16b, v23.16b, v15.16b
-	WORD $0x4eb91ebd // orr v29.16b, v21.16b, v25.16b
-	WORD $0x4eb31dcd // orr v13.16b, v14.16b, v19.16b
-	WORD $0x4ead1fbe // orr v30.16b, v29.16b, v13.16b
-	WORD $0x4e241fd1 // and v17.16b, v30.16b, v4.16b
-	WORD $0x6f3807db // ushr v27.4s, v30.4s, #8
-	WORD $0x6f3007dd // ushr v29.4s, v30.4s, #16
-	WORD $0x4ea38635 // add v21.4s, v17.4s, v3.4s
-	WORD $0x4e241f77 // and v23.16b, v27.16b, v4.16b
-	WORD $0x4e241fad // and v13.16b, v29.16b, v4.16b
-	WORD $0x4e21dab9 // scvtf v25.4s, v21.4s
-	WORD $0x4ea386ef // add v15.4s, v23.4s, v3.4s
-	WORD $0x4ea385b1 // add v17.4s, v13.4s, v3.4s
-	WORD $0x4e21d9ee // scvtf v14.4s, v15.4s
-	WORD $0x4e21da35 // scvtf v21.4s, v17.4s
-	WORD $0x6e3cdf3f // fmul v31.4s, v25.4s, v28.4s
-	WORD $0x6e3cddd3 // fmul v19.4s, v14.4s, v28.4s
-	WORD $0x6e3cdeb9 // fmul v25.4s, v21.4s, v28.4s
-	WORD $0x3d80207f // str q31, [x3, #128]
-	WORD $0x6f2807df // ushr v31.4s, v30.4s, #24
-	WORD $0x4ea387fb // add v27.4s, v31.4s, v3.4s
-	WORD $0x3d802873 // str q19, [x3, #160]
-	WORD $0x3d803079 // str q25, [x3, #192]
-	WORD $0x4e21db77 // scvtf v23.4s, v27.4s
-	WORD $0x6e3cdeef // fmul v15.4s, v23.4s, v28.4s
-	WORD $0x3d80386f // str q15, [x3, #224]
-	WORD $0x3dc008bd // ldr q29, [x5, #32]
-	WORD $0xfd4004ae // ldr d14, [x5, #8]
-	WORD $0x4f2457b5 // shl v21.4s, v29.4s, #4
-	WORD $0x4f2a57bb // shl v27.4s, v29.4s, #10
-	WORD $0x0e2179d3 // fcvtl v19.4s, v14.4h
-	WORD $0x6f3007ad // ushr v13.4s, v29.4s, #16
-	WORD $0x6f3407be // ushr v30.4s, v29.4s, #12
-	WORD $0x6f3807b7 // ushr v23.4s, v29.4s, #8
-	WORD $0x4e2a1eb9 // and v25.16b, v21.16b, v10.16b
-	WORD $0x4e251f7c // and v28.16b, v27.16b, v5.16b
-	WORD $0x4f3057ae // shl v14.4s, v29.4s, #16
+	WORD $0x4e2a1daf // and v15.16b, v13.16b, v10.16b
+	WORD $0x4e291e75 // and v21.16b, v19.16b, v9.16b
+	WORD $0x4e251dd9 // and v25.16b, v14.16b, v5.16b
+	WORD $0x6f3807be // ushr v30.4s, v29.4s, #8
+	WORD $0x4eaf1ff1 // orr v17.16b, v31.16b, v15.16b
+	WORD $0x4f3057af // shl v15.4s, v29.4s, #16
+	WORD $0x4e2c1fcd // and v13.16b, v30.16b, v12.16b
+	WORD $0x4eb51e37 // orr v23.16b, v17.16b, v21.16b
+	WORD $0x4e281df3 // and v19.16b, v15.16b, v8.16b
 	WORD $0x6f3c07b5 // ushr v21.4s, v29.4s, #4
-	WORD $0x4f3657bb // shl v27.4s, v29.4s, #22
-	WORD $0x4e261db1 // and v17.16b, v13.16b, v6.16b
-	WORD $0x4e291fdf // and v31.16b, v30.16b, v9.16b
-	WORD $0x4e2c1eef // and v15.16b, v23.16b, v12.16b
-	WORD $0x4e281dcd // and v13.16b, v14.16b, v8.16b
-	WORD $0x4e271ebe // and v30.16b, v21.16b, v7.16b
-	WORD $0x4e2b1f77 // and v23.16b, v27.16b, v11.16b
-	WORD $0x4eb91e2e // orr v14.16b, v17.16b, v25.16b
-	WORD $0x4ebc1ff5 // orr v21.16b, v31.16b, v28.16b
-	WORD $0x4ead1df1 // orr v17.16b, v15.16b, v13.16b
-	WORD $0x4eb71fd9 // orr v25.16b, v30.16b, v23.16b
-	WORD $0x4eb51ddb // orr v27.16b, v14.16b, v21.16b
-	WORD $0x4eb91e3f // orr v31.16b, v17.16b, v25.16b
-	WORD $0x4ebf1f7c // orr v28.16b, v27.16b, v31.16b
-	WORD $0x4e241f8e // and v14.16b, v28.16b, v4.16b
-	WORD $0x6f38079e // ushr v30.4s, v28.4s, #8
-	WORD $0x6f30079f // ushr v31.4s, v28.4s, #16
-	WORD $0x4ea385d5 // add v21.4s, v14.4s, v3.4s
-	WORD $0x4e241fd7 // and v23.16b, v30.16b, v4.16b
-	WORD $0x4e241fee // and v14.16b, v31.16b, v4.16b
-	WORD $0x6f28079e // ushr v30.4s, v28.4s, #24
-	WORD $0x4f2257bc // shl v28.4s, v29.4s, #2
-	WORD $0x4e21daaf // scvtf v15.4s, v21.4s
-	WORD $0x4ea386f1 // add v17.4s, v23.4s, v3.4s
-	WORD $0x4ea385d5 // add v21.4s, v14.4s, v3.4s
-	WORD $0x4ea387d7 // add v23.4s, v30.4s, v3.4s
-	WORD $0x6f3c07ae // ushr v14.4s, v29.4s, #4
-	WORD $0x4e251f9e // and v30.16b, v28.16b, v5.16b
-	WORD $0x4e21da39 // scvtf v25.4s, v17.4s
-	WORD $0x4e21daf1 // scvtf v17.4s, v23.4s
-	WORD $0x6e33dded // fmul v13.4s, v15.4s, v19.4s
-	WORD $0x4e21daaf // scvtf v15.4s, v21.4s
-	WORD $0x4e2a1dd5 // and v21.16b, v14.16b, v10.16b
-	WORD $0x6e33df3b // fmul v27.4s, v25.4s, v19.4s
-	WORD $0x6e33de39 // fmul v25.4s, v17.4s, v19.4s
-	WORD $0x3d80046d // str q13, [x3, #16]
-	WORD $0x6e33dded // fmul v13.4s, v15.4s, v19.4s
-	WORD $0x3d800c7b // str q27, [x3, #48]
-	WORD $0x3d80146d // str q13, [x3, #80]
-	WORD $0x3d801c79 // str q25, [x3, #112]
-	WORD $0x3dc010bb // ldr q27, [x5, #64]
-	WORD $0x4f2857b9 // shl v25.4s, v29.4s, #8
-	WORD $0x910140a5 // add x5, x5, #80
-	WORD $0x4f24576f // shl v15.4s, v27.4s, #4
-	WORD $0x4f285777 // shl v23.4s, v27.4s, #8
-	WORD $0x4e261f7f // and v31.16b, v27.16b, v6.16b
-	WORD $0x4e281f2e // and v14.16b, v25.16b, v8.16b
-	WORD $0x4e291ded // and v13.16b, v15.16b, v9.16b
-	WORD $0x4e2c1ef1 // and v17.16b, v23.16b, v12.16b
-	WORD $0x4f2c576f // shl v15.4s, v27.4s, #12
-	WORD $0x4f2e57b7 // shl v23.4s, v29.4s, #14
-	WORD $0x4eb51ffb // orr v27.16b, v31.16b, v21.16b
-	WORD $0x4e271dfc // and v28.16b, v15.16b, v7.16b
-	WORD $0x4e2b1ef9 // and v25.16b, v23.16b, v11.16b
-	WORD $0x4ebe1daf // orr v15.16b, v13.16b, v30.16b
+	WORD $0x4eb91efb // orr v27.16b, v23.16b, v25.16b
+	WORD $0x4f3657b9 // shl v25.4s, v29.4s, #22
+	WORD $0x4e271eae // and v14.16b, v21.16b, v7.16b
+	WORD $0x4ead1f7f // orr v31.16b, v27.16b, v13.16b
+	WORD $0x4e2b1f3e // and v30.16b, v25.16b, v11.16b
+	WORD $0x4eb31ff1 // orr v17.16b, v31.16b, v19.16b
 	WORD $0x4eae1e37 // orr v23.16b, v17.16b, v14.16b
-	WORD $0x4eb91f9f // orr v31.16b, v28.16b, v25.16b
-	WORD $0x4eaf1f7d // orr v29.16b, v27.16b, v15.16b
-	WORD $0x4ebf1ef5 // orr v21.16b, v23.16b, v31.16b
-	WORD $0x4eb51fad // orr v13.16b, v29.16b, v21.16b
-	WORD $0x4e241dbe // and v30.16b, v13.16b, v4.16b
-	WORD $0x6f3805ae // ushr v14.4s, v13.4s, #8
-	WORD $0x6f3005bd // ushr v29.4s, v13.4s, #16
-	WORD $0x4ea387db // add v27.4s, v30.4s, v3.4s
-	WORD $0x4e241ddc // and v28.16b, v14.16b, v4.16b
-	WORD $0x4e241fb5 // and v21.16b, v29.16b, v4.16b
-	WORD $0x4e21db6f // scvtf v15.4s, v27.4s
-	WORD $0x4ea38799 // add v25.4s, v28.4s, v3.4s
-	WORD $0x4ea386be // add v30.4s, v21.4s, v3.4s
-	WORD $0x4e21db37 // scvtf v23.4s, v25.4s
-	WORD $0x4e21dbdb // scvtf v27.4s, v30.4s
-	WORD $0x6e33ddf1 // fmul v17.4s, v15.4s, v19.4s
-	WORD $0x6e33deff // fmul v31.4s, v23.4s, v19.4s
-	WORD $0x6e33df6f // fmul v15.4s, v27.4s, v19.4s
-	WORD $0x3d802471 // str q17, [x3, #144]
-	WORD $0x6f2805b1 // ushr v17.4s, v13.4s, #24
+	WORD $0x4ebe1efb // orr v27.16b, v23.16b, v30.16b
+	WORD $0x4e241f6d // and v13.16b, v27.16b, v4.16b
+	WORD $0x6f380775 // ushr v21.4s, v27.4s, #8
+	WORD $0x6f30077e // ushr v30.4s, v27.4s, #16
+	WORD $0x4ea385af // add v15.4s, v13.4s, v3.4s
+	WORD $0x4e241eb1 // and v17.16b, v21.16b, v4.16b
+	WORD $0x4e241fcd // and v13.16b, v30.16b, v4.16b
+	WORD $0x6f280775 // ushr v21.4s, v27.4s, #24
+	WORD $0x4e21d9ff // scvtf v31.4s, v15.4s
 	WORD $0x4ea3862e // add v14.4s, v17.4s, v3.4s
-	WORD $0x3d802c7f // str q31, [x3, #176]
-	WORD $0x3d80346f // str q15, [x3, #208]
-	WORD $0x4e21d9dc // scvtf v28.4s, v14.4s
-	WORD $0x6e33df99 // fmul v25.4s, v28.4s, v19.4s
-	WORD $0x3d803c79 // str q25, [x3, #240]
+	WORD $0x4ea385af // add v15.4s, v13.4s, v3.4s
+	WORD $0x4ea386b1 // add v17.4s, v21.4s, v3.4s
+	WORD $0x6f3c07ad // ushr v13.4s, v29.4s, #4
+	WORD $0x4e21d9d9 // scvtf v25.4s, v14.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x6e3cdff3 // fmul v19.4s, v31.4s, v28.4s
+	WORD $0x4e21d9ff // scvtf v31.4s, v15.4s
+	WORD $0x4e2a1daf // and v15.16b, v13.16b, v10.16b
+	WORD $0x4f2257b1 // shl v17.4s, v29.4s, #2
+	WORD $0x6e3cdf37 // fmul v23.4s, v25.4s, v28.4s
+	WORD $0x6e3cddd9 // fmul v25.4s, v14.4s, v28.4s
+	WORD $0x3d800073 // str q19, [x3, #0]
+	WORD $0x6e3cdff3 // fmul v19.4s, v31.4s, v28.4s
+	WORD $0x4e251e2e // and v14.16b, v17.16b, v5.16b
+	WORD $0x3d800877 // str q23, [x3, #32]
+	WORD $0x3d801073 // str q19, [x3, #64]
+	WORD $0x3d801879 // str q25, [x3, #96]
+	WORD $0x3dc00cb7 // ldr q23, [x5, #48]
+	WORD $0x4e261efe // and v30.16b, v23.16b, v6.16b
+	WORD $0x4f2456f3 // shl v19.4s, v23.4s, #4
+	WORD $0x4f2856ed // shl v13.4s, v23.4s, #8
+	WORD $0x4f2c56f1 // shl v17.4s, v23.4s, #12
+	WORD $0x4eaf1fdf // orr v31.16b, v30.16b, v15.16b
+	WORD $0x4e291e7b // and v27.16b, v19.16b, v9.16b
+	WORD $0x4e2c1dbe // and v30.16b, v13.16b, v12.16b
+	WORD $0x4f2857b3 // shl v19.4s, v29.4s, #8
+	WORD $0x4f2e57ad // shl v13.4s, v29.4s, #14
+	WORD $0x4ebb1ff5 // orr v21.16b, v31.16b, v27.16b
+	WORD $0x4e281e7f // and v31.16b, v19.16b, v8.16b
+	WORD $0x4eae1eb9 // orr v25.16b, v21.16b, v14.16b
+	WORD $0x4e271e35 // and v21.16b, v17.16b, v7.16b
+	WORD $0x4ebe1f2f // orr v15.16b, v25.16b, v30.16b
+	WORD $0x4e2b1db9 // and v25.16b, v13.16b, v11.16b
+	WORD $0x4ebf1dfb // orr v27.16b, v15.16b, v31.16b
+	WORD $0x4eb51f6e // orr v14.16b, v27.16b, v21.16b
+	WORD $0x4eb91dde // orr v30.16b, v14.16b, v25.16b
+	WORD $0x4e241fd3 // and v19.16b, v30.16b, v4.16b
+	WORD $0x6f3807d1 // ushr v17.4s, v30.4s, #8
+	WORD $0x6f3007ce // ushr v14.4s, v30.4s, #16
+	WORD $0x4ea3866f // add v15.4s, v19.4s, v3.4s
+	WORD $0x4e241e3b // and v27.16b, v17.16b, v4.16b
+	WORD $0x4e241dd9 // and v25.16b, v14.16b, v4.16b
+	WORD $0x4e21d9ff // scvtf v31.4s, v15.4s
+	WORD $0x4ea38775 // add v21.4s, v27.4s, v3.4s
+	WORD $0x4ea38733 // add v19.4s, v25.4s, v3.4s
+	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
+	WORD $0x4e21da6f // scvtf v15.4s, v19.4s
+	WORD $0x6e3cdff7 // fmul v23.4s, v31.4s, v28.4s
+	WORD $0x6e3cdfad // fmul v13.4s, v29.4s, v28.4s
+	WORD $0x6e3cddff // fmul v31.4s, v15.4s, v28.4s
+	WORD $0x3d802077 // str q23, [x3, #128]
+	WORD $0x6f2807d7 // ushr v23.4s, v30.4s, #24
+	WORD $0x4ea386f1 // add v17.4s, v23.4s, v3.4s
+	WORD $0x3d80286d // str q13, [x3, #160]
+	WORD $0x3d80307f // str q31, [x3, #192]
+	WORD $0x4e21da3b // scvtf v27.4s, v17.4s
+	WORD $0x6e3cdf75 // fmul v21.4s, v27.4s, v28.4s
+	WORD $0x3d803875 // str q21, [x3, #224]
+	WORD $0x3dc008ae // ldr q14, [x5, #32]
+	WORD $0xfd4004bd // ldr d29, [x5, #8]
+	WORD $0x6f3005d9 // ushr v25.4s, v14.4s, #16
+	WORD $0x4f2455cf // shl v15.4s, v14.4s, #4
+	WORD $0x6f3405d7 // ushr v23.4s, v14.4s, #12
+	WORD $0x4f2a55db // shl v27.4s, v14.4s, #10
+	WORD $0x0e217bad // fcvtl v13.4s, v29.4h
+	WORD $0x4e261f33 // and v19.16b, v25.16b, v6.16b
+	WORD $0x4e2a1dff // and v31.16b, v15.16b, v10.16b
+	WORD $0x4e291ef1 // and v17.16b, v23.16b, v9.16b
+	WORD $0x4e251f75 // and v21.16b, v27.16b, v5.16b
+	WORD $0x6f3805d9 // ushr v25.4s, v14.4s, #8
+	WORD $0x4ebf1e7e // orr v30.16b, v19.16b, v31.16b
+	WORD $0x4f3055df // shl v31.4s, v14.4s, #16
+	WORD $0x4e2c1f2f // and v15.16b, v25.16b, v12.16b
+	WORD $0x4eb11fdc // orr v28.16b, v30.16b, v17.16b
+	WORD $0x4e281ff7 // and v23.16b, v31.16b, v8.16b
+	WORD $0x6f3c05d1 // ushr v17.4s, v14.4s, #4
+	WORD $0x4eb51f9d // orr v29.16b, v28.16b, v21.16b
+	WORD $0x4f3655d5 // shl v21.4s, v14.4s, #22
+	WORD $0x4e271e3b // and v27.16b, v17.16b, v7.16b
+	WORD $0x4eaf1fb3 // orr v19.16b, v29.16b, v15.16b
+	WORD $0x4e2b1eb9 // and v25.16b, v21.16b, v11.16b
+	WORD $0x4eb71e7e // orr v30.16b, v19.16b, v23.16b
+	WORD $0x4ebb1fdc // orr v28.16b, v30.16b, v27.16b
+	WORD $0x4eb91f9d // orr v29.16b, v28.16b, v25.16b
+	WORD $0x4e241faf // and v15.16b, v29.16b, v4.16b
+	WORD $0x6f3807b1 // ushr v17.4s, v29.4s, #8
+	WORD $0x6f3007b9 // ushr v25.4s, v29.4s, #16
+	WORD $0x4ea385ff // add v31.4s, v15.4s, v3.4s
+	WORD $0x4e241e3e // and v30.16b, v17.16b, v4.16b
+	WORD $0x4e241f2f // and v15.16b, v25.16b, v4.16b
+	WORD $0x6f2807b1 // ushr v17.4s, v29.4s, #24
+	WORD $0x4e21dbf3 // scvtf v19.4s, v31.4s
+	WORD $0x4ea387db // add v27.4s, v30.4s, v3.4s
+	WORD $0x4ea385ff // add v31.4s, v15.4s, v3.4s
+	WORD $0x4ea3863e // add v30.4s, v17.4s, v3.4s
+	WORD $0x6f3c05cf // ushr v15.4s, v14.4s, #4
+	WORD $0x4e21db75 // scvtf v21.4s, v27.4s
+	WORD $0x4e21dbdb // scvtf v27.4s, v30.4s
+	WORD $0x6e2dde77 // fmul v23.4s, v19.4s, v13.4s
+	WORD $0x4e21dbf3 // scvtf v19.4s, v31.4s
+	WORD $0x4e2a1dff // and v31.16b, v15.16b, v10.16b
+	WORD $0x4f2255de // shl v30.4s, v14.4s, #2
+	WORD $0x6e2ddebc // fmul v28.4s, v21.4s, v13.4s
+	WORD $0x6e2ddf75 // fmul v21.4s, v27.4s, v13.4s
+	WORD $0x3d800477 // str q23, [x3, #16]
+	WORD $0x6e2dde77 // fmul v23.4s, v19.4s, v13.4s
+	WORD $0x4e251fdb // and v27.16b, v30.16b, v5.16b
+	WORD $0x3d800c7c // str q28, [x3, #48]
+	WORD $0x3d801477 // str q23, [x3, #80]
+	WORD $0x3d801c75 // str q21, [x3, #112]
+	WORD $0x3dc010bc // ldr q28, [x5, #64]
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x4e261f99 // and v25.16b, v28.16b, v6.16b
+	WORD $0x4f245797 // shl v23.4s, v28.4s, #4
+	WORD $0x4f28578f // shl v15.4s, v28.4s, #8
+	WORD $0x4f2c579e // shl v30.4s, v28.4s, #12
+	WORD $0x4ebf1f33 // orr v19.16b, v25.16b, v31.16b
+	WORD $0x4e291efd // and v29.16b, v23.16b, v9.16b
+	WORD $0x4e2c1df9 // and v25.16b, v15.16b, v12.16b
+	WORD $0x4f2855d7 // shl v23.4s, v14.4s, #8
+	WORD $0x4f2e55cf // shl v15.4s, v14.4s, #14
+	WORD $0x4ebd1e71 // orr v17.16b, v19.16b, v29.16b
+	WORD $0x4e281ef3 // and v19.16b, v23.16b, v8.16b
+	WORD $0x4ebb1e35 // orr v21.16b, v17.16b, v27.16b
+	WORD $0x4e271fd1 // and v17.16b, v30.16b, v7.16b
+	WORD $0x4eb91ebf // orr v31.16b, v21.16b, v25.16b
+	WORD $0x4e2b1df5 // and v21.16b, v15.16b, v11.16b
+	WORD $0x4eb31ffd // orr v29.16b, v31.16b, v19.16b
+	WORD $0x4eb11fbb // orr v27.16b, v29.16b, v17.16b
+	WORD $0x4eb51f79 // orr v25.16b, v27.16b, v21.16b
+	WORD $0x4e241f37 // and v23.16b, v25.16b, v4.16b
+	WORD $0x6f38073e // ushr v30.4s, v25.4s, #8
+	WORD $0x6f30073b // ushr v27.4s, v25.4s, #16
+	WORD $0x4ea386ff // add v31.4s, v23.4s, v3.4s
+	WORD $0x4e241fdd // and v29.16b, v30.16b, v4.16b
+	WORD $0x4e241f75 // and v21.16b, v27.16b, v4.16b
+	WORD $0x4e21dbf3 // scvtf v19.4s, v31.4s
+	WORD $0x4ea387b1 // add v17.4s, v29.4s, v3.4s
+	WORD $0x4ea386b7 // add v23.4s, v21.4s, v3.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21daff // scvtf v31.4s, v23.4s
+	WORD $0x6e2dde7c // fmul v28.4s, v19.4s, v13.4s
+	WORD $0x6e2dddcf // fmul v15.4s, v14.4s, v13.4s
+	WORD $0x6e2ddff3 // fmul v19.4s, v31.4s, v13.4s
+	WORD $0x3d80247c // str q28, [x3, #144]
+	WORD $0x6f28073c // ushr v28.4s, v25.4s, #24
+	WORD $0x4ea3879e // add v30.4s, v28.4s, v3.4s
+	WORD $0x3d802c6f // str q15, [x3, #176]
+	WORD $0x3d803473 // str q19, [x3, #208]
+	WORD $0x4e21dbdd // scvtf v29.4s, v30.4s
+	WORD $0x6e2ddfb1 // fmul v17.4s, v29.4s, v13.4s
+	WORD $0x3d803c71 // str q17, [x3, #240]
 loop3:
-	WORD $0x3dc000af // ldr q15, [x5, #0]
-	WORD $0x3dc004ae // ldr q14, [x5, #16]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
-	WORD $0x3dc000d9 // ldr q25, [x6, #0]
-	WORD $0x4e211ded // and v13.16b, v15.16b, v1.16b
-	WORD $0x4e211dd3 // and v19.16b, v14.16b, v1.16b
-	WORD $0x3dc0401f // ldr q31, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc000b3 // ldr q19, [x5, #0]
+	WORD $0x3dc004be // ldr q30, [x5, #16]
+	WORD $0x3dc0400e // ldr q14, [x0, #256]
 	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc000d1 // ldr q17, [x6, #0]
+	WORD $0x4e211e79 // and v25.16b, v19.16b, v1.16b
+	WORD $0x4e211fcd // and v13.16b, v30.16b, v1.16b
+	WORD $0x3dc0400f // ldr q15, [x0, #256]
+	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc0401f // ldr q31, [x0, #256]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
-	WORD $0x4e0d0011 // tbl v17.16b, {v0.16b}, v13.16b
-	WORD $0x4e13001c // tbl v28.16b, {v0.16b}, v19.16b
-	WORD $0x3dc0010d // ldr q13, [x8, #0]
-	WORD $0x3dc00153 // ldr q19, [x10, #0]
+	WORD $0x4e19001c // tbl v28.16b, {v0.16b}, v25.16b
+	WORD $0x4e0d001d // tbl v29.16b, {v0.16b}, v13.16b
+	WORD $0x3dc00119 // ldr q25, [x8, #0]
+	WORD $0x3dc0014d // ldr q13, [x10, #0]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf1000631 // subs x17, x17, #1
-	WORD $0x4f99e237 // sdot v23.4s, v17.16b, v25.4b[0]
-	WORD $0x4f99e39f // sdot v31.4s, v28.16b, v25.4b[0]
-	WORD $0x4f8de23d // sdot v29.4s, v17.16b, v13.4b[0]
-	WORD $0x4f93e23e // sdot v30.4s, v17.16b, v19.4b[0]
-	WORD $0x6f0c05f1 // ushr v17.16b, v15.16b, #4
-	WORD $0x6f0c05cf // ushr v15.16b, v14.16b, #4
-	WORD $0x4f8de395 // sdot v21.4s, v28.16b, v13.4b[0]
-	WORD $0x4f93e39b // sdot v27.4s, v28.16b, v19.4b[0]
-	WORD $0x3dc008ae // ldr q14, [x5, #32]
-	WORD $0x4e11001c // tbl v28.16b, {v0.16b}, v17.16b
-	WORD $0x4e0f0011 // tbl v17.16b, {v0.16b}, v15.16b
-	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
-	WORD $0x4fb9e397 // sdot v23.4s, v28.16b, v25.4b[1]
-	WORD $0x4fb9e23f // sdot v31.4s, v17.16b, v25.4b[1]
-	WORD $0x4fade235 // sdot v21.4s, v17.16b, v13.4b[1]
-	WORD $0x4fb3e23b // sdot v27.4s, v17.16b, v19.4b[1]
-	WORD $0x3dc00cb1 // ldr q17, [x5, #48]
-	WORD $0x4fade39d // sdot v29.4s, v28.16b, v13.4b[1]
-	WORD $0x4fb3e39e // sdot v30.4s, v28.16b, v19.4b[1]
-	WORD $0x4e0f001c // tbl v28.16b, {v0.16b}, v15.16b
-	WORD $0x4e211e2f // and v15.16b, v17.16b, v1.16b
-	WORD $0x4f99eb97 // sdot v23.4s, v28.16b, v25.4b[2]
-	WORD $0x4f8deb9d // sdot v29.4s, v28.16b, v13.4b[2]
-	WORD $0x4f93eb9e // sdot v30.4s, v28.16b, v19.4b[2]
-	WORD $0x4e0f000f // tbl v15.16b, {v0.16b}, v15.16b
-	WORD $0x6f0c05dc // ushr v28.16b, v14.16b, #4
-	WORD $0x6f0c062e // ushr v14.16b, v17.16b, #4
-	WORD $0x3dc010b1 // ldr q17, [x5, #64]
-	WORD $0x4f99e9ff // sdot v31.4s, v15.16b, v25.4b[2]
-	WORD $0x4f8de9f5 // sdot v21.4s, v15.16b, v13.4b[2]
-	WORD $0x4f93e9fb // sdot v27.4s, v15.16b, v19.4b[2]
-	WORD $0x4e1c000f // tbl v15.16b, {v0.16b}, v28.16b
-	WORD $0x4e0e001c // tbl v28.16b, {v0.16b}, v14.16b
-	WORD $0x4e211e2e // and v14.16b, v17.16b, v1.16b
-	WORD $0x4fade9fd // sdot v29.4s, v15.16b, v13.4b[3]
-	WORD $0x4fadeb95 // sdot v21.4s, v28.16b, v13.4b[3]
-	WORD $0x3dc014ad // ldr q13, [x5, #80]
-	WORD $0x4fb9e9f7 // sdot v23.4s, v15.16b, v25.4b[3]
-	WORD $0x4fb3e9fe // sdot v30.4s, v15.16b, v19.4b[3]
-	WORD $0x4fb9eb9f // sdot v31.4s, v28.16b, v25.4b[3]
-	WORD $0x4fb3eb9b // sdot v27.4s, v28.16b, v19.4b[3]
-	WORD $0x4e0e0019 // tbl v25.16b, {v0.16b}, v14.16b
-	WORD $0x4e211daf // and v15.16b, v13.16b, v1.16b
-	WORD $0x3dc004dc // ldr q28, [x6, #16]
-	WORD $0x3dc0050e // ldr q14, [x8, #16]
-	WORD $0x4e0f0013 // tbl v19.16b, {v0.16b}, v15.16b
-	WORD $0x3dc0054f // ldr q15, [x10, #16]
-	WORD $0x4f9ce337 // sdot v23.4s, v25.16b, v28.4b[0]
-	WORD $0x4f8ee33d // sdot v29.4s, v25.16b, v14.4b[0]
-	WORD $0x4f9ce27f // sdot v31.4s, v19.16b, v28.4b[0]
-	WORD $0x4f8fe33e // sdot v30.4s, v25.16b, v15.4b[0]
-	WORD $0x6f0c0639 // ushr v25.16b, v17.16b, #4
-	WORD $0x6f0c05b1 // ushr v17.16b, v13.16b, #4
-	WORD $0x4f8ee275 // sdot v21.4s, v19.16b, v14.4b[0]
-	WORD $0x4f8fe27b // sdot v27.4s, v19.16b, v15.4b[0]
-	WORD $0x3dc018ad // ldr q13, [x5, #96]
-	WORD $0x4e190013 // tbl v19.16b, {v0.16b}, v25.16b
-	WORD $0x4e110019 // tbl v25.16b, {v0.16b}, v17.16b
-	WORD $0x4e211db1 // and v17.16b, v13.16b, v1.16b
-	WORD $0x4fbce277 // sdot v23.4s, v19.16b, v28.4b[1]
-	WORD $0x4fbce33f // sdot v31.4s, v25.16b, v28.4b[1]
-	WORD $0x4faee335 // sdot v21.4s, v25.16b, v14.4b[1]
-	WORD $0x4fafe33b // sdot v27.4s, v25.16b, v15.4b[1]
-	WORD $0x3dc01cb9 // ldr q25, [x5, #112]
-	WORD $0x4faee27d // sdot v29.4s, v19.16b, v14.4b[1]
-	WORD $0x4fafe27e // sdot v30.4s, v19.16b, v15.4b[1]
-	WORD $0x4e110013 // tbl v19.16b, {v0.16b}, v17.16b
+	WORD $0x4f91e38e // sdot v14.4s, v28.16b, v17.4b[0]
+	WORD $0x4f91e3af // sdot v15.4s, v29.16b, v17.4b[0]
+	WORD $0x4f99e39b // sdot v27.4s, v28.16b, v25.4b[0]
+	WORD $0x4f8de397 // sdot v23.4s, v28.16b, v13.4b[0]
+	WORD $0x6f0c067c // ushr v28.16b, v19.16b, #4
+	WORD $0x6f0c07d3 // ushr v19.16b, v30.16b, #4
+	WORD $0x4f99e3b5 // sdot v21.4s, v29.16b, v25.4b[0]
+	WORD $0x4f8de3bf // sdot v31.4s, v29.16b, v13.4b[0]
+	WORD $0x3dc008be // ldr q30, [x5, #32]
+	WORD $0x4e1c001d // tbl v29.16b, {v0.16b}, v28.16b
+	WORD $0x4e13001c // tbl v28.16b, {v0.16b}, v19.16b
+	WORD $0x4e211fd3 // and v19.16b, v30.16b, v1.16b
+	WORD $0x4fb1e3ae // sdot v14.4s, v29.16b, v17.4b[1]
+	WORD $0x4fb1e38f // sdot v15.4s, v28.16b, v17.4b[1]
+	WORD $0x4fb9e395 // sdot v21.4s, v28.16b, v25.4b[1]
+	WORD $0x4fade39f // sdot v31.4s, v28.16b, v13.4b[1]
+	WORD $0x3dc00cbc // ldr q28, [x5, #48]
+	WORD $0x4fb9e3bb // sdot v27.4s, v29.16b, v25.4b[1]
+	WORD $0x4fade3b7 // sdot v23.4s, v29.16b, v13.4b[1]
+	WORD $0x4e13001d // tbl v29.16b, {v0.16b}, v19.16b
+	WORD $0x4e211f93 // and v19.16b, v28.16b, v1.16b
+	WORD $0x4f91ebae // sdot v14.4s, v29.16b, v17.4b[2]
+	WORD $0x4f99ebbb // sdot v27.4s, v29.16b, v25.4b[2]
+	WORD $0x4f8debb7 // sdot v23.4s, v29.16b, v13.4b[2]
+	WORD $0x4e130013 // tbl v19.16b, {v0.16b}, v19.16b
+	WORD $0x6f0c07dd // ushr v29.16b, v30.16b, #4
+	WORD $0x6f0c079e // ushr v30.16b, v28.16b, #4
+	WORD $0x3dc010bc // ldr q28, [x5, #64]
+	WORD $0x4f91ea6f // sdot v15.4s, v19.16b, v17.4b[2]
+	WORD $0x4f99ea75 // sdot v21.4s, v19.16b, v25.4b[2]
+	WORD $0x4f8dea7f // sdot v31.4s, v19.16b, v13.4b[2]
+	WORD $0x4e1d0013 // tbl v19.16b, {v0.16b}, v29.16b
+	WORD $0x4e1e001d // tbl v29.16b, {v0.16b}, v30.16b
+	WORD $0x4e211f9e // and v30.16b, v28.16b, v1.16b
+	WORD $0x4fb9ea7b // sdot v27.4s, v19.16b, v25.4b[3]
+	WORD $0x4fb9ebb5 // sdot v21.4s, v29.16b, v25.4b[3]
+	WORD $0x3dc014b9 // ldr q25, [x5, #80]
+	WORD $0x4fb1ea6e // sdot v14.4s, v19.16b, v17.4b[3]
+	WORD $0x4fadea77 // sdot v23.4s, v19.16b, v13.4b[3]
+	WORD $0x4fb1ebaf // sdot v15.4s, v29.16b, v17.4b[3]
+	WORD $0x4fadebbf // sdot v31.4s, v29.16b, v13.4b[3]
+	WORD $0x4e1e0011 // tbl v17.16b, {v0.16b}, v30.16b
+	WORD $0x4e211f33 // and v19.16b, v25.16b, v1.16b
+	WORD $0x3dc004dd // ldr q29, [x6, #16]
+	WORD $0x3dc0051e // ldr q30, [x8, #16]
+	WORD $0x4e13000d // tbl v13.16b, {v0.16b}, v19.16b
+	WORD $0x3dc00553 // ldr q19, [x10, #16]
+	WORD $0x4f9de22e // sdot v14.4s, v17.16b, v29.4b[0]
+	WORD $0x4f9ee23b // sdot v27.4s, v17.16b, v30.4b[0]
+	WORD $0x4f9de1af // sdot v15.4s, v13.16b, v29.4b[0]
+	WORD $0x4f93e237 // sdot v23.4s, v17.16b, v19.4b[0]
+	WORD $0x6f0c0791 // ushr v17.16b, v28.16b, #4
+	WORD $0x6f0c073c // ushr v28.16b, v25.16b, #4
+	WORD $0x4f9ee1b5 // sdot v21.4s, v13.16b, v30.4b[0]
+	WORD $0x4f93e1bf // sdot v31.4s, v13.16b, v19.4b[0]
+	WORD $0x3dc018b9 // ldr q25, [x5, #96]
+	WORD $0x4e11000d // tbl v13.16b, {v0.16b}, v17.16b
+	WORD $0x4e1c0011 // tbl v17.16b, {v0.16b}, v28.16b
+	WORD $0x4e211f3c // and v28.16b, v25.16b, v1.16b
+	WORD $0x4fbde1ae // sdot v14.4s, v13.16b, v29.4b[1]
+	WORD $0x4fbde22f // sdot v15.4s, v17.16b, v29.4b[1]
+	WORD $0x4fbee235 // sdot v21.4s, v17.16b, v30.4b[1]
+	WORD $0x4fb3e23f // sdot v31.4s, v17.16b, v19.4b[1]
+	WORD $0x3dc01cb1 // ldr q17, [x5, #112]
+	WORD $0x4fbee1bb // sdot v27.4s, v13.16b, v30.4b[1]
+	WORD $0x4fb3e1b7 // sdot v23.4s, v13.16b, v19.4b[1]
+	WORD $0x4e1c000d // tbl v13.16b, {v0.16b}, v28.16b
 	WORD $0x910200a5 // add x5, x5, #128
-	WORD $0x4e211f31 // and v17.16b, v25.16b, v1.16b
-	WORD $0x4f9cea77 // sdot v23.4s, v19.16b, v28.4b[2]
-	WORD $0x4f8eea7d // sdot v29.4s, v19.16b, v14.4b[2]
-	WORD $0x4f8fea7e // sdot v30.4s, v19.16b, v15.4b[2]
-	WORD $0x4e110011 // tbl v17.16b, {v0.16b}, v17.16b
-	WORD $0x6f0c05b3 // ushr v19.16b, v13.16b, #4
+	WORD $0x4e211e3c // and v28.16b, v17.16b, v1.16b
+	WORD $0x4f9de9ae // sdot v14.4s, v13.16b, v29.4b[2]
+	WORD $0x4f9ee9bb // sdot v27.4s, v13.16b, v30.4b[2]
+	WORD $0x4f93e9b7 // sdot v23.4s, v13.16b, v19.4b[2]
+	WORD $0x4e1c001c // tbl v28.16b, {v0.16b}, v28.16b
 	WORD $0x6f0c072d // ushr v13.16b, v25.16b, #4
-	WORD $0x3dc00219 // ldr q25, [x16, #0]
-	WORD $0x4f9cea3f // sdot v31.4s, v17.16b, v28.4b[2]
-	WORD $0x4f8eea35 // sdot v21.4s, v17.16b, v14.4b[2]
-	WORD $0x4f8fea3b // sdot v27.4s, v17.16b, v15.4b[2]
-	WORD $0x4e130011 // tbl v17.16b, {v0.16b}, v19.16b
-	WORD $0x4e0d0013 // tbl v19.16b, {v0.16b}, v13.16b
-	WORD $0x3dc0060d // ldr q13, [x16, #16]
+	WORD $0x6f0c0639 // ushr v25.16b, v17.16b, #4
+	WORD $0x3dc00211 // ldr q17, [x16, #0]
+	WORD $0x4f9deb8f // sdot v15.4s, v28.16b, v29.4b[2]
+	WORD $0x4f9eeb95 // sdot v21.4s, v28.16b, v30.4b[2]
+	WORD $0x4f93eb9f // sdot v31.4s, v28.16b, v19.4b[2]
+	WORD $0x4e0d001c // tbl v28.16b, {v0.16b}, v13.16b
+	WORD $0x4e19000d // tbl v13.16b, {v0.16b}, v25.16b
+	WORD $0x3dc00619 // ldr q25, [x16, #16]
 	WORD $0x91008210 // add x16, x16, #32
-	WORD $0x4fbcea37 // sdot v23.4s, v17.16b, v28.4b[3]
-	WORD $0x4fbcea7f // sdot v31.4s, v19.16b, v28.4b[3]
-	WORD $0x4fafea3e // sdot v30.4s, v17.16b, v15.4b[3]
-	WORD $0x4fafea7b // sdot v27.4s, v19.16b, v15.4b[3]
-	WORD $0x4faeea3d // sdot v29.4s, v17.16b, v14.4b[3]
-	WORD $0x4faeea75 // sdot v21.4s, v19.16b, v14.4b[3]
-	WORD $0x4ea2d6fc // fsub v28.4s, v23.4s, v2.4s
-	WORD $0x4ea2d7ef // fsub v15.4s, v31.4s, v2.4s
-	WORD $0x3dc008d1 // ldr q17, [x6, #32]
+	WORD $0x4fbdeb8e // sdot v14.4s, v28.16b, v29.4b[3]
+	WORD $0x4fbde9af // sdot v15.4s, v13.16b, v29.4b[3]
+	WORD $0x4fb3eb97 // sdot v23.4s, v28.16b, v19.4b[3]
+	WORD $0x4fb3e9bf // sdot v31.4s, v13.16b, v19.4b[3]
+	WORD $0x4fbeeb9b // sdot v27.4s, v28.16b, v30.4b[3]
+	WORD $0x4fbee9b5 // sdot v21.4s, v13.16b, v30.4b[3]
+	WORD $0x4ea2d5dd // fsub v29.4s, v14.4s, v2.4s
+	WORD $0x4ea2d5f3 // fsub v19.4s, v15.4s, v2.4s
+	WORD $0x3dc008dc // ldr q28, [x6, #32]
 	WORD $0x910140c6 // add x6, x6, #80
-	WORD $0x4ea2d7b7 // fsub v23.4s, v29.4s, v2.4s
-	WORD $0x4ea2d6bf // fsub v31.4s, v21.4s, v2.4s
-	WORD $0x3dc0095d // ldr q29, [x10, #32]
+	WORD $0x4ea2d76e // fsub v14.4s, v27.4s, v2.4s
+	WORD $0x4ea2d6af // fsub v15.4s, v21.4s, v2.4s
+	WORD $0x3dc0095b // ldr q27, [x10, #32]
 	WORD $0x9101414a // add x10, x10, #80
-	WORD $0x6e39df8e // fmul v14.4s, v28.4s, v25.4s
-	WORD $0x6e2dddf3 // fmul v19.4s, v15.4s, v13.4s
-	WORD $0x6e39defc // fmul v28.4s, v23.4s, v25.4s
-	WORD $0x4ea2d777 // fsub v23.4s, v27.4s, v2.4s
-	WORD $0x6e2ddfef // fmul v15.4s, v31.4s, v13.4s
-	WORD $0x4f9111d0 // fmla v16.4s, v14.4s, v17.s[0]
-	WORD $0x4f911272 // fmla v18.4s, v19.4s, v17.s[0]
-	WORD $0x4ea2d7d1 // fsub v17.4s, v30.4s, v2.4s
-	WORD $0x3dc0090e // ldr q14, [x8, #32]
+	WORD $0x6e31dfbe // fmul v30.4s, v29.4s, v17.4s
+	WORD $0x6e39de6d // fmul v13.4s, v19.4s, v25.4s
+	WORD $0x6e31dddd // fmul v29.4s, v14.4s, v17.4s
+	WORD $0x4ea2d7ee // fsub v14.4s, v31.4s, v2.4s
+	WORD $0x6e39ddf3 // fmul v19.4s, v15.4s, v25.4s
+	WORD $0x4f9c13d0 // fmla v16.4s, v30.4s, v28.s[0]
+	WORD $0x4f9c11b2 // fmla v18.4s, v13.4s, v28.s[0]
+	WORD $0x4ea2d6fc // fsub v28.4s, v23.4s, v2.4s
+	WORD $0x3dc0091e // ldr q30, [x8, #32]
 	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x4f8e1394 // fmla v20.4s, v28.4s, v14.s[0]
-	WORD $0x6e2ddefc // fmul v28.4s, v23.4s, v13.4s
-	WORD $0x4f8e11f6 // fmla v22.4s, v15.4s, v14.s[0]
-	WORD $0x6e39de33 // fmul v19.4s, v17.4s, v25.4s
-	WORD $0x4f9d139a // fmla v26.4s, v28.4s, v29.s[0]
-	WORD $0x4f9d1278 // fmla v24.4s, v19.4s, v29.s[0]
+	WORD $0x4f9e13b4 // fmla v20.4s, v29.4s, v30.s[0]
+	WORD $0x6e39dddd // fmul v29.4s, v14.4s, v25.4s
+	WORD $0x4f9e1276 // fmla v22.4s, v19.4s, v30.s[0]
+	WORD $0x6e31df8d // fmul v13.4s, v28.4s, v17.4s
+	WORD $0x4f9b13ba // fmla v26.4s, v29.4s, v27.s[0]
+	WORD $0x4f9b11b8 // fmla v24.4s, v13.4s, v27.s[0]
 	BNE loop3
 	WORD $0xf10005ef // subs x15, x15, #1
 	BNE loop2
@@ -48470,14 +53715,14 @@ loop3:
 
 TEXT ·StreamIQ4_XSx4Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07400 // ldr q0, [x0, #464]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc06403 // ldr q3, [x0, #400]
+	WORD $0x3dc10803 // ldr q3, [x0, #1056]
 	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc08405 // ldr q5, [x0, #528]
-	WORD $0x3dc07806 // ldr q6, [x0, #480]
-	WORD $0x3dc09007 // ldr q7, [x0, #576]
+	WORD $0x3dc12005 // ldr q5, [x0, #1152]
+	WORD $0x3dc11406 // ldr q6, [x0, #1104]
+	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -48524,376 +53769,376 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc004bc // ldr q28, [x5, #16]
+	WORD $0x3dc11808 // ldr q8, [x0, #1120]
+	WORD $0x3dc11c10 // ldr q16, [x0, #1136]
 	WORD $0xfd4000ba // ldr d26, [x5, #0]
-	WORD $0x3dc07c08 // ldr q8, [x0, #496]
-	WORD $0x3dc0800e // ldr q14, [x0, #512]
-	WORD $0x3dc08809 // ldr q9, [x0, #544]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
+	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0x6f30079d // ushr v29.4s, v28.4s, #16
 	WORD $0x4f24579f // shl v31.4s, v28.4s, #4
-	WORD $0x6f34078c // ushr v12.4s, v28.4s, #12
-	WORD $0x4f2a5792 // shl v18.4s, v28.4s, #10
+	WORD $0x6f34078e // ushr v14.4s, v28.4s, #12
+	WORD $0x4f2a5796 // shl v22.4s, v28.4s, #10
 	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x6f380796 // ushr v22.4s, v28.4s, #8
+	WORD $0x6f38079a // ushr v26.4s, v28.4s, #8
 	WORD $0x4e261fbe // and v30.16b, v29.16b, v6.16b
 	WORD $0x4e281fea // and v10.16b, v31.16b, v8.16b
-	WORD $0x4e2e1d90 // and v16.16b, v12.16b, v14.16b
-	WORD $0x4e251e54 // and v20.16b, v18.16b, v5.16b
-	WORD $0x4f30579a // shl v26.4s, v28.4s, #16
-	WORD $0x3dc08c1d // ldr q29, [x0, #560]
-	WORD $0x6f3c0788 // ushr v8.4s, v28.4s, #4
-	WORD $0x4f36578e // shl v14.4s, v28.4s, #22
-	WORD $0x3dc09412 // ldr q18, [x0, #592]
-	WORD $0x4e291ed8 // and v24.16b, v22.16b, v9.16b
-	WORD $0x4eaa1fc9 // orr v9.16b, v30.16b, v10.16b
-	WORD $0x4e3d1f5f // and v31.16b, v26.16b, v29.16b
-	WORD $0x4e271d0c // and v12.16b, v8.16b, v7.16b
-	WORD $0x4eb41e1a // orr v26.16b, v16.16b, v20.16b
-	WORD $0x4e321dd6 // and v22.16b, v14.16b, v18.16b
-	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
+	WORD $0x4e301dd2 // and v18.16b, v14.16b, v16.16b
+	WORD $0x4e251ec9 // and v9.16b, v22.16b, v5.16b
+	WORD $0x3dc1241d // ldr q29, [x0, #1168]
 	WORD $0x9100006b // add x11, x3, #0
-	WORD $0x4ebf1f08 // orr v8.16b, v24.16b, v31.16b
 	WORD $0xd280010d // mov x13, #8
-	WORD $0x4eba1d3d // orr v29.16b, v9.16b, v26.16b
-	WORD $0x4eb61d8e // orr v14.16b, v12.16b, v22.16b
-	WORD $0x4eae1d12 // orr v18.16b, v8.16b, v14.16b
-	WORD $0x4eb21fbe // orr v30.16b, v29.16b, v18.16b
-	WORD $0x4e241fca // and v10.16b, v30.16b, v4.16b
-	WORD $0x6f3807da // ushr v26.4s, v30.4s, #8
-	WORD $0x6f3007c8 // ushr v8.4s, v30.4s, #16
-	WORD $0x4ea38550 // add v16.4s, v10.4s, v3.4s
-	WORD $0x4e241f58 // and v24.16b, v26.16b, v4.16b
-	WORD $0x4e241d0e // and v14.16b, v8.16b, v4.16b
-	WORD $0x4e21da14 // scvtf v20.4s, v16.4s
-	WORD $0x6f2807d0 // ushr v16.4s, v30.4s, #24
-	WORD $0x4ea3871f // add v31.4s, v24.4s, v3.4s
-	WORD $0x4ea385dd // add v29.4s, v14.4s, v3.4s
-	WORD $0x4e21dbec // scvtf v12.4s, v31.4s
-	WORD $0x4e21dbb2 // scvtf v18.4s, v29.4s
-	WORD $0x6e3bde89 // fmul v9.4s, v20.4s, v27.4s
-	WORD $0x4ea38614 // add v20.4s, v16.4s, v3.4s
-	WORD $0x6e3bdd96 // fmul v22.4s, v12.4s, v27.4s
-	WORD $0x6e3bde4a // fmul v10.4s, v18.4s, v27.4s
-	WORD $0x3d800069 // str q9, [x3, #0]
-	WORD $0x4e21da89 // scvtf v9.4s, v20.4s
+	WORD $0x4eaa1fcc // orr v12.16b, v30.16b, v10.16b
+	WORD $0x4f30579e // shl v30.4s, v28.4s, #16
+	WORD $0x3dc1280a // ldr q10, [x0, #1184]
+	WORD $0x4e3d1f5f // and v31.16b, v26.16b, v29.16b
+	WORD $0x4eb21d94 // orr v20.16b, v12.16b, v18.16b
 	WORD $0x6f3c078c // ushr v12.4s, v28.4s, #4
-	WORD $0x3d800876 // str q22, [x3, #32]
-	WORD $0x3d80106a // str q10, [x3, #64]
-	WORD $0x4f22578a // shl v10.4s, v28.4s, #2
-	WORD $0x6e3bdd3a // fmul v26.4s, v9.4s, v27.4s
-	WORD $0x4e251d5e // and v30.16b, v10.16b, v5.16b
-	WORD $0x4f2e578a // shl v10.4s, v28.4s, #14
-	WORD $0x3d80187a // str q26, [x3, #96]
-	WORD $0x3dc00cb8 // ldr q24, [x5, #48]
-	WORD $0x3dc07c16 // ldr q22, [x0, #496]
-	WORD $0x3dc0801d // ldr q29, [x0, #512]
-	WORD $0x3dc08814 // ldr q20, [x0, #544]
-	WORD $0x4f28579a // shl v26.4s, v28.4s, #8
-	WORD $0x4f24570e // shl v14.4s, v24.4s, #4
-	WORD $0x4f285710 // shl v16.4s, v24.4s, #8
-	WORD $0x4e361d88 // and v8.16b, v12.16b, v22.16b
-	WORD $0x3dc08c0c // ldr q12, [x0, #560]
-	WORD $0x4e261f1f // and v31.16b, v24.16b, v6.16b
-	WORD $0x4e3d1dd2 // and v18.16b, v14.16b, v29.16b
-	WORD $0x4e341e09 // and v9.16b, v16.16b, v20.16b
-	WORD $0x4f2c570e // shl v14.4s, v24.4s, #12
-	WORD $0x3dc09410 // ldr q16, [x0, #592]
-	WORD $0x4e2c1f56 // and v22.16b, v26.16b, v12.16b
-	WORD $0x4ea81ffa // orr v26.16b, v31.16b, v8.16b
-	WORD $0x4ebe1e4c // orr v12.16b, v18.16b, v30.16b
-	WORD $0x4e271ddd // and v29.16b, v14.16b, v7.16b
-	WORD $0x4e301d54 // and v20.16b, v10.16b, v16.16b
-	WORD $0x4eb61d2e // orr v14.16b, v9.16b, v22.16b
-	WORD $0x4eac1f58 // orr v24.16b, v26.16b, v12.16b
-	WORD $0x4eb41fbc // orr v28.16b, v29.16b, v20.16b
-	WORD $0x4ebc1dca // orr v10.16b, v14.16b, v28.16b
-	WORD $0x4eaa1f10 // orr v16.16b, v24.16b, v10.16b
-	WORD $0x4e241e1f // and v31.16b, v16.16b, v4.16b
-	WORD $0x6f38061a // ushr v26.4s, v16.4s, #8
-	WORD $0x6f300614 // ushr v20.4s, v16.4s, #16
-	WORD $0x4ea387e8 // add v8.4s, v31.4s, v3.4s
-	WORD $0x4e241f4c // and v12.16b, v26.16b, v4.16b
-	WORD $0x4e241e8e // and v14.16b, v20.16b, v4.16b
-	WORD $0x6f28061f // ushr v31.4s, v16.4s, #24
-	WORD $0x4e21d912 // scvtf v18.4s, v8.4s
-	WORD $0x4ea38589 // add v9.4s, v12.4s, v3.4s
-	WORD $0x4ea385dc // add v28.4s, v14.4s, v3.4s
-	WORD $0x4ea387e8 // add v8.4s, v31.4s, v3.4s
-	WORD $0x4e21d936 // scvtf v22.4s, v9.4s
-	WORD $0x4e21db98 // scvtf v24.4s, v28.4s
-	WORD $0x6e3bde5e // fmul v30.4s, v18.4s, v27.4s
-	WORD $0x4e21d912 // scvtf v18.4s, v8.4s
-	WORD $0x6e3bdedd // fmul v29.4s, v22.4s, v27.4s
-	WORD $0x6e3bdf0a // fmul v10.4s, v24.4s, v27.4s
-	WORD $0x3d80207e // str q30, [x3, #128]
-	WORD $0x6e3bde5e // fmul v30.4s, v18.4s, v27.4s
-	WORD $0x3d80287d // str q29, [x3, #160]
-	WORD $0x3d80306a // str q10, [x3, #192]
-	WORD $0x3d80387e // str q30, [x3, #224]
-	WORD $0x3dc008a9 // ldr q9, [x5, #32]
+	WORD $0x4e2a1fce // and v14.16b, v30.16b, v10.16b
+	WORD $0x4ea91e98 // orr v24.16b, v20.16b, v9.16b
+	WORD $0x4e271d92 // and v18.16b, v12.16b, v7.16b
+	WORD $0x4f365794 // shl v20.4s, v28.4s, #22
+	WORD $0x3dc13009 // ldr q9, [x0, #1216]
+	WORD $0x4ebf1f08 // orr v8.16b, v24.16b, v31.16b
+	WORD $0x4e291e9a // and v26.16b, v20.16b, v9.16b
+	WORD $0x4eae1d10 // orr v16.16b, v8.16b, v14.16b
+	WORD $0x4eb21e16 // orr v22.16b, v16.16b, v18.16b
+	WORD $0x4eba1edd // orr v29.16b, v22.16b, v26.16b
+	WORD $0x4e241fb8 // and v24.16b, v29.16b, v4.16b
+	WORD $0x6f3807a8 // ushr v8.4s, v29.4s, #8
+	WORD $0x6f3007b4 // ushr v20.4s, v29.4s, #16
+	WORD $0x4ea3871f // add v31.4s, v24.4s, v3.4s
+	WORD $0x4e241d0e // and v14.16b, v8.16b, v4.16b
+	WORD $0x4e241e89 // and v9.16b, v20.16b, v4.16b
+	WORD $0x4e21dbfe // scvtf v30.4s, v31.4s
+	WORD $0x6f2807bf // ushr v31.4s, v29.4s, #24
+	WORD $0x4ea385cc // add v12.4s, v14.4s, v3.4s
+	WORD $0x4ea38536 // add v22.4s, v9.4s, v3.4s
+	WORD $0x4e21d990 // scvtf v16.4s, v12.4s
+	WORD $0x4e21dada // scvtf v26.4s, v22.4s
+	WORD $0x6e3bdfca // fmul v10.4s, v30.4s, v27.4s
+	WORD $0x4ea387fe // add v30.4s, v31.4s, v3.4s
+	WORD $0x4f22579f // shl v31.4s, v28.4s, #2
+	WORD $0x6e3bde12 // fmul v18.4s, v16.4s, v27.4s
+	WORD $0x6e3bdf58 // fmul v24.4s, v26.4s, v27.4s
+	WORD $0x3d80006a // str q10, [x3, #0]
+	WORD $0x4e21dbca // scvtf v10.4s, v30.4s
+	WORD $0x6f3c0790 // ushr v16.4s, v28.4s, #4
+	WORD $0x4e251ffe // and v30.16b, v31.16b, v5.16b
+	WORD $0x3d800872 // str q18, [x3, #32]
+	WORD $0x3d801078 // str q24, [x3, #64]
+	WORD $0x6e3bdd48 // fmul v8.4s, v10.4s, v27.4s
+	WORD $0x3d801868 // str q8, [x3, #96]
+	WORD $0x3dc00cae // ldr q14, [x5, #48]
+	WORD $0x3dc11812 // ldr q18, [x0, #1120]
+	WORD $0x3dc11c1a // ldr q26, [x0, #1136]
+	WORD $0x4e261dcc // and v12.16b, v14.16b, v6.16b
+	WORD $0x4e321e14 // and v20.16b, v16.16b, v18.16b
+	WORD $0x4f2455d6 // shl v22.4s, v14.4s, #4
+	WORD $0x4f2855c8 // shl v8.4s, v14.4s, #8
+	WORD $0x3dc12410 // ldr q16, [x0, #1168]
+	WORD $0x4eb41d89 // orr v9.16b, v12.16b, v20.16b
+	WORD $0x4e3a1ed8 // and v24.16b, v22.16b, v26.16b
+	WORD $0x4f285794 // shl v20.4s, v28.4s, #8
+	WORD $0x4e301d12 // and v18.16b, v8.16b, v16.16b
+	WORD $0x3dc12816 // ldr q22, [x0, #1184]
+	WORD $0x3dc13008 // ldr q8, [x0, #1216]
+	WORD $0x4eb81d3d // orr v29.16b, v9.16b, v24.16b
+	WORD $0x4f2c55d8 // shl v24.4s, v14.4s, #12
+	WORD $0x4e361e9a // and v26.16b, v20.16b, v22.16b
+	WORD $0x4ebe1faa // orr v10.16b, v29.16b, v30.16b
+	WORD $0x4e271f1f // and v31.16b, v24.16b, v7.16b
+	WORD $0x4f2e579e // shl v30.4s, v28.4s, #14
+	WORD $0x4eb21d4c // orr v12.16b, v10.16b, v18.16b
+	WORD $0x4e281fd0 // and v16.16b, v30.16b, v8.16b
+	WORD $0x4eba1d89 // orr v9.16b, v12.16b, v26.16b
+	WORD $0x4ebf1d3d // orr v29.16b, v9.16b, v31.16b
+	WORD $0x4eb01faa // orr v10.16b, v29.16b, v16.16b
+	WORD $0x4e241d52 // and v18.16b, v10.16b, v4.16b
+	WORD $0x6f38055a // ushr v26.4s, v10.4s, #8
+	WORD $0x6f30055c // ushr v28.4s, v10.4s, #16
+	WORD $0x4ea38654 // add v20.4s, v18.4s, v3.4s
+	WORD $0x4e241f4e // and v14.16b, v26.16b, v4.16b
+	WORD $0x4e241f9e // and v30.16b, v28.16b, v4.16b
+	WORD $0x6f280552 // ushr v18.4s, v10.4s, #24
+	WORD $0x4e21da96 // scvtf v22.4s, v20.4s
+	WORD $0x4ea385d8 // add v24.4s, v14.4s, v3.4s
+	WORD $0x4ea387c8 // add v8.4s, v30.4s, v3.4s
+	WORD $0x4ea38654 // add v20.4s, v18.4s, v3.4s
+	WORD $0x4e21db09 // scvtf v9.4s, v24.4s
+	WORD $0x4e21d91d // scvtf v29.4s, v8.4s
+	WORD $0x6e3bdecc // fmul v12.4s, v22.4s, v27.4s
+	WORD $0x4e21da96 // scvtf v22.4s, v20.4s
+	WORD $0x6e3bdd3f // fmul v31.4s, v9.4s, v27.4s
+	WORD $0x6e3bdfb0 // fmul v16.4s, v29.4s, v27.4s
+	WORD $0x3d80206c // str q12, [x3, #128]
+	WORD $0x6e3bdecc // fmul v12.4s, v22.4s, v27.4s
+	WORD $0x3d80287f // str q31, [x3, #160]
+	WORD $0x3d803070 // str q16, [x3, #192]
+	WORD $0x3d80386c // str q12, [x3, #224]
+	WORD $0x3dc008b8 // ldr q24, [x5, #32]
+	WORD $0x3dc1181e // ldr q30, [x0, #1120]
+	WORD $0x3dc11c0a // ldr q10, [x0, #1136]
 	WORD $0xfd4004ba // ldr d26, [x5, #8]
-	WORD $0x3dc07c0e // ldr q14, [x0, #496]
-	WORD $0x3dc0800a // ldr q10, [x0, #512]
-	WORD $0x3dc08812 // ldr q18, [x0, #544]
-	WORD $0x6f300536 // ushr v22.4s, v9.4s, #16
-	WORD $0x4f245534 // shl v20.4s, v9.4s, #4
-	WORD $0x6f340538 // ushr v24.4s, v9.4s, #12
-	WORD $0x4f2a553f // shl v31.4s, v9.4s, #10
-	WORD $0x0e217b4c // fcvtl v12.4s, v26.4h
-	WORD $0x6f38053b // ushr v27.4s, v9.4s, #8
-	WORD $0x4e261edd // and v29.16b, v22.16b, v6.16b
-	WORD $0x4e2e1e9c // and v28.16b, v20.16b, v14.16b
-	WORD $0x4e2a1f10 // and v16.16b, v24.16b, v10.16b
-	WORD $0x4e251fe8 // and v8.16b, v31.16b, v5.16b
-	WORD $0x4f30553a // shl v26.4s, v9.4s, #16
-	WORD $0x3dc08c16 // ldr q22, [x0, #560]
-	WORD $0x6f3c052e // ushr v14.4s, v9.4s, #4
-	WORD $0x4f36552a // shl v10.4s, v9.4s, #22
-	WORD $0x3dc0941f // ldr q31, [x0, #592]
-	WORD $0x4e321f7e // and v30.16b, v27.16b, v18.16b
-	WORD $0x4ebc1fb2 // orr v18.16b, v29.16b, v28.16b
-	WORD $0x4e361f54 // and v20.16b, v26.16b, v22.16b
-	WORD $0x4e271dd8 // and v24.16b, v14.16b, v7.16b
-	WORD $0x4ea81e1a // orr v26.16b, v16.16b, v8.16b
-	WORD $0x4e3f1d5b // and v27.16b, v10.16b, v31.16b
-	WORD $0x4eb41fce // orr v14.16b, v30.16b, v20.16b
-	WORD $0x4eba1e56 // orr v22.16b, v18.16b, v26.16b
-	WORD $0x4ebb1f0a // orr v10.16b, v24.16b, v27.16b
-	WORD $0x4eaa1ddf // orr v31.16b, v14.16b, v10.16b
-	WORD $0x4ebf1edd // orr v29.16b, v22.16b, v31.16b
-	WORD $0x4e241fbc // and v28.16b, v29.16b, v4.16b
-	WORD $0x6f3807ba // ushr v26.4s, v29.4s, #8
-	WORD $0x6f3007ae // ushr v14.4s, v29.4s, #16
-	WORD $0x4ea38790 // add v16.4s, v28.4s, v3.4s
-	WORD $0x4e241f5e // and v30.16b, v26.16b, v4.16b
-	WORD $0x4e241dca // and v10.16b, v14.16b, v4.16b
-	WORD $0x4e21da08 // scvtf v8.4s, v16.4s
-	WORD $0x6f2807b0 // ushr v16.4s, v29.4s, #24
-	WORD $0x4ea387d4 // add v20.4s, v30.4s, v3.4s
-	WORD $0x4ea38556 // add v22.4s, v10.4s, v3.4s
-	WORD $0x4e21da98 // scvtf v24.4s, v20.4s
-	WORD $0x4e21dadf // scvtf v31.4s, v22.4s
-	WORD $0x6e2cdd12 // fmul v18.4s, v8.4s, v12.4s
-	WORD $0x4ea38608 // add v8.4s, v16.4s, v3.4s
-	WORD $0x6e2cdf1b // fmul v27.4s, v24.4s, v12.4s
-	WORD $0x6e2cdffc // fmul v28.4s, v31.4s, v12.4s
-	WORD $0x3d800472 // str q18, [x3, #16]
-	WORD $0x4e21d912 // scvtf v18.4s, v8.4s
-	WORD $0x6f3c0538 // ushr v24.4s, v9.4s, #4
-	WORD $0x3d800c7b // str q27, [x3, #48]
-	WORD $0x3d80147c // str q28, [x3, #80]
-	WORD $0x4f22553c // shl v28.4s, v9.4s, #2
-	WORD $0x6e2cde5a // fmul v26.4s, v18.4s, v12.4s
-	WORD $0x4e251f9d // and v29.16b, v28.16b, v5.16b
-	WORD $0x4f2e553c // shl v28.4s, v9.4s, #14
-	WORD $0x3d801c7a // str q26, [x3, #112]
-	WORD $0x3dc010be // ldr q30, [x5, #64]
-	WORD $0x3dc07c1b // ldr q27, [x0, #496]
-	WORD $0x3dc08016 // ldr q22, [x0, #512]
-	WORD $0x3dc08808 // ldr q8, [x0, #544]
-	WORD $0x4f28553a // shl v26.4s, v9.4s, #8
+	WORD $0x6f300709 // ushr v9.4s, v24.4s, #16
+	WORD $0x4f24571c // shl v28.4s, v24.4s, #4
+	WORD $0x6f340710 // ushr v16.4s, v24.4s, #12
+	WORD $0x4f2a571b // shl v27.4s, v24.4s, #10
+	WORD $0x0e217b4e // fcvtl v14.4s, v26.4h
+	WORD $0x6f38071a // ushr v26.4s, v24.4s, #8
+	WORD $0x4e261d3f // and v31.16b, v9.16b, v6.16b
+	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
+	WORD $0x4e2a1e12 // and v18.16b, v16.16b, v10.16b
+	WORD $0x4e251f76 // and v22.16b, v27.16b, v5.16b
+	WORD $0x3dc12409 // ldr q9, [x0, #1168]
+	WORD $0x4ea81ffd // orr v29.16b, v31.16b, v8.16b
+	WORD $0x4f30571f // shl v31.4s, v24.4s, #16
+	WORD $0x3dc12808 // ldr q8, [x0, #1184]
+	WORD $0x4e291f5c // and v28.16b, v26.16b, v9.16b
+	WORD $0x4eb21fb4 // orr v20.16b, v29.16b, v18.16b
+	WORD $0x6f3c071d // ushr v29.4s, v24.4s, #4
+	WORD $0x4e281ff0 // and v16.16b, v31.16b, v8.16b
+	WORD $0x4eb61e8c // orr v12.16b, v20.16b, v22.16b
+	WORD $0x4e271fb2 // and v18.16b, v29.16b, v7.16b
+	WORD $0x4f365714 // shl v20.4s, v24.4s, #22
+	WORD $0x3dc13016 // ldr q22, [x0, #1216]
+	WORD $0x4ebc1d9e // orr v30.16b, v12.16b, v28.16b
+	WORD $0x4e361e9a // and v26.16b, v20.16b, v22.16b
+	WORD $0x4eb01fca // orr v10.16b, v30.16b, v16.16b
+	WORD $0x4eb21d5b // orr v27.16b, v10.16b, v18.16b
+	WORD $0x4eba1f69 // orr v9.16b, v27.16b, v26.16b
+	WORD $0x4e241d2c // and v12.16b, v9.16b, v4.16b
+	WORD $0x6f38053e // ushr v30.4s, v9.4s, #8
+	WORD $0x6f300534 // ushr v20.4s, v9.4s, #16
+	WORD $0x4ea3859c // add v28.4s, v12.4s, v3.4s
+	WORD $0x4e241fd0 // and v16.16b, v30.16b, v4.16b
+	WORD $0x4e241e96 // and v22.16b, v20.16b, v4.16b
+	WORD $0x4e21db9f // scvtf v31.4s, v28.4s
+	WORD $0x6f28053c // ushr v28.4s, v9.4s, #24
+	WORD $0x4ea3861d // add v29.4s, v16.4s, v3.4s
+	WORD $0x4ea386db // add v27.4s, v22.4s, v3.4s
+	WORD $0x4e21dbaa // scvtf v10.4s, v29.4s
+	WORD $0x4e21db7a // scvtf v26.4s, v27.4s
+	WORD $0x6e2edfe8 // fmul v8.4s, v31.4s, v14.4s
+	WORD $0x4ea3879f // add v31.4s, v28.4s, v3.4s
+	WORD $0x4f22571c // shl v28.4s, v24.4s, #2
+	WORD $0x6e2edd52 // fmul v18.4s, v10.4s, v14.4s
+	WORD $0x6e2edf4c // fmul v12.4s, v26.4s, v14.4s
+	WORD $0x3d800468 // str q8, [x3, #16]
+	WORD $0x4e21dbe8 // scvtf v8.4s, v31.4s
+	WORD $0x6f3c070a // ushr v10.4s, v24.4s, #4
+	WORD $0x4e251f9f // and v31.16b, v28.16b, v5.16b
+	WORD $0x3d800c72 // str q18, [x3, #48]
+	WORD $0x3d80146c // str q12, [x3, #80]
+	WORD $0x6e2edd1e // fmul v30.4s, v8.4s, v14.4s
+	WORD $0x3d801c7e // str q30, [x3, #112]
+	WORD $0x3dc010b0 // ldr q16, [x5, #64]
+	WORD $0x3dc11812 // ldr q18, [x0, #1120]
+	WORD $0x3dc11c1a // ldr q26, [x0, #1136]
 	WORD $0x910140a5 // add x5, x5, #80
-	WORD $0x4f2457ca // shl v10.4s, v30.4s, #4
-	WORD $0x4f2857d0 // shl v16.4s, v30.4s, #8
-	WORD $0x4e3b1f0e // and v14.16b, v24.16b, v27.16b
-	WORD $0x3dc08c18 // ldr q24, [x0, #560]
-	WORD $0x4e261fd4 // and v20.16b, v30.16b, v6.16b
-	WORD $0x4e361d5f // and v31.16b, v10.16b, v22.16b
-	WORD $0x4e281e12 // and v18.16b, v16.16b, v8.16b
-	WORD $0x4f2c57ca // shl v10.4s, v30.4s, #12
-	WORD $0x3dc09410 // ldr q16, [x0, #592]
-	WORD $0x4e381f5b // and v27.16b, v26.16b, v24.16b
-	WORD $0x4eae1e9a // orr v26.16b, v20.16b, v14.16b
-	WORD $0x4ebd1ff8 // orr v24.16b, v31.16b, v29.16b
-	WORD $0x4e271d56 // and v22.16b, v10.16b, v7.16b
-	WORD $0x4e301f88 // and v8.16b, v28.16b, v16.16b
-	WORD $0x4ebb1e4a // orr v10.16b, v18.16b, v27.16b
-	WORD $0x4eb81f5e // orr v30.16b, v26.16b, v24.16b
-	WORD $0x4ea81ec9 // orr v9.16b, v22.16b, v8.16b
-	WORD $0x4ea91d5c // orr v28.16b, v10.16b, v9.16b
-	WORD $0x4ebc1fd0 // orr v16.16b, v30.16b, v28.16b
-	WORD $0x4e241e14 // and v20.16b, v16.16b, v4.16b
-	WORD $0x6f38061a // ushr v26.4s, v16.4s, #8
-	WORD $0x6f300608 // ushr v8.4s, v16.4s, #16
-	WORD $0x4ea3868e // add v14.4s, v20.4s, v3.4s
-	WORD $0x4e241f58 // and v24.16b, v26.16b, v4.16b
-	WORD $0x4e241d0a // and v10.16b, v8.16b, v4.16b
-	WORD $0x6f280614 // ushr v20.4s, v16.4s, #24
-	WORD $0x4e21d9df // scvtf v31.4s, v14.4s
-	WORD $0x4ea38712 // add v18.4s, v24.4s, v3.4s
-	WORD $0x4ea38549 // add v9.4s, v10.4s, v3.4s
-	WORD $0x4ea3868e // add v14.4s, v20.4s, v3.4s
-	WORD $0x4e21da5b // scvtf v27.4s, v18.4s
-	WORD $0x4e21d93e // scvtf v30.4s, v9.4s
-	WORD $0x6e2cdffd // fmul v29.4s, v31.4s, v12.4s
-	WORD $0x4e21d9df // scvtf v31.4s, v14.4s
-	WORD $0x6e2cdf76 // fmul v22.4s, v27.4s, v12.4s
-	WORD $0x6e2cdfdc // fmul v28.4s, v30.4s, v12.4s
+	WORD $0x4e261e1d // and v29.16b, v16.16b, v6.16b
+	WORD $0x4e321d54 // and v20.16b, v10.16b, v18.16b
+	WORD $0x4f24561b // shl v27.4s, v16.4s, #4
+	WORD $0x4f28561e // shl v30.4s, v16.4s, #8
+	WORD $0x3dc1240a // ldr q10, [x0, #1168]
+	WORD $0x4eb41fb6 // orr v22.16b, v29.16b, v20.16b
+	WORD $0x4e3a1f6c // and v12.16b, v27.16b, v26.16b
+	WORD $0x4f285714 // shl v20.4s, v24.4s, #8
+	WORD $0x4e2a1fd2 // and v18.16b, v30.16b, v10.16b
+	WORD $0x3dc1281b // ldr q27, [x0, #1184]
+	WORD $0x3dc1301e // ldr q30, [x0, #1216]
+	WORD $0x4eac1ec9 // orr v9.16b, v22.16b, v12.16b
+	WORD $0x4f2c560c // shl v12.4s, v16.4s, #12
+	WORD $0x4e3b1e9a // and v26.16b, v20.16b, v27.16b
+	WORD $0x4ebf1d28 // orr v8.16b, v9.16b, v31.16b
+	WORD $0x4e271d9c // and v28.16b, v12.16b, v7.16b
+	WORD $0x4f2e571f // shl v31.4s, v24.4s, #14
+	WORD $0x4eb21d1d // orr v29.16b, v8.16b, v18.16b
+	WORD $0x4e3e1fea // and v10.16b, v31.16b, v30.16b
+	WORD $0x4eba1fb6 // orr v22.16b, v29.16b, v26.16b
+	WORD $0x4ebc1ec9 // orr v9.16b, v22.16b, v28.16b
+	WORD $0x4eaa1d28 // orr v8.16b, v9.16b, v10.16b
+	WORD $0x4e241d12 // and v18.16b, v8.16b, v4.16b
+	WORD $0x6f38051a // ushr v26.4s, v8.4s, #8
+	WORD $0x6f300518 // ushr v24.4s, v8.4s, #16
+	WORD $0x4ea38654 // add v20.4s, v18.4s, v3.4s
+	WORD $0x4e241f50 // and v16.16b, v26.16b, v4.16b
+	WORD $0x4e241f1f // and v31.16b, v24.16b, v4.16b
+	WORD $0x6f280512 // ushr v18.4s, v8.4s, #24
+	WORD $0x4e21da9b // scvtf v27.4s, v20.4s
+	WORD $0x4ea3860c // add v12.4s, v16.4s, v3.4s
+	WORD $0x4ea387fe // add v30.4s, v31.4s, v3.4s
+	WORD $0x4ea38654 // add v20.4s, v18.4s, v3.4s
+	WORD $0x4e21d996 // scvtf v22.4s, v12.4s
+	WORD $0x4e21dbc9 // scvtf v9.4s, v30.4s
+	WORD $0x6e2edf7d // fmul v29.4s, v27.4s, v14.4s
+	WORD $0x4e21da9b // scvtf v27.4s, v20.4s
+	WORD $0x6e2ededc // fmul v28.4s, v22.4s, v14.4s
+	WORD $0x6e2edd2a // fmul v10.4s, v9.4s, v14.4s
 	WORD $0x3d80247d // str q29, [x3, #144]
-	WORD $0x6e2cdffd // fmul v29.4s, v31.4s, v12.4s
-	WORD $0x3d802c76 // str q22, [x3, #176]
-	WORD $0x3d80347c // str q28, [x3, #208]
+	WORD $0x6e2edf7d // fmul v29.4s, v27.4s, v14.4s
+	WORD $0x3d802c7c // str q28, [x3, #176]
+	WORD $0x3d80346a // str q10, [x3, #208]
 	WORD $0x3d803c7d // str q29, [x3, #240]
 loop3:
-	WORD $0x3dc000be // ldr q30, [x5, #0]
-	WORD $0x3dc004b4 // ldr q20, [x5, #16]
+	WORD $0x3dc000a9 // ldr q9, [x5, #0]
+	WORD $0x3dc004b2 // ldr q18, [x5, #16]
 	WORD $0x3dc0401a // ldr q26, [x0, #256]
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
-	WORD $0x4e221fdc // and v28.16b, v30.16b, v2.16b
-	WORD $0x4e221e8e // and v14.16b, v20.16b, v2.16b
-	WORD $0x3dc000df // ldr q31, [x6, #0]
+	WORD $0x3dc0400c // ldr q12, [x0, #256]
+	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0401f // ldr q31, [x0, #256]
+	WORD $0x4e221d2a // and v10.16b, v9.16b, v2.16b
+	WORD $0x4e221e54 // and v20.16b, v18.16b, v2.16b
+	WORD $0x3dc000db // ldr q27, [x6, #0]
 	WORD $0x3dc0011d // ldr q29, [x8, #0]
+	WORD $0x3dc04010 // ldr q16, [x0, #256]
+	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x4e0a0008 // tbl v8.16b, {v0.16b}, v10.16b
+	WORD $0x4e14000e // tbl v14.16b, {v0.16b}, v20.16b
+	WORD $0x3dc0014a // ldr q10, [x10, #0]
+	WORD $0x3dc00194 // ldr q20, [x12, #0]
 	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
-	WORD $0x4e1c0010 // tbl v16.16b, {v0.16b}, v28.16b
-	WORD $0x4e0e000c // tbl v12.16b, {v0.16b}, v14.16b
-	WORD $0x3dc0015c // ldr q28, [x10, #0]
-	WORD $0x3dc0018e // ldr q14, [x12, #0]
-	WORD $0x3dc04008 // ldr q8, [x0, #256]
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
-	WORD $0x4f9fe21a // sdot v26.4s, v16.16b, v31.4b[0]
-	WORD $0x4f9de212 // sdot v18.4s, v16.16b, v29.4b[0]
-	WORD $0x4f9ce216 // sdot v22.4s, v16.16b, v28.4b[0]
-	WORD $0x4f8ee20a // sdot v10.4s, v16.16b, v14.4b[0]
-	WORD $0x6f0c07d0 // ushr v16.16b, v30.16b, #4
-	WORD $0x6f0c069e // ushr v30.16b, v20.16b, #4
-	WORD $0x4f9fe198 // sdot v24.4s, v12.16b, v31.4b[0]
-	WORD $0x4f9de19b // sdot v27.4s, v12.16b, v29.4b[0]
-	WORD $0x4f9ce188 // sdot v8.4s, v12.16b, v28.4b[0]
-	WORD $0x4f8ee189 // sdot v9.4s, v12.16b, v14.4b[0]
-	WORD $0x4e10000c // tbl v12.16b, {v0.16b}, v16.16b
-	WORD $0x4e1e0010 // tbl v16.16b, {v0.16b}, v30.16b
-	WORD $0x3dc008b4 // ldr q20, [x5, #32]
+	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x4f9be11a // sdot v26.4s, v8.16b, v27.4b[0]
+	WORD $0x4f9de10c // sdot v12.4s, v8.16b, v29.4b[0]
+	WORD $0x4f8ae11c // sdot v28.4s, v8.16b, v10.4b[0]
+	WORD $0x4f94e11f // sdot v31.4s, v8.16b, v20.4b[0]
+	WORD $0x6f0c0528 // ushr v8.16b, v9.16b, #4
+	WORD $0x6f0c0649 // ushr v9.16b, v18.16b, #4
+	WORD $0x4f9be1d0 // sdot v16.4s, v14.16b, v27.4b[0]
+	WORD $0x4f9de1d6 // sdot v22.4s, v14.16b, v29.4b[0]
+	WORD $0x4f8ae1d8 // sdot v24.4s, v14.16b, v10.4b[0]
+	WORD $0x4f94e1de // sdot v30.4s, v14.16b, v20.4b[0]
+	WORD $0x4e08000e // tbl v14.16b, {v0.16b}, v8.16b
+	WORD $0x4e090008 // tbl v8.16b, {v0.16b}, v9.16b
+	WORD $0x3dc008b2 // ldr q18, [x5, #32]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf10005ad // subs x13, x13, #1
-	WORD $0x4fbfe19a // sdot v26.4s, v12.16b, v31.4b[1]
-	WORD $0x4fbfe218 // sdot v24.4s, v16.16b, v31.4b[1]
-	WORD $0x4fbde21b // sdot v27.4s, v16.16b, v29.4b[1]
-	WORD $0x4fbce208 // sdot v8.4s, v16.16b, v28.4b[1]
-	WORD $0x4faee209 // sdot v9.4s, v16.16b, v14.4b[1]
-	WORD $0x4e221e9e // and v30.16b, v20.16b, v2.16b
-	WORD $0x3dc00cb0 // ldr q16, [x5, #48]
-	WORD $0x4fbde192 // sdot v18.4s, v12.16b, v29.4b[1]
-	WORD $0x4fbce196 // sdot v22.4s, v12.16b, v28.4b[1]
-	WORD $0x4faee18a // sdot v10.4s, v12.16b, v14.4b[1]
-	WORD $0x4e1e000c // tbl v12.16b, {v0.16b}, v30.16b
-	WORD $0x4e221e1e // and v30.16b, v16.16b, v2.16b
-	WORD $0x4f9fe99a // sdot v26.4s, v12.16b, v31.4b[2]
-	WORD $0x4e1e001e // tbl v30.16b, {v0.16b}, v30.16b
-	WORD $0x4f9de992 // sdot v18.4s, v12.16b, v29.4b[2]
-	WORD $0x4f9ce996 // sdot v22.4s, v12.16b, v28.4b[2]
-	WORD $0x4f8ee98a // sdot v10.4s, v12.16b, v14.4b[2]
-	WORD $0x6f0c068c // ushr v12.16b, v20.16b, #4
-	WORD $0x6f0c0614 // ushr v20.16b, v16.16b, #4
-	WORD $0x4f9febd8 // sdot v24.4s, v30.16b, v31.4b[2]
-	WORD $0x4f9debdb // sdot v27.4s, v30.16b, v29.4b[2]
-	WORD $0x4f9cebc8 // sdot v8.4s, v30.16b, v28.4b[2]
-	WORD $0x4f8eebc9 // sdot v9.4s, v30.16b, v14.4b[2]
-	WORD $0x4e0c001e // tbl v30.16b, {v0.16b}, v12.16b
-	WORD $0x4e14000c // tbl v12.16b, {v0.16b}, v20.16b
-	WORD $0x3dc010b0 // ldr q16, [x5, #64]
-	WORD $0x4fbdebd2 // sdot v18.4s, v30.16b, v29.4b[3]
-	WORD $0x4fbde99b // sdot v27.4s, v12.16b, v29.4b[3]
+	WORD $0x4fbbe1da // sdot v26.4s, v14.16b, v27.4b[1]
+	WORD $0x4fbbe110 // sdot v16.4s, v8.16b, v27.4b[1]
+	WORD $0x4fbde116 // sdot v22.4s, v8.16b, v29.4b[1]
+	WORD $0x4faae118 // sdot v24.4s, v8.16b, v10.4b[1]
+	WORD $0x4fb4e11e // sdot v30.4s, v8.16b, v20.4b[1]
+	WORD $0x4e221e49 // and v9.16b, v18.16b, v2.16b
+	WORD $0x3dc00ca8 // ldr q8, [x5, #48]
+	WORD $0x4fbde1cc // sdot v12.4s, v14.16b, v29.4b[1]
+	WORD $0x4faae1dc // sdot v28.4s, v14.16b, v10.4b[1]
+	WORD $0x4fb4e1df // sdot v31.4s, v14.16b, v20.4b[1]
+	WORD $0x4e09000e // tbl v14.16b, {v0.16b}, v9.16b
+	WORD $0x4e221d09 // and v9.16b, v8.16b, v2.16b
+	WORD $0x4f9be9da // sdot v26.4s, v14.16b, v27.4b[2]
+	WORD $0x4e090009 // tbl v9.16b, {v0.16b}, v9.16b
+	WORD $0x4f9de9cc // sdot v12.4s, v14.16b, v29.4b[2]
+	WORD $0x4f8ae9dc // sdot v28.4s, v14.16b, v10.4b[2]
+	WORD $0x4f94e9df // sdot v31.4s, v14.16b, v20.4b[2]
+	WORD $0x6f0c064e // ushr v14.16b, v18.16b, #4
+	WORD $0x6f0c0512 // ushr v18.16b, v8.16b, #4
+	WORD $0x4f9be930 // sdot v16.4s, v9.16b, v27.4b[2]
+	WORD $0x4f9de936 // sdot v22.4s, v9.16b, v29.4b[2]
+	WORD $0x4f8ae938 // sdot v24.4s, v9.16b, v10.4b[2]
+	WORD $0x4f94e93e // sdot v30.4s, v9.16b, v20.4b[2]
+	WORD $0x4e0e0009 // tbl v9.16b, {v0.16b}, v14.16b
+	WORD $0x4e12000e // tbl v14.16b, {v0.16b}, v18.16b
+	WORD $0x3dc010a8 // ldr q8, [x5, #64]
+	WORD $0x4fbde92c // sdot v12.4s, v9.16b, v29.4b[3]
+	WORD $0x4fbde9d6 // sdot v22.4s, v14.16b, v29.4b[3]
 	WORD $0x3dc014bd // ldr q29, [x5, #80]
-	WORD $0x4fbcebd6 // sdot v22.4s, v30.16b, v28.4b[3]
-	WORD $0x4fbce988 // sdot v8.4s, v12.16b, v28.4b[3]
-	WORD $0x4e221e14 // and v20.16b, v16.16b, v2.16b
-	WORD $0x4fbfebda // sdot v26.4s, v30.16b, v31.4b[3]
-	WORD $0x4fbfe998 // sdot v24.4s, v12.16b, v31.4b[3]
-	WORD $0x4e221fbc // and v28.16b, v29.16b, v2.16b
-	WORD $0x4faeebca // sdot v10.4s, v30.16b, v14.4b[3]
-	WORD $0x4faee989 // sdot v9.4s, v12.16b, v14.4b[3]
-	WORD $0x4e14001f // tbl v31.16b, {v0.16b}, v20.16b
-	WORD $0x3dc004ce // ldr q14, [x6, #16]
-	WORD $0x3dc0050c // ldr q12, [x8, #16]
-	WORD $0x4e1c001e // tbl v30.16b, {v0.16b}, v28.16b
-	WORD $0x3dc00554 // ldr q20, [x10, #16]
-	WORD $0x3dc0059c // ldr q28, [x12, #16]
-	WORD $0x4f8ee3fa // sdot v26.4s, v31.16b, v14.4b[0]
-	WORD $0x4f8ce3f2 // sdot v18.4s, v31.16b, v12.4b[0]
-	WORD $0x4f8ee3d8 // sdot v24.4s, v30.16b, v14.4b[0]
-	WORD $0x4f94e3f6 // sdot v22.4s, v31.16b, v20.4b[0]
-	WORD $0x4f9ce3ea // sdot v10.4s, v31.16b, v28.4b[0]
-	WORD $0x6f0c061f // ushr v31.16b, v16.16b, #4
-	WORD $0x6f0c07b0 // ushr v16.16b, v29.16b, #4
-	WORD $0x4f8ce3db // sdot v27.4s, v30.16b, v12.4b[0]
-	WORD $0x4f94e3c8 // sdot v8.4s, v30.16b, v20.4b[0]
-	WORD $0x4f9ce3c9 // sdot v9.4s, v30.16b, v28.4b[0]
+	WORD $0x4faae93c // sdot v28.4s, v9.16b, v10.4b[3]
+	WORD $0x4faae9d8 // sdot v24.4s, v14.16b, v10.4b[3]
+	WORD $0x4e221d12 // and v18.16b, v8.16b, v2.16b
+	WORD $0x4fbbe93a // sdot v26.4s, v9.16b, v27.4b[3]
+	WORD $0x4fbbe9d0 // sdot v16.4s, v14.16b, v27.4b[3]
+	WORD $0x4e221faa // and v10.16b, v29.16b, v2.16b
+	WORD $0x4fb4e93f // sdot v31.4s, v9.16b, v20.4b[3]
+	WORD $0x4fb4e9de // sdot v30.4s, v14.16b, v20.4b[3]
+	WORD $0x4e12001b // tbl v27.16b, {v0.16b}, v18.16b
+	WORD $0x3dc004d4 // ldr q20, [x6, #16]
+	WORD $0x3dc0050e // ldr q14, [x8, #16]
+	WORD $0x4e0a0009 // tbl v9.16b, {v0.16b}, v10.16b
+	WORD $0x3dc00552 // ldr q18, [x10, #16]
+	WORD $0x3dc0058a // ldr q10, [x12, #16]
+	WORD $0x4f94e37a // sdot v26.4s, v27.16b, v20.4b[0]
+	WORD $0x4f8ee36c // sdot v12.4s, v27.16b, v14.4b[0]
+	WORD $0x4f94e130 // sdot v16.4s, v9.16b, v20.4b[0]
+	WORD $0x4f92e37c // sdot v28.4s, v27.16b, v18.4b[0]
+	WORD $0x4f8ae37f // sdot v31.4s, v27.16b, v10.4b[0]
+	WORD $0x6f0c051b // ushr v27.16b, v8.16b, #4
+	WORD $0x6f0c07a8 // ushr v8.16b, v29.16b, #4
+	WORD $0x4f8ee136 // sdot v22.4s, v9.16b, v14.4b[0]
+	WORD $0x4f92e138 // sdot v24.4s, v9.16b, v18.4b[0]
+	WORD $0x4f8ae13e // sdot v30.4s, v9.16b, v10.4b[0]
 	WORD $0x3dc018bd // ldr q29, [x5, #96]
-	WORD $0x4e1f001e // tbl v30.16b, {v0.16b}, v31.16b
-	WORD $0x4e10001f // tbl v31.16b, {v0.16b}, v16.16b
-	WORD $0x4e221fb0 // and v16.16b, v29.16b, v2.16b
-	WORD $0x4faee3da // sdot v26.4s, v30.16b, v14.4b[1]
-	WORD $0x4faee3f8 // sdot v24.4s, v31.16b, v14.4b[1]
-	WORD $0x4face3fb // sdot v27.4s, v31.16b, v12.4b[1]
-	WORD $0x4fb4e3e8 // sdot v8.4s, v31.16b, v20.4b[1]
-	WORD $0x4fbce3e9 // sdot v9.4s, v31.16b, v28.4b[1]
-	WORD $0x3dc01cbf // ldr q31, [x5, #112]
-	WORD $0x4face3d2 // sdot v18.4s, v30.16b, v12.4b[1]
-	WORD $0x4fb4e3d6 // sdot v22.4s, v30.16b, v20.4b[1]
-	WORD $0x4fbce3ca // sdot v10.4s, v30.16b, v28.4b[1]
-	WORD $0x4e10001e // tbl v30.16b, {v0.16b}, v16.16b
+	WORD $0x4e1b0009 // tbl v9.16b, {v0.16b}, v27.16b
+	WORD $0x4e08001b // tbl v27.16b, {v0.16b}, v8.16b
+	WORD $0x4e221fa8 // and v8.16b, v29.16b, v2.16b
+	WORD $0x4fb4e13a // sdot v26.4s, v9.16b, v20.4b[1]
+	WORD $0x4fb4e370 // sdot v16.4s, v27.16b, v20.4b[1]
+	WORD $0x4faee376 // sdot v22.4s, v27.16b, v14.4b[1]
+	WORD $0x4fb2e378 // sdot v24.4s, v27.16b, v18.4b[1]
+	WORD $0x4faae37e // sdot v30.4s, v27.16b, v10.4b[1]
+	WORD $0x3dc01cbb // ldr q27, [x5, #112]
+	WORD $0x4faee12c // sdot v12.4s, v9.16b, v14.4b[1]
+	WORD $0x4fb2e13c // sdot v28.4s, v9.16b, v18.4b[1]
+	WORD $0x4faae13f // sdot v31.4s, v9.16b, v10.4b[1]
+	WORD $0x4e080009 // tbl v9.16b, {v0.16b}, v8.16b
 	WORD $0x910200a5 // add x5, x5, #128
-	WORD $0x4e221ff0 // and v16.16b, v31.16b, v2.16b
-	WORD $0x4f8eebda // sdot v26.4s, v30.16b, v14.4b[2]
-	WORD $0x4f8cebd2 // sdot v18.4s, v30.16b, v12.4b[2]
-	WORD $0x4e100010 // tbl v16.16b, {v0.16b}, v16.16b
-	WORD $0x4f94ebd6 // sdot v22.4s, v30.16b, v20.4b[2]
-	WORD $0x4f9cebca // sdot v10.4s, v30.16b, v28.4b[2]
-	WORD $0x6f0c07be // ushr v30.16b, v29.16b, #4
-	WORD $0x6f0c07fd // ushr v29.16b, v31.16b, #4
-	WORD $0x3dc0017f // ldr q31, [x11, #0]
-	WORD $0x4f8eea18 // sdot v24.4s, v16.16b, v14.4b[2]
-	WORD $0x4f8cea1b // sdot v27.4s, v16.16b, v12.4b[2]
-	WORD $0x4f94ea08 // sdot v8.4s, v16.16b, v20.4b[2]
-	WORD $0x4f9cea09 // sdot v9.4s, v16.16b, v28.4b[2]
-	WORD $0x4e1e0010 // tbl v16.16b, {v0.16b}, v30.16b
-	WORD $0x4e1d001e // tbl v30.16b, {v0.16b}, v29.16b
+	WORD $0x4e221f68 // and v8.16b, v27.16b, v2.16b
+	WORD $0x4f94e93a // sdot v26.4s, v9.16b, v20.4b[2]
+	WORD $0x4f8ee92c // sdot v12.4s, v9.16b, v14.4b[2]
+	WORD $0x4e080008 // tbl v8.16b, {v0.16b}, v8.16b
+	WORD $0x4f92e93c // sdot v28.4s, v9.16b, v18.4b[2]
+	WORD $0x4f8ae93f // sdot v31.4s, v9.16b, v10.4b[2]
+	WORD $0x6f0c07a9 // ushr v9.16b, v29.16b, #4
+	WORD $0x6f0c077d // ushr v29.16b, v27.16b, #4
+	WORD $0x3dc0017b // ldr q27, [x11, #0]
+	WORD $0x4f94e910 // sdot v16.4s, v8.16b, v20.4b[2]
+	WORD $0x4f8ee916 // sdot v22.4s, v8.16b, v14.4b[2]
+	WORD $0x4f92e918 // sdot v24.4s, v8.16b, v18.4b[2]
+	WORD $0x4f8ae91e // sdot v30.4s, v8.16b, v10.4b[2]
+	WORD $0x4e090008 // tbl v8.16b, {v0.16b}, v9.16b
+	WORD $0x4e1d0009 // tbl v9.16b, {v0.16b}, v29.16b
 	WORD $0x3dc0057d // ldr q29, [x11, #16]
 	WORD $0x9100816b // add x11, x11, #32
-	WORD $0x4faeea1a // sdot v26.4s, v16.16b, v14.4b[3]
-	WORD $0x4faeebd8 // sdot v24.4s, v30.16b, v14.4b[3]
-	WORD $0x4facea12 // sdot v18.4s, v16.16b, v12.4b[3]
-	WORD $0x4facebdb // sdot v27.4s, v30.16b, v12.4b[3]
-	WORD $0x4fb4ea16 // sdot v22.4s, v16.16b, v20.4b[3]
-	WORD $0x4fb4ebc8 // sdot v8.4s, v30.16b, v20.4b[3]
-	WORD $0x4ea1d74e // fsub v14.4s, v26.4s, v1.4s
-	WORD $0x3dc008d4 // ldr q20, [x6, #32]
-	WORD $0x4fbcebc9 // sdot v9.4s, v30.16b, v28.4b[3]
-	WORD $0x4ea1d65e // fsub v30.4s, v18.4s, v1.4s
-	WORD $0x4fbcea0a // sdot v10.4s, v16.16b, v28.4b[3]
-	WORD $0x4ea1d710 // fsub v16.4s, v24.4s, v1.4s
-	WORD $0x4ea1d512 // fsub v18.4s, v8.4s, v1.4s
+	WORD $0x4fb4e91a // sdot v26.4s, v8.16b, v20.4b[3]
+	WORD $0x4fb4e930 // sdot v16.4s, v9.16b, v20.4b[3]
+	WORD $0x4faee90c // sdot v12.4s, v8.16b, v14.4b[3]
+	WORD $0x4faee936 // sdot v22.4s, v9.16b, v14.4b[3]
+	WORD $0x4fb2e91c // sdot v28.4s, v8.16b, v18.4b[3]
+	WORD $0x4fb2e938 // sdot v24.4s, v9.16b, v18.4b[3]
+	WORD $0x4ea1d754 // fsub v20.4s, v26.4s, v1.4s
+	WORD $0x3dc008d2 // ldr q18, [x6, #32]
+	WORD $0x4faae93e // sdot v30.4s, v9.16b, v10.4b[3]
+	WORD $0x4ea1d589 // fsub v9.4s, v12.4s, v1.4s
+	WORD $0x4faae91f // sdot v31.4s, v8.16b, v10.4b[3]
+	WORD $0x4ea1d608 // fsub v8.4s, v16.4s, v1.4s
+	WORD $0x4ea1d70c // fsub v12.4s, v24.4s, v1.4s
 	WORD $0x910140c6 // add x6, x6, #80
-	WORD $0x6e3fddcc // fmul v12.4s, v14.4s, v31.4s
-	WORD $0x3dc0090e // ldr q14, [x8, #32]
+	WORD $0x6e3bde8e // fmul v14.4s, v20.4s, v27.4s
+	WORD $0x3dc00914 // ldr q20, [x8, #32]
 	WORD $0x91014108 // add x8, x8, #80
-	WORD $0x6e3fdfda // fmul v26.4s, v30.4s, v31.4s
-	WORD $0x6e3dde1c // fmul v28.4s, v16.4s, v29.4s
-	WORD $0x4ea1d6d0 // fsub v16.4s, v22.4s, v1.4s
-	WORD $0x6e3dde5e // fmul v30.4s, v18.4s, v29.4s
-	WORD $0x4f94118b // fmla v11.4s, v12.4s, v20.s[0]
-	WORD $0x4ea1d76c // fsub v12.4s, v27.4s, v1.4s
-	WORD $0x4f8e134f // fmla v15.4s, v26.4s, v14.s[0]
-	WORD $0x4ea1d55a // fsub v26.4s, v10.4s, v1.4s
-	WORD $0x4f94138d // fmla v13.4s, v28.4s, v20.s[0]
-	WORD $0x6e3fde14 // fmul v20.4s, v16.4s, v31.4s
-	WORD $0x3dc0095c // ldr q28, [x10, #32]
+	WORD $0x6e3bdd3a // fmul v26.4s, v9.4s, v27.4s
+	WORD $0x6e3ddd0a // fmul v10.4s, v8.4s, v29.4s
+	WORD $0x4ea1d788 // fsub v8.4s, v28.4s, v1.4s
+	WORD $0x6e3ddd89 // fmul v9.4s, v12.4s, v29.4s
+	WORD $0x4f9211cb // fmla v11.4s, v14.4s, v18.s[0]
+	WORD $0x4ea1d6ce // fsub v14.4s, v22.4s, v1.4s
+	WORD $0x4f94134f // fmla v15.4s, v26.4s, v20.s[0]
+	WORD $0x4ea1d7fa // fsub v26.4s, v31.4s, v1.4s
+	WORD $0x4f92114d // fmla v13.4s, v10.4s, v18.s[0]
+	WORD $0x6e3bdd12 // fmul v18.4s, v8.4s, v27.4s
+	WORD $0x3dc0094a // ldr q10, [x10, #32]
 	WORD $0x9101414a // add x10, x10, #80
-	WORD $0x6e3ddd98 // fmul v24.4s, v12.4s, v29.4s
-	WORD $0x3dc0098c // ldr q12, [x12, #32]
-	WORD $0x4f9c13d5 // fmla v21.4s, v30.4s, v28.s[0]
-	WORD $0x6e3fdf5b // fmul v27.4s, v26.4s, v31.4s
+	WORD $0x6e3dddd0 // fmul v16.4s, v14.4s, v29.4s
+	WORD $0x3dc0098e // ldr q14, [x12, #32]
+	WORD $0x4f8a1135 // fmla v21.4s, v9.4s, v10.s[0]
+	WORD $0x6e3bdf56 // fmul v22.4s, v26.4s, v27.4s
 	WORD $0x9101418c // add x12, x12, #80
-	WORD $0x4f9c1293 // fmla v19.4s, v20.4s, v28.s[0]
-	WORD $0x4f8e1311 // fmla v17.4s, v24.4s, v14.s[0]
-	WORD $0x4ea1d52e // fsub v14.4s, v9.4s, v1.4s
-	WORD $0x4f8c1377 // fmla v23.4s, v27.4s, v12.s[0]
-	WORD $0x6e3dddd8 // fmul v24.4s, v14.4s, v29.4s
-	WORD $0x4f8c1319 // fmla v25.4s, v24.4s, v12.s[0]
+	WORD $0x4f8a1253 // fmla v19.4s, v18.4s, v10.s[0]
+	WORD $0x4f941211 // fmla v17.4s, v16.4s, v20.s[0]
+	WORD $0x4ea1d7d4 // fsub v20.4s, v30.4s, v1.4s
+	WORD $0x4f8e12d7 // fmla v23.4s, v22.4s, v14.s[0]
+	WORD $0x6e3dde90 // fmul v16.4s, v20.4s, v29.4s
+	WORD $0x4f8e1219 // fmla v25.4s, v16.4s, v14.s[0]
 	BNE loop3
 	WORD $0xf1000529 // subs x9, x9, #1
 	BNE loop2
@@ -48923,7 +54168,7 @@ loop3:
 
 TEXT ·StreamTQ2_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -49021,7 +54266,7 @@ loop3:
 
 TEXT ·StreamTQ2_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -49162,7 +54407,7 @@ loop3:
 
 TEXT ·StreamTQ2_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -49346,7 +54591,7 @@ loop3:
 
 TEXT ·StreamTQ2_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -49573,7 +54818,7 @@ loop3:
 
 TEXT ·StreamQ1_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc09800 // ldr q0, [x0, #608]
+	WORD $0x3dc0f000 // ldr q0, [x0, #960]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -49675,7 +54920,7 @@ loop3:
 
 TEXT ·StreamQ1_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc09800 // ldr q0, [x0, #608]
+	WORD $0x3dc0f000 // ldr q0, [x0, #960]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -49820,7 +55065,7 @@ loop3:
 
 TEXT ·StreamQ1_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc09800 // ldr q0, [x0, #608]
+	WORD $0x3dc0f000 // ldr q0, [x0, #960]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -50008,7 +55253,7 @@ loop3:
 
 TEXT ·StreamQ1_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc09800 // ldr q0, [x0, #608]
+	WORD $0x3dc0f000 // ldr q0, [x0, #960]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -50239,7 +55484,7 @@ loop3:
 
 TEXT ·StreamQ2_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -50337,7 +55582,7 @@ loop3:
 
 TEXT ·StreamQ2_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -50478,7 +55723,7 @@ loop3:
 
 TEXT ·StreamQ2_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -50662,7 +55907,7 @@ loop3:
 
 TEXT ·StreamQ2_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05c00 // ldr q0, [x0, #368]
+	WORD $0x3dc0d800 // ldr q0, [x0, #864]
 	WORD $0x3dc04001 // ldr q1, [x0, #256]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
@@ -51680,40 +56925,130 @@ DATA constants<>+304(SB)/8, $0x000000ff000000ff
 DATA constants<>+312(SB)/8, $0x000000ff000000ff
 DATA constants<>+320(SB)/8, $0x0f0f0f0f0f0f0f0f
 DATA constants<>+328(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constants<>+336(SB)/8, $0x1010101010101010
-DATA constants<>+344(SB)/8, $0x1010101010101010
-DATA constants<>+352(SB)/8, $0xbf800000bf800000
-DATA constants<>+360(SB)/8, $0xbf800000bf800000
-DATA constants<>+368(SB)/8, $0x0303030303030303
-DATA constants<>+376(SB)/8, $0x0303030303030303
-DATA constants<>+384(SB)/8, $0x3030303030303030
-DATA constants<>+392(SB)/8, $0x3030303030303030
-DATA constants<>+400(SB)/8, $0xffffffe0ffffffe0
-DATA constants<>+408(SB)/8, $0xffffffe0ffffffe0
-DATA constants<>+416(SB)/8, $0x0404040404040404
-DATA constants<>+424(SB)/8, $0x0404040404040404
-DATA constants<>+432(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constants<>+440(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constants<>+448(SB)/8, $0xffffffffffffffff
-DATA constants<>+456(SB)/8, $0xffffffffffffffff
-DATA constants<>+464(SB)/8, $0xf6eaddcfbfad9881
-DATA constants<>+472(SB)/8, $0x7159453526190d01
-DATA constants<>+480(SB)/8, $0x0000000f0000000f
-DATA constants<>+488(SB)/8, $0x0000000f0000000f
-DATA constants<>+496(SB)/8, $0x0000003000000030
-DATA constants<>+504(SB)/8, $0x0000003000000030
-DATA constants<>+512(SB)/8, $0x00000f0000000f00
-DATA constants<>+520(SB)/8, $0x00000f0000000f00
-DATA constants<>+528(SB)/8, $0x0000300000003000
-DATA constants<>+536(SB)/8, $0x0000300000003000
-DATA constants<>+544(SB)/8, $0x000f0000000f0000
-DATA constants<>+552(SB)/8, $0x000f0000000f0000
-DATA constants<>+560(SB)/8, $0x0030000000300000
-DATA constants<>+568(SB)/8, $0x0030000000300000
-DATA constants<>+576(SB)/8, $0x0f0000000f000000
-DATA constants<>+584(SB)/8, $0x0f0000000f000000
-DATA constants<>+592(SB)/8, $0x3000000030000000
-DATA constants<>+600(SB)/8, $0x3000000030000000
-DATA constants<>+608(SB)/8, $0x0202020202020202
-DATA constants<>+616(SB)/8, $0x0202020202020202
-GLOBL constants<>(SB), RODATA|NOPTR, $624
+DATA constants<>+336(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+344(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+352(SB)/8, $0x8000000180000001
+DATA constants<>+360(SB)/8, $0x8000000180000001
+DATA constants<>+368(SB)/8, $0x0000010000000100
+DATA constants<>+376(SB)/8, $0x0000010000000100
+DATA constants<>+384(SB)/8, $0x0001000000010000
+DATA constants<>+392(SB)/8, $0x0001000000010000
+DATA constants<>+400(SB)/8, $0x0100000001000000
+DATA constants<>+408(SB)/8, $0x0100000001000000
+DATA constants<>+416(SB)/8, $0x0000000200000002
+DATA constants<>+424(SB)/8, $0x0000000200000002
+DATA constants<>+432(SB)/8, $0x0000020000000200
+DATA constants<>+440(SB)/8, $0x0000020000000200
+DATA constants<>+448(SB)/8, $0x0002000000020000
+DATA constants<>+456(SB)/8, $0x0002000000020000
+DATA constants<>+464(SB)/8, $0x0200000002000000
+DATA constants<>+472(SB)/8, $0x0200000002000000
+DATA constants<>+480(SB)/8, $0x0000000400000004
+DATA constants<>+488(SB)/8, $0x0000000400000004
+DATA constants<>+496(SB)/8, $0x0000040000000400
+DATA constants<>+504(SB)/8, $0x0000040000000400
+DATA constants<>+512(SB)/8, $0x0004000000040000
+DATA constants<>+520(SB)/8, $0x0004000000040000
+DATA constants<>+528(SB)/8, $0x0400000004000000
+DATA constants<>+536(SB)/8, $0x0400000004000000
+DATA constants<>+544(SB)/8, $0x0000000800000008
+DATA constants<>+552(SB)/8, $0x0000000800000008
+DATA constants<>+560(SB)/8, $0x0000080000000800
+DATA constants<>+568(SB)/8, $0x0000080000000800
+DATA constants<>+576(SB)/8, $0x0008000000080000
+DATA constants<>+584(SB)/8, $0x0008000000080000
+DATA constants<>+592(SB)/8, $0x0800000008000000
+DATA constants<>+600(SB)/8, $0x0800000008000000
+DATA constants<>+608(SB)/8, $0x0000001000000010
+DATA constants<>+616(SB)/8, $0x0000001000000010
+DATA constants<>+624(SB)/8, $0x0000100000001000
+DATA constants<>+632(SB)/8, $0x0000100000001000
+DATA constants<>+640(SB)/8, $0x0010000000100000
+DATA constants<>+648(SB)/8, $0x0010000000100000
+DATA constants<>+656(SB)/8, $0x1000000010000000
+DATA constants<>+664(SB)/8, $0x1000000010000000
+DATA constants<>+672(SB)/8, $0x0000002000000020
+DATA constants<>+680(SB)/8, $0x0000002000000020
+DATA constants<>+688(SB)/8, $0x0000200000002000
+DATA constants<>+696(SB)/8, $0x0000200000002000
+DATA constants<>+704(SB)/8, $0x0020000000200000
+DATA constants<>+712(SB)/8, $0x0020000000200000
+DATA constants<>+720(SB)/8, $0x2000000020000000
+DATA constants<>+728(SB)/8, $0x2000000020000000
+DATA constants<>+736(SB)/8, $0x0000004000000040
+DATA constants<>+744(SB)/8, $0x0000004000000040
+DATA constants<>+752(SB)/8, $0x0000400000004000
+DATA constants<>+760(SB)/8, $0x0000400000004000
+DATA constants<>+768(SB)/8, $0x0040000000400000
+DATA constants<>+776(SB)/8, $0x0040000000400000
+DATA constants<>+784(SB)/8, $0x4000000040000000
+DATA constants<>+792(SB)/8, $0x4000000040000000
+DATA constants<>+800(SB)/8, $0x0000008000000080
+DATA constants<>+808(SB)/8, $0x0000008000000080
+DATA constants<>+816(SB)/8, $0x0000800000008000
+DATA constants<>+824(SB)/8, $0x0000800000008000
+DATA constants<>+832(SB)/8, $0x0080000000800000
+DATA constants<>+840(SB)/8, $0x0080000000800000
+DATA constants<>+848(SB)/8, $0x1010101010101010
+DATA constants<>+856(SB)/8, $0x1010101010101010
+DATA constants<>+864(SB)/8, $0x0303030303030303
+DATA constants<>+872(SB)/8, $0x0303030303030303
+DATA constants<>+880(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constants<>+888(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constants<>+896(SB)/8, $0x3030303030303030
+DATA constants<>+904(SB)/8, $0x3030303030303030
+DATA constants<>+912(SB)/8, $0xc0c0c0c0c0c0c0c0
+DATA constants<>+920(SB)/8, $0xc0c0c0c0c0c0c0c0
+DATA constants<>+928(SB)/8, $0xbf800000bf800000
+DATA constants<>+936(SB)/8, $0xbf800000bf800000
+DATA constants<>+944(SB)/8, $0x0101010101010101
+DATA constants<>+952(SB)/8, $0x0101010101010101
+DATA constants<>+960(SB)/8, $0x0202020202020202
+DATA constants<>+968(SB)/8, $0x0202020202020202
+DATA constants<>+976(SB)/8, $0x0404040404040404
+DATA constants<>+984(SB)/8, $0x0404040404040404
+DATA constants<>+992(SB)/8, $0x0808080808080808
+DATA constants<>+1000(SB)/8, $0x0808080808080808
+DATA constants<>+1008(SB)/8, $0x2020202020202020
+DATA constants<>+1016(SB)/8, $0x2020202020202020
+DATA constants<>+1024(SB)/8, $0x4040404040404040
+DATA constants<>+1032(SB)/8, $0x4040404040404040
+DATA constants<>+1040(SB)/8, $0x8080808080808080
+DATA constants<>+1048(SB)/8, $0x8080808080808080
+DATA constants<>+1056(SB)/8, $0xffffffe0ffffffe0
+DATA constants<>+1064(SB)/8, $0xffffffe0ffffffe0
+DATA constants<>+1072(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constants<>+1080(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constants<>+1088(SB)/8, $0xf6eaddcfbfad9881
+DATA constants<>+1096(SB)/8, $0x7159453526190d01
+DATA constants<>+1104(SB)/8, $0x0000000f0000000f
+DATA constants<>+1112(SB)/8, $0x0000000f0000000f
+DATA constants<>+1120(SB)/8, $0x0000003000000030
+DATA constants<>+1128(SB)/8, $0x0000003000000030
+DATA constants<>+1136(SB)/8, $0x00000f0000000f00
+DATA constants<>+1144(SB)/8, $0x00000f0000000f00
+DATA constants<>+1152(SB)/8, $0x0000300000003000
+DATA constants<>+1160(SB)/8, $0x0000300000003000
+DATA constants<>+1168(SB)/8, $0x000f0000000f0000
+DATA constants<>+1176(SB)/8, $0x000f0000000f0000
+DATA constants<>+1184(SB)/8, $0x0030000000300000
+DATA constants<>+1192(SB)/8, $0x0030000000300000
+DATA constants<>+1200(SB)/8, $0x0f0000000f000000
+DATA constants<>+1208(SB)/8, $0x0f0000000f000000
+DATA constants<>+1216(SB)/8, $0x3000000030000000
+DATA constants<>+1224(SB)/8, $0x3000000030000000
+DATA constants<>+1232(SB)/8, $0xc0300c03c0300c03
+DATA constants<>+1240(SB)/8, $0xc0300c03c0300c03
+DATA constants<>+1248(SB)/8, $0x300c0300300c0300
+DATA constants<>+1256(SB)/8, $0x300c0300300c0300
+DATA constants<>+1264(SB)/8, $0x0c0300000c030000
+DATA constants<>+1272(SB)/8, $0x0c0300000c030000
+DATA constants<>+1280(SB)/8, $0x0300000003000000
+DATA constants<>+1288(SB)/8, $0x0300000003000000
+DATA constants<>+1296(SB)/8, $0x00c0300c00c0300c
+DATA constants<>+1304(SB)/8, $0x00c0300c00c0300c
+DATA constants<>+1312(SB)/8, $0x0000c0300000c030
+DATA constants<>+1320(SB)/8, $0x0000c0300000c030
+DATA constants<>+1328(SB)/8, $0x000000c0000000c0
+DATA constants<>+1336(SB)/8, $0x000000c0000000c0
+GLOBL constants<>(SB), RODATA|NOPTR, $1344

@@ -148,6 +148,22 @@ func (m avx2) loadBFloats(a address) *value   { return m.shift(left, m.make("VPM
 func (m avx2) store(a address, x *value)      { m.inst("VMOVUPS", nil, m.register(x), a) }
 func (m avx2) storeFirst(a address, x *value) { m.inst("VMOVSS", nil, low{x}, a) }
 
+func (m avx2) transpose(rows []address) [4]*value {
+	both := each(4, func(i int) *value {
+		x := &value{}
+		m.inst("VMOVUPS", x, rows[i], low{x})
+		return m.make("VINSERTI128", 1, rows[i+4], x)
+	})
+	return transposed(both, func(size, half int, a, b *value) *value {
+		return m.two("VPUNPCK"+[]string{"L", "H"}[half]+[]string{"DQ", "QDQ"}[size], a, b)
+	})
+}
+
+func (m avx2) storeHalves(a address, x *value) {
+	x = m.two("VPAND", x, bits(math.MaxUint16))
+	m.inst("VMOVUPS", nil, low{m.make("VPERMQ", 0b1000, m.two("VPACKUSDW", x, x))}, a)
+}
+
 func (m avx2) storeLevels(a address, r packing.Record, xs []*value) {
 	bytes := m.two("VPACKSSWB", m.two("VPACKSSDW", xs[0], xs[1]), m.two("VPACKSSDW", xs[2], xs[3]))
 	// Packing works within 128-bit halves, which leaves the words in this order.

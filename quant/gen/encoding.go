@@ -60,6 +60,10 @@ var (
 	armLoadSplat    = encoding{0x4d40c800, "ld1r {v$0.4s}, [x$1]", loading}
 	armTable        = encoding{0x4e000000, "tbl v$0.16b, {v$1.16b}, v$2.16b", compute}
 
+	armZip = [2][2]encoding{
+		{vector(compute, 0x4e803800, "zip1", "4s", "4s", "4s"), vector(compute, 0x4e807800, "zip2", "4s", "4s", "4s")},
+		{vector(compute, 0x4ec03800, "zip1", "2d", "2d", "2d"), vector(compute, 0x4ec07800, "zip2", "2d", "2d", "2d")},
+	}
 	armMultiplyLong = [2]encoding{
 		vector(compute, 0x0e20c000, "smull", "8h", "8b", "8b"),
 		vector(compute, 0x4e20c000, "smull2", "8h", "16b", "16b"),
@@ -110,6 +114,11 @@ func armAccess(loads bool, bytes, offset int) encoding {
 		return encoding{word | 1<<22, "ldr" + operands, loading}
 	}
 	return encoding{word, "str" + operands, storing}
+}
+
+// armLoadUnaligned loads a vector from any offset below 256.
+func armLoadUnaligned(offset int) encoding {
+	return encoding{0x3cc00000 | uint32(offset)<<12, fmt.Sprintf("ldur q$0, [x$1, #%d]", offset), loading}
 }
 
 func armPrefetch(offset int) encoding {

@@ -35,7 +35,10 @@ type machine interface {
 	words(a address) [4]*value
 	loadHalves(a address) *value  // float16s
 	loadBFloats(a address) *value // bfloat16s
+	// transpose reads four words at an address for each lane, which need not be aligned.
+	transpose(rows []address) [4]*value
 	store(a address, x *value)
+	storeHalves(a address, x *value)                      // the low 16 bits of each lane
 	storeFirst(a address, x *value)                       // the first lane only
 	storeLevels(a address, r packing.Record, xs []*value) // 32 integers that fit in int8, as the record at a holds them
 
@@ -137,6 +140,16 @@ func (k kit) across(o op, x *value) *value {
 		x = k.do(o, x, k.swap(x, by))
 	}
 	return x
+}
+
+// transposed finishes a transpose of four vectors in 128-bit pieces, given the machine's interleaving of the
+// low (0) or high (1) halves of two vectors, by 32-bit (0) or 64-bit (1) elements.
+func transposed(rows []*value, zip func(size, half int, a, b *value) *value) (columns [4]*value) {
+	pairs := each(4, func(i int) *value { return zip(0, i%2, rows[i/2*2], rows[i/2*2+1]) })
+	for i := range columns {
+		columns[i] = zip(1, i%2, pairs[i/2], pairs[i/2+2])
+	}
+	return columns
 }
 
 func (k kit) abs(x *value) *value { return k.do(and, x, bits(math.MaxInt32)) }

@@ -2,7 +2,7 @@
 //
 //	go generate ./quant/kernel
 //
-// The kernels are described once (matmul.go, weights.go, activation.go, vector.go) in terms of a
+// The kernels are described once (matmul.go, weights.go, pack.go, activation.go, vector.go) in terms of a
 // [machine], and each tier supplies the instructions (avx2.go, neon.go, portable.go).
 package main
 
@@ -86,9 +86,13 @@ func (l *library) table(tier, suffix string, m machine, build func(kernel) strin
 	}
 	b.WriteString("formats: map[string]formatRoutines{\n")
 	for _, f := range packing.Formats() {
+		pack := "nil" // no file holds the value cache
+		if !f.Bare {
+			pack = add(packKernel(f))
+		}
 		streams := each(packing.Tile, func(i int) string { return add(streamKernel(f, i+1)) })
-		fmt.Fprintf(&b, "%q: {\nunpack: %s,\ntile: %s,\nstream: [...]streamRoutine{%s},\n},\n",
-			f.Name, add(unpackKernel(f)), add(tileKernel(f)), strings.Join(streams, ", "))
+		fmt.Fprintf(&b, "%q: {\npack: %s,\nunpack: %s,\ntile: %s,\nstream: [...]streamRoutine{%s},\n},\n",
+			f.Name, pack, add(unpackKernel(f)), add(tileKernel(f)), strings.Join(streams, ", "))
 	}
 	return b.String() + "},\n}\n}\n\n"
 }
@@ -106,19 +110,11 @@ func (l *library) writeAssembly(files map[string]string, arch string, constants 
 }
 
 func (l *library) writeGo(files map[string]string, tables string) {
-	var kernels, packers, list strings.Builder
+	var kernels strings.Builder
 	for i, k := range l.kernels {
 		fmt.Fprintf(&kernels, "func %s%s\n", k.name, l.bodies[i])
 	}
-	for _, f := range packing.Formats() {
-		if !f.Bare {
-			packers.WriteString(packer(f) + "\n")
-			fmt.Fprintf(&list, "%q: portable.Pack%s,\n", f.Name, f.Name)
-		}
-	}
-	tables += "var packers = map[string]packRoutine{\n" + list.String() + "}\n"
 	files[l.dir+"/kernels.go"] = goFile(l.dir, kernels.String(), "math", "unsafe", module+"quant")
-	files[l.dir+"/pack.go"] = goFile(l.dir, packers.String()+spreading(), "encoding/binary", "unsafe")
 	files["quant/kernel/routines_gen.go"] = goFile("kernel", tables, module+l.dir, module+"quant/packing")
 }
 

@@ -145,6 +145,13 @@ func (m neon) loadBFloats(a address) *value   { return m.make(armWidenBFloats, m
 func (m neon) store(a address, x *value)      { m.save(16, a, x) }
 func (m neon) storeFirst(a address, x *value) { m.save(4, a, x) }
 
+func (m neon) transpose(rows []address) [4]*value {
+	return transposed(each(4, func(i int) *value { return m.make(armLoadUnaligned(rows[i].offset), rows[i].base) }),
+		func(size, half int, a, b *value) *value { return m.make(armZip[size][half], a, b) })
+}
+
+func (m neon) storeHalves(a address, x *value) { m.save(8, a, m.make(armEvenShorts, x, x)) }
+
 func (m neon) storeLevels(a address, _ packing.Record, xs []*value) {
 	for i, x := range slices.Collect(slices.Chunk(xs, 4)) {
 		m.store(a.plus(16*i), m.make(armEvenBytes, m.make(armEvenShorts, x[0], x[1]), m.make(armEvenShorts, x[2], x[3])))

@@ -1,84 +1,135 @@
 package main
 
 import (
-	"fmt"
-	"strings"
+	"math"
 
 	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/packing"
 )
 
-// packer gives the Go source of the function that copies a row's blocks from a file into a panel
-// of "rows" rows. It is plain Go for every tier: it already runs faster than pages can be mapped.
-func packer(f packing.Format) string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "func Pack%s(dst unsafe.Pointer, src []byte, row, rows int) {\n", f.Name)
-	fmt.Fprintf(&b, "for at := 0; len(src) >= %d; src = src[%[1]d:] {\nb := (*[%[1]d]byte)(src)\n", f.Bytes)
-	put := func(bytes int, expression string) {
-		fmt.Fprintf(&b, "*(*uint%d)(unsafe.Add(dst, at+%d*row)) = %s\nat += %[2]d*rows\n", 8*bytes, bytes, expression)
+// packKernel copies "blocks" blocks of one vector of rows from a file's layout, where they are "stride"
+// bytes apart, into a strip. "words" and "halves" are the first row's places among elements of each size.
+func packKernel(f packing.Format) kernel {
+	return kernel{"Pack" + f.Name, signature{pointers: "words halves src", integers: "blocks stride"}, []func(kit){func(k kit) {
+		p := packer{kit: k, Format: f, words: k.arg("words"), halves: k.arg("halves"), rows: []*value{k.arg("src")}}
+		for len(p.rows) < k.lanes() {
+			p.rows = append(p.rows, k.offset(p.rows[len(p.rows)-1], k.arg("stride")))
+		}
+		k.repeat(k.arg("blocks"), func() {
+			p.block()
+			k.advance(p.words, p.written)
+			k.advance(p.halves, p.written)
+			for _, row := range p.rows {
+				k.advance(row, p.fileBytes())
+			}
+		})
+	}}}
+}
+
+type packer struct {
+	kit
+	packing.Format
+	words, halves *value
+	rows          []*value
+
+	read    map[int]*value // words of the file's block that are in registers, by their offset
+	written int            // bytes of the packed block
+}
+
+func (p *packer) fileBytes() int { return p.Columns() / p.Weights * p.Bytes }
+
+// word gives each row's word at an offset in the file's block. It reads the next three
+// with it, or earlier ones where those would lie past the block.
+func (p *packer) word(offset int) *value {
+	if p.read[offset] == nil {
+		start := offset
+		for start+16 > p.fileBytes() {
+			start -= 4
+		}
+		for i, x := range p.transpose(each(len(p.rows), func(r int) address { return p.rows[r].at(start) })) {
+			p.read[start+4*i] = x
+		}
 	}
-	if f.Float() {
-		put(f.Bytes, fileWord(f.Bytes, 0))
-		return b.String() + "}\n}\n"
+	return p.read[offset]
+}
+
+func (p *packer) putWord(x *value) {
+	p.store(p.words.at(p.written), x)
+	p.written += 4 * p.stripRows()
+}
+
+func (p *packer) copyHalf(offset int) {
+	start := min(offset&^3, p.fileBytes()-4)
+	p.storeHalves(p.halves.at(p.written), p.moveBits(p.word(start), 8*(start-offset)))
+	p.written += 2 * p.stripRows()
+}
+
+func (p *packer) block() {
+	p.read = map[int]*value{}
+	if p.Float() {
+		for offset := 0; offset < p.fileBytes(); offset += p.Bytes {
+			if p.Bytes == 2 {
+				p.copyHalf(offset)
+			} else {
+				p.putWord(p.word(offset))
+			}
+		}
+		return
 	}
-	for _, offset := range f.Halves() {
-		put(2, fileWord(2, offset))
+	for _, offset := range p.Halves() {
+		p.copyHalf(offset)
 	}
-	start, words := f.ScaleWords()
+	start, words := p.ScaleWords()
 	for i := range words {
-		put(4, fileWord(4, start+4*i))
+		p.putWord(p.word(start + 4*i))
 	}
-	for first := 0; first < f.Weights; first += packing.Step {
-		for index, plane := range f.Code.Field(0) {
-			for word := range plane.Count {
-				put(4, planeWord(func(i int) quant.Bits { return f.Code.Field(first + word*32/plane.Count + i)[index] }))
-			}
+	for first := 0; first < p.Weights; first += packing.Step {
+		if p.Weights > packing.Step {
+			clear(p.read) // there are too few registers to keep a whole block
 		}
+		p.planes(first)
 	}
-	return b.String() + "}\n}\n"
 }
 
-func fileWord(bytes, offset int) string {
-	return fmt.Sprintf("binary.LittleEndian.Uint%d(b[%d:])", 8*bytes, offset)
+// planes writes the step that starts at a weight.
+func (p *packer) planes(first int) {
+	for index, plane := range p.Code.Field(0) {
+		perWord := 32 / plane.Count
+		for word := range plane.Count {
+			fields := each(perWord, func(i int) quant.Field { return p.Code.Field(first + word*perWord + i)[index : index+1] })
+			p.putWord(p.gather(fields, plane.Byte%4, p.word))
+		}
+	}
 }
 
-// planeWord gives the expression for one word of a bit plane. code locates, in the file, the word's i-th field.
-func planeWord(code func(i int) quant.Bits) string {
-	first := code(0)
-	if first.Count == 8 {
-		return fileWord(4, first.Byte)
-	}
-	if code(1).Byte == first.Byte {
-		// The file has neighbours in one byte, and the kernels want them in four.
-		return fmt.Sprintf("spread(&spread%d, %s)", first.Count, fileWord(4, first.Byte))
-	}
-	return strings.Join(each(8/first.Count, func(slot int) string {
-		run, to := code(4*slot), slot*first.Count
-		mask := everyByte((1<<run.Count - 1) << to).constant[0]
-		if to >= run.Shift {
-			return fmt.Sprintf("%s<<%d&%#08x", fileWord(4, run.Byte), to-run.Shift, mask)
-		}
-		return fmt.Sprintf("%s>>%d&%#08x", fileWord(4, run.Byte), run.Shift-to, mask)
-	}), " |\n")
-}
-
-// spreading gives the Go source of the tables that deal a byte's 1- or 2-bit fields out to four bytes.
-func spreading() string {
-	source := "func spread(table *[256]uint32, x uint32) uint32 {\n" +
-		"return table[uint8(x)] | table[uint8(x>>8)]<<2 | table[uint8(x>>16)]<<4 | table[x>>24]<<6\n}\n"
-	for _, count := range []int{1, 2} {
-		source += fmt.Sprintf("\nvar spread%d = [256]uint32{", count)
-		for b := range 256 {
-			var word uint32
-			for i := range 8 / count {
-				word |= uint32(b>>(i*count)&(1<<count-1)) << (i%4*8 + i/4*count)
+// gather builds a word from fields of a file's block: field i goes to byte i%4, above the fields that are there
+// already. word reads the block at base plus a multiple of 4. Runs of bits that move the same way move together.
+func (k kit) gather(fields []quant.Field, base int, word func(offset int) *value) *value {
+	type move struct{ offset, by int }
+	var moves []move
+	masks := map[move]uint32{}
+	for i, field := range fields {
+		to := i%4*8 + i/4*field.Width()
+		for _, run := range field {
+			within := (run.Byte - base) % 4
+			m := move{run.Byte - within, to - 8*within - run.Shift}
+			if masks[m] == 0 {
+				moves = append(moves, m)
 			}
-			if b%8 == 0 {
-				source += "\n"
-			}
-			source += fmt.Sprintf("%#08x, ", word)
+			masks[m] |= (1<<run.Count - 1) << to
+			to += run.Count
 		}
-		source += "\n}\n"
 	}
-	return source
+	var all *value
+	for _, m := range moves {
+		x := k.moveBits(word(m.offset), m.by)
+		if masks[m] != math.MaxUint32 {
+			x = k.do(and, x, bits(masks[m]))
+		}
+		if all != nil {
+			x = k.do(or, all, x)
+		}
+		all = x
+	}
+	return all
 }

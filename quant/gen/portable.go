@@ -132,6 +132,12 @@ func (m *portable) store(a address, x *value) {
 	m.line("%s = %s", place(goType(x.float), a), as(x.float, x))
 }
 
+func (*portable) transpose(rows []address) [4]*value { return lazyWords(rows[0]) }
+
+func (m *portable) storeHalves(a address, x *value) {
+	m.line("%s = uint16(%s)", place("uint16", a), as(false, x))
+}
+
 func (m *portable) storeFirst(a address, x *value) { m.store(a, x) }
 
 func (m *portable) storeLevels(a address, _ packing.Record, xs []*value) {

@@ -168,6 +168,7 @@ func (p panel) planes(w strips, skip int) func(word, v int) *value {
 
 // expand writes the float factors of all the groups of the block at header.
 func (p panel) expand(header strips, dst address) {
+	start, _ := p.ScaleWords()
 	for v := range packing.Vectors {
 		fetch := p.shared()
 		for which, n := range []quant.Number{p.Scale, p.Min}[:len(p.Halves())] {
@@ -176,7 +177,10 @@ func (p panel) expand(header strips, dst address) {
 				half = p.do(mul, half, number(float32(n.Factor())))
 			}
 			for g := 0; g < p.Weights/p.Group; g += 4 {
-				four := p.gather(n, g, func(word int) *value { return fetch(p.packed(header, 2*len(p.Halves())+4*word, 4, v)) })
+				fields := each(4, func(i int) quant.Field { return n.Field(g + i) })
+				four := p.gather(fields, start, func(offset int) *value {
+					return fetch(p.packed(header, 2*len(p.Halves())+offset-start, 4, v))
+				})
 				for i := range 4 {
 					x := p.unary(toFloat, p.widenByte(four, i, n))
 					p.store(p.word(dst, (g+i)*len(p.Halves())+which, v), p.do(mul, x, half))
@@ -184,30 +188,6 @@ func (p panel) expand(header strips, dst address) {
 			}
 		}
 	}
-}
-
-// gather puts the fields of four groups' scales or mins in the four bytes of a word.
-// Runs of bits that move the same distance from the same word move together.
-func (p panel) gather(n quant.Number, first int, word func(int) *value) *value {
-	type move struct{ word, by int }
-	var moves []move
-	masks := map[move]uint32{}
-	start, _ := p.ScaleWords()
-	for i := range 4 {
-		to := 8 * i
-		for _, run := range n.Field(first + i) {
-			from := (run.Byte-start)*8 + run.Shift
-			m := move{from / 32, to - from%32}
-			if masks[m] == 0 {
-				moves = append(moves, m)
-			}
-			masks[m] |= (1<<run.Count - 1) << to
-			to += run.Count
-		}
-	}
-	return p.fold(or, each(len(moves), func(i int) *value {
-		return p.do(and, p.moveBits(word(moves[i].word), moves[i].by), bits(masks[moves[i]]))
-	}))
 }
 
 // widenByte gives the number whose field is byte i of each lane.

@@ -13,7 +13,6 @@ const RowAlign = 16
 type Format struct {
 	formatRoutines
 	packed packing.Format
-	pack   packRoutine
 	tier   *Tier
 
 	encoding   Encoding
@@ -34,7 +33,7 @@ func (t *Tier) Format(f quant.Format) *Format { return t.newFormat(packing.Forma
 func (t *Tier) Values() *Format { return t.newFormat(packing.Values) }
 
 func (t *Tier) newFormat(p packing.Format) *Format {
-	f := &Format{formatRoutines: t.formats[p.Name], packed: p, pack: packers[p.Name], tier: t,
+	f := &Format{formatRoutines: t.formats[p.Name], packed: p, tier: t,
 		height: packing.Vectors * t.lanes, columns: p.Columns(), steps: 1, encoding: Encoding{tier: t, float: p.Float()}}
 	f.stripRows = f.height / t.streams
 	f.blockBytes, f.stepBytes = f.stripRows*p.BlockBytes(), 4*f.height*packing.FloatBlock

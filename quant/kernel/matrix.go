@@ -3,6 +3,7 @@ package kernel
 import (
 	"encoding/binary"
 	"math"
+	"unsafe"
 
 	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/packing"
@@ -38,33 +39,25 @@ func (m Matrix) Slice(first, count int) Matrix {
 	return m
 }
 
-// strip returns a row's strip from a column on, and the row's place in it.
-func (m *Matrix) strip(row, col int) (data []byte, place int) {
+// strip returns a row's strip, and the row's place in it.
+func (m *Matrix) strip(row int) (data []byte, place int) {
 	start := row/m.height*m.stride + row%m.height/m.stripRows*m.apart
-	return m.data[start:][m.stripBytes(col):m.stride], row % m.stripRows
+	return m.data[start:][:m.stride], row % m.stripRows
 }
 
-// SetRows packs the rows from first on, which src holds as a file does.
-// Different panels may be set at the same time.
+// SetRows packs the rows from first on, which src holds as a file does. Both first and the number
+// of rows are multiples of RowAlign, so the last may be padding. Ranges may be set at the same time.
 func (m *Matrix) SetRows(first int, src []byte) {
-	const piece = 1024 // columns: this much of a strip stays in L1 while its rows arrive
-	size := func(cols int) int { return cols / m.packed.Weights * m.packed.Bytes }
-	for rowBytes := size(m.Cols); len(src) > 0; {
-		rows := min(len(src)/rowBytes, m.stripRows-first%m.stripRows)
-		for col := 0; col < m.Cols; col += piece {
-			cols := min(piece, m.Cols-col)
-			dst, place := m.strip(first, col)
-			for r := range rows {
-				m.pack(span(dst, m.stripBytes(cols)), src[r*rowBytes+size(col):][:size(cols)], place+r, m.stripRows)
-			}
-		}
-		first, src = first+rows, src[rows*rowBytes:]
+	rowBytes, lanes := m.Cols/m.packed.Weights*m.packed.Bytes, m.tier.lanes
+	for row := first; len(src) > 0; row, src = row+lanes, src[lanes*rowBytes:] {
+		dst, place := m.strip(row)
+		m.pack(unsafe.Pointer(&dst[4*place]), unsafe.Pointer(&dst[2*place]), span(src, lanes*rowBytes), m.Cols/m.columns, rowBytes)
 	}
 }
 
 // SetRow makes a row of a Q8_0 or F16 matrix from a token of an input in the matrix's encoding.
 func (m *Matrix) SetRow(row int, in *Input, token int) {
-	dst, place := m.strip(row, 0)
+	dst, place := m.strip(row)
 	if in.float {
 		for col := range m.Cols {
 			native.PutUint16(dst[2*(col*m.stripRows+place):], finiteHalf(floatAt(in.data, token*in.stride+4*col)))
@@ -86,7 +79,7 @@ func (m *Matrix) SetRow(row int, in *Input, token int) {
 func (m *Matrix) SetColumn(col int, x []float32) (scale float32) {
 	if m.packed.Float() {
 		for row, v := range x[:m.Rows] {
-			dst, place := m.strip(row, 0)
+			dst, place := m.strip(row)
 			native.PutUint16(dst[2*(col*m.stripRows+place):], finiteHalf(v))
 		}
 		return 1

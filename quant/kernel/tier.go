@@ -72,6 +72,7 @@ type routines struct {
 }
 
 type formatRoutines struct {
+	pack   func(words, halves, src unsafe.Pointer, blocks, stride int)
 	unpack func(dst, w unsafe.Pointer, blocks, apart int)
 	tile   func(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 	stream [packing.Tile]streamRoutine
@@ -80,7 +81,6 @@ type formatRoutines struct {
 type (
 	streamRoutine   func(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 	quantizeRoutine func(dst, x unsafe.Pointer, runs int, minusZero float32)
-	packRoutine     func(dst unsafe.Pointer, src []byte, row, rows int)
 )
 
 // span returns the address of x, having checked that it holds n elements. The kernels check nothing.

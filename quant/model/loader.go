@@ -62,8 +62,10 @@ func (l *loader) matrix(name string) kernel.Matrix {
 	for start := 0; start < m.Rows; start += rows * readsPerPiece {
 		l.pieces = append(l.pieces, func(buffer []byte) error {
 			for first := start; first < min(m.Rows, start+rows*readsPerPiece); first += rows {
-				src := buffer[:min(rows, m.Rows-first)*rowBytes]
-				if _, err := t.ReadAt(src, int64(first)*int64(rowBytes)); err != nil {
+				count := min(rows, m.Rows-first)
+				src := buffer[:kernel.RoundUp(count, kernel.RowAlign)*rowBytes]
+				clear(src[count*rowBytes:])
+				if _, err := t.ReadAt(src[:count*rowBytes], int64(first)*int64(rowBytes)); err != nil {
 					return fmt.Errorf("read tensor %s: %w", name, err)
 				}
 				m.SetRows(first, src)

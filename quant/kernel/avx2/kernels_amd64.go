@@ -52,6 +52,9 @@ func QuantizeRotated(dst, x unsafe.Pointer, runs int, minusZero float32)
 func Column(dst, x unsafe.Pointer, runs, apart, stride int, mask, others uint32) float32
 
 //go:noescape
+func PackF32(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamF32x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -70,6 +73,9 @@ func UnpackF32(dst, w unsafe.Pointer, blocks, apart int)
 func TileF32(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
+func PackF16(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamF16x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -83,6 +89,9 @@ func StreamF16x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStri
 
 //go:noescape
 func UnpackF16(dst, w unsafe.Pointer, blocks, apart int)
+
+//go:noescape
+func PackQ4_0(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
 func StreamQ4_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -103,6 +112,9 @@ func UnpackQ4_0(dst, w unsafe.Pointer, blocks, apart int)
 func TileQ4_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
+func PackQ4_1(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamQ4_1x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -121,6 +133,9 @@ func UnpackQ4_1(dst, w unsafe.Pointer, blocks, apart int)
 func TileQ4_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
+func PackQ5_0(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamQ5_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -134,6 +149,9 @@ func StreamQ5_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 
 //go:noescape
 func UnpackQ5_0(dst, w unsafe.Pointer, blocks, apart int)
+
+//go:noescape
+func PackQ5_1(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
 func StreamQ5_1x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -154,6 +172,9 @@ func UnpackQ5_1(dst, w unsafe.Pointer, blocks, apart int)
 func TileQ5_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
+func PackQ8_0(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamQ8_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -170,6 +191,9 @@ func UnpackQ8_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func TileQ8_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
+
+//go:noescape
+func PackQ2_K(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
 func StreamQ2_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -190,6 +214,9 @@ func UnpackQ2_K(dst, w unsafe.Pointer, blocks, apart int)
 func TileQ2_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
+func PackQ3_K(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamQ3_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -208,6 +235,9 @@ func UnpackQ3_K(dst, w unsafe.Pointer, blocks, apart int)
 func TileQ3_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
+func PackQ4_K(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamQ4_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -223,6 +253,9 @@ func StreamQ4_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func UnpackQ4_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
+func PackQ5_K(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamQ5_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -236,6 +269,9 @@ func StreamQ5_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 
 //go:noescape
 func UnpackQ5_K(dst, w unsafe.Pointer, blocks, apart int)
+
+//go:noescape
+func PackQ6_K(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
 func StreamQ6_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -268,6 +304,9 @@ func StreamIQ4_NLx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xS
 func UnpackIQ4_NL(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
+func PackIQ4_XS(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamIQ4_XSx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -298,6 +337,9 @@ func StreamBF16x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func UnpackBF16(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
+func PackTQ2_0(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamTQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -313,6 +355,9 @@ func StreamTQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xSt
 func UnpackTQ2_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
+func PackQ1_0(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func StreamQ1_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -326,6 +371,9 @@ func StreamQ1_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 
 //go:noescape
 func UnpackQ1_0(dst, w unsafe.Pointer, blocks, apart int)
+
+//go:noescape
+func PackQ2_0(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
 func StreamQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)

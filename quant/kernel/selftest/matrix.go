@@ -21,7 +21,7 @@ func (tr *trial) matrices(f quant.Format) {
 	unit := max(f.BlockWeights(), packing.Step)
 	for _, shape := range [][2]int{{1, unit}, {21, 1024 + unit}} {
 		rows, cols := shape[0], shape[1]
-		file, weights := tr.weights(f, rows, cols), make([]float32, rows*cols)
+		file, weights := tr.weights(f, kernel.RoundUp(rows, kernel.RowAlign), cols), make([]float32, rows*cols)
 		quant.Dequantize(f, weights, file)
 		m := tr.matrix(tr.Format(f), rows, cols)
 		m.SetRows(0, file)
