@@ -69,7 +69,7 @@ func (e engine) fastest(ctx context.Context, t task) string {
 		return best
 	}
 	for _, setting := range settings {
-		if got, err := e.try(ctx, t, setting); err == nil && got.tps > top {
+		if got, err := e.try(ctx, t.shortened(), setting); err == nil && got.tps > top {
 			best, top = setting, got.tps
 		}
 	}

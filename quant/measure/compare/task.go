@@ -40,6 +40,14 @@ type task struct {
 	gen, threads, repeats int
 }
 
+// shortened is the task on which settings are tried. They differ in what attention costs for each
+// position, so they rank the same at a quarter of the depth, where the slowest does not take minutes.
+func (t task) shortened() task {
+	const most = 1024
+	t.prompt, t.depth = min(t.prompt, most), min(t.depth, most)
+	return t
+}
+
 func (o options) tasks() (tasks []task, err error) {
 	if err := o.validate(); err != nil {
 		return nil, err
