@@ -47,12 +47,14 @@ type Options struct {
 type Conn struct {
 	client paho.Client
 	alive  context.Context
+	turn   chan struct{} // holds a value while no Publish is handing messages to paho
 }
 
 // Dial connects and logs in.
 func Dial(ctx context.Context, o Options) (*Conn, error) {
 	alive, lose := context.WithCancelCause(context.Background())
-	c := &Conn{client: paho.NewClient(o.paho(ctx, lose)), alive: alive}
+	c := &Conn{client: paho.NewClient(o.paho(ctx, lose)), alive: alive, turn: make(chan struct{}, 1)}
+	c.turn <- struct{}{}
 	err := c.wait(ctx, c.client.Connect())
 	if errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) || errors.Is(err, packets.ErrorRefusedNotAuthorised) {
 		err = fmt.Errorf("%w; check --username and --password", ErrDenied)
@@ -101,10 +103,14 @@ func (c *Conn) Subscribe(ctx context.Context, filter string, qos byte) error {
 }
 
 // Publish sends messages in order, and returns nil once the broker has acknowledged all.
+// Those of a call that gave up may still go, but not after those of a later call.
 func (c *Conn) Publish(ctx context.Context, messages ...Message) error {
+	if _, err := receive(ctx, c, c.turn); err != nil {
+		return err
+	}
 	sent := make(chan paho.Token, len(messages))
 	go func() { // paho blocks while the network does
-		defer close(sent)
+		defer func() { c.turn <- struct{}{} }()
 		for _, m := range messages {
 			sent <- c.client.Publish(m.Topic, 1, m.Retain, m.Payload)
 		}

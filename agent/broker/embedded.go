@@ -23,12 +23,15 @@ const (
 	EmbeddedMaxPayload = 8 << 20
 
 	embeddedMemory = 16 << 20
-	embeddedDisk   = 256 << 20
 	// NATS delivers an unacknowledged message again after this, and not on a reconnect.
 	redeliverAfter = 5 * time.Second
 )
 
-var loopback = net.IPv4(127, 0, 0, 1)
+var (
+	loopback = net.IPv4(127, 0, 0, 1)
+	// Bytes held for absent subscribers; past it, the oldest messages go. A test lowers it.
+	embeddedBacklog int64 = 256 << 20
+)
 
 // Embedded is an MQTT broker inside this process.
 type Embedded struct {
@@ -44,7 +47,14 @@ func Embed(listen, dir string, login Credentials, log *slog.Logger) (*Embedded, 
 	if err != nil {
 		return nil, err
 	}
-	return start(at, serverOptions(at, dir, login), log)
+	e, err := start(at, serverOptions(at, dir, login), log)
+	if err != nil {
+		return nil, err
+	}
+	if err := tidy(e.server); err != nil {
+		log.Warn("cannot tidy the embedded broker's sessions", "folder", dir, "error", err)
+	}
+	return e, nil
 }
 
 // EmbedPrivate starts a broker for this process alone: it has a free loopback
@@ -123,7 +133,8 @@ func serverOptions(at *net.TCPAddr, dir string, login Credentials) *server.Optio
 	host, _, _ := net.SplitHostPort(at.String())
 	return &server.Options{
 		ServerName: "pipit", NoSigs: true, DontListen: true, MaxPayload: EmbeddedMaxPayload,
-		JetStream: true, StoreDir: dir, JetStreamMaxMemory: embeddedMemory, JetStreamMaxStore: embeddedDisk,
+		JetStream: true, StoreDir: dir, JetStreamMaxMemory: embeddedMemory,
+		JetStreamMaxStore:      embeddedBacklog + embeddedBacklog/4, // the rest is for sessions and retained messages
 		DisableJetStreamBanner: true,
 		MQTT: server.MQTTOpts{
 			Host: host, Port: cmp.Or(at.Port, server.RANDOM_PORT),

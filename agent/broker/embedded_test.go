@@ -1,6 +1,12 @@
 package broker
 
-import "testing"
+import (
+	"context"
+	"log/slog"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
 
 func TestOnlyLoopbackGoesWithoutCredentials(t *testing.T) {
 	for listen, open := range map[string]bool{
@@ -15,6 +21,115 @@ func TestOnlyLoopbackGoesWithoutCredentials(t *testing.T) {
 		}
 		if _, err := listenAddress(listen, Credentials{"ann", "secret"}); err != nil {
 			t.Errorf("%s with credentials: %v", listen, err)
+		}
+	}
+}
+
+func embed(t *testing.T, dir string) *Embedded {
+	t.Helper()
+	e, err := Embed("127.0.0.1:0", dir, Credentials{}, slog.New(slog.NewTextHandler(t.Output(), nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(e.Close)
+	return e
+}
+
+// subscriber connects a client that subscribes to the topic named like itself.
+func subscriber(t *testing.T, e *Embedded, id string, persistent bool) (*Conn, <-chan string) {
+	t.Helper()
+	got := make(chan string, 1000)
+	c, err := Dial(t.Context(), Options{Address: e.Address(), ClientID: id, Persistent: persistent, Handle: func(m Message, ack func()) {
+		ack()
+		got <- string(m.Payload)
+	}})
+	if err == nil {
+		t.Cleanup(c.Close)
+		err = c.Subscribe(t.Context(), id, 1)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c, got
+}
+
+func publish(t *testing.T, c *Conn, topic, payload string) {
+	t.Helper()
+	if err := c.Publish(t.Context(), Message{Topic: topic, Payload: []byte(payload)}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func subscriptions(t *testing.T, e *Embedded) (count int) {
+	info, err := e.server.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, stream := range info.AccountDetails[0].Streams {
+		if stream.Name == messageStream {
+			count = stream.State.Consumers
+		}
+	}
+	return count
+}
+
+func TestOnlyPersistentSessionsOutliveARestart(t *testing.T) {
+	dir := t.TempDir()
+	first := embed(t, dir)
+	subscriber(t, first, "clean", false)
+	subscriber(t, first, "persistent", true)
+	if err := first.server.ShutdownJetStream(); err != nil { // as in a power cut, the store sees no client leave
+		t.Fatal(err)
+	}
+	first.Close()
+
+	second := embed(t, dir)
+	live, heard := subscriber(t, second, "live", false)
+	before := subscriptions(t, second)
+	if err := tidy(second.server); err != nil { // as when a client is quicker than Embed
+		t.Fatal(err)
+	}
+	publish(t, live, "persistent", "kept")
+	publish(t, live, "live", "passed on")
+	if after := subscriptions(t, second); before != 2 || after != 2 {
+		t.Fatalf("messages are kept for %d subscriptions, then for %d", before, after)
+	}
+	if _, held := subscriber(t, second, "persistent", true); <-held != "kept" || <-heard != "passed on" {
+		t.Error("a message was changed")
+	}
+}
+
+func TestAnAbsentSubscriberCannotFillTheBroker(t *testing.T) {
+	defer func(old int64) { embeddedBacklog = old }(embeddedBacklog)
+	embeddedBacklog = 1 << 20
+	e := embed(t, t.TempDir())
+	absent, _ := subscriber(t, e, "absent", true)
+	absent.Close()
+	present, heard := subscriber(t, e, "present", false)
+	for range 100 {
+		publish(t, present, "absent", string(make([]byte, 32<<10)))
+	}
+	late, _ := subscriber(t, e, "late", false)
+	if publish(t, late, "present", "hi"); <-heard != "hi" {
+		t.Error("the message was changed")
+	}
+}
+
+// An agent that stops gives up on its last state, and then says that it is offline.
+func TestAnAbandonedPublicationDoesNotFollowALaterOne(t *testing.T) {
+	c, heard := subscriber(t, embed(t, t.TempDir()), "a", false)
+	over, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 50 {
+		_ = c.Publish(over, Message{Topic: "a", Payload: []byte("abandoned")})
+		publish(t, c, "a", "later")
+		publish(t, c, "a", "end")
+		var last string
+		for got := <-heard; got != "end"; got = <-heard {
+			last = got
+		}
+		if last != "later" {
+			t.Fatalf("%q came last", last)
 		}
 	}
 }

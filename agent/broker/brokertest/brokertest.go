@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -92,14 +93,32 @@ func Address(t testing.TB, url string) broker.Address {
 	return a
 }
 
-// FreePort returns a loopback port that was free just now.
+// FreePort returns a loopback port that is the test's until it ends, even while
+// nothing listens on it. The port is below those that the system gives out by
+// itself, and a UDP socket of the same number keeps other tests away.
 func FreePort(t testing.TB) string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
+	var err error
+	for range 100 {
+		port := fmt.Sprint(20000 + rand.IntN(10000))
+		if err = claim(t, "127.0.0.1:"+port); err == nil {
+			return port
+		}
 	}
-	defer func() { _ = l.Close() }()
-	return fmt.Sprint(l.Addr().(*net.TCPAddr).Port)
+	t.Fatal(err)
+	return ""
+}
+
+func claim(t testing.TB, address string) error {
+	marker, err := net.ListenPacket("udp", address)
+	if err != nil {
+		return err
+	}
+	t.Cleanup(func() { _ = marker.Close() })
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	return l.Close()
 }
 
 // File writes a temporary file and returns its path.
