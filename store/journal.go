@@ -11,9 +11,6 @@ import (
 	"path/filepath"
 	"sync"
 
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
-
 	"github.com/pipit/pipit/hal"
 )
 
@@ -135,6 +132,11 @@ func (j *Journal) Finish(id string, result []byte) <-chan error {
 		id, result, max(len(result), historySlot), j.history)
 }
 
+// Revise replaces a result in the outbox. The one that Find returns stays.
+func (j *Journal) Revise(seq int64, result []byte) <-chan error {
+	return j.exec(`UPDATE outbox SET result = ? WHERE seq = ?`, result, seq)
+}
+
 // Delivered empties the outbox up to and with seq.
 func (j *Journal) Delivered(seq int64) <-chan error {
 	return j.exec(`DELETE FROM outbox WHERE seq <= ?`, seq)
@@ -175,7 +177,7 @@ func (j *Journal) exec(query string, args ...any) <-chan error {
 func (j *Journal) drain() {
 	for batch := j.takePending(); len(batch) > 0; batch = j.takePending() {
 		err := j.commit(batch)
-		if diskFull(err) && os.Remove(j.ballast) == nil {
+		if databaseFull(err) && os.Remove(j.ballast) == nil {
 			err = j.commit(batch)
 		}
 		for _, w := range batch {
@@ -204,11 +206,6 @@ func (j *Journal) commit(batch []journalWrite) error {
 		}
 	}
 	return tx.Commit()
-}
-
-func diskFull(err error) bool {
-	e, ok := errors.AsType[*sqlite.Error](err)
-	return ok && (e.Code() == sqlite3.SQLITE_FULL || e.Code() == sqlite3.SQLITE_IOERR_SHMSIZE)
 }
 
 // layBallast sets disk space aside. On a full disk even a DELETE fails, so

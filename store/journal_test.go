@@ -89,7 +89,7 @@ func TestJournalFinishesWholeOrNotAtAll(t *testing.T) {
 	j.db.SetMaxOpenConns(1) // the page limit, which fails writes as a full disk does, is per connection
 	written(t, j.Accept("a", []byte{0}, []byte{0}), j.exec("PRAGMA max_page_count = 200"))
 	result := bytes.Repeat([]byte{1}, 500<<10) // there is room for it once, not twice
-	if err := <-j.Finish("a", result); !diskFull(err) {
+	if err := <-j.Finish("a", result); !databaseFull(err) {
 		t.Fatalf("got %v", err)
 	}
 	if r, found, _ := j.Find("a"); !found || r.Result != nil {

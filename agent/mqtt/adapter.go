@@ -77,10 +77,12 @@ func (a *Adapter) session(ctx context.Context, c *broker.Conn) error {
 	}
 	a.o.Online()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return a.out.run(ctx, c) })
+	var sendErr error // says the most: the others' cause, and what was being sent
+	group.Go(func() error { sendErr = a.out.run(ctx, c); return sendErr })
 	group.Go(func() error { return a.report(ctx, c) })
 	group.Go(func() error { a.probe(ctx, c); return nil })
-	return group.Wait()
+	_ = group.Wait()
+	return sendErr
 }
 
 // farewell does what it can. On a lost connection, the will has said it already.

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -178,19 +179,87 @@ func TestWorkGoesOnWhileTheBrokerIsAway(t *testing.T) {
 	})
 }
 
+func TestALastingStateIsRepeatedForThoseWhoJustMissedIt(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Embedded(t)
+	w := brokertest.Watch(t, b.URL)
+	d := startDevice(t, b.URL, door)
+	expectOnline(t, w, door, true)
+	d.waiting.Store(7)
+	for copies := 0; copies < 2; {
+		var s State
+		if w.Next(d.state(), &s); s.Queue.Waiting == 7 {
+			copies++
+		}
+	}
+}
+
+func TestOtherSendersDoNotPutOffAResend(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Embedded(t)
+	w := brokertest.Watch(t, b.URL)
+	client := Client{Broker: brokertest.Address(t, b.URL), Topics: door, Log: quiet}
+	go func() { // no device listens, so both jobs are lost
+		_ = client.Submit(t.Context(), []job.Request{{ID: "a", Prompt: "x"}, {ID: "b", Prompt: "x"}}, nil, nil)
+	}()
+	w.Next(door.jobs(), nil)
+	w.Next(door.jobs(), nil)
+	brokertest.Eventually(t, "a job is sent again", func() bool {
+		w.Publish(door.job("other", statusLeaf), `{"id":"other","status":"running"}`, false)
+		time.Sleep(20 * time.Millisecond)
+		_, again := w.Take(door.jobs())
+		return again
+	})
+}
+
+// logFile returns a log, and a function that waits for it to mention something.
+func logFile(t *testing.T) (*slog.Logger, func(mention string)) {
+	file, err := os.Create(brokertest.File(t, ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = file.Close() })
+	return slog.New(slog.NewTextHandler(file, nil)), func(mention string) {
+		brokertest.Eventually(t, "the log mentions "+mention, func() bool {
+			log, _ := os.ReadFile(file.Name())
+			return strings.Contains(string(log), mention)
+		})
+	}
+}
+
+func TestALowerLimitClearsAResultThatTheBrokerHangsUpOn(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Mosquitto(t, "allow_anonymous true\nmax_packet_size 8192")
+	log, await := logFile(t)
+	d, w := startLogging(t, b.URL, door, log), brokertest.Watch(t, b.URL)
+	d.stop()
+	big := job.Request{ID: "big", Op: job.Generate, Prompt: "x"}
+	result := job.Result{Answer: &job.Answer{Text: strings.Repeat("x", 9000)}}.Ended(big.ID, nil)
+	if err := errors.Join(<-d.journal.Accept(big.ID, big.Fingerprint(), job.Encode(big)), <-d.journal.Finish(big.ID, job.Encode(result))); err != nil {
+		t.Fatal(err)
+	}
+	d.start()
+	await("--max-result")
+	d.stop()
+	d.maxResult = 4096
+	d.start()
+	waited := d.result(w, big.ID)
+	w.Publish(d.jobs(), string(job.Encode(big)), false)
+	for _, r := range []job.Result{waited, d.result(w, big.ID)} {
+		if job.Or(r.Error, job.Error{}).Code != job.TooLarge {
+			t.Errorf("%.200s", job.Encode(r))
+		}
+	}
+}
+
 // Not parallel, since it sets probeTimeout.
 func TestSilentAccessRulesAreReported(t *testing.T) {
 	defer func(old time.Duration) { probeTimeout = old }(probeTimeout)
 	probeTimeout = 50 * time.Millisecond
 	b := brokertest.Mosquitto(t, "allow_anonymous true\nacl_file "+brokertest.File(t, "topic readwrite other/#\n"))
-	path := brokertest.File(t, "")
-	file, _ := os.Create(path)
-	defer func() { _ = file.Close() }()
-	defer startLogging(t, b.URL, door, slog.New(slog.NewTextHandler(file, nil))).stop()
-	brokertest.Eventually(t, "the log names the rules", func() bool {
-		log, _ := os.ReadFile(path)
-		return strings.Contains(string(log), "access rules")
-	})
+	log, await := logFile(t)
+	defer startLogging(t, b.URL, door, log).stop()
+	await("access rules")
 }
 
 func TestNamesAreChecked(t *testing.T) {

@@ -100,6 +100,8 @@ func (s *submission) session(ctx context.Context, c *broker.Conn) error {
 		}
 	}
 	due := s.flying // a result may have passed while there was no connection
+	silence := time.NewTimer(firstResend)
+	defer silence.Stop()
 	for patience := firstResend; len(s.flying)+len(s.unsent) > 0; {
 		if err := c.Publish(ctx, slices.Concat(s.messages(due), s.messages(s.launch()))...); err != nil {
 			return err
@@ -107,10 +109,13 @@ func (s *submission) session(ctx context.Context, c *broker.Conn) error {
 		select {
 		case <-s.arrived:
 			due = nil
-			s.readInbox()
-		case <-time.After(patience):
+			if s.readInbox() {
+				silence.Reset(patience)
+			}
+		case <-silence.C:
 			due = s.overdue(patience == lastResend)
 			patience = min(2*patience, lastResend)
+			silence.Reset(patience)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -144,7 +149,9 @@ func (s *submission) messages(flights []*flight) []broker.Message {
 	return all
 }
 
-func (s *submission) readInbox() {
+// readInbox tells whether there was news of our jobs. Those of other senders
+// must not put off a resend: on a busy device they never stop.
+func (s *submission) readInbox() (news bool) {
 	s.mu.Lock()
 	inbox := s.inbox
 	s.inbox = nil
@@ -152,10 +159,11 @@ func (s *submission) readInbox() {
 	for _, m := range inbox {
 		_, leaf := path.Split(m.Topic)
 		if at := slices.IndexFunc(s.flying, func(f *flight) bool { return m.Topic == s.Topics.job(f.ID, leaf) }); at >= 0 {
-			s.heard = true
+			s.heard, news = true, true
 			s.read(at, leaf, m.Payload)
 		}
 	}
+	return news
 }
 
 func (s *submission) read(at int, leaf string, payload []byte) {

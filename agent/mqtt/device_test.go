@@ -25,13 +25,15 @@ var (
 // prompt word by word. It holds the prompt "wait" until the gate closes.
 type device struct {
 	Topics
-	t       testing.TB
-	url     string
-	journal *store.Journal
-	gate    chan struct{}
-	runs    atomic.Int32
-	stop    func()
-	log     *slog.Logger
+	t         testing.TB
+	url       string
+	journal   *store.Journal
+	gate      chan struct{}
+	runs      atomic.Int32
+	waiting   atomic.Int32 // for its state
+	maxResult int
+	stop      func()
+	log       *slog.Logger
 }
 
 func (*device) Width(string) int { return 4 }
@@ -62,17 +64,18 @@ func startLogging(t testing.TB, url string, topics Topics, log *slog.Logger) *de
 	if err != nil {
 		t.Fatal(err)
 	}
-	d := &device{Topics: topics, t: t, url: url, journal: journal, gate: make(chan struct{}), log: log}
+	d := &device{Topics: topics, t: t, url: url, journal: journal, gate: make(chan struct{}), log: log, maxResult: 1e6}
 	d.start()
 	return d
 }
 
 func (d *device) start() {
 	online, ended := NewSignal(), make(chan error, 1)
-	q := queue.New(queue.Options{Journal: d.journal, Worker: d, MaxResult: 1e6, Changed: func() {}, Log: quiet})
+	q := queue.New(queue.Options{Journal: d.journal, Worker: d, MaxResult: d.maxResult, Changed: func() {}, Log: quiet})
 	a := New(Options{
 		Topics: d.Topics, Broker: brokertest.Address(d.t, d.url), Runner: q, Journal: d.journal, Online: online.Raise, Log: d.log,
-		State: func() State { return State{} }, Gauges: func() (m MemoryState, disk hal.Disk) { return m, disk },
+		State:  func() State { return State{Queue: QueueState{Waiting: int(d.waiting.Load())}} },
+		Gauges: func() (m MemoryState, disk hal.Disk) { return m, disk },
 	})
 	unfinished, _ := q.Unfinished()
 	a.Resume(unfinished)

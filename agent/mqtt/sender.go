@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 const (
 	maxBacklog   = 4 << 20 // bytes of messages held while the broker is away
 	publishBatch = 256     // messages in flight
+	safeBytes    = 4 << 10 // of a payload that any broker carries
 )
 
 // A Signal wakes one goroutine, and remembers that it was raised.
@@ -118,7 +120,7 @@ func (s *sender) flushBacklog(ctx context.Context, c *broker.Conn) error {
 	messages := s.backlog
 	s.mu.Unlock()
 	for batch := range slices.Chunk(messages, publishBatch) {
-		if err := c.Publish(ctx, batch...); err != nil {
+		if err := publish(ctx, c, batch); err != nil {
 			return err
 		}
 		s.forget(batch)
@@ -145,11 +147,24 @@ func (s *sender) deliver(ctx context.Context, c *broker.Conn, results []store.Ou
 	for i, r := range results {
 		messages[i] = broker.Message{Topic: s.o.Topics.job(r.ID, resultLeaf), Payload: r.Result}
 	}
-	if err := c.Publish(ctx, messages...); err != nil {
+	if err := publish(ctx, c, messages); err != nil {
 		return err
 	}
 	s.delivered = results[len(results)-1].Seq
 	// Not awaited: if it fails, the next one covers it, or a restart sends a copy.
 	s.o.Journal.Delivered(s.delivered)
 	return nil
+}
+
+// publish names a large message in its error, since a broker just hangs up on one past its limit.
+func publish(ctx context.Context, c *broker.Conn, messages []broker.Message) error {
+	err := c.Publish(ctx, messages...)
+	if err == nil {
+		return nil
+	}
+	largest := slices.MaxFunc(messages, func(a, b broker.Message) int { return len(a.Payload) - len(b.Payload) })
+	if size := len(largest.Payload); size > safeBytes {
+		return fmt.Errorf("%w; if this recurs, %d bytes on %s may be over the broker's limit, so lower --max-result", err, size, largest.Topic)
+	}
+	return err
 }

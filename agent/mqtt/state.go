@@ -53,21 +53,25 @@ type QueueState struct {
 // report publishes the state, and again when the models or the queue change.
 // Memory and disk figures only ride along, or an idle device would never be quiet.
 //
-// The first state goes out twice. NATS reads retained messages before it makes a
-// subscription, so a client that subscribes as the agent starts can miss one.
+// A state that has lasted goes out once more. NATS looks up retained messages
+// before it starts a subscription, so whoever subscribes during a publication
+// gets the state before it, or none, and would hear nothing until the next.
 func (a *Adapter) report(ctx context.Context, c *broker.Conn) error {
 	var last []byte
-	for round := 0; ctx.Err() == nil; round++ {
+	var since time.Time
+	for repeated := false; ctx.Err() == nil; pause(ctx, statePoll, a.o.Changed) {
 		s := a.o.State()
 		s.Online = true
-		if gist := job.Encode(s); round < 2 || !bytes.Equal(gist, last) {
-			if err := c.Publish(ctx, a.message(s)); err != nil {
-				return err
-			}
-			last = gist
-			pause(ctx, stateGap, nil)
+		gist := job.Encode(s)
+		same := bytes.Equal(gist, last)
+		if same && (repeated || time.Since(since) < statePoll) {
+			continue
 		}
-		pause(ctx, statePoll, a.o.Changed)
+		if err := c.Publish(ctx, a.message(s)); err != nil {
+			return err
+		}
+		last, since, repeated = gist, time.Now(), same
+		pause(ctx, stateGap, nil)
 	}
 	return context.Cause(ctx)
 }

@@ -79,6 +79,9 @@ type entry struct {
 func New(o Options) *Queue {
 	q := &Queue{o: o, entries: map[string]*entry{}, line: line{width: o.Worker.Width}}
 	q.life, q.stop = context.WithCancelCause(context.Background())
+	if err := q.fitOutbox(); err != nil {
+		o.Log.Error("cannot apply --max-result to the results that wait for the broker", "error", err)
+	}
 	return q
 }
 
@@ -132,8 +135,7 @@ func (q *Queue) Run(ctx context.Context, r job.Request, emit func(job.Event)) (j
 		return job.Result{}, err
 	}
 	if a.result != nil {
-		var stored job.Result
-		err := json.Unmarshal(a.result, &stored)
+		stored, _, err := q.fitStored(a.result)
 		return stored, err
 	}
 	if !a.repeat {
