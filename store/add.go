@@ -7,6 +7,7 @@ import (
 	"io"
 	"path/filepath"
 
+	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/store/blob"
 	"github.com/pipit/pipit/store/hub"
 )
@@ -62,16 +63,35 @@ func (a addition) fromHub(ctx context.Context) (Manifest, error) {
 		return Manifest{}, err
 	}
 	defer download.Close()
-	path, err := a.fetch(ctx, download)
-	if err != nil {
-		return Manifest{}, err
-	}
-	m, err := a.fromPath(ctx, path)
+	m, err := a.fromDownload(ctx, download)
 	// Files that another try could use are kept.
 	if _, useless := errors.AsType[invalidModel](err); err == nil || useless {
 		err = errors.Join(err, download.Discard())
 	}
 	return m, err
+}
+
+func (a addition) fromDownload(ctx context.Context, download *hub.Download) (Manifest, error) {
+	if err := checkConfig(ctx, download); err != nil {
+		return Manifest{}, err
+	}
+	path, err := a.fetch(ctx, download)
+	if err != nil {
+		return Manifest{}, err
+	}
+	return a.fromPath(ctx, path)
+}
+
+// checkConfig refuses an unsupported safetensors model before its weights are fetched.
+func checkConfig(ctx context.Context, download *hub.Download) error {
+	dir, err := download.FetchConfig(ctx)
+	if dir == "" || err != nil {
+		return err
+	}
+	if err := checkpoint.CheckConfig(dir); err != nil {
+		return invalidModel{err}
+	}
+	return nil
 }
 
 func (a addition) fetch(ctx context.Context, download *hub.Download) (string, error) {

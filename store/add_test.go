@@ -168,6 +168,21 @@ func TestAddFromHub(t *testing.T) {
 	}
 }
 
+func TestUnsupportedModelIsRefusedBeforeItsWeights(t *testing.T) {
+	d := newDataFolder(t)
+	server := d.serveSafetensors()
+	config := server.Files["config.json"]
+	for _, supported := range []string{`"llama"`, `"llama3"`} { // the model's type, and its RoPE's
+		server.Files["config.json"] = bytes.ReplaceAll(config, []byte(supported), []byte(`"mystery"`))
+		_, err := d.Add(t.Context(), "m", hubSource, AddOptions{})
+		d.wantError(err, "mystery")
+		d.wantOnly()
+		if got := server.Downloads(); fmt.Sprint(got) != "[config.json]" {
+			t.Errorf("downloaded %q", got)
+		}
+	}
+}
+
 func TestDownloadIsKeptOnlyIfUsable(t *testing.T) {
 	d := newDataFolder(t)
 	server := hubtest.Start(t, map[string][]byte{"good.gguf": d.read(tinyGGUF(t, 1)), "bad.gguf": []byte("some words, and no model at all")})

@@ -77,9 +77,10 @@ func safetensors(dir string, files []file) (selection, bool) {
 	here := filter(files, func(f file) bool { return path.Dir(f.Path) == dir })
 	weights := filter(here, isStandardWeights)
 	described := filter(here, func(f file) bool { return slices.Contains(sidecars, path.Base(f.Path)) })
-	configured := slices.ContainsFunc(described, func(f file) bool { return path.Base(f.Path) == "config.json" })
-	return selection{dir, append(described, weights...)}, configured && len(weights) > 0
+	return selection{dir, append(described, weights...)}, slices.ContainsFunc(here, isConfig) && len(weights) > 0
 }
+
+func isConfig(f file) bool { return path.Base(f.Path) == "config.json" }
 
 func isStandardWeights(f file) bool {
 	name := path.Base(f.Path)

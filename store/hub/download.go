@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/pipit/pipit/store/internal/shared"
 )
@@ -65,15 +66,32 @@ func (d *Download) Remaining() int64 {
 // safetensors folder to open. The counts given to progress add up to Size.
 func (d *Download) Fetch(ctx context.Context, progress func(bytes int64)) (string, error) {
 	for _, f := range d.model.files {
-		u := d.client.address(d.repo, "resolve", d.commit, f.Path)
-		if err := d.client.fetch(ctx, u, f, d.local(f), progress); err != nil {
-			return "", fmt.Errorf("download %s: %w", f.Path, err)
+		if err := d.fetch(ctx, f, progress); err != nil {
+			return "", err
 		}
 	}
 	if first := d.model.files[0]; first.Path == d.model.entry {
 		return d.local(first), nil
 	}
 	return d.commitDir(), nil
+}
+
+// FetchConfig gets only a safetensors model's config.json, and returns the
+// folder that has it. For a GGUF model it returns "".
+func (d *Download) FetchConfig(ctx context.Context) (string, error) {
+	at := slices.IndexFunc(d.model.files, isConfig)
+	if at < 0 {
+		return "", nil
+	}
+	return d.commitDir(), d.fetch(ctx, d.model.files[at], func(int64) {})
+}
+
+func (d *Download) fetch(ctx context.Context, f file, progress func(bytes int64)) error {
+	u := d.client.address(d.repo, "resolve", d.commit, f.Path)
+	if err := d.client.fetch(ctx, u, f, d.local(f), progress); err != nil {
+		return fmt.Errorf("download %s: %w", f.Path, err)
+	}
+	return nil
 }
 
 // Discard deletes the files.

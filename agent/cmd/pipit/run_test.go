@@ -37,6 +37,14 @@ func TestRunStreamsWhatItsResultSays(t *testing.T) {
 	})
 }
 
+func TestRunsWithoutASeedDiffer(t *testing.T) {
+	u := newUser(t).withModel()
+	args := []string{"run", "--model", "tiny", "--max-tokens", "20", "--temperature", "100", "--json", "x"}
+	if a, b := decoded[job.Result](t, u.ok(args...)), decoded[job.Result](t, u.ok(args...)); a.Seed == b.Seed || a.Text == b.Text {
+		t.Errorf("%s, then %s", job.Encode(a), job.Encode(b))
+	}
+}
+
 func TestRunLeavesNoJobBehind(t *testing.T) {
 	eachAgent(t, func(u *user) {
 		u.start("", endless...).answering().signal(syscall.SIGINT).exit(1)
