@@ -1,0 +1,101 @@
+package decode
+
+import (
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/pipit/pipit/quant"
+	"github.com/pipit/pipit/quant/kernel"
+	"github.com/pipit/pipit/quant/model"
+	"github.com/pipit/pipit/quant/model/modeltest"
+	"github.com/pipit/pipit/quant/sample"
+)
+
+const realVocab, realContext = 301, 320
+
+// numbers is a vocabulary that spells out ids, and never ends a generation.
+type numbers struct{}
+
+func (numbers) Piece(id int32) []byte { return []byte(strconv.Itoa(int(id)) + " ") }
+func (numbers) Ends(int32) bool       { return false }
+
+// realEngine runs a tiny transformer on this CPU's best kernels.
+func realEngine(t *testing.T, threads int, o model.Options) *Engine {
+	t.Helper()
+	shape := modeltest.Options{Format: quant.Q4_0, Width: 64, FFN: 96, HeadDim: 32, Vocab: realVocab}
+	pool := kernel.NewPool(threads)
+	t.Cleanup(pool.Close)
+	m, err := model.Load(modeltest.New(t, shape), kernel.Tiers()[0], pool, o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(m.Close)
+	e := New(m, numbers{})
+	t.Cleanup(e.Close)
+	return e
+}
+
+// relatedRequests part from one prompt at different places, on both sides of the cache's first
+// page boundary. They ask for log probabilities, which show a change too small to alter a token.
+func relatedRequests() (requests []Request) {
+	rng, trunk := rand.New(rand.NewPCG(1, 1)), make([]int32, realContext)
+	for i := range trunk {
+		trunk[i] = rng.Int32N(realVocab)
+	}
+	for i, shared := range []int{1, 17, 130, 245, 256, 290} {
+		requests = append(requests, Request{
+			Prompt: append(slices.Clone(trunk[:shared]), int32(i), 7), MaxTokens: 20, Logprobs: new(2),
+			Sampling: sample.Params{Temperature: float64(i % 3), TopP: 0.9, TopK: i % 2 * 40, RepeatPenalty: 1.1, Seed: uint64(i)},
+		})
+	}
+	return requests
+}
+
+func expectSameAnswer(t *testing.T, e *Engine, r Request, want Result) (cached int) {
+	t.Helper()
+	got, err := e.Generate(t.Context(), r, nil)
+	if err != nil || got.Text != want.Text || !reflect.DeepEqual(got.Logprobs, want.Logprobs) {
+		t.Errorf("a prompt of %d tokens, %d of them cached: got %v (%v), and alone %v",
+			len(r.Prompt), got.CachedTokens, got.Logprobs, err, want.Logprobs)
+	}
+	return got.CachedTokens
+}
+
+func TestRealModelIgnoresOtherJobsAndReuse(t *testing.T) {
+	for _, float := range []bool{false, true} {
+		o := model.Options{Context: realContext, Sequences: 1, FloatCache: float}
+		alone := func(r Request) Result {
+			result, err := realEngine(t, 1, o).Generate(t.Context(), r, nil)
+			if err != nil || len(result.Logprobs) != r.MaxTokens {
+				t.Fatalf("alone: %+v, %v", result, err)
+			}
+			return result
+		}
+		shared := o
+		shared.Sequences = 3
+		e, requests := realEngine(t, 3, shared), relatedRequests()
+		var wants []Result
+		for _, r := range requests {
+			wants = append(wants, alone(r))
+		}
+
+		var jobs sync.WaitGroup
+		for i, r := range requests {
+			jobs.Go(func() { expectSameAnswer(t, e, r, wants[i]) })
+		}
+		jobs.Wait()
+
+		// A follow-up reuses what was generated token by token, which alone is part of a prompt.
+		for i, r := range requests {
+			expectSameAnswer(t, e, r, wants[i])
+			r.Prompt, r.MaxTokens = slices.Concat(r.Prompt, wants[i].Tokens), 5
+			if cached := expectSameAnswer(t, e, r, alone(r)); cached != len(r.Prompt)-1 {
+				t.Errorf("a follow-up of %d tokens reused %d", len(r.Prompt), cached)
+			}
+		}
+	}
+}
