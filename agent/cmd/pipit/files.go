@@ -9,10 +9,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/schollz/progressbar/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -131,14 +129,4 @@ func (a *app) checkpoint(model string) (*checkpoint.Checkpoint, error) {
 		return nil, load.Invalid(err)
 	}
 	return c, nil
-}
-
-func progress(label string, total int64) store.Bar { return newBar(label, total, true) }
-
-func newBar(label string, total int64, bytes bool) *progressbar.ProgressBar {
-	return progressbar.NewOptions64(total,
-		progressbar.OptionSetDescription(label), progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionShowBytes(bytes), progressbar.OptionShowCount(), progressbar.OptionSetWidth(20),
-		progressbar.OptionThrottle(200*time.Millisecond),
-		progressbar.OptionOnCompletion(func() { fmt.Fprintln(os.Stderr) }))
 }

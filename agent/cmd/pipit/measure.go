@@ -5,8 +5,6 @@ import (
 	"math"
 	"strings"
 
-	"github.com/schollz/progressbar/v3"
-
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
 	"github.com/pipit/pipit/quant/measure"
@@ -148,11 +146,11 @@ func (c *perplexityCommand) tokens(t *tokenizer.Tokenizer, text string) (tokens 
 }
 
 func chunkProgress() func(done, total int) {
-	var bar *progressbar.ProgressBar
+	var chunks bar
 	return func(done, total int) {
-		if bar == nil {
-			bar = newBar("chunks", int64(total), false)
+		if chunks == (bar{}) {
+			chunks = newBar("chunks", int64(total), false)
 		}
-		_ = bar.Set(done)
+		_ = chunks.Set(done)
 	}
 }
