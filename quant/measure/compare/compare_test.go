@@ -29,11 +29,11 @@ var programs = map[string]string{
 	"up/llama-bench": `case "$*" in
 		*"-fa 0"*"-p 512 -n 0") echo '[{"samples_ts": [150, 10, 151]}]';;
 		*q8_0*) echo no such cache >&2; exit 1;;
-		*"-p 512 -n 0"|*"-p 0 -n 16 -d 4096") echo '[{"samples_ts": [20]}]';; esac`,
+		*"-p 512 -n 0"|*"-p 0 -n 16 -d 4096"|*"-d 1024") echo '[{"samples_ts": [20]}]';; esac`,
 	"up/llama-batched-bench": `case "$*" in *"-ntg 16 -npl 4") echo '` + batchedTable + `';; esac`,
 	"ik/llama-bench": `case "$*" in
 		--help) echo '-rtr, --run-time-repack <0|1>';;
-		*"-rtr 1 -ctk q8_0"*"-p 0 -n 0 -gp 4096,16") echo '[{"samples_ts": [40]}]';;
+		*"-rtr 1 -ctk q8_0"*"-p 0 -n 0 -gp 4096,16"|*q8_0*"-gp 1024,16") echo '[{"samples_ts": [40]}]';;
 		*"-rtr 1"*) echo '[{"samples_ts": [25]}]';; esac`,
 }
 
