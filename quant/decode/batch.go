@@ -44,7 +44,8 @@ func (b *batch) hasRoom() bool {
 }
 
 func (b *batch) start(j *job) {
-	s, reused := bestSlot(b.slots, j.Prompt)
+	s := bestSlot(b.slots, j.Prompt)
+	reused := s.reusable(j.Prompt)
 	b.started++
 	s.tokens, s.stored, s.lastUse, s.job = append(s.tokens[:0], j.Prompt...), reused, b.started, j
 	b.running = append(b.running, s)

@@ -226,3 +226,17 @@ func TestPrefixReuse(t *testing.T) {
 		}
 	}
 }
+
+func TestChatsThatStartAlikeKeepTheirOwnSequences(t *testing.T) {
+	e, _ := newEngine(t, limits)
+	chats := [][]int32{{1, 1, 1}, {1, 1, 1}}
+	for turn := range 3 {
+		for i, earlier := range chats {
+			chats[i] = slices.Concat(earlier, request(int32(2+i), 100, 0).Prompt)
+			res, err := e.Generate(t.Context(), Request{Prompt: chats[i], MaxTokens: 1}, nil)
+			if err != nil || turn > 0 && res.CachedTokens != len(earlier) {
+				t.Errorf("turn %d of chat %d reused %d tokens, want %d: %v", turn, i, res.CachedTokens, len(earlier), err)
+			}
+		}
+	}
+}

@@ -21,16 +21,26 @@ func (s *slot) reusable(prompt []int32) int {
 	return n
 }
 
-// bestSlot returns the free slot that holds most of prompt, or of those the longest unused.
-func bestSlot(slots []slot, prompt []int32) (best *slot, reused int) {
+// claim is reusable, or 0 if that is a small part both of prompt and of what would be overwritten.
+// All chats start with their template's tokens, which must not make them take turns in one slot.
+func (s *slot) claim(prompt []int32) int {
+	if n := s.reusable(prompt); 2*n >= min(len(prompt), s.stored) {
+		return n
+	}
+	return 0
+}
+
+// bestSlot returns the free slot with the greatest claim to prompt, or of those the longest unused.
+func bestSlot(slots []slot, prompt []int32) (best *slot) {
+	most := -1
 	for i := range slots {
 		s := &slots[i]
 		if s.job != nil {
 			continue
 		}
-		if n := s.reusable(prompt); best == nil || n > reused || n == reused && s.lastUse < best.lastUse {
-			best, reused = s, n
+		if n := s.claim(prompt); n > most || n == most && s.lastUse < best.lastUse {
+			best, most = s, n
 		}
 	}
-	return best, reused
+	return best
 }
