@@ -35,10 +35,11 @@ func decodeFields(o object, r *Request) error {
 		return unsupported[m.name] != ""
 	})
 	o.reserved = reservedNames
+	usual := cmp.Or(r.Op, Generate)
 	if err := o.decode(r, requestFields); err != nil {
 		return err
 	}
-	r.Op = cmp.Or(r.Op, Generate)
+	r.Op = cmp.Or(r.Op, usual)
 	if err := checkOp(r.Op); err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ func TestInARealCgroup(t *testing.T) {
 	if refusal.Code != job.InsufficientMemory || refusal.AvailableBytes > limit || refusal.WouldFit.Context < 256 {
 		t.Fatalf("%s", job.Encode(refusal))
 	}
-	context := refusal.WouldFit.Context &^ 255 // whole pages, which leaves a margin for the cgroup's own changes
+	context := refusal.WouldFit.Context
 	u.submit(0, loadJob(context))
 	u.fill(context)
 

@@ -38,7 +38,7 @@ func TestCheck(t *testing.T) {
 			t.Errorf("%s, want %s", job.Encode(r), code)
 		}
 	}
-	request := brokertest.File(t, `{"context":9,"max_batch_size":7}`)
+	request := brokertest.File(t, `{"op":"","context":9,"max_batch_size":7}`)
 	if text := u.ok("check", file, "--request", request, "--context", "99", "--kv-cache", "f16"); !strings.Contains(text, "context 99, batch size 7, f16") {
 		t.Errorf("%s", text)
 	}
@@ -59,12 +59,13 @@ func TestCheckForAnotherDeviceIgnoresThisOne(t *testing.T) {
 func TestAPinnedModelReturnsAndTheStateShowsItsMemory(t *testing.T) {
 	u := newUser(t).withModel()
 	u.env = append(u.env, "PIPIT_KV_CACHE=f16", "PIPIT_MEMORY_LIMIT=128MiB")
-	p, _ := u.serve()
+	p, e := u.serve()
+	old := awaitState(brokertest.Watch(t, e.Broker), func(s mqtt.State) bool { return s.Online })
 	want := u.submit(0, `{"op":"load","model":"tiny","context":99,"pin":true}`)[0].Shape
 	_, _ = p.Process.Kill(), p.Wait()
-	_, e := u.serve()
-	s := awaitState(brokertest.Watch(t, e.Broker), func(s mqtt.State) bool { return s.Online && s.Models[0].Loaded != nil && s.Queue == mqtt.QueueState{} })
-	if got := s.Models[0].Loaded; *got != *want || !got.Pinned || got.KVCache != "f16" {
+	_, e = u.serve()
+	s := awaitState(brokertest.Watch(t, e.Broker), func(s mqtt.State) bool { return s.BootID != old.BootID })
+	if got := job.Or(s.Models[0].Loaded, job.Shape{}); got != *want || !got.Pinned || got.KVCache != "f16" {
 		t.Errorf("%+v, want %+v", got, want)
 	}
 	if r := u.check(0, "tiny", "--context", "99"); s.Memory.Budget != r.AvailableBytes || s.Memory.Reserved != r.RequiredBytes {
