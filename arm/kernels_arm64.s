@@ -924,20 +924,20 @@ loop1:
 	WORD $0x4e201d31 // and v17.16b, v9.16b, v0.16b
 	WORD $0x4e201d52 // and v18.16b, v10.16b, v0.16b
 	WORD $0x4e201d73 // and v19.16b, v11.16b, v0.16b
-	WORD $0x4e2df594 // fmax v20.4s, v12.4s, v13.4s
-	WORD $0x4e2ff5d5 // fmax v21.4s, v14.4s, v15.4s
+	WORD $0x4ead6594 // smax v20.4s, v12.4s, v13.4s
+	WORD $0x4eaf65d5 // smax v21.4s, v14.4s, v15.4s
 	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x4e31f617 // fmax v23.4s, v16.4s, v17.4s
+	WORD $0x4eb16617 // smax v23.4s, v16.4s, v17.4s
 	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x4e33f658 // fmax v24.4s, v18.4s, v19.4s
-	WORD $0x4e35f696 // fmax v22.4s, v20.4s, v21.4s
-	WORD $0x4e38f6f9 // fmax v25.4s, v23.4s, v24.4s
-	WORD $0x4e39f6da // fmax v26.4s, v22.4s, v25.4s
+	WORD $0x4eb36658 // smax v24.4s, v18.4s, v19.4s
+	WORD $0x4eb56696 // smax v22.4s, v20.4s, v21.4s
+	WORD $0x4eb866f9 // smax v25.4s, v23.4s, v24.4s
+	WORD $0x4eb966da // smax v26.4s, v22.4s, v25.4s
 	WORD $0x6e1a435b // ext v27.16b, v26.16b, v26.16b, #8
-	WORD $0x4e3bf75c // fmax v28.4s, v26.4s, v27.4s
+	WORD $0x4ebb675c // smax v28.4s, v26.4s, v27.4s
 	WORD $0x4ea00b9d // rev64 v29.4s, v28.4s
-	WORD $0x4e3df79e // fmax v30.4s, v28.4s, v29.4s
-	WORD $0x4e3ef47f // fmax v31.4s, v3.4s, v30.4s
+	WORD $0x4ebd679e // smax v30.4s, v28.4s, v29.4s
+	WORD $0x4ebe647f // smax v31.4s, v3.4s, v30.4s
 	WORD $0x6e3ffc4d // fdiv v13.4s, v2.4s, v31.4s
 	WORD $0x6e21dfec // fmul v12.4s, v31.4s, v1.4s
 	WORD $0x6e2ddc8e // fmul v14.4s, v4.4s, v13.4s
@@ -998,20 +998,20 @@ loop1:
 	WORD $0x4e201d94 // and v20.16b, v12.16b, v0.16b
 	WORD $0x4e201db5 // and v21.16b, v13.16b, v0.16b
 	WORD $0x4e201dd6 // and v22.16b, v14.16b, v0.16b
-	WORD $0x4e30f5f7 // fmax v23.4s, v15.4s, v16.4s
-	WORD $0x4e32f638 // fmax v24.4s, v17.4s, v18.4s
+	WORD $0x4eb065f7 // smax v23.4s, v15.4s, v16.4s
+	WORD $0x4eb26638 // smax v24.4s, v17.4s, v18.4s
 	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x4e34f67a // fmax v26.4s, v19.4s, v20.4s
+	WORD $0x4eb4667a // smax v26.4s, v19.4s, v20.4s
 	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x4e36f6bb // fmax v27.4s, v21.4s, v22.4s
-	WORD $0x4e38f6f9 // fmax v25.4s, v23.4s, v24.4s
-	WORD $0x4e3bf75c // fmax v28.4s, v26.4s, v27.4s
-	WORD $0x4e3cf73d // fmax v29.4s, v25.4s, v28.4s
+	WORD $0x4eb666bb // smax v27.4s, v21.4s, v22.4s
+	WORD $0x4eb866f9 // smax v25.4s, v23.4s, v24.4s
+	WORD $0x4ebb675c // smax v28.4s, v26.4s, v27.4s
+	WORD $0x4ebc673d // smax v29.4s, v25.4s, v28.4s
 	WORD $0x6e1d43be // ext v30.16b, v29.16b, v29.16b, #8
-	WORD $0x4e3ef7bf // fmax v31.4s, v29.4s, v30.4s
+	WORD $0x4ebe67bf // smax v31.4s, v29.4s, v30.4s
 	WORD $0x4ea00be5 // rev64 v5.4s, v31.4s
-	WORD $0x4e25f7ef // fmax v15.4s, v31.4s, v5.4s
-	WORD $0x4e2ff490 // fmax v16.4s, v4.4s, v15.4s
+	WORD $0x4ea567ef // smax v15.4s, v31.4s, v5.4s
+	WORD $0x4eaf6490 // smax v16.4s, v4.4s, v15.4s
 	WORD $0x6e30fc52 // fdiv v18.4s, v2.4s, v16.4s
 	WORD $0x6e21de11 // fmul v17.4s, v16.4s, v1.4s
 	WORD $0x6e32dcf7 // fmul v23.4s, v7.4s, v18.4s
@@ -1094,20 +1094,20 @@ loop1:
 	WORD $0x4e201d94 // and v20.16b, v12.16b, v0.16b
 	WORD $0x4e201db5 // and v21.16b, v13.16b, v0.16b
 	WORD $0x4e201dd6 // and v22.16b, v14.16b, v0.16b
-	WORD $0x4e30f5f7 // fmax v23.4s, v15.4s, v16.4s
-	WORD $0x4e32f638 // fmax v24.4s, v17.4s, v18.4s
+	WORD $0x4eb065f7 // smax v23.4s, v15.4s, v16.4s
+	WORD $0x4eb26638 // smax v24.4s, v17.4s, v18.4s
 	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x4e34f67a // fmax v26.4s, v19.4s, v20.4s
+	WORD $0x4eb4667a // smax v26.4s, v19.4s, v20.4s
 	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x4e36f6bb // fmax v27.4s, v21.4s, v22.4s
-	WORD $0x4e38f6f9 // fmax v25.4s, v23.4s, v24.4s
-	WORD $0x4e3bf75c // fmax v28.4s, v26.4s, v27.4s
-	WORD $0x4e3cf73d // fmax v29.4s, v25.4s, v28.4s
+	WORD $0x4eb666bb // smax v27.4s, v21.4s, v22.4s
+	WORD $0x4eb866f9 // smax v25.4s, v23.4s, v24.4s
+	WORD $0x4ebb675c // smax v28.4s, v26.4s, v27.4s
+	WORD $0x4ebc673d // smax v29.4s, v25.4s, v28.4s
 	WORD $0x6e1d43be // ext v30.16b, v29.16b, v29.16b, #8
-	WORD $0x4e3ef7bf // fmax v31.4s, v29.4s, v30.4s
+	WORD $0x4ebe67bf // smax v31.4s, v29.4s, v30.4s
 	WORD $0x4ea00be5 // rev64 v5.4s, v31.4s
-	WORD $0x4e25f7ef // fmax v15.4s, v31.4s, v5.4s
-	WORD $0x4e2ff490 // fmax v16.4s, v4.4s, v15.4s
+	WORD $0x4ea567ef // smax v15.4s, v31.4s, v5.4s
+	WORD $0x4eaf6490 // smax v16.4s, v4.4s, v15.4s
 	WORD $0x6e30fc72 // fdiv v18.4s, v3.4s, v16.4s
 	WORD $0x6e22de11 // fmul v17.4s, v16.4s, v2.4s
 	WORD $0x6e32dcf7 // fmul v23.4s, v7.4s, v18.4s
@@ -1261,18 +1261,18 @@ loop1:
 	WORD $0x4e221f28 // and v8.16b, v25.16b, v2.16b
 	WORD $0x4e221f46 // and v6.16b, v26.16b, v2.16b
 	WORD $0x4e221f6a // and v10.16b, v27.16b, v2.16b
-	WORD $0x4e3df789 // fmax v9.4s, v28.4s, v29.4s
-	WORD $0x4e27f7f0 // fmax v16.4s, v31.4s, v7.4s
-	WORD $0x4e26f7cb // fmax v11.4s, v30.4s, v6.4s
-	WORD $0x4e2af50e // fmax v14.4s, v8.4s, v10.4s
-	WORD $0x4e2bf52c // fmax v12.4s, v9.4s, v11.4s
-	WORD $0x4e2ef612 // fmax v18.4s, v16.4s, v14.4s
-	WORD $0x4e32f58d // fmax v13.4s, v12.4s, v18.4s
+	WORD $0x4ebd6789 // smax v9.4s, v28.4s, v29.4s
+	WORD $0x4ea767f0 // smax v16.4s, v31.4s, v7.4s
+	WORD $0x4ea667cb // smax v11.4s, v30.4s, v6.4s
+	WORD $0x4eaa650e // smax v14.4s, v8.4s, v10.4s
+	WORD $0x4eab652c // smax v12.4s, v9.4s, v11.4s
+	WORD $0x4eae6612 // smax v18.4s, v16.4s, v14.4s
+	WORD $0x4eb2658d // smax v13.4s, v12.4s, v18.4s
 	WORD $0x6e0d41b1 // ext v17.16b, v13.16b, v13.16b, #8
-	WORD $0x4e31f5af // fmax v15.4s, v13.4s, v17.4s
+	WORD $0x4eb165af // smax v15.4s, v13.4s, v17.4s
 	WORD $0x4ea009f3 // rev64 v19.4s, v15.4s
-	WORD $0x4e33f5fc // fmax v28.4s, v15.4s, v19.4s
-	WORD $0x4e3cf4bd // fmax v29.4s, v5.4s, v28.4s
+	WORD $0x4eb365fc // smax v28.4s, v15.4s, v19.4s
+	WORD $0x4ebc64bd // smax v29.4s, v5.4s, v28.4s
 	WORD $0x6e3dfc86 // fdiv v6.4s, v4.4s, v29.4s
 	WORD $0x6e23dfbe // fmul v30.4s, v29.4s, v3.4s
 	WORD $0x6e26de89 // fmul v9.4s, v20.4s, v6.4s
@@ -1318,17 +1318,17 @@ loop1:
 	WORD $0xf1000442 // subs x2, x2, #1
 	WORD $0x4e201c64 // and v4.16b, v3.16b, v0.16b
 	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
-	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
-	WORD $0x4e26f442 // fmax v2.4s, v2.4s, v6.4s
+	WORD $0x4ea46442 // smax v2.4s, v2.4s, v4.4s
+	WORD $0x4ea66442 // smax v2.4s, v2.4s, v6.4s
 	BNE loop1
 	WORD $0x6e024047 // ext v7.16b, v2.16b, v2.16b, #8
 	WORD $0x3dc0340b // ldr q11, [x0, #208]
 	WORD $0x3dc0380d // ldr q13, [x0, #224]
 	WORD $0x3dc03c0f // ldr q15, [x0, #240]
-	WORD $0x4e27f448 // fmax v8.4s, v2.4s, v7.4s
+	WORD $0x4ea76448 // smax v8.4s, v2.4s, v7.4s
 	WORD $0x4ea00909 // rev64 v9.4s, v8.4s
-	WORD $0x4e29f50a // fmax v10.4s, v8.4s, v9.4s
-	WORD $0x4e2af56c // fmax v12.4s, v11.4s, v10.4s
+	WORD $0x4ea9650a // smax v10.4s, v8.4s, v9.4s
+	WORD $0x4eaa656c // smax v12.4s, v11.4s, v10.4s
 	WORD $0x6e2ddd8e // fmul v14.4s, v12.4s, v13.4s
 	WORD $0x6e2cfdf0 // fdiv v16.4s, v15.4s, v12.4s
 	MOVD dst+0(FP), R3

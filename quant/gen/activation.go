@@ -25,7 +25,7 @@ func quantizeKernel(name string, groups int, signed, rotate bool) kernel {
 			if rotate {
 				xs = k.hadamard(xs)
 			}
-			scale, inverse := k.scaleFor(k.fold(maximum, each(len(xs), func(i int) *value { return k.abs(xs[i]) })))
+			scale, inverse := k.scaleFor(k.fold(maxInt, each(len(xs), func(i int) *value { return k.abs(xs[i]) })))
 			levels := each(len(xs), func(i int) *value { return k.unary(toInt, k.do(mul, xs[i], inverse)) })
 			k.storeLevels(dst.at(0), record, levels)
 			k.storeFirst(dst.at(packing.RecordScale), scale)
@@ -40,8 +40,9 @@ func quantizeKernel(name string, groups int, signed, rotate bool) kernel {
 }
 
 // scaleFor returns the scale that takes the largest lane of peaks to 127, and its inverse.
+// A NaN among them makes the scale NaN, so that corrupt weights cannot give plausible logits.
 func (k kit) scaleFor(peaks *value) (scale, inverse *value) {
-	peak := k.do(maximum, number(tiniest), k.across(maximum, peaks))
+	peak := k.do(maxInt, number(tiniest), k.across(maxInt, peaks))
 	return k.do(mul, peak, number(1.0/127)), k.do(div, number(127), peak)
 }
 
@@ -76,7 +77,7 @@ func columnKernel() kernel {
 		x, peaks := k.arg("x"), k.hold(number(0))
 		k.runs(rows, []*value{x}, func() {
 			for _, v := range k.loadAll(x, rows) {
-				k.update(maximum, peaks, k.abs(v))
+				k.update(maxInt, peaks, k.abs(v))
 			}
 		})
 		scale, inverse := k.scaleFor(peaks)

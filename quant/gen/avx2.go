@@ -15,7 +15,7 @@ var x86Scalars = strings.Fields("AX BX CX DX SI DI R8 R9 R10 R11 R12 R13 R14 R15
 
 var x86Names = map[op]string{
 	add: "VADDPS", sub: "VSUBPS", mul: "VMULPS", div: "VDIVPS", maximum: "VMAXPS", minimum: "VMINPS",
-	addInt: "VPADDD", and: "VPAND", or: "VPOR", sqrt: "VSQRTPS", toInt: "VCVTPS2DQ", toFloat: "VCVTDQ2PS",
+	addInt: "VPADDD", maxInt: "VPMAXSD", and: "VPAND", or: "VPOR", sqrt: "VSQRTPS", toInt: "VCVTPS2DQ", toFloat: "VCVTDQ2PS",
 	left: "VPSLLD", right: "VPSRLD", rightSigned: "VPSRAD",
 }
 
@@ -240,7 +240,7 @@ func (m avx2) newSum(o operands, seed *value) sum {
 	return s
 }
 
-func (s *avx2Sum) capacity() int { return math.MaxInt16 / (2 * s.peak(s.zero)) }
+func (s *avx2Sum) capacity() int { return fitInInt16(2 * s.peak(s.zero)) }
 
 // pairs multiplies with VPMADDUBSW, whose first operand is unsigned. No case can saturate,
 // since that operand never passes 127.

@@ -39,6 +39,7 @@ var armVector = map[op]encoding{
 	maximum: vector(floating, 0x4e20f400, "fmax", "4s", "4s", "4s"),
 	minimum: vector(floating, 0x4ea0f400, "fmin", "4s", "4s", "4s"),
 	addInt:  vector(compute, 0x4ea08400, "add", "4s", "4s", "4s"),
+	maxInt:  vector(compute, 0x4ea06400, "smax", "4s", "4s", "4s"),
 	and:     vector(compute, 0x4e201c00, "and", "16b", "16b", "16b"),
 	or:      vector(compute, 0x4ea01c00, "orr", "16b", "16b", "16b"),
 	sqrt:    vector(floating, 0x6ea1f800, "fsqrt", "4s", "4s"),

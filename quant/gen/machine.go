@@ -77,6 +77,14 @@ type operands struct {
 // peak is the largest magnitude of one product, when zero is taken from the weight.
 func (o operands) peak(zero int) int { return max(o.high-zero, zero-o.low) * 127 }
 
+// fitInInt16 is how many terms of a magnitude can be added in int16: a power of two, so that it divides a group's words.
+func fitInInt16(term int) (count int) {
+	for count = 1; 2*count*term <= math.MaxInt16; {
+		count *= 2
+	}
+	return count
+}
+
 type op int
 
 const (
@@ -87,6 +95,7 @@ const (
 	maximum // a NaN in b gives NaN
 	minimum // a NaN in b gives NaN
 	addInt
+	maxInt // of non-negative integers. It orders magnitudes too, with NaN highest, which maximum may drop
 	and
 	or
 	sqrt

@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
-	mathbits "math/bits"
 	"slices"
 
 	"github.com/pipit/pipit/quant/packing"
@@ -239,8 +237,7 @@ type longSum struct {
 	pending      int // words in narrow
 }
 
-// capacity is the number of words that narrow can take: a power of two, so that it divides them evenly.
-func (s *longSum) capacity() int { return 1 << (mathbits.Len(uint(math.MaxInt16/s.peak(0))) - 1) }
+func (s *longSum) capacity() int { return fitInInt16(s.peak(0)) }
 
 // roomy reports whether neighbouring lanes can still be added as int16 at the end.
 func (s *longSum) roomy() bool { return s.capacity() >= 2*s.operands.words }

@@ -155,7 +155,7 @@ var goForms = map[op]struct {
 	add: {"%s + %s", true, true}, sub: {"%s - %s", true, true},
 	mul: {"float32(%s * %s)", true, true}, div: {"%s / %s", true, true},
 	maximum: {"max(%s, %s)", true, true}, minimum: {"min(%s, %s)", true, true},
-	addInt: {format: "%s + %s"}, and: {format: "%s & %s"}, or: {format: "%s | %s"},
+	addInt: {format: "%s + %s"}, maxInt: {format: "max(%s, %s)"}, and: {format: "%s & %s"}, or: {format: "%s | %s"},
 	sqrt:    {"float32(math.Sqrt(float64(%s)))", true, true},
 	toInt:   {fmt.Sprintf("math.Float32bits(%%s+%d) - %#x", roundingBias, math.Float32bits(roundingBias)), true, false},
 	toFloat: {"float32(int32(%s))", false, true},

@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"unsafe"
@@ -27,10 +26,8 @@ func NewArena(size int64) (*Arena, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reserve %d bytes of memory: %w", size, err)
 	}
-	// Huge pages save page faults while loading and TLB misses afterwards. Not every kernel has them.
-	if err := unix.Madvise(data, unix.MADV_HUGEPAGE); err != nil && !errors.Is(err, unix.EINVAL) {
-		return nil, errors.Join(fmt.Errorf("ask for huge pages: %w", err), unix.Munmap(data))
-	}
+	// Huge pages save page faults while loading and TLB misses afterwards. It is only a hint.
+	_ = unix.Madvise(data, unix.MADV_HUGEPAGE)
 	return &Arena{data: data}, nil
 }
 

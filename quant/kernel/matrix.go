@@ -60,7 +60,7 @@ func (m *Matrix) SetRow(row int, in *Input, token int) {
 	dst, place := m.strip(row)
 	if in.float {
 		for col := range m.Cols {
-			native.PutUint16(dst[2*(col*m.stripRows+place):], finiteHalf(floatAt(in.data, token*in.stride+4*col)))
+			native.PutUint16(dst[2*(col*m.stripRows+place):], quant.ToHalf(floatAt(in.data, token*in.stride+4*col)))
 		}
 		return
 	}
@@ -78,25 +78,27 @@ func (m *Matrix) SetRow(row int, in *Input, token int) {
 // the scale that the matching input must be multiplied by.
 func (m *Matrix) SetColumn(col int, x []float32) (scale float32) {
 	if m.packed.Float() {
-		for row, v := range x[:m.Rows] {
-			dst, place := m.strip(row)
-			native.PutUint16(dst[2*(col*m.stripRows+place):], finiteHalf(v))
-		}
-		return 1
+		return m.setFloatColumn(col, x)
 	}
 	panels, mask := m.Rows/m.height, uint32(0xff)<<(col%4*8)
 	dst := span(m.data[col/4*4*m.stripRows:], m.apart+(panels-1)*m.stride+4*m.stripRows)
 	return m.tier.column(dst, span(x, m.Rows), panels, m.apart, m.stride, mask, ^mask)
 }
 
-// finiteHalf rounds to a finite float16. Cache entries past a sequence's end are
-// multiplied by zero, and one left infinite or NaN would spoil the next job too.
-func finiteHalf(x float32) uint16 {
-	const largest = 65504
-	if math.IsNaN(float64(x)) {
-		return 0
+// setFloatColumn stores only finite numbers, and reports any other by a NaN scale. Columns past
+// a sequence's end are multiplied by zero, and one left infinite would spoil the next job too.
+func (m *Matrix) setFloatColumn(col int, x []float32) (scale float32) {
+	const exponent = 0x7c00
+	scale = 1
+	for row, v := range x[:m.Rows] {
+		half := quant.ToHalf(v)
+		if half&exponent == exponent {
+			half, scale = 0, float32(math.NaN())
+		}
+		dst, place := m.strip(row)
+		native.PutUint16(dst[2*(col*m.stripRows+place):], half)
 	}
-	return quant.ToHalf(max(-largest, min(x, largest)))
+	return scale
 }
 
 // Row dequantizes one row into dst. scratch is ScratchBytes long.

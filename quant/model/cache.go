@@ -14,7 +14,7 @@ const pageSize = 256
 
 // cache holds every sequence's keys and values, packed as matrices so that attention is two
 // ordinary products. All layers' pages for the same positions lie together, so only the
-// part that a sequence has reached is ever resident.
+// part that a sequence has reached is ever resident, to the nearest huge page.
 type cache struct {
 	keyFormat, valueFormat *kernel.Format
 	keyEncoding            kernel.Encoding // of queries too

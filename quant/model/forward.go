@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/pipit/pipit/quant/kernel"
@@ -93,7 +94,10 @@ func (m *Model) Logits(rows []int) [][]float32 {
 
 func (m *Model) gather(spans []Span) {
 	m.forwarded = m.forwarded[:0]
-	for _, s := range spans {
+	for n, s := range spans {
+		if slices.ContainsFunc(spans[:n], func(earlier Span) bool { return earlier.Sequence == s.Sequence }) {
+			panic(fmt.Sprintf("model: sequence %d has two spans", s.Sequence))
+		}
 		if s.Sequence < 0 || s.Sequence >= m.limits.Sequences || s.Position < 0 ||
 			s.Position+len(s.Tokens) > m.limits.Context || len(m.forwarded)+len(s.Tokens) > m.limits.Batch {
 			panic(fmt.Sprintf("model: %d tokens at position %d of sequence %d are outside %+v", len(s.Tokens), s.Position, s.Sequence, m.limits))

@@ -87,6 +87,7 @@ func (l *loader) read(threads int) error {
 			buffer := make([]byte, l.largest)
 			for i := int(taken.Add(1)); i <= len(l.pieces); i = int(taken.Add(1)) {
 				if err := l.pieces[i-1](buffer); err != nil {
+					taken.Store(int32(len(l.pieces)))
 					return err
 				}
 			}

@@ -96,5 +96,8 @@ func (m *Model) Limits() Limits { return m.limits }
 // Vector is the vector code to sample the model's logits with.
 func (m *Model) Vector() sample.Vector { return m.tier }
 
-// Close returns the model's memory to the system.
-func (m *Model) Close() { m.arena.Close() }
+// Close returns the model's memory to the system. Later calls panic, and do not touch it.
+func (m *Model) Close() {
+	m.arena.Close()
+	m.limits, m.forwarded = Limits{}, nil
+}
