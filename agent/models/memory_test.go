@@ -150,7 +150,8 @@ func TestJobsTakeOnlySpareMemory(t *testing.T) {
 	}
 	jobs.Wait()
 	accepted := 0
-	for ; accepted < 1000 && send(job.Generate, 1000) == nil; accepted++ {
+	for accepted < 1000 && send(job.Generate, 1000) == nil {
+		accepted++
 	}
 	if err := send(job.Generate, 1000); accepted < 128 || !errors.Is(err, job.QueueFull) || send(job.Cancel, 0) != nil {
 		t.Errorf("after %d jobs: %v", accepted, err)

@@ -22,8 +22,8 @@ func newCgroup(t *testing.T, limit int64) []string {
 	if own == nil {
 		root, limitFile, own = "/sys/fs/cgroup", "memory.max", regexp.MustCompile(`(?m)^0::(.*)|\z`).FindSubmatch(membership)
 	}
-	dir, err := os.MkdirTemp(filepath.Join(root, string(own[1])), "pipit-test-")
-	if err != nil {
+	dir := filepath.Join(root, string(own[1]), fmt.Sprint("pipit-test-", os.Getpid()))
+	if err := os.Mkdir(dir, 0o700); err != nil {
 		t.Skip("cannot make a cgroup: ", err)
 	}
 	t.Cleanup(func() {
