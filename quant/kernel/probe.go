@@ -4,19 +4,14 @@ import (
 	"os"
 	"slices"
 	"time"
-
-	"github.com/pipit/pipit/hal"
 )
 
 // ReadRate measures how fast the pool's threads read plain memory, in GB/s: the median of
 // several passes over a buffer far larger than the caches. This is what bounds decoding.
-func (p *Pool) ReadRate(t *Tier) (float64, error) {
+// The buffer is 512 MiB, or room bytes if that is less; one that the caches hold reads faster.
+func (p *Pool) ReadRate(t *Tier, room int64) (float64, error) {
 	const piece, passes, runBytes = 256 << 10, 9, 2 * cacheLine
-	memory, err := hal.ReadMemory()
-	if err != nil {
-		return 0, err
-	}
-	pieces := max(1, min(512<<20, memory.Available/4)/piece)
+	pieces := max(1, min(512<<20, room)/piece)
 	arena, err := NewArena(pieces * piece)
 	if err != nil {
 		return 0, err

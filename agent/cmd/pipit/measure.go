@@ -74,12 +74,21 @@ func (c *benchCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	if r.ReadGBps, err = ad.Pool.ReadRate(ad.Tier); err != nil {
+	if r.ReadGBps, err = ad.readRate(); err != nil {
 		return err
 	}
 	return a.print(benchReport{r, ad.Tier.Name(), ad.Pool.Threads()}, table(
 		[]any{"prompt", fmt.Sprintf("%.1f tokens/s", r.PromptTPS)}, []any{"generation", fmt.Sprintf("%.1f tokens/s", r.GenTPS)},
 		[]any{"memory read", fmt.Sprintf("%.1f GB/s", r.ReadGBps)}, []any{"kernel", ad.Tier.Name()}, []any{"threads", ad.Pool.Threads()}))
+}
+
+// readRate gives the probe half of the memory that is left, once the model has gone.
+func (ad admitted) readRate() (float64, error) {
+	budget, err := ad.Budget()
+	if err != nil {
+		return 0, err
+	}
+	return ad.Pool.ReadRate(ad.Tier, (budget.Available-ad.Need(load.Use{}).Total())/2)
 }
 
 type tokenizeCommand struct{ modelArgument }
