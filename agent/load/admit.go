@@ -127,15 +127,18 @@ func (u Use) without(gone []string) Use {
 	return u
 }
 
-// Shed returns the idle models to unload because other programs have taken
-// memory that use was promised, and whether it is short even then. Half of the
-// reserve goes first, or a close fit would not outlast the system's ups and downs.
-func (d Device) Shed(b Budget, use Use) (evict []string, short bool) {
+// Shed returns the fewest idle models to unload, or else all, for use to fit in room once
+// every cached prefix is forgotten. It also returns the bytes that use then requires.
+func (d Device) Shed(use Use, room int64) (evict []string, required int64) {
 	idle := use.evictable()
-	for n := range len(idle) + 1 {
-		if d.Need(use.without(idle[:n])).Total() <= b.system+b.Reserve/2 {
-			return idle[:n], false
+	for n := 0; ; n++ {
+		left := use.without(idle[:n])
+		required = d.Need(left).Total()
+		for _, m := range left.Models {
+			required -= m.Spare
+		}
+		if required <= room || n == len(idle) {
+			return idle[:n], required
 		}
 	}
-	return idle, true
 }

@@ -126,7 +126,8 @@ func TestShed(t *testing.T) {
 	for taken, want := range map[int64]string{0: "[] false", 3: "[] false", 20: "[old] false", 120: "[old new] false", 220: "[old new] true"} {
 		r.Memory = leaving(r.Need(three).Total() - taken*mib)
 		b, _ := r.Budget()
-		if got := fmt.Sprint(r.Shed(b, three)); got != want {
+		evict, required := r.Shed(three, b.Bearable())
+		if got := fmt.Sprint(evict, required > b.Bearable()); got != want {
 			t.Errorf("%d MiB taken: %s, want %s", taken, got, want)
 		}
 	}

@@ -60,6 +60,10 @@ func (d Device) Budget() (Budget, error) {
 	return Budget{Available: usable(least), Reserve: least - usable(least), system: usable(system)}, err
 }
 
+// Bearable returns the need above which other programs count as having taken memory. Half
+// of the reserve goes first, or a close fit would not outlast the system's ups and downs.
+func (b Budget) Bearable() int64 { return b.system + b.Reserve/2 }
+
 func usable(bytes int64) int64 { return max(bytes-min(max(bytes/32, 8<<20), 64<<20), 0) }
 
 // limitFor returns the least Limit, in whole MiB, that makes a need available.

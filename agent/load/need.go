@@ -41,6 +41,7 @@ type Holder struct {
 	Name string
 	Plan
 	Evictable bool
+	Spare     int64 // bytes of the KV cache that its running jobs cannot reach
 }
 
 // Need returns what the whole process holds at most.

@@ -27,7 +27,9 @@ func (m *Models) use(except *instance) load.Use {
 	for _, in := range append(slices.Clip(m.loaded), m.arriving) {
 		if in != nil && in != except {
 			idle := in.users == 0 && in != m.arriving
-			use.Models = append(use.Models, load.Holder{Name: in.manifest.Ref(), Plan: in.plan, Evictable: idle && !m.pinned(in)})
+			use.Models = append(use.Models, load.Holder{
+				Name: in.manifest.Ref(), Plan: in.plan, Evictable: idle && !m.pinned(in), Spare: in.plan.Unreached(in.users, in.plan.Context),
+			})
 		}
 	}
 	return use
@@ -68,33 +70,46 @@ func (m *Models) Watch(ctx context.Context, log *slog.Logger) {
 	}
 }
 
-// relieve drops garbage and idle models, with their cached prefixes, if the
-// process could no longer have all that it was promised.
+// relieve drops cached prefixes and garbage if the process could no longer have
+// all that it was promised, and idle models if that is not enough.
 func (m *Models) relieve() (evicted []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.readBudget()
-	evicted, short := m.device.Shed(m.budget, m.use(nil))
-	m.drop(func(in *instance) bool { return slices.Contains(evicted, in.manifest.Ref()) })
-	if short && !m.short {
+	wasShort, room := m.short, m.budget.Bearable()
+	if m.short = m.device.Need(m.use(nil)).Total() > room; !m.short {
+		return nil
+	}
+	for _, in := range m.loaded {
+		in.engine.Forget()
+	}
+	if !wasShort {
 		debug.FreeOSMemory()
 	}
-	m.short = short
+	evicted, _ = m.device.Shed(m.use(nil), room)
+	m.evict(evicted)
 	return evicted
 }
 
+func (m *Models) evict(refs []string) {
+	m.drop(func(in *instance) bool { return slices.Contains(refs, in.manifest.Ref()) })
+}
+
 // checkPressure stops a job from starting on memory that other programs have
-// taken, when its model is pinned or busy and so could not be unloaded.
+// taken, unless unloading idle models makes up for that.
 func (m *Models) checkPressure(in *instance, tokens int) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.short {
 		return nil
 	}
-	required := m.device.Need(m.use(nil)).Total() - in.plan.Unreached(in.users, tokens)
-	if available := m.budget.Available; required > available {
+	use, available := m.use(in), m.budget.Available
+	use.Models = append(use.Models, load.Holder{Plan: in.plan, Spare: in.plan.Unreached(in.users, tokens)})
+	idle, required := m.device.Shed(use, available)
+	if required > available {
 		return noMemory(required, available, `other programs have taken memory; stop them, or lower "max_tokens"`)
 	}
+	m.evict(idle)
 	return nil
 }
 

@@ -101,22 +101,41 @@ func TestQuantizingOnLoadEqualsQuantizingOnAdd(t *testing.T) {
 	}
 }
 
-func TestPressureTakesIdleModelsOnly(t *testing.T) {
+func TestPressureTakesCachesAndThenIdleModels(t *testing.T) {
 	r := newRig(t, "a", "b", "pinned", "busy")
-	const large = `"op":"load","model":%q,"context":20000,"max_batch_size":1,"pin":%t`
+	const large, ask = `"op":"load","model":%q,"context":20000,"max_batch_size":1,"pin":%t`, `"model":"pinned","prompt":"x","max_tokens":%d,"logprobs":2`
 	r.expect("", large, "pinned", true)
+	r.expect("", ask, 4)
+	want := r.expect("", ask, 4)
 	in, _ := r.hold("busy")
+	defer r.release(in)
 	r.expect("", large, "a", false)
-	each := r.expect("", large, "b", false).MemoryBytes
-	r.setMemory(r.reserved() - each)
+	r.expect("", large, "b", false)
+	own := r.find("a@1").plan.Own
+	const slack = 4 << 20 // half of the reserve
+	withoutCaches := r.reserved() - 3*own.KVCache
+
+	r.setMemory(withoutCaches + own.KVCache/2)
 	r.relieve()
-	r.expectLoaded("pinned@1 busy@1 b@1")
-	r.setMemory(r.reserved() - each - 8<<20)
+	got := r.expect("", ask, 4)
+	if want.Usage.CachedTokens == 0 || got.Usage.CachedTokens != 0 || string(job.Encode(got.Logprobs)) != string(job.Encode(want.Logprobs)) {
+		t.Errorf("%s, and before the pressure %s", job.Encode(got), job.Encode(want))
+	}
+	r.expectLoaded("busy@1 a@1 b@1 pinned@1")
+
+	r.setMemory(withoutCaches - slack - 1)
 	r.relieve()
-	r.expectLoaded("pinned@1 busy@1")
+	r.expectLoaded("busy@1 b@1 pinned@1")
+
+	r.setMemory(withoutCaches - 2*(own.Total()-own.KVCache) + own.KVCache/2)
 	r.expect(job.InsufficientMemory, `"model":"pinned","prompt":"x","max_tokens":19000`)
-	r.expect("", `"model":"pinned","prompt":"x","max_tokens":2`)
-	r.release(in)
+	r.expectLoaded("busy@1 b@1 pinned@1")
+	r.expect("", ask, 4)
+	r.expectLoaded("busy@1 pinned@1")
+
+	r.setMemory(1)
+	r.relieve()
+	r.expectLoaded("busy@1 pinned@1")
 }
 
 // A lobby stands for the queue: it keeps the jobs that Pin accepts until their context ends.

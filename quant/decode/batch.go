@@ -79,6 +79,15 @@ func (b *batch) dropCancelled() {
 	}
 }
 
+func (b *batch) forgetIdle() {
+	for i := range b.slots {
+		if s := &b.slots[i]; s.job == nil && len(s.tokens) > 0 {
+			s.tokens, s.stored = s.tokens[:0], 0
+			b.model.Forget(s.sequence)
+		}
+	}
+}
+
 // step runs the model once, and gives a token to each job that has no prompt left.
 func (b *batch) step() {
 	defer func() {

@@ -5,6 +5,7 @@ package decode
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/sample"
@@ -18,6 +19,8 @@ type Model interface {
 	// Logits returns those of the given tokens of the last Forward, counted across its spans,
 	// for the caller to modify until the next call.
 	Logits(rows []int) [][]float32
+	// Forget gives up what a sequence has stored, and the memory that holds it.
+	Forget(sequence int)
 	// Vector returns the vector code to sample with.
 	Vector() sample.Vector
 }
@@ -37,11 +40,14 @@ type Engine struct {
 	quit   chan struct{}
 	stop   func()
 	loop   sync.WaitGroup
+
+	forgetting atomic.Bool   // Forget was called
+	wake       chan struct{} // ends the loop's sleep
 }
 
 // New starts an Engine, which has sole use of m until Close.
 func New(m Model, v Vocabulary) *Engine {
-	e := &Engine{limits: m.Limits(), jobs: make(chan *job), quit: make(chan struct{})}
+	e := &Engine{limits: m.Limits(), jobs: make(chan *job), quit: make(chan struct{}), wake: make(chan struct{}, 1)}
 	e.stop = sync.OnceFunc(func() { close(e.quit) })
 	b := newBatch(m, v)
 	e.loop.Go(func() { e.run(b) })
@@ -63,6 +69,16 @@ func Footprint(l model.Limits) int64 {
 func (e *Engine) Close() {
 	e.stop()
 	e.loop.Wait()
+}
+
+// Forget drops the cached prefixes of the sequences that have no job, and returns their memory to
+// the system. It does not wait: that happens after the current step, and before another job starts.
+func (e *Engine) Forget() {
+	e.forgetting.Store(true)
+	select {
+	case e.wake <- struct{}{}:
+	default:
+	}
 }
 
 // Generate runs r. Concurrent calls are batched; those beyond the model's sequences wait in order.
@@ -103,7 +119,11 @@ func (e *Engine) run(b *batch) {
 		default:
 		}
 		b.dropCancelled()
-		if j := e.next(b); j != nil {
+		j := e.next(b)
+		if e.forgetting.Swap(false) {
+			b.forgetIdle()
+		}
+		if j != nil {
 			b.start(j)
 		} else if len(b.running) > 0 {
 			b.step()
@@ -116,6 +136,7 @@ func (e *Engine) next(b *batch) (j *job) {
 	if len(b.running) == 0 {
 		select {
 		case j = <-e.jobs:
+		case <-e.wake:
 		case <-e.quit:
 		}
 	} else if b.hasRoom() {

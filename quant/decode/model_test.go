@@ -99,3 +99,23 @@ func TestRealModelIgnoresOtherJobsAndReuse(t *testing.T) {
 		}
 	}
 }
+
+func TestForgettingChangesNoAnswer(t *testing.T) {
+	for _, float := range []bool{false, true} {
+		e, requests := realEngine(t, 2, model.Options{Context: realContext, Sequences: 3, FloatCache: float}), relatedRequests()
+		var jobs sync.WaitGroup
+		wants := make([]Result, len(requests))
+		for i, r := range requests {
+			wants[i], _ = e.Generate(t.Context(), r, nil)
+			e.Forget()
+			if cached := expectSameAnswer(t, e, r, wants[i]); cached != 0 {
+				t.Errorf("%d tokens were still cached", cached)
+			}
+		}
+		// Sequences that run keep their state while those beside them lose theirs.
+		for i, r := range requests {
+			jobs.Go(func() { expectSameAnswer(t, e, r, wants[i]); e.Forget() })
+		}
+		jobs.Wait()
+	}
+}

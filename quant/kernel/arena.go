@@ -3,6 +3,7 @@ package kernel
 import (
 	"fmt"
 	"math"
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -62,6 +63,16 @@ func (a *Arena) Floats(n int) []float32 { return Slice[float32](a, n) }
 // Rows hands out a buffer of width floats for each token.
 func (a *Arena) Rows(tokens, width int) Rows {
 	return Rows{a.Floats(tokens * Stride(width)), Stride(width)}
+}
+
+// Release returns the whole pages within b, which is from an arena, to the system.
+// They stay usable, and read as zeros. The bytes around them are kept.
+func Release(b []byte) {
+	page := os.Getpagesize()
+	lead := int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % uintptr(page))
+	if whole := (len(b) - lead) / page * page; whole > 0 {
+		_ = unix.Madvise(b[lead:][:whole], unix.MADV_DONTNEED) // fails only for locked memory, which then stays
+	}
 }
 
 // Close returns the memory to the system. Nothing that the arena handed out may be used afterwards.

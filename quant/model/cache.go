@@ -67,3 +67,12 @@ func (m *Model) page(sequence, index, head int) page {
 		values: m.valueFormat.Spread(data[m.keyBytes+scaleBytes:], apart-scaleBytes, m.config.HeadDim, pageSize),
 	}
 }
+
+// Forget returns a sequence's keys and values to the system. Its next span must start at position 0.
+func (m *Model) Forget(sequence int) {
+	split := m.pageCount * (m.keyBytes + m.valueBytes + scaleBytes)
+	for _, parts := range [][]byte{m.pages[:split], m.pages[split:]} {
+		size := len(parts) / m.limits.Sequences
+		kernel.Release(parts[sequence*size:][:size])
+	}
+}

@@ -60,11 +60,11 @@ func TestInARealCgroup(t *testing.T) {
 	u.submit(0, loadJob(context))
 	u.fill(context)
 
-	// Another program takes memory that a fresh load has been promised, and has not touched.
+	// Another program takes memory that a fresh load has been promised: more than its cache, which would go first.
 	u.submit(0, `{"op":"unload","model":"m"}`, loadJob(context))
 	w := brokertest.Watch(t, e.Broker)
 	awaitState(w, func(s mqtt.State) bool { return s.Models[0].Loaded != nil && s.Queue == mqtt.QueueState{} })
-	other := command(enter, "dd", "if=/dev/zero", "bs=56M", "count=1") // it holds its buffer while nobody reads
+	other := command(enter, "dd", "if=/dev/zero", "bs=100M", "count=1") // it holds its buffer while nobody reads
 	if _, err := other.StdoutPipe(); err != nil || other.Start() != nil {
 		t.Fatal("cannot start dd")
 	}

@@ -64,6 +64,9 @@ func (m *Model) Limits() model.Limits { return m.limits }
 // Vector implements decode.Model.
 func (*Model) Vector() sample.Vector { return Vector{} }
 
+// Forget implements decode.Model.
+func (m *Model) Forget(sequence int) { m.hashes[sequence] = m.hashes[sequence][:1] }
+
 // Forward implements decode.Model.
 func (m *Model) Forward(spans []model.Span) {
 	if m.OnForward != nil {
