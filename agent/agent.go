@@ -44,12 +44,12 @@ func Serve(ctx context.Context, c Config, link Link, online func(Endpoint)) erro
 		return err
 	}
 	defer claim.release()
-	address, closeBroker, err := link.open(filepath.Join(c.Data, "broker"), c.Log)
+	public, own, closeBroker, err := link.open(c)
 	if err != nil {
 		return err
 	}
 	defer closeBroker()
-	endpoint := Endpoint{Broker: address.String(), Topics: c.Topics}
+	endpoint := Endpoint{Broker: public.String(), Topics: c.Topics}
 	if err := claim.announce(endpoint); err != nil {
 		return err
 	}
@@ -58,19 +58,20 @@ func Serve(ctx context.Context, c Config, link Link, online func(Endpoint)) erro
 	if err := s.models.Restore(ctx); err != nil {
 		c.Log.Error("cannot load a pinned model; its next job tries again", "error", err)
 	}
-	return s.run(ctx, address, func() { online(endpoint) })
+	return s.run(ctx, own, func() { online(endpoint) })
 }
 
-func (l Link) open(dir string, log *slog.Logger) (address broker.Address, closeBroker func(), err error) {
+// open returns the broker's address for senders, and that for the agent.
+func (l Link) open(c Config) (public, own broker.Address, closeBroker func(), err error) {
 	if l.URL != "" {
-		address, err = broker.ParseAddress(l.URL, l.Login)
-		return address, func() {}, err
+		public, err = broker.ParseAddress(l.URL, l.Login)
+		return public, public, func() {}, err
 	}
-	embedded, err := broker.Embed(l.Listen, dir, l.Login, log)
+	embedded, err := broker.Embed(l.Listen, filepath.Join(c.Data, "broker"), l.Login, c.Topics.Inbox(), c.Log)
 	if err != nil {
-		return address, nil, err
+		return public, own, nil, err
 	}
-	return embedded.Address(), embedded.Close, nil
+	return embedded.Address(), embedded.Inside(), embedded.Close, nil
 }
 
 // ServePrivate runs an agent for the calling process alone, until ctx ends. Its

@@ -25,6 +25,7 @@ type Credentials struct{ Username, Password string }
 type Address struct {
 	url   url.URL // has no user
 	login Credentials
+	pacer *pacer // told of acknowledgements, at an embedded broker's Inside
 }
 
 // ParseAddress reads a broker's URL. Credentials in it take the place of login.
@@ -47,7 +48,7 @@ func ParseAddress(raw string, login Credentials) (Address, error) {
 		login = Credentials{u.User.Username(), cmp.Or(password, login.Password)}
 	}
 	u.User, u.Host = nil, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
-	return Address{*u, login}, nil
+	return Address{url: *u, login: login}, nil
 }
 
 // String returns the URL without credentials or a query, which may hold a token.

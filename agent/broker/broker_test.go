@@ -45,14 +45,14 @@ func TestAddressesPrintWithoutSecrets(t *testing.T) {
 
 func TestEmbeddedNamesTheRemedyForATakenPort(t *testing.T) {
 	taken := brokertest.Embedded(t)
-	_, err := broker.Embed("127.0.0.1:"+taken.Port, t.TempDir(), broker.Credentials{}, quiet)
+	_, err := broker.Embed("127.0.0.1:"+taken.Port, t.TempDir(), broker.Credentials{}, broker.Inbox{}, quiet)
 	if err == nil || !strings.Contains(err.Error(), "--broker "+taken.URL) {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestWrongPasswordEndsKeep(t *testing.T) {
-	e, err := broker.Embed("127.0.0.1:0", t.TempDir(), broker.Credentials{Username: "ann", Password: "right"}, quiet)
+	e, err := broker.Embed("127.0.0.1:0", t.TempDir(), broker.Credentials{Username: "ann", Password: "right"}, broker.Inbox{}, quiet)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -47,24 +47,32 @@ func (c *clipped) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// nextPacket reads a fixed header: a type byte, then the body's length as a varint.
 func (c *clipped) nextPacket() error {
-	if _, err := io.CopyN(io.Discard, c.in, int64(c.drop)); err != nil {
+	if _, err := c.in.Discard(c.drop); err != nil {
 		return err
 	}
-	kind, err := c.in.ReadByte()
+	kind, length, err := readHeader(c.in)
 	if err != nil {
 		return err
 	}
-	length, err := binary.ReadUvarint(c.in)
-	if err != nil {
-		return err
-	}
-	if length >= 1<<28 {
-		return errors.New("the peer does not speak MQTT")
-	}
-	c.keep = min(int(length), c.limit)
-	c.drop = int(length) - c.keep
-	c.header = binary.AppendUvarint([]byte{kind}, uint64(c.keep))
+	c.keep = min(length, c.limit)
+	c.drop = length - c.keep
+	c.header = appendHeader(nil, kind, c.keep)
 	return nil
+}
+
+// readHeader reads a fixed header: a type byte, then the body's length as a varint.
+func readHeader(in io.ByteReader) (kind byte, length int, err error) {
+	if kind, err = in.ReadByte(); err != nil {
+		return 0, 0, err
+	}
+	n, err := binary.ReadUvarint(in)
+	if err == nil && n >= 1<<28 {
+		err = errors.New("the peer does not speak MQTT")
+	}
+	return kind, int(n), err
+}
+
+func appendHeader(b []byte, kind byte, length int) []byte {
+	return binary.AppendUvarint(append(b, kind), uint64(length))
 }

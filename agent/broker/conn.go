@@ -74,7 +74,8 @@ func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc) *paho.C
 	p.SetConnectionLostHandler(func(_ paho.Client, err error) { lose(fmt.Errorf("lost the broker at %s: %w", o.Address, err)) })
 	// The default handler also gets what was queued before any subscription.
 	p.SetDefaultPublishHandler(func(_ paho.Client, m paho.Message) {
-		o.Handle(Message{m.Topic(), m.Payload(), m.Retained()}, m.Ack)
+		message := Message{m.Topic(), m.Payload(), m.Retained()}
+		o.Handle(message, o.Address.pacer.watch(message, m.Ack))
 	})
 	p.SetCustomOpenConnectionFn(func(*url.URL, paho.ClientOptions) (net.Conn, error) {
 		conn, err := o.Address.dial(ctx)

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -35,25 +33,32 @@ var (
 
 // Embedded is an MQTT broker inside this process.
 type Embedded struct {
-	server  *server.Server
-	address Address
-	scratch string // a folder to remove, or ""
+	server          *server.Server // listens on a free loopback port
+	relay           *relay         // from address to inside; a private broker has none
+	address, inside Address
+	scratch         string // a folder to remove, or ""
 }
 
 // Embed starts a broker on listen, a host and port, that keeps its sessions in
 // dir. Port 0 takes a free one. Beyond loopback it insists on credentials.
-func Embed(listen, dir string, login Credentials, log *slog.Logger) (*Embedded, error) {
+func Embed(listen, dir string, login Credentials, inbox Inbox, log *slog.Logger) (*Embedded, error) {
 	at, err := listenAddress(listen, login)
 	if err != nil {
 		return nil, err
 	}
-	e, err := start(at, serverOptions(at, dir, login), log)
+	listener, err := net.ListenTCP("tcp", at)
 	if err != nil {
-		return nil, err
+		return nil, listenError(at.String(), err)
+	}
+	e, err := start(serverOptions(dir, login), log)
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
 	}
 	if err := tidy(e.server); err != nil {
 		log.Warn("cannot tidy the embedded broker's sessions", "folder", dir, "error", err)
 	}
+	e.address, e.inside.pacer = localAddress(*listener.Addr().(*net.TCPAddr), login), newPacer(inbox)
+	e.relay = startRelay(listener, e.inside)
 	return e, nil
 }
 
@@ -64,10 +69,9 @@ func EmbedPrivate(log *slog.Logger) (*Embedded, error) {
 	if err != nil {
 		return nil, err
 	}
-	at := &net.TCPAddr{IP: loopback}
-	options := serverOptions(at, dir, Credentials{"pipit", rand.Text()})
+	options := serverOptions(dir, Credentials{"pipit", rand.Text()})
 	options.MQTT.ConsumerMemoryStorage = true // closing one in a file sleeps for 10 ms
-	e, err := start(at, options, log)
+	e, err := start(options, log)
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
@@ -85,7 +89,7 @@ func scratchFolder() (string, error) {
 	return os.MkdirTemp("", pattern)
 }
 
-func start(at *net.TCPAddr, options *server.Options, log *slog.Logger) (*Embedded, error) {
+func start(options *server.Options, log *slog.Logger) (*Embedded, error) {
 	s, err := server.NewServer(options)
 	if err != nil {
 		return nil, fmt.Errorf("start the embedded broker: %w", err)
@@ -95,21 +99,30 @@ func start(at *net.TCPAddr, options *server.Options, log *slog.Logger) (*Embedde
 	s.Start() // returns once it listens, or has reported a fatal error
 	if err := logger.fatal.Load(); err != nil {
 		s.Shutdown()
-		return nil, startError(at.String(), *err)
+		return nil, fmt.Errorf("start the embedded broker: %w", *err)
 	}
-	if at.IP == nil || at.IP.IsUnspecified() {
-		at.IP = loopback
-	}
-	at.Port = options.MQTT.Port
-	login := Credentials{options.MQTT.Username, options.MQTT.Password}
-	return &Embedded{server: s, address: Address{url.URL{Scheme: "tcp", Host: at.String()}, login}}, nil
+	inside := localAddress(net.TCPAddr{IP: loopback, Port: options.MQTT.Port}, Credentials{options.MQTT.Username, options.MQTT.Password})
+	return &Embedded{server: s, address: inside, inside: inside}, nil
 }
 
-// Address returns where this device reaches the broker.
+func localAddress(at net.TCPAddr, login Credentials) Address {
+	if at.IP.IsUnspecified() {
+		at.IP = loopback
+	}
+	return Address{url: url.URL{Scheme: "tcp", Host: at.String()}, login: login}
+}
+
+// Address returns where this device's clients reach the broker.
 func (e *Embedded) Address() Address { return e.address }
+
+// Inside returns where the inbox's reader connects. Its acknowledgements set the senders' pace.
+func (e *Embedded) Inside() Address { return e.inside }
 
 // Close stops the broker.
 func (e *Embedded) Close() {
+	if e.relay != nil {
+		defer e.relay.close() // last, so that it passes on what the server has sent
+	}
 	e.server.Shutdown()
 	e.server.WaitForShutdown()
 	_ = os.RemoveAll(e.scratch)
@@ -129,21 +142,20 @@ func listenAddress(listen string, login Credentials) (*net.TCPAddr, error) {
 	return at, nil
 }
 
-func serverOptions(at *net.TCPAddr, dir string, login Credentials) *server.Options {
-	host, _, _ := net.SplitHostPort(at.String())
+func serverOptions(dir string, login Credentials) *server.Options {
 	return &server.Options{
 		ServerName: "pipit", NoSigs: true, DontListen: true, MaxPayload: EmbeddedMaxPayload,
 		JetStream: true, StoreDir: dir, JetStreamMaxMemory: embeddedMemory,
 		JetStreamMaxStore:      embeddedBacklog + embeddedBacklog/4, // the rest is for sessions and retained messages
 		DisableJetStreamBanner: true,
 		MQTT: server.MQTTOpts{
-			Host: host, Port: cmp.Or(at.Port, server.RANDOM_PORT),
+			Host: loopback.String(), Port: server.RANDOM_PORT,
 			Username: login.Username, Password: login.Password, AckWait: redeliverAfter,
 		},
 	}
 }
 
-func startError(listen string, err error) error {
+func listenError(listen string, err error) error {
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return fmt.Errorf("%s is taken; if a broker runs there, use it with --broker tcp://%[1]s, or else choose another address with --listen", listen)
 	}
@@ -167,7 +179,6 @@ func (l *serverLog) Warnf(format string, v ...any) {
 func (l *serverLog) Errorf(format string, v ...any) { l.Warnf(format, v...) }
 
 func (l *serverLog) Fatalf(format string, v ...any) {
-	// The cause comes last, and is needed whole for errors.Is.
-	err := fmt.Errorf(strings.Replace(format, ": %v", ": %w", 1), v...)
+	err := fmt.Errorf(format, v...)
 	l.fatal.Store(&err)
 }

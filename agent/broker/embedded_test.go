@@ -27,7 +27,7 @@ func TestOnlyLoopbackGoesWithoutCredentials(t *testing.T) {
 
 func embed(t *testing.T, dir string) *Embedded {
 	t.Helper()
-	e, err := Embed("127.0.0.1:0", dir, Credentials{}, slog.New(slog.NewTextHandler(t.Output(), nil)))
+	e, err := Embed("127.0.0.1:0", dir, Credentials{}, Inbox{Topic: "inbox", MaxPayload: 1 << 20}, slog.New(slog.NewTextHandler(t.Output(), nil)))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -108,3 +108,6 @@ func (a *Adapter) probe(ctx context.Context, c *broker.Conn) {
 		a.o.Log.Warn("the broker drops this device's messages; its access rules must allow reading and writing", "topics", a.o.Topics.under("#"))
 	}
 }
+
+// Inbox returns what an Adapter reads, for an embedded broker to pace.
+func (t Topics) Inbox() broker.Inbox { return broker.Inbox{Topic: t.jobs(), MaxPayload: job.MaxBytes} }

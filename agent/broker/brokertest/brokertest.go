@@ -41,7 +41,7 @@ func Each(t *testing.T, test func(*testing.T, *Broker)) {
 func Embedded(t testing.TB) *Broker {
 	port := FreePort(t)
 	return launch(t, port, func() func() {
-		e, err := broker.Embed("127.0.0.1:"+port, t.TempDir(), broker.Credentials{}, slog.New(slog.DiscardHandler))
+		e, err := broker.Embed("127.0.0.1:"+port, t.TempDir(), broker.Credentials{}, broker.Inbox{}, slog.New(slog.DiscardHandler))
 		if err != nil {
 			t.Fatal(err)
 		}

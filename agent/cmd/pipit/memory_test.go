@@ -124,7 +124,7 @@ func BenchmarkLoadAndUnload(b *testing.B) {
 }
 
 // BenchmarkLimit floods an agent that has little memory to spare, and reports its peak against its limit.
-// The embedded broker buffers a burst of large jobs beyond any limit, as docs/memory.md says.
+// The embedded broker's store takes a burst of large jobs past a tight limit, as docs/memory.md says.
 func BenchmarkLimit(b *testing.B) {
 	floods := map[string][]string{
 		"many":     slices.Repeat([]string{`{"prompt":"x","max_tokens":1}`}, 2000),
