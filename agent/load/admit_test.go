@@ -71,7 +71,7 @@ func TestTheLargestRequestIsRefusedWithFigures(t *testing.T) {
 
 func TestBudget(t *testing.T) {
 	for _, c := range []struct{ system, limit, want int64 }{
-		{100, 0, 92}, {1024, 0, 992}, {8192, 0, 8128}, {8192, 512, 496}, {512, 8192, 496}, {5, 0, 0},
+		{100, 0, 68}, {1536, 0, 1488}, {8192, 0, 8128}, {8192, 512, 480}, {512, 8192, 480}, {5, 0, 0},
 	} {
 		if b, _ := (Device{Memory: fixed(c.system * mib), Limit: c.limit * mib}).Budget(); b.Available != c.want*mib {
 			t.Errorf("%+v: %d MiB", c, b.Available/mib)

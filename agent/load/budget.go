@@ -64,7 +64,9 @@ func (d Device) Budget() (Budget, error) {
 // of the reserve goes first, or a close fit would not outlast the system's ups and downs.
 func (b Budget) Bearable() int64 { return b.system + b.Reserve/2 }
 
-func usable(bytes int64) int64 { return max(bytes-min(max(bytes/32, 8<<20), 64<<20), 0) }
+// usable takes off the reserve. Its floor covers what a burst of large jobs costs the embedded
+// broker: 8 MiB blocks of its store, and several copies of each message.
+func usable(bytes int64) int64 { return max(bytes-min(max(bytes/32, 32<<20), 64<<20), 0) }
 
 // limitFor returns the least Limit, in whole MiB, that makes a need available.
 func limitFor(need int64) int64 {

@@ -112,7 +112,7 @@ func TestPressureTakesCachesAndThenIdleModels(t *testing.T) {
 	r.expect("", large, "a", false)
 	r.expect("", large, "b", false)
 	own := r.find("a@1").plan.Own
-	const slack = 4 << 20 // half of the reserve
+	const slack = 16 << 20 // half of the reserve
 	withoutCaches := r.reserved() - 3*own.KVCache
 
 	r.setMemory(withoutCaches + own.KVCache/2)

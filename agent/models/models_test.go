@@ -73,7 +73,7 @@ func (r *rig) limitTo(n int64) {
 
 // setMemory makes so many bytes available, which must be few enough for the least reserve.
 func (r *rig) setMemory(bytes int64) {
-	r.device.Memory = func() (int64, error) { return bytes + 8<<20, nil }
+	r.device.Memory = func() (int64, error) { return bytes + 32<<20, nil }
 	r.readBudget()
 }
 

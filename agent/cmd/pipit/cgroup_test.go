@@ -64,7 +64,7 @@ func TestInARealCgroup(t *testing.T) {
 	u.submit(0, `{"op":"unload","model":"m"}`, loadJob(context))
 	w := brokertest.Watch(t, e.Broker)
 	awaitState(w, func(s mqtt.State) bool { return s.Models[0].Loaded != nil && s.Queue == mqtt.QueueState{} })
-	other := command(enter, "dd", "if=/dev/zero", "bs=100M", "count=1") // it holds its buffer while nobody reads
+	other := command(enter, "dd", "if=/dev/zero", "bs=80M", "count=1") // it holds its buffer while nobody reads
 	if _, err := other.StdoutPipe(); err != nil || other.Start() != nil {
 		t.Fatal("cannot start dd")
 	}

@@ -24,7 +24,7 @@ func TestCheck(t *testing.T) {
 		t.Errorf("%s", job.Encode(r))
 	}
 	r := u.check(1, file, "--context", "1000000", "--memory-limit", "100MiB")
-	if r.Error.Code != job.InsufficientMemory || r.AvailableBytes != 92<<20 || r.RequiredBytes != r.Error.RequiredBytes || r.Context != 1e6 {
+	if r.Error.Code != job.InsufficientMemory || r.AvailableBytes != 68<<20 || r.RequiredBytes != r.Error.RequiredBytes || r.Context != 1e6 {
 		t.Errorf("%s", job.Encode(r))
 	}
 	for code, args := range map[job.Code][]string{

@@ -155,7 +155,7 @@ func flood(b *testing.B, broker string, spare int64, jobs []string) {
 	b.ReportMetric(float64(strings.Count(sender.exit(1), job.InsufficientMemory.Error())), "refused")
 	peak := p.memory("VmHWM")
 	b.ReportMetric(float64(limit)/mib, "limit-MiB")
-	if b.ReportMetric(float64(peak)/mib, "peak-MiB"); peak > limit && (broker == "mosquitto" || len(jobs[0]) < 1000) {
+	if b.ReportMetric(float64(peak)/mib, "peak-MiB"); peak > limit {
 		b.Errorf("the peak was %d MiB, and the limit is %d MiB", peak/mib, limit/mib)
 	}
 }

@@ -53,7 +53,7 @@ func TestTheAgentCarriesOnAfterBadInput(t *testing.T) {
 	if !slices.Equal(codes, want) {
 		t.Fatalf("%s", job.Encode(results))
 	}
-	if e := results[4].Error; e.AvailableBytes != 200e6-8*mib || e.RequiredBytes <= e.AvailableBytes {
+	if e := results[4].Error; e.AvailableBytes != 200e6-32*mib || e.RequiredBytes <= e.AvailableBytes {
 		t.Errorf("%+v", e)
 	}
 	u.fails(1, "cut", "model", "verify", "cut")
