@@ -91,9 +91,10 @@ func armByLane(e encoding, lane int) encoding {
 func armShift(o op, width, n int) encoding {
 	shape := map[int]string{8: "16b", 32: "4s"}[width]
 	e, amount := vector(compute, 0x4f005400, "shl", shape, shape), width+n
-	if o == right {
+	switch o {
+	case right:
 		e, amount = vector(compute, 0x6f000400, "ushr", shape, shape), 2*width-n
-	} else if o == rightSigned {
+	case rightSigned:
 		e, amount = vector(compute, 0x4f000400, "sshr", shape, shape), 2*width-n
 	}
 	return encoding{e.word | uint32(amount)<<16, fmt.Sprintf("%s, #%d", e.text, n), e.class}

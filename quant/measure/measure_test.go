@@ -20,7 +20,7 @@ const vocab = 30
 
 // timedModel takes, on the bubble's clock, 1 ms for each token, 1 µs more for each token
 // before it in its sequence, and 2 ms for each row of logits.
-func timedModel(t *testing.T, o model.Options) *decodetest.Model {
+func timedModel(o model.Options) *decodetest.Model {
 	m := decodetest.New(model.Limits{Vocab: vocab, Context: o.Context, Sequences: o.Sequences, Batch: 8, Outputs: 3})
 	m.OnForward = func(spans []model.Span) {
 		for _, s := range spans {
@@ -44,7 +44,7 @@ func TestBenchTimesWhatItSays(t *testing.T) {
 		{Prompt: 21, Gen: 11, Depth: 100, Streams: 4, Repeats: 2}: {21 / (21*1.110 + 2), 1 / 3.105},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			got, err := Bench(timedModel(t, o.ModelOptions()), o)
+			got, err := Bench(timedModel(o.ModelOptions()), o)
 			if err != nil || !near(got.PromptTPS, 1000*want[0]) || !near(got.GenTPS, 1000*want[1]) {
 				t.Errorf("%+v: got %+v, %v; want %v tokens a millisecond", o, got, err, want)
 			}
@@ -56,7 +56,7 @@ func TestBenchRefuses(t *testing.T) {
 	for cause, o := range map[string]BenchOptions{
 		"both 0": {}, "from 0": {Gen: 1, Depth: -1}, "context of 11": {Gen: 2, Depth: 9}, "not 3": {Gen: 1, Streams: 3},
 	} {
-		_, err := Bench(timedModel(t, model.Options{Context: 10, Sequences: 2}), o)
+		_, err := Bench(timedModel(model.Options{Context: 10, Sequences: 2}), o)
 		if err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%+v: %v does not say %q", o, err, cause)
 		}
