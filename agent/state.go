@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"runtime/debug"
+	"sync"
 
 	"github.com/pipit/pipit/agent/models"
 	"github.com/pipit/pipit/agent/mqtt"
@@ -10,12 +11,12 @@ import (
 )
 
 // Version returns the version that Go stamped on the program.
-func Version() string {
+var Version = sync.OnceValue(func() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		return info.Main.Version
 	}
 	return "unknown"
-}
+})
 
 func (s *service) state() mqtt.State {
 	state := mqtt.State{BootID: s.bootID, Version: Version(), Kernel: s.Device.Tier.Name(), Models: []mqtt.ModelState{}}

@@ -12,7 +12,8 @@ import (
 )
 
 // watchEvery is how often the system's memory is read, and how old a budget may be.
-const watchEvery = 500 * time.Millisecond
+// The reading is a large part of what an idle agent costs.
+const watchEvery = time.Second
 
 // Memory returns the bytes available to the whole process, and how many of them are promised.
 func (m *Models) Memory() (budget, reserved int64) {
