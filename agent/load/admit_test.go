@@ -77,7 +77,7 @@ func TestBudget(t *testing.T) {
 			t.Errorf("%+v: %d MiB", c, b.Available/mib)
 		}
 	}
-	if board, _ := BoardMemory(2048 * mib)(); board != 1664*mib {
+	if board, _ := BoardMemory(2048 * mib)(); board != 1632*mib {
 		t.Errorf("a 2 GiB board has %d MiB", board/mib)
 	}
 }

@@ -40,7 +40,7 @@ func HostMemory() (int64, error) {
 // BoardMemory is the Memory of another device, with so much RAM and nothing else
 // to do. Firmware, the kernel and a system without a desktop take their share.
 func BoardMemory(ram int64) func() (int64, error) {
-	return func() (int64, error) { return max(ram-(256<<20)-ram/16, 0), nil }
+	return func() (int64, error) { return max(ram-(160<<20)-ram/8, 0), nil }
 }
 
 // Budget is the memory open to the whole process at one moment, in bytes.

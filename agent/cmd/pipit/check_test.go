@@ -48,7 +48,7 @@ func TestCheck(t *testing.T) {
 func TestCheckForAnotherDeviceIgnoresThisOne(t *testing.T) {
 	u, file := newUser(t), tinyModel(t, 1)
 	u.env = append(u.env, "PIPIT_MEMORY_LIMIT=1MB")
-	if r := u.check(0, file, "--device-memory", "2GiB"); r.AvailableBytes != 1612<<20 {
+	if r := u.check(0, file, "--device-memory", "2GiB"); r.AvailableBytes != 1581<<20 {
 		t.Errorf("%d MiB", r.AvailableBytes>>20)
 	}
 	u.check(0, file, "--device-memory", "4TiB", "--context", "4000000")
