@@ -11,7 +11,7 @@ import (
 type Encoding struct {
 	tier    *Tier
 	float   bool
-	signed  bool // for weights that are
+	signed  bool // the weights can be negative too
 	rotated bool
 	groups  int // sums and seeds in a record
 	zero    int

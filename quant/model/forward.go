@@ -87,6 +87,7 @@ func (m *Model) Logits(rows []int) [][]float32 {
 	m.pool.Lock()
 	defer m.pool.Unlock()
 	m.begin(m.chosen, m.picked)
+	m.layer = len(m.layers) - 1
 	m.runLayer(asks)
 	m.project(&m.head, m.head.parts, m.stream, m.logits, kernel.Replace)
 	return m.results[:len(rows)]

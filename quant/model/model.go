@@ -39,28 +39,31 @@ type Model struct {
 
 // Measure returns the memory that Load would take. It reads nothing but the checkpoint's header.
 func Measure(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Options) (Footprint, error) {
+	_, footprint, err := plan(c, tier, pool, o)
+	return footprint, err
+}
+
+// plan lays the model out on an arena that only counts.
+func plan(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Options) (Config, Footprint, error) {
 	config, err := ReadConfig(c)
 	if err != nil {
-		return Footprint{}, err
+		return Config{}, Footprint{}, err
 	}
 	if o.Context < 1 || o.Sequences < 1 || int64(o.Context)*int64(o.Sequences) > MaxPositions {
-		return Footprint{}, fmt.Errorf("%d sequences of %d tokens cannot be kept: both must be positive, and their product at most %d",
+		return Config{}, Footprint{}, fmt.Errorf("%d sequences of %d tokens cannot be kept: both must be positive, and their product at most %d",
 			o.Sequences, o.Context, MaxPositions)
 	}
 	m := &Model{config: config, tier: tier, pool: pool, arena: &kernel.Arena{}}
-	return m.allocate(newLoader(c, tier, m.arena), o), nil
+	return config, m.allocate(newLoader(c, tier, m.arena), o), nil
 }
 
 // Load reads and packs a model's weights. The checkpoint may be closed afterwards; the pool must stay open.
 func Load(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Options) (*Model, error) {
-	footprint, err := Measure(c, tier, pool, o)
+	config, footprint, err := plan(c, tier, pool, o)
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{tier: tier, pool: pool, tuner: newTuner(pool.Threads())}
-	if m.config, err = ReadConfig(c); err != nil {
-		return nil, err
-	}
+	m := &Model{config: config, tier: tier, pool: pool, tuner: newTuner(pool.Threads())}
 	if m.arena, err = kernel.NewArena(footprint.Total()); err != nil {
 		return nil, err
 	}
@@ -85,8 +88,7 @@ func (m *Model) allocate(l *loader, o Options) (f Footprint) {
 	m.cache = newCache(m, o.FloatCache)
 	f.KV, f.FloatCache = m.arena.Used()-f.Weights, m.keyFormat == m.valueFormat
 	m.workspace = newWorkspace(m)
-	m.arena.Bytes(l.bufferBytes(m.pool.Threads())) // never touched: it stands for the loader's buffers
-	f.Scratch = m.arena.Used() - f.Weights - f.KV
+	f.Scratch = m.arena.Used() - f.Weights - f.KV + l.bufferBytes(m.pool.Threads())
 	return f
 }
 

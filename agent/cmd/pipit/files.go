@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -36,7 +35,7 @@ func readFile(path string, limit int64) ([]byte, error) {
 	}
 	data, err := io.ReadAll(io.LimitReader(f, limit+1))
 	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("%s is over the limit of %s", f.Name(), humanize.IBytes(uint64(limit)))
+		return nil, fmt.Errorf("%s is over the limit of %s", f.Name(), bytesText(limit))
 	}
 	return data, err
 }
