@@ -25,8 +25,8 @@ type batch struct {
 
 	// Of the current step:
 	spans []model.Span
-	ready []*slot // those that get a token
-	rows  []int   // where their logits are
+	ready []*slot       // those that get a token
+	rows  []model.Query // where their logits are
 }
 
 func newBatch(m Model, v Vocabulary) *batch {
@@ -116,7 +116,7 @@ func (b *batch) plan() {
 		s.stored += n
 		used += n
 		if len(s.pending()) == 0 {
-			b.ready, b.rows = append(b.ready, s), append(b.rows, used-1)
+			b.ready, b.rows = append(b.ready, s), append(b.rows, model.Query{Row: used - 1})
 		}
 	}
 }

@@ -18,7 +18,7 @@ type Model interface {
 	Forward(spans []model.Span)
 	// Logits returns those of the given tokens of the last Forward, counted across its spans,
 	// for the caller to modify until the next call.
-	Logits(rows []int) [][]float32
+	Logits(queries []model.Query) [][]float32
 	// Forget gives up what a sequence has stored, and the memory that holds it.
 	Forget(sequence int)
 	// Vector returns the vector code to sample with.

@@ -24,7 +24,7 @@ func TestForgetReturnsOneSequencesMemory(t *testing.T) {
 	defer m.Close()
 	run := func(sequence, position, count int) []float32 {
 		m.Forward([]model.Span{{Sequence: sequence, Position: position, Tokens: slices.Repeat([]int32{int32(position + 1)}, count)}})
-		return slices.Clone(m.Logits([]int{count - 1})[0])
+		return slices.Clone(m.Logits([]model.Query{{Row: count - 1}})[0])
 	}
 	fill := func(sequence int) []float32 {
 		run(sequence, 0, 128)

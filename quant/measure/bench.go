@@ -104,15 +104,15 @@ type bench struct {
 	depth  int
 	random *rand.Rand
 	tokens []int32
-	spans  []model.Span // one for each stream
-	rows   []int        // 0, 1, … for each stream
+	spans  []model.Span  // one for each stream
+	rows   []model.Query // 0, 1, … for each stream
 }
 
 func newBench(m decode.Model, o BenchOptions) *bench {
 	l := m.Limits()
 	b := &bench{model: m, limits: l, depth: o.Depth, random: rand.New(rand.NewPCG(1, 1)), tokens: make([]int32, l.Batch)}
 	for stream := range o.ModelOptions().Sequences {
-		b.spans, b.rows = append(b.spans, model.Span{}), append(b.rows, stream)
+		b.spans, b.rows = append(b.spans, model.Span{}), append(b.rows, model.Query{Row: stream})
 	}
 	return b
 }
@@ -136,7 +136,7 @@ func (b *bench) fill(stream, from, to int) (n int) {
 
 func (b *bench) prompt(tokens int) {
 	n := b.fill(0, b.depth, b.depth+tokens)
-	b.model.Logits([]int{n - 1})
+	b.model.Logits([]model.Query{{Row: n - 1}})
 }
 
 func (b *bench) generate(steps int) {

@@ -82,9 +82,9 @@ func (s *scorer) run(ctx context.Context, chunk []int32) error {
 		}
 		to := min(from+s.limits.Batch, inputs)
 		s.model.Forward([]model.Span{{Position: from, Tokens: chunk[from:to]}})
-		var rows []int
+		var rows []model.Query
 		for position := max(from, len(chunk)/2); position < to; position++ {
-			rows = append(rows, position-from)
+			rows = append(rows, model.Query{Row: position - from})
 		}
 		if err := s.score(rows, chunk[from+1:]); err != nil {
 			return err
@@ -94,10 +94,10 @@ func (s *scorer) run(ctx context.Context, chunk []int32) error {
 }
 
 // score adds rows of the last Forward, where row i should predict next[i].
-func (s *scorer) score(rows []int, next []int32) error {
+func (s *scorer) score(rows []model.Query, next []int32) error {
 	for group := range slices.Chunk(rows, s.limits.Outputs) {
 		for i, logits := range s.model.Logits(group) {
-			logprob, _, err := s.sampler.Logprobs(nil, logits, next[group[i]], 0)
+			logprob, _, err := s.sampler.Logprobs(nil, logits, next[group[i].Row], 0)
 			if err != nil {
 				return err
 			}

@@ -68,11 +68,28 @@ func (m *Model) page(sequence, index, head int) page {
 	}
 }
 
+// stretches returns the memory of a sequence's pages from first to end, in each of the two parts.
+func (m *Model) stretches(sequence, first, end int) (parts [2][]byte) {
+	split := m.pageCount * (m.keyBytes + m.valueBytes + scaleBytes)
+	for i, all := range [][]byte{m.pages[:split], m.pages[split:]} {
+		size, start := len(all)/m.limits.Sequences/m.pagesPerSequence, sequence*m.pagesPerSequence
+		parts[i] = all[(start+first)*size : (start+end)*size]
+	}
+	return parts
+}
+
 // Forget returns a sequence's keys and values to the system. Its next span must start at position 0.
 func (m *Model) Forget(sequence int) {
-	split := m.pageCount * (m.keyBytes + m.valueBytes + scaleBytes)
-	for _, parts := range [][]byte{m.pages[:split], m.pages[split:]} {
-		size := len(parts) / m.limits.Sequences
-		kernel.Release(parts[sequence*size:][:size])
+	for _, part := range m.stretches(sequence, 0, m.pagesPerSequence) {
+		kernel.Release(part)
+	}
+}
+
+// Copy makes sequence to end with what from has stored up to position end. The two agree before first.
+func (m *Model) Copy(to, from, first, end int) {
+	first, end = first/pageSize, (end+pageSize-1)/pageSize
+	source := m.stretches(from, first, end)
+	for i, part := range m.stretches(to, first, end) {
+		copy(part, source[i])
 	}
 }

@@ -16,8 +16,9 @@ const fewTokens = packing.Tile
 // pass is what the pool's tasks read while a batch goes through the layers.
 // It lives in the model, and the jobs are bound once, so that a pass allocates nothing.
 type pass struct {
-	forwarded []token // of the last Forward
-	chosen    []token // of those, by Logits
+	forwarded []token  // of the last Forward
+	chosen    []token  // of those, by Logits
+	outputs   []output // what is asked of each
 
 	tokens  []token // being worked on: one of the two above
 	groups  []group
@@ -28,7 +29,7 @@ type pass struct {
 
 	product
 	roles roles
-	jobs  struct{ embed, encode, multiply, gate, position, attend, attendPage, mergePages func(task, worker int) }
+	jobs  struct{ embed, encode, multiply, gate, head, position, attend, attendPage, mergePages func(task, worker int) }
 }
 
 // token is one row of a batch.
@@ -36,13 +37,15 @@ type token struct {
 	id                 int32
 	row                int // in the last Forward
 	sequence, position int
+	embedding          []float32 // in place of the id's, or nil
 }
 
 func (m *Model) bind() {
 	m.forwarded, m.chosen = make([]token, 0, m.limits.Batch), make([]token, 0, m.limits.Outputs)
 	m.groups, m.results = make([]group, 0, m.limits.Batch), make([][]float32, m.limits.Outputs)
+	m.outputs = make([]output, 0, m.limits.Outputs)
 	j := &m.jobs
-	j.embed, j.encode, j.multiply, j.gate = m.embedTask, m.encodeTask, m.multiplyTask, m.gateTask
+	j.embed, j.encode, j.multiply, j.gate, j.head = m.embedTask, m.encodeTask, m.multiplyTask, m.gateTask, m.headTask
 	j.position, j.attend, j.attendPage, j.mergePages = m.positionTask, m.attendTask, m.attendPageTask, m.mergePagesTask
 }
 
@@ -72,27 +75,6 @@ func (m *Model) Forward(spans []Span) {
 	}
 }
 
-// Logits returns the logits that follow some tokens of the last Forward, which are counted across
-// its spans. They are valid until the next call on the model, and the caller may change them.
-func (m *Model) Logits(rows []int) [][]float32 {
-	if len(rows) == 0 {
-		return nil
-	}
-	m.chosen = m.chosen[:len(rows)]
-	for i, row := range rows {
-		m.chosen[i] = m.forwarded[row]
-		copy(m.picked.Row(i, m.config.Width), m.hidden.Row(row, m.config.Width))
-		m.results[i] = m.logits.Row(i, m.config.Vocab)
-	}
-	m.pool.Lock()
-	defer m.pool.Unlock()
-	m.begin(m.chosen, m.picked)
-	m.layer = len(m.layers) - 1
-	m.runLayer(asks)
-	m.project(&m.head, m.head.parts, m.stream, m.logits, kernel.Replace)
-	return m.results[:len(rows)]
-}
-
 func (m *Model) gather(spans []Span) {
 	m.forwarded = m.forwarded[:0]
 	for n, s := range spans {
@@ -104,10 +86,13 @@ func (m *Model) gather(spans []Span) {
 			panic(fmt.Sprintf("model: %d tokens at position %d of sequence %d are outside %+v", len(s.Tokens), s.Position, s.Sequence, m.limits))
 		}
 		for i, id := range s.Tokens {
-			if id < 0 || int(id) >= m.limits.Vocab {
+			t := token{id: id, row: len(m.forwarded), sequence: s.Sequence, position: s.Position + i}
+			if id < 0 && len(s.Embeddings) >= m.limits.Width {
+				t.embedding, s.Embeddings = s.Embeddings[:m.limits.Width], s.Embeddings[m.limits.Width:]
+			} else if id < 0 || int(id) >= m.limits.Vocab {
 				panic(fmt.Sprintf("model: token %d is outside a vocabulary of %d", id, m.limits.Vocab))
 			}
-			m.forwarded = append(m.forwarded, token{id, len(m.forwarded), s.Sequence, s.Position + i})
+			m.forwarded = append(m.forwarded, t)
 		}
 	}
 }
@@ -148,7 +133,12 @@ func (m *Model) runLayer(r roles) {
 // embedTask looks up a token, and works out the angles of its position.
 func (m *Model) embedTask(i, worker int) {
 	t, rope := m.tokens[i], &m.config.Rope
-	m.embedding.Row(m.stream.Row(i, m.config.Width), int(t.id), m.workers[worker].panel)
+	if row := m.stream.Row(i, m.config.Width); t.embedding == nil {
+		m.embedding.Row(row, int(t.id), m.workers[worker].panel)
+	} else {
+		copy(row, t.embedding)
+		m.tokens[i].embedding = nil // it is the caller's
+	}
 	rotation := m.rotation(t)
 	for pair, frequency := range rope.Frequencies {
 		sin, cos := math.Sincos(float64(t.position) * frequency)

@@ -80,7 +80,7 @@ func Load(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Opti
 // allocate takes all the model's memory from its arena, which may be one that only counts.
 func (m *Model) allocate(l *loader, o Options) (f Footprint) {
 	batch := min(maxBatch, o.Context*o.Sequences)
-	m.limits = Limits{Vocab: m.config.Vocab, Context: o.Context, Sequences: o.Sequences,
+	m.limits = Limits{Vocab: m.config.Vocab, Width: m.config.Width, Context: o.Context, Sequences: o.Sequences,
 		Batch: batch, Outputs: min(max(o.Sequences, minOutputs), batch)}
 
 	m.weights = l.decoder(m.config)

@@ -47,10 +47,10 @@ func randomTokens(seed uint64, n int) []int32 {
 // forward runs the spans, and returns a copy of every token's logits.
 func forward(m *model.Model, spans ...model.Span) (all [][]float32) {
 	m.Forward(spans)
-	var rows []int
+	var rows []model.Query
 	for _, s := range spans {
 		for range s.Tokens {
-			rows = append(rows, len(rows))
+			rows = append(rows, model.Query{Row: len(rows)})
 		}
 	}
 	for some := range slices.Chunk(rows, m.Limits().Outputs) {
@@ -186,7 +186,7 @@ func TestLogitsIgnoreOtherSequencesAndOldState(t *testing.T) {
 func TestAStepAllocatesNothing(t *testing.T) {
 	eachTier(t, func(t *testing.T, tier *kernel.Tier) {
 		m := load(t, modeltest.New(t, batchShapes[0]), tier, 2, model.Options{Context: 300, Sequences: 1})
-		spans, rows := []model.Span{{Position: 270, Tokens: []int32{5}}}, []int{0}
+		spans, rows := []model.Span{{Position: 270, Tokens: []int32{5}}}, []model.Query{{}}
 		if n := testing.AllocsPerRun(20, func() { m.Forward(spans); m.Logits(rows) }); n != 0 {
 			t.Errorf("%v allocations for each token", n)
 		}

@@ -83,18 +83,18 @@ func (m *Model) multiplyTask(task, worker int) {
 	for i := range m.active {
 		part := &m.active[i]
 		if from := max(first, 0); from < min(end, part.Rows) {
-			m.apply(part, from, end, m.to.From(0, part.col+from), m.mode, &m.workers[worker])
+			m.apply(part, from, end, len(m.tokens), m.to.From(0, part.col+from), m.mode, &m.workers[worker])
 		}
 		first, end = first-part.Rows, end-part.Rows
 	}
 }
 
-// apply computes some rows of a part.
-func (m *Model) apply(part *linear, first, end int, to kernel.Rows, mode kernel.Mode, s *scratch) {
+// apply computes some rows of a part, for the first tokens.
+func (m *Model) apply(part *linear, first, end, tokens int, to kernel.Rows, mode kernel.Mode, s *scratch) {
 	rows := part.Slice(first, end-first)
-	rows.Mul(to, mode, &m.encoded[part.input], len(m.tokens), s.panel)
+	rows.Mul(to, mode, &m.encoded[part.input], tokens, s.panel)
 	if part.bias != nil {
-		for token := range m.tokens {
+		for token := range tokens {
 			out := to.Row(token, rows.Rows)
 			m.tier.Blend(out, out, 1, part.bias[first:], 1)
 		}
@@ -119,8 +119,8 @@ func (m *Model) gateTask(task, worker int) {
 	first, end := m.rows(task)
 	s, rows := &m.workers[worker], end-first
 	gate := kernel.Rows{Data: s.gate[:len(m.tokens)*rows], Stride: rows}
-	m.apply(&m.of.parts[0], first, end, gate, kernel.Replace, s)
-	m.apply(&m.of.parts[1], first, end, kernel.Rows{Data: s.up, Stride: rows}, kernel.Replace, s)
+	m.apply(&m.of.parts[0], first, end, len(m.tokens), gate, kernel.Replace, s)
+	m.apply(&m.of.parts[1], first, end, len(m.tokens), kernel.Rows{Data: s.up, Stride: rows}, kernel.Replace, s)
 	m.tier.Gate(gate.Data, gate.Data, s.up)
 	for token := range m.tokens {
 		m.gateOut.Set(token, first, gate.Row(token, rows))

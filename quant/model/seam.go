@@ -21,6 +21,7 @@ func (f Footprint) Total() int64 { return f.Weights + f.KV + f.Scratch }
 // Limits bounds the calls that a loaded model takes.
 type Limits struct {
 	Vocab     int // token ids run from 0 to Vocab-1
+	Width     int // floats in an embedding
 	Context   int // tokens per sequence
 	Sequences int // sequences run from 0 to Sequences-1
 	Batch     int // most tokens per Forward
@@ -34,4 +35,14 @@ type Span struct {
 	// overwritten, so passing a lower position truncates it.
 	Position int
 	Tokens   []int32
+	// Embeddings has a row for each negative token, in order, which stands in its place.
+	Embeddings []float32
+}
+
+// Query asks for the logits that follow a token.
+type Query struct {
+	Row int // the token's place in the last Forward, counted across its spans
+	// Allowed has bit t%64 of word t/64 set for each token t that is wanted. The
+	// others get −Inf, and mostly cost nothing. Nil wants all.
+	Allowed []uint64
 }

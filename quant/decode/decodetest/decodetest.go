@@ -94,14 +94,15 @@ func (m *Model) takes(s model.Span, earlier []model.Span) bool {
 }
 
 // Logits implements decode.Model.
-func (m *Model) Logits(rows []int) [][]float32 {
-	for i, row := range rows {
-		fill(m.out[i], m.last[row])
+func (m *Model) Logits(queries []model.Query) [][]float32 {
+	for i, q := range queries {
+		fill(m.out[i], m.last[q.Row])
+		q.Exclude(m.out[i], 0, m.limits.Vocab)
 	}
 	if m.OnLogits != nil {
-		m.OnLogits(m.out[:len(rows)])
+		m.OnLogits(m.out[:len(queries)])
 	}
-	return m.out[:len(rows)]
+	return m.out[:len(queries)]
 }
 
 // Logits is what a Model of this vocabulary size gives after tokens.
