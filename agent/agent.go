@@ -26,6 +26,8 @@ type Config struct {
 	Device    load.Device
 	Topics    mqtt.Topics
 	MaxResult int // bytes
+	HTTP      HTTPConfig
+	Updates   UpdateConfig
 	Log       *slog.Logger
 }
 
@@ -55,6 +57,9 @@ func Serve(ctx context.Context, c Config, link Link, online func(Endpoint)) erro
 	}
 	s := service{Config: c, journal: c.Store.Journal(), models: models.New(c.Store, c.Device)}
 	defer s.models.Close()
+	if err := s.recoverUpdates(ctx); err != nil {
+		return err
+	}
 	if err := s.models.Restore(ctx); err != nil {
 		c.Log.Error("cannot load a pinned model; its next job tries again", "error", err)
 	}
@@ -101,25 +106,35 @@ type service struct {
 	journal *store.Journal
 	models  *models.Models
 	queue   *queue.Queue
+	runner  job.Runner  // what adapters give jobs to
+	changed mqtt.Signal // raised when the state may differ
+	updater updater
 	bootID  string
 }
 
 // run stops the queue before the connection, so that the last results go out.
 func (s *service) run(ctx context.Context, address broker.Address, online func()) error {
-	changed := mqtt.NewSignal()
+	s.changed = mqtt.NewSignal()
 	s.bootID = rand.Text()
-	s.queue = queue.New(queue.Options{Journal: s.journal, Worker: s.models, MaxResult: s.MaxResult, Changed: changed.Raise, Log: s.Log})
+	s.queue = queue.New(queue.Options{Journal: s.journal, Worker: s.worker(), MaxResult: s.MaxResult, Changed: s.changed.Raise, Log: s.Log})
 	defer func() { _ = s.journal.Flush() }() // at worst, a result is published again
 	defer s.queue.Close()
 	unfinished, err := s.queue.Unfinished()
 	if err != nil {
 		return fmt.Errorf("read the job journal: %w", err)
 	}
+	s.runner = s.models.Metered(s.queue)
 	adapter := mqtt.New(mqtt.Options{
-		Topics: s.Topics, Broker: address, Runner: s.models.Metered(s.queue), Journal: s.journal, Log: s.Log,
-		State: s.state, Gauges: s.gauges, Changed: changed, Online: sync.OnceFunc(online),
+		Topics: s.Topics, Broker: address, Runner: s.runner, Journal: s.journal, Log: s.Log,
+		State: s.state, Gauges: s.gauges, Changed: s.changed, Online: sync.OnceFunc(online),
 	})
 	adapter.Resume(unfinished)
+	stopHTTP, err := s.startHTTP()
+	if err != nil {
+		return err
+	}
+	defer stopHTTP()
+	defer s.startUpdates(address)()
 	connection, disconnect := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() { s.models.Watch(connection, s.Log) })

@@ -19,8 +19,9 @@ type Runner interface {
 
 // An Event is a step in a job's progress.
 type Event struct {
-	Kind Kind
-	Text string // whole UTF-8 characters, for Kind Text
+	Kind    Kind
+	Text    string   // whole UTF-8 characters, for the kinds Thought and Text
+	Segment *Segment // with Text, in a transcript
 }
 
 // Kind tells events apart.
@@ -32,6 +33,7 @@ const (
 	Accepted             // it is on disk
 	Running              // it has started
 	Loaded               // its model is in memory
+	Thought              // more of the thinking
 	Text                 // more of the answer
 	Stored               // its result is on disk, and in the outbox
 )

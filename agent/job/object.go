@@ -133,7 +133,7 @@ func describe(t reflect.Type) string {
 	case reflect.Uint64:
 		return "a whole number from 0 to 2^64-1"
 	}
-	if t == reflect.TypeFor[Stops]() {
+	if t == reflect.TypeFor[Texts]() {
 		return "a text or a list of texts"
 	}
 	return "a list of texts"
@@ -145,7 +145,7 @@ type fields map[string]reflect.StructField
 func fieldsOf[T any]() fields {
 	all := fields{}
 	for _, f := range reflect.VisibleFields(reflect.TypeFor[T]()) {
-		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); !f.Anonymous {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); !f.Anonymous && name != "-" {
 			all[name] = f
 		}
 	}

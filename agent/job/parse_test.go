@@ -32,7 +32,7 @@ func TestParseAccepts(t *testing.T) {
 func TestParseReadsValues(t *testing.T) {
 	got, err := Parse([]byte(`{"id":"a","prompt":"x","max_tokens":64.0,"stop":"end","logprobs":true,"top_p":0,"seed":0}`))
 	want := Request{
-		ID: "a", Op: Generate, Prompt: "x", MaxTokens: new(int32(64)), Stop: Stops{"end"},
+		ID: "a", Op: Generate, Prompt: "x", MaxTokens: new(int32(64)), Stop: Texts{"end"},
 		Logprobs: new(Logprobs), TopP: new(0.0), Seed: new(uint64),
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {

@@ -12,10 +12,12 @@ type Op string
 
 // The operations.
 const (
-	Generate Op = "generate"
-	Load     Op = "load"
-	Unload   Op = "unload"
-	Cancel   Op = "cancel"
+	Generate   Op = "generate"
+	Embed      Op = "embed"
+	Transcribe Op = "transcribe"
+	Load       Op = "load"
+	Unload     Op = "unload"
+	Cancel     Op = "cancel"
 )
 
 // Request is a job. The tag "ops" lists the operations that take a field;
@@ -23,14 +25,14 @@ const (
 type Request struct {
 	ID       string   `json:"id,omitempty"`
 	Op       Op       `json:"op,omitempty"`
-	Model    string   `json:"model,omitempty" ops:"generate load unload"`
+	Model    string   `json:"model,omitempty" ops:"generate embed transcribe load unload"`
 	Priority int32    `json:"priority,omitempty"`
 	TimeoutS *float64 `json:"timeout_s,omitempty"`
 
 	Prompt   string    `json:"prompt,omitempty" ops:"generate"`
 	Raw      bool      `json:"raw,omitempty" ops:"generate"`
 	Messages []Message `json:"messages,omitempty" ops:"generate"`
-	Parts    []Part    `json:"parts,omitempty" ops:"generate"`
+	Parts    []Part    `json:"parts,omitempty" ops:"generate transcribe"`
 
 	MaxTokens        *int32    `json:"max_tokens,omitempty" ops:"generate"`
 	Temperature      float64   `json:"temperature,omitempty" ops:"generate"`
@@ -41,37 +43,51 @@ type Request struct {
 	PresencePenalty  float64   `json:"presence_penalty,omitempty" ops:"generate"`
 	FrequencyPenalty float64   `json:"frequency_penalty,omitempty" ops:"generate"`
 	Seed             *uint64   `json:"seed,omitempty" ops:"generate"`
-	Stop             Stops     `json:"stop,omitempty" ops:"generate"`
+	Stop             Texts     `json:"stop,omitempty" ops:"generate"`
 	IgnoreEOS        bool      `json:"ignore_eos,omitempty" ops:"generate"`
 	Logprobs         *Logprobs `json:"logprobs,omitempty" ops:"generate"`
-	Stream           bool      `json:"stream,omitempty" ops:"generate"`
+	Stream           bool      `json:"stream,omitempty" ops:"generate transcribe"`
 	Think            bool      `json:"think,omitempty" ops:"generate"`
 	Draft            *bool     `json:"draft,omitempty" ops:"generate"`
+
+	Constraint        *Constraint `json:"constraint,omitempty" ops:"generate"`
+	Tools             []Tool      `json:"tools,omitempty" ops:"generate"`
+	ToolChoice        *ToolChoice `json:"tool_choice,omitempty" ops:"generate"`
+	ParallelToolCalls *bool       `json:"parallel_tool_calls,omitempty" ops:"generate"`
+
+	Input    Texts                      `json:"input,omitempty" ops:"embed"`
+	Language string                     `json:"language,omitempty" ops:"transcribe"`
+	Inputs   map[string]json.RawMessage `json:"inputs,omitempty" ops:"generate"` // of an ensemble
 
 	LoadOptions
 
 	Target string `json:"target,omitempty" ops:"cancel"`
+
+	// The adapter that took the job sets these; a sender cannot.
+
+	Pool string `json:"-"` // the pool that it was sent to, under whose topics it is answered
+	// Transient is for a job whose sender waits on a connection of its own. It takes its turn
+	// in the queue, but is not journaled, replayed or published, and its id is not remembered.
+	Transient bool `json:"-"`
 }
 
 // Message is a turn of a conversation.
 type Message struct {
-	Role    string `json:"role"`
-	Content string `json:"content"`
+	Role       string     `json:"role"`
+	Content    string     `json:"content"`
+	Parts      []Part     `json:"parts,omitempty"`        // in place of Content
+	ToolCalls  []ToolCall `json:"tool_calls,omitempty"`   // of the role assistant
+	ToolCallID string     `json:"tool_call_id,omitempty"` // of the role tool
+	Name       string     `json:"name,omitempty"`
 }
 
-// Part is a piece of a user's turn.
-type Part struct {
-	Modality string `json:"modality"`
-	Text     string `json:"text"`
-}
-
-// Stops are the texts that end an answer. In JSON, one may stand for a list of one.
-type Stops []string
+// Texts is a list of texts. In JSON, one may stand for a list of one.
+type Texts []string
 
 // UnmarshalJSON implements json.Unmarshaler.
-func (s *Stops) UnmarshalJSON(data []byte) error {
+func (s *Texts) UnmarshalJSON(data []byte) error {
 	if data[0] == '"' {
-		*s = Stops{""}
+		*s = Texts{""}
 		return json.Unmarshal(data, &(*s)[0])
 	}
 	return json.Unmarshal(data, (*[]string)(s))

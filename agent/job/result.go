@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 )
 
@@ -23,8 +24,10 @@ type Result struct {
 	Error    *Error `json:"error,omitempty"`
 	*Answer
 	*Shape
-	Model   *Model   `json:"model,omitempty"`
-	Timings *Timings `json:"timings,omitempty"`
+	Embeddings [][]float32                `json:"embeddings,omitempty"`
+	Outputs    map[string]json.RawMessage `json:"outputs,omitempty"` // of an ensemble
+	Model      *Model                     `json:"model,omitempty"`
+	Timings    *Timings                   `json:"timings,omitempty"`
 }
 
 // Answer is what a generate job produced, in part if it did not finish.
@@ -34,6 +37,24 @@ type Answer struct {
 	Seed         uint64         `json:"seed"`
 	Usage        Usage          `json:"usage"`
 	Logprobs     []TokenLogprob `json:"logprobs,omitempty"`
+	Thinking     string         `json:"thinking,omitempty"`
+	ToolCalls    []ToolCall     `json:"tool_calls,omitempty"`
+	Language     string         `json:"language,omitempty"` // of a transcript
+	Segments     []Segment      `json:"segments,omitempty"`
+	Labels       []Label        `json:"labels,omitempty"` // of a classifier, best first
+}
+
+// Segment is a stretch of speech, with its times in seconds.
+type Segment struct {
+	Start float64 `json:"start"`
+	End   float64 `json:"end"`
+	Text  string  `json:"text"`
+}
+
+// Label is a class and its probability.
+type Label struct {
+	Label string  `json:"label"`
+	Score float64 `json:"score"`
 }
 
 // Shape is how a model is loaded.
@@ -58,6 +79,9 @@ type Usage struct {
 	PromptTokens     int `json:"prompt_tokens"`
 	CachedTokens     int `json:"cached_tokens"`
 	CompletionTokens int `json:"completion_tokens"`
+	DraftedTokens    int `json:"drafted_tokens"`          // proposed by a drafter
+	AcceptedTokens   int `json:"accepted_tokens"`         // of those, kept
+	ForcedTokens     int `json:"forced_tokens,omitempty"` // of the completion, set by its constraint
 }
 
 // Timings are a job's phases, in whole milliseconds.

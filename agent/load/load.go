@@ -7,6 +7,7 @@ import (
 
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/prompt"
+	"github.com/pipit/pipit/quant/decode"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/tokenizer"
 )
@@ -16,9 +17,20 @@ type Loaded struct {
 	Model     *model.Model
 	Tokenizer *tokenizer.Tokenizer
 	Prompts   *prompt.Builder
+	Engine    *decode.Engine
 }
 
-// Load carries out a plan. The caller closes Loaded.Model, and may close r at once.
+// Forget gives back the memory of what is only cached.
+func (l *Loaded) Forget() { l.Engine.Forget() }
+
+// Close returns all the model's memory.
+func (l *Loaded) Close() {
+	l.Engine.Close()
+	l.Model.Close()
+	*l = Loaded{}
+}
+
+// Load carries out a plan. The caller closes the result, and may close r at once.
 func (d Device) Load(r *Request, p Plan) (Loaded, error) {
 	var l Loaded
 	var textErr, modelErr error
@@ -36,6 +48,7 @@ func (d Device) Load(r *Request, p Plan) (Loaded, error) {
 		l.Model.Close()
 		return Loaded{}, Invalid(textErr)
 	}
+	l.Engine = decode.New(l.Model, l.Tokenizer)
 	return l, nil
 }
 

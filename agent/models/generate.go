@@ -36,7 +36,7 @@ func (m *Models) generate(ctx context.Context, in *instance, r job.Request, resu
 
 // answer adds the answer to result.
 func (in *instance) answer(ctx context.Context, r job.Request, tokens []int32, result job.Result, emit func(job.Event)) (job.Result, error) {
-	out, err := in.engine.Generate(ctx, decodeRequest(r, tokens), func(text string) {
+	out, err := in.Engine.Generate(ctx, decodeRequest(r, tokens), func(text string) {
 		emit(job.Event{Kind: job.Text, Text: text})
 		in.tidy()
 	})
@@ -64,7 +64,7 @@ func (in *instance) encode(r job.Request) ([]int32, error) {
 func conversation(r job.Request) []prompt.Message {
 	var messages []prompt.Message
 	for _, m := range r.Messages {
-		messages = append(messages, prompt.Message(m))
+		messages = append(messages, prompt.Message{Role: m.Role, Content: m.Content})
 	}
 	if messages != nil {
 		return messages

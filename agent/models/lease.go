@@ -10,7 +10,6 @@ import (
 
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
-	"github.com/pipit/pipit/quant/decode"
 	"github.com/pipit/pipit/store"
 )
 
@@ -19,7 +18,6 @@ type instance struct {
 	load.Loaded
 	manifest store.Manifest
 	plan     load.Plan
-	engine   *decode.Engine
 	users    int // guarded by Models.mu
 	tidied   sync.Once
 }
@@ -77,9 +75,7 @@ func (m *Models) obtain(ctx context.Context, manifest store.Manifest, o job.Load
 	if err := m.reserve(in, r); err != nil {
 		return nil, err
 	}
-	if in.Loaded, err = m.device.Load(r, in.plan); err == nil {
-		in.engine = decode.New(in.Model, in.Tokenizer)
-	}
+	in.Loaded, err = m.device.Load(r, in.plan)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.arriving = nil; err != nil {
@@ -178,9 +174,7 @@ func (m *Models) drop(chosen func(*instance) bool) {
 		if !chosen(in) {
 			return false
 		}
-		in.engine.Close()
-		in.Model.Close()
-		in.Loaded, in.engine = load.Loaded{}, nil
+		in.Close()
 		return true
 	})
 	if len(m.loaded) < before {

@@ -82,7 +82,7 @@ func (m *Models) relieve() (evicted []string) {
 		return nil
 	}
 	for _, in := range m.loaded {
-		in.engine.Forget()
+		in.Forget()
 	}
 	if !wasShort {
 		debug.FreeOSMemory()

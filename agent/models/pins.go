@@ -22,6 +22,7 @@ func (m *Models) completed(ref string, o job.LoadOptions) job.LoadOptions {
 	}
 	o.Quantization, o.KVCache = cmp.Or(o.Quantization, old.Quantization), cmp.Or(o.KVCache, old.KVCache)
 	o.MaxCachedShards, o.Pin = cmp.Or(o.MaxCachedShards, old.MaxCachedShards), cmp.Or(o.Pin, old.Pin)
+	o.Drafting = cmp.Or(o.Drafting, old.Drafting)
 	return o
 }
 

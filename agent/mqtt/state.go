@@ -8,6 +8,7 @@ import (
 
 	"github.com/pipit/pipit/agent/broker"
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/firmware/ota"
 	"github.com/pipit/pipit/hal"
 )
 
@@ -26,6 +27,7 @@ type State struct {
 	Disk    hal.Disk     `json:"disk"`
 	Models  []ModelState `json:"models"`
 	Queue   QueueState   `json:"queue"`
+	Updates []ota.Status `json:"updates,omitempty"`
 }
 
 // MemoryState is the device's memory and the agent's part in it, in bytes.

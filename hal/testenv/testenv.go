@@ -24,18 +24,24 @@ func Program(t testing.TB, name string) string {
 	return ""
 }
 
-// Model returns $PIPIT_TEST_MODEL, the folder of
-// HuggingFaceTB/SmolLM2-135M-Instruct as downloaded.
+// Model returns the folder of HuggingFaceTB/SmolLM2-135M-Instruct.
 func Model(t testing.TB) string {
 	t.Helper()
-	dir := os.Getenv("PIPIT_TEST_MODEL")
+	return Downloaded(t, "SmolLM2-135M-Instruct")
+}
+
+// Downloaded returns the folder under $PIPIT_TEST_MODELS that holds a published
+// model as it was downloaded. name is the model's without its owner.
+func Downloaded(t testing.TB, name string) string {
+	t.Helper()
+	dir := os.Getenv("PIPIT_TEST_MODELS")
 	if dir == "" {
-		missing(t, "PIPIT_TEST_MODEL does not name a folder holding SmolLM2-135M-Instruct")
+		missing(t, "PIPIT_TEST_MODELS does not name a folder holding "+name)
 	}
-	if _, err := os.Stat(filepath.Join(dir, "model.safetensors")); err != nil {
-		t.Fatalf("PIPIT_TEST_MODEL: %v", err)
+	if _, err := os.Stat(filepath.Join(dir, name, "config.json")); err != nil {
+		missing(t, "PIPIT_TEST_MODELS: "+err.Error())
 	}
-	return dir
+	return filepath.Join(dir, name)
 }
 
 // Cases returns a path under $PIPIT_CASES, the folder of other projects' test

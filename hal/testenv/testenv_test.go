@@ -26,12 +26,12 @@ func TestOutcomes(t *testing.T) {
 		{"program", "", "run", "run", func(t testing.TB) string { return Program(t, "sh") }},
 		{"no program", "", "skip", "fail", func(t testing.TB) string { return Program(t, "pipit-absent") }},
 		{"no model", "", "skip", "fail", Model},
-		{"wrong model folder", dir, "fail", "fail", Model},
+		{"model not in the folder", dir, "skip", "fail", Model},
 		{"cases", dir, "run", "run", func(t testing.TB) string { return Cases(t) }},
 		{"no cases", "", "skip", "skip", func(t testing.TB) string { return Cases(t, "a") }},
 		{"no such case", dir, "skip", "skip", func(t testing.TB) string { return Cases(t, "a") }},
 	} {
-		t.Setenv("PIPIT_TEST_MODEL", c.folder)
+		t.Setenv("PIPIT_TEST_MODELS", c.folder)
 		t.Setenv("PIPIT_CASES", c.folder)
 		for strict, want := range map[string]string{"": c.lenient, "1": c.strict} {
 			t.Setenv("PIPIT_TEST_STRICT", strict)

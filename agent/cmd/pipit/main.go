@@ -31,11 +31,13 @@ const (
 type commandLine struct {
 	globals
 
-	Run        runCommand        `cmd:"" help:"Answer a prompt, fetching the model if needed."`
-	Serve      serveCommand      `cmd:"" help:"Run the agent."`
-	Submit     submitCommand     `cmd:"" help:"Send jobs to a device and print their results."`
-	Model      modelCommand      `cmd:"" help:"Manage the stored models."`
-	Check      checkCommand      `cmd:"" help:"Tell whether a model would load, and in how much memory."`
+	Run    runCommand    `cmd:"" help:"Answer a prompt, fetching the model if needed."`
+	Serve  serveCommand  `cmd:"" help:"Run the agent."`
+	Submit submitCommand `cmd:"" help:"Send jobs to a device and print their results."`
+	Model  modelCommand  `cmd:"" help:"Manage the stored models."`
+	Check  checkCommand  `cmd:"" help:"Tell whether a model would load, and in how much memory."`
+	updateCommands
+	Constraint constraintCommand `cmd:"" help:"Try a constraint without running a model."`
 	Info       infoCommand       `cmd:"" help:"Describe this device and its kernels."`
 	Selftest   selftestCommand   `cmd:"" help:"Check the kernels against the reference."`
 	Bench      benchCommand      `cmd:"" help:"Measure a model's speed."`

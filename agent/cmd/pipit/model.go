@@ -103,19 +103,6 @@ func (c *modelExport) Run(a *app) error {
 	return a.print(m, fmt.Sprintf("wrote %s to %s\n", m.Ref(), c.File))
 }
 
-type modelVerify struct{ modelRef }
-
-func (c *modelVerify) Run(a *app) error {
-	m, err := a.resolve(c.Model)
-	if err != nil {
-		return err
-	}
-	if err := a.opened.Verify(a.ctx, m.Ref()); err != nil {
-		return err
-	}
-	return a.print(m, fmt.Sprintf("%s matches %s\n", m.Ref(), m.Digest))
-}
-
 func manifestTable(m store.Manifest) string {
 	return table([]any{"model", m.Ref()}, []any{"architecture", m.Architecture}, []any{"quantization", m.Quantization},
 		[]any{"context", m.Context}, []any{"size", bytesText(m.Size)}, []any{"digest", m.Digest}, []any{"source", m.Source})

@@ -40,6 +40,8 @@ type serveCommand struct {
 	Listen string `setting:"" xor:"broker" placeholder:"ADDR" help:"Embed a broker here (default: ${listen})."`
 	naming
 	login
+	httpSettings
+	updateSettings
 	MaxResult size `setting:"" default:"1MB" placeholder:"SIZE" help:"Largest result that the broker carries (default: 1MB)."`
 }
 
@@ -57,6 +59,9 @@ func (c *serveCommand) Run(a *app) error {
 		return err
 	}
 	config.Topics, config.MaxResult = topics, int(c.MaxResult)
+	if err := cmp.Or(c.httpSettings.apply(&config), c.updateSettings.apply(&config)); err != nil {
+		return err
+	}
 	link := agent.Link{URL: c.Broker, Listen: cmp.Or(c.Listen, defaultListen), Login: broker.Credentials(c.login)}
 	return agent.Serve(a.ctx, config, link, func(e agent.Endpoint) {
 		config.Log.Info("online", "broker", e.Broker, "prefix", e.Prefix, "device", e.Device, "kernel", config.Device.Tier.Name(), "data", a.Data)
