@@ -7,6 +7,7 @@ import (
 
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/prompt"
+	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/decode"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/tokenizer"
@@ -18,6 +19,7 @@ type Loaded struct {
 	Tokenizer *tokenizer.Tokenizer
 	Prompts   *prompt.Builder
 	Engine    *decode.Engine
+	small     *model.Model // the drafter's, or nil
 }
 
 // Forget gives back the memory of what is only cached.
@@ -27,6 +29,9 @@ func (l *Loaded) Forget() { l.Engine.Forget() }
 func (l *Loaded) Close() {
 	l.Engine.Close()
 	l.Model.Close()
+	if l.small != nil {
+		l.small.Close()
+	}
 	*l = Loaded{}
 }
 
@@ -48,13 +53,20 @@ func (d Device) Load(r *Request, p Plan) (Loaded, error) {
 		l.Model.Close()
 		return Loaded{}, Invalid(textErr)
 	}
-	l.Engine = decode.New(l.Model, l.Tokenizer)
+	drafter, err := d.loadDrafter(r, p, &l)
+	if err != nil {
+		l.Model.Close()
+		return Loaded{}, err
+	}
+	l.Engine = decode.New(l.Model, l.Tokenizer, drafter)
 	return l, nil
 }
 
 // LoadModel is Load without the tokenizer.
-func (d Device) LoadModel(r *Request, p Plan) (*model.Model, error) {
-	m, err := model.Load(r.file, d.Tier, d.Pool, p.Options)
+func (d Device) LoadModel(r *Request, p Plan) (*model.Model, error) { return d.loadFile(r.file, p) }
+
+func (d Device) loadFile(file *checkpoint.Checkpoint, p Plan) (*model.Model, error) {
+	m, err := model.Load(file, d.Tier, d.Pool, p.Options)
 	switch {
 	case errors.Is(err, syscall.ENOMEM):
 		return nil, job.Errorf(job.InsufficientMemory, "%v; the address space or the system's commit limit is too small, so take a smaller model or context", err)

@@ -14,6 +14,7 @@ type Plan struct {
 	Quantization string   // of the weights as loaded
 	Own          job.Need // the model's part of the process
 	mapped       int64    // of Own, the bytes outside Go's heap
+	drafting     drafting
 }
 
 // Shape returns the plan as users see it.
@@ -80,11 +81,16 @@ func (d Device) plan(r *Request, file *checkpoint.Checkpoint, o model.Options) (
 		return Plan{}, Invalid(err)
 	}
 	sampler := decode.Footprint(model.Limits{Vocab: r.config.Vocab})
-	engine := decode.Footprint(model.Limits{Vocab: r.config.Vocab, Context: o.Context, Sequences: o.Sequences})
-	return Plan{
+	limits := model.Limits{Vocab: r.config.Vocab, Context: o.Context, Sequences: o.Sequences}
+	engine := decode.Footprint(limits)
+	p := Plan{
 		Options: o, KVCache: cacheName(f.FloatCache), Quantization: file.Quantization(), mapped: f.Total(),
 		Own: job.Need{Weights: f.Weights, KVCache: f.KV, Scratch: f.Scratch + sampler, Tokenizer: r.textBytes, Jobs: engine - sampler},
-	}, nil
+	}
+	if err := d.planDrafting(r, &p, limits); err != nil {
+		return Plan{}, Invalid(err)
+	}
+	return p, nil
 }
 
 // measure extrapolates beyond the positions that a model can keep, so that such

@@ -24,7 +24,10 @@ type Request struct {
 	context, sequences int    // 0 is for admission to choose
 	kvCache            string // empty for the device's default
 	quantized          bool   // the format was stated
+	drafting           drafting
+	draftStated        bool
 
+	draftFile *checkpoint.Checkpoint // or nil
 	file      *checkpoint.Checkpoint // in the format that it will load in
 	float     bool                   // the source can be quantized
 	config    model.Config
@@ -44,9 +47,10 @@ func Open(name string, o job.LoadOptions, locate Locator) (*Request, error) {
 	r := &Request{
 		context: int(job.Or(o.Context, 0)), sequences: int(job.Or(o.MaxBatchSize, 0)), kvCache: o.KVCache,
 		quantized: o.Quantization != nil, file: file, float: isFloat(file),
+		drafting: newDrafting(o.Drafting), draftStated: o.Drafting != nil,
 		textBytes: tokenizer.Footprint(file.Meta) + file.Meta.Footprint(),
 	}
-	if err := cmp.Or(checkDrafting(o, file, locate), checkPolicy(o), r.quantize(o.Quantization), r.readConfig(), checkBuilt(o)); err != nil {
+	if err := cmp.Or(r.openDrafting(o, locate), checkPolicy(o), r.quantize(o.Quantization), r.readConfig(), checkBuilt(o)); err != nil {
 		r.Close()
 		return nil, err
 	}
@@ -54,13 +58,18 @@ func Open(name string, o job.LoadOptions, locate Locator) (*Request, error) {
 }
 
 // Close releases the model's files.
-func (r *Request) Close() { _ = r.file.Close() }
+func (r *Request) Close() {
+	_ = r.file.Close()
+	if r.draftFile != nil {
+		_ = r.draftFile.Close()
+	}
+}
 
 // MetBy reports whether a model that was loaded by p has all that r states.
 func (r *Request) MetBy(p Plan) bool {
 	return cmp.Or(r.context, p.Context) == p.Context && cmp.Or(r.sequences, p.Sequences) == p.Sequences &&
 		(r.kvCache == "" || r.kvCache == p.KVCache || r.kvCache == cacheName(p.FloatCache)) &&
-		(!r.quantized || r.file.Quantization() == p.Quantization)
+		(!r.quantized || r.file.Quantization() == p.Quantization) && (!r.draftStated || r.drafting == p.drafting)
 }
 
 func openModel(name string, o job.LoadOptions, locate Locator) (*checkpoint.Checkpoint, error) {

@@ -107,7 +107,6 @@ func TestTheFirstFaultWins(t *testing.T) {
 		{job.Completion, `0.9`, `1`},
 		{job.Quantization, `"bits":3`, `"bits":4`},
 		{job.UnsupportedFeature, `,"parallel":{"max_batch_size":1,"devices":["a","b"],"completion":{"deadline_ms":1}}`, ``},
-		{job.UnsupportedFeature, `"lookup"`, `"off"`},
 		{job.InsufficientMemory, ``, ``},
 	} {
 		_, err := r.admit("float", members, Use{})
@@ -141,7 +140,7 @@ func TestFaults(t *testing.T) {
 		{"float", `"drafting":{"mode":"external"}`, job.UnsupportedDraftingPlan},
 		{"float", `"drafting":{"mode":"external","model":"absent"}`, job.UnsupportedDraftingPlan},
 		{"float", `"drafting":{"mode":"external","model":"alien"}`, job.UnsupportedDraftingPlan},
-		{"float", `"drafting":{"mode":"external","model":"packed"}`, job.UnsupportedFeature},
+		{"float", `"drafting":{"mode":"external","model":"packed"}`, ""},
 		{"float", `"drafting":{"mode":"off"}`, ""},
 		{"float", pair + `"completion":{"on_timeout":"cancel"}}`, job.Completion},
 		{"float", pair + `"completion":{"deadline_ms":9,"on_timeout":"retry"}}`, job.Completion},

@@ -8,14 +8,6 @@ import (
 	"github.com/pipit/pipit/quant/checkpoint"
 )
 
-// The drafting modes.
-const (
-	draftOff      = "off"
-	draftLookup   = "lookup"
-	draftExternal = "external"
-	draftEmbedded = "embedded"
-)
-
 func checkShards(o job.LoadOptions) error {
 	if n := job.Or(o.MaxCachedShards, 1); n < 1 {
 		return job.Errorf(job.ZeroCachedShards, `"max_cached_shards" is %d, so no file could be opened; make it positive, or leave it out for %d`,
@@ -68,49 +60,6 @@ func checkPolicyPlace(o job.LoadOptions) error {
 		`"completion" is the deadline for an exchange between devices, and a local load has none; leave it out, or put it in "parallel"`)
 }
 
-func checkDraftCapacity(o job.LoadOptions) error {
-	if d := o.Drafting; d != nil && d.Mode == draftEmbedded && job.Or(d.MaxTokens, 0) < 1 {
-		return job.Errorf(job.ZeroEmbeddedDraftCapacity, `the drafting mode embedded needs a positive "max_tokens"`)
-	}
-	return nil
-}
-
-func checkDrafting(o job.LoadOptions, target *checkpoint.Checkpoint, locate Locator) error {
-	switch d := job.Or(o.Drafting, job.Drafting{Mode: draftOff}); {
-	case d.Mode == draftOff:
-		return nil
-	case d.Mode == draftEmbedded: // model.ReadConfig knows no architecture that has them
-		return badDraft("the drafting mode embedded needs a model with draft layers, and this one has none; take another mode")
-	case d.Mode != draftLookup && d.Mode != draftExternal:
-		return badDraft(`the drafting "mode" must be off, lookup, external or embedded, not %.40q`, d.Mode)
-	case job.Or(d.MaxTokens, 1) < 1:
-		return badDraft(`the drafting "max_tokens" must be positive, not %d`, *d.MaxTokens)
-	case (d.Mode == draftExternal) != (d.Model != ""):
-		return badDraft(`the drafting mode external needs a "model", and no other mode takes one`)
-	case d.Mode == draftExternal:
-		return checkDraftModel(o, target, locate)
-	}
-	return nil
-}
-
-func checkDraftModel(o job.LoadOptions, target *checkpoint.Checkpoint, locate Locator) error {
-	const key = "tokenizer.ggml.tokens"
-	draft, err := openModel(o.Drafting.Model, o, locate)
-	if err != nil {
-		return badDraft("the draft model cannot be used: %s", job.AsError(err).Message)
-	}
-	defer func() { _ = draft.Close() }()
-	ours, _ := target.Meta.Strings(key)
-	if theirs, _ := draft.Meta.Strings(key); !slices.Equal(ours, theirs) {
-		return badDraft("the draft model %s has another vocabulary; take one of the same family", o.Drafting.Model)
-	}
-	return nil
-}
-
-func badDraft(format string, args ...any) error {
-	return job.Errorf(job.UnsupportedDraftingPlan, format, args...)
-}
-
 func checkPolicy(o job.LoadOptions) error {
 	switch p := job.Or(o.Parallel, job.Parallel{}).Completion; {
 	case p == nil:
@@ -129,9 +78,6 @@ func checkBuilt(o job.LoadOptions) error {
 			return job.Errorf(job.InvalidJob, `"devices" names a device twice; name each once`)
 		}
 		return job.Errorf(job.UnsupportedFeature, `this version of pipit runs a model on one device only; leave out "parallel"`)
-	}
-	if d := o.Drafting; d != nil && d.Mode != draftOff {
-		return job.Errorf(job.UnsupportedFeature, `this version of pipit does not draft; take the mode off, or leave out "drafting"`)
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func TestALoadedModelStillHasItsRequestsValidated(t *testing.T) {
 	first := r.loaded[0]
 	r.expect(job.ZeroCachedShards, loadJob+`,"max_cached_shards":0`, "a")
 	r.expect(job.Quantization, loadJob+`,"quantization":{"bits":4}`, "a")
-	if r.expect("", loadJob+`,"quantization":{"bits":8},"drafting":{"mode":"off"}`, "a"); r.loaded[0] != first {
+	if r.expect("", loadJob+`,"quantization":{"bits":8},"drafting":{"mode":"lookup"}`, "a"); r.loaded[0] != first {
 		t.Error("it was loaded again, the same way")
 	}
 }

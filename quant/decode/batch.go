@@ -4,34 +4,40 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/pipit/pipit/quant/constrain"
+	"github.com/pipit/pipit/quant/draft"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/sample"
 )
-
-// sharedChunk is the size in tokens of a step that other jobs' streams are waiting on.
-// It is enough for the matrix kernels to run near full speed, and costs a few tokens' time.
-const sharedChunk = 32
 
 // batch is the running jobs. It belongs to the Engine's goroutine.
 type batch struct {
 	model      Model
 	vocabulary Vocabulary
+	drafter    draft.Drafter // or nil
 	limits     model.Limits
 	sampler    *sample.Sampler
 	slots      []slot
 	running    []*slot
 	started    int64
+	costs      costs
+	forced     []int32 // scratch
 
 	// Of the current step:
-	spans []model.Span
-	ready []*slot       // those that get a token
-	rows  []model.Query // where their logits are
+	active  []*slot // those that have a span
+	spans   []model.Span
+	choices []choice
+	masks   []constrain.Mask // the memory of the choices', by index
+	asked   []choice
+	queries []model.Query
 }
 
-func newBatch(m Model, v Vocabulary) *batch {
+func newBatch(m Model, v Vocabulary, d draft.Drafter) *batch {
 	l := m.Limits()
-	b := &batch{model: m, vocabulary: v, limits: l, sampler: sample.New(m.Vector(), l.Vocab)}
+	b := &batch{model: m, vocabulary: v, drafter: d, limits: l, sampler: sample.New(m.Vector(), l.Vocab)}
+	b.masks = make([]constrain.Mask, l.Sequences+guessesPerStep)
 	for i := range l.Sequences {
 		b.slots = append(b.slots, slot{sequence: i, tokens: make([]int32, 0, l.Context)})
 	}
@@ -43,20 +49,39 @@ func (b *batch) hasRoom() bool {
 	return len(b.running) < min(b.limits.Sequences, b.limits.Batch)
 }
 
+// work starts j, or without one takes a step.
+func (b *batch) work(j *job) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			b.abort(fmt.Errorf("the model failed while generating: %v", cause))
+		}
+	}()
+	if j != nil {
+		b.start(j)
+	} else if len(b.running) > 0 {
+		b.step()
+	}
+}
+
 func (b *batch) start(j *job) {
 	s := bestSlot(b.slots, j.Prompt)
-	reused := s.reusable(j.Prompt)
 	b.started++
-	s.tokens, s.stored, s.lastUse, s.job = append(s.tokens[:0], j.Prompt...), reused, b.started, j
+	s.stored = s.reusable(j.Prompt)
+	s.tokens, s.lastUse, s.job = append(s.tokens[:0], j.Prompt...), b.started, j
 	b.running = append(b.running, s)
-	j.start(reused)
+	j.began = time.Now()
+	b.force(s)
 }
 
 func (b *batch) finish(s *slot, err error) {
 	i := slices.Index(b.running, s)
 	b.running = slices.Delete(b.running, i, i+1)
+	if b.drafts(s) {
+		b.drafter.Finish(s.sequence, s.job.result.Tokens)
+		b.costs.spend(s.job.setup)
+	}
 	s.job.finish(err)
-	s.job = nil
+	s.job, s.reach = nil, 0
 }
 
 // fail ends a job whose stored state can no longer be trusted.
@@ -84,59 +109,19 @@ func (b *batch) forgetIdle() {
 		if s := &b.slots[i]; s.job == nil && len(s.tokens) > 0 {
 			s.tokens, s.stored = s.tokens[:0], 0
 			b.model.Forget(s.sequence)
+			if b.drafter != nil {
+				b.drafter.Forget(s.sequence)
+			}
 		}
 	}
 }
 
-// step runs the model once, and gives a token to each job that has no prompt left.
+// step runs the model once, and gives at least one token to each job that has no prompt left.
 func (b *batch) step() {
-	defer func() {
-		if cause := recover(); cause != nil {
-			b.abort(fmt.Errorf("the model failed while generating: %v", cause))
-		}
-	}()
-	b.plan()
+	tokens := b.plan()
+	began := time.Now()
 	b.model.Forward(b.spans)
-	for from := 0; from < len(b.ready); from += b.limits.Outputs {
-		to := min(from+b.limits.Outputs, len(b.ready))
-		for i, logits := range b.model.Logits(b.rows[from:to]) {
-			b.advance(b.ready[from+i], logits)
-		}
-	}
-}
-
-// plan shares the step's tokens evenly. Jobs that need few go first and leave the rest to others.
-func (b *batch) plan() {
-	slices.SortStableFunc(b.running, func(x, y *slot) int { return len(x.pending()) - len(y.pending()) })
-	b.spans, b.ready, b.rows = b.spans[:0], b.ready[:0], b.rows[:0]
-	budget, used := b.budget(), 0
-	for i, s := range b.running {
-		n := min(len(s.pending()), (budget-used)/(len(b.running)-i))
-		b.spans = append(b.spans, model.Span{Sequence: s.sequence, Position: s.stored, Tokens: s.pending()[:n]})
-		s.stored += n
-		used += n
-		if len(s.pending()) == 0 {
-			b.ready, b.rows = append(b.ready, s), append(b.rows, model.Query{Row: used - 1})
-		}
-	}
-}
-
-// budget is the most tokens in this step; there is at least one for each job.
-func (b *batch) budget() int {
-	if slices.ContainsFunc(b.running, func(s *slot) bool { return s.job.generating() }) {
-		return min(b.limits.Batch, max(sharedChunk, 2*len(b.running)))
-	}
-	return b.limits.Batch
-}
-
-func (b *batch) advance(s *slot, logits []float32) {
-	token, err := s.job.choose(b.sampler, logits, len(s.tokens))
-	if err != nil {
-		b.fail(s, err)
-		return
-	}
-	s.tokens = append(s.tokens, token)
-	if done := s.job.accept(token, b.vocabulary); done {
-		b.finish(s, nil)
-	}
+	b.verify()
+	b.costs.record(tokens, time.Since(began))
+	clear(b.spans) // they hold on to the jobs' embeddings
 }

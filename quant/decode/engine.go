@@ -1,5 +1,6 @@
 // Package decode is the generation loop. It batches concurrent generations over a model's
-// sequences, feeds prompts in chunks, reuses cached prefixes and streams text.
+// sequences, feeds prompts in chunks, reuses cached prefixes, follows
+// constraints, checks drafts and streams text.
 package decode
 
 import (
@@ -7,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/pipit/pipit/quant/draft"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/sample"
 )
@@ -16,9 +18,10 @@ type Model interface {
 	Limits() model.Limits
 	// Forward runs at most one span for each sequence.
 	Forward(spans []model.Span)
-	// Logits returns those of the given tokens of the last Forward, counted across its spans,
-	// for the caller to modify until the next call.
+	// Logits answers queries on the last Forward, with rows for the caller to modify until the next call.
 	Logits(queries []model.Query) [][]float32
+	// Copy makes sequence to end with what from has stored up to position end. The two agree before first.
+	Copy(to, from, first, end int)
 	// Forget gives up what a sequence has stored, and the memory that holds it.
 	Forget(sequence int)
 	// Vector returns the vector code to sample with.
@@ -45,11 +48,11 @@ type Engine struct {
 	wake       chan struct{} // ends the loop's sleep
 }
 
-// New starts an Engine, which has sole use of m until Close.
-func New(m Model, v Vocabulary) *Engine {
+// New starts an Engine, which has sole use of m and d until Close. d may be nil.
+func New(m Model, v Vocabulary, d draft.Drafter) *Engine {
 	e := &Engine{limits: m.Limits(), jobs: make(chan *job), quit: make(chan struct{}), wake: make(chan struct{}, 1)}
 	e.stop = sync.OnceFunc(func() { close(e.quit) })
-	b := newBatch(m, v)
+	b := newBatch(m, v, d)
 	e.loop.Go(func() { e.run(b) })
 	return e
 }
@@ -62,7 +65,8 @@ func Footprint(l model.Limits) int64 {
 		logprobs                  = 40 + 16*MaxAlternatives
 		perToken                  = ids + chunk + penalty + text + logprobs
 	)
-	return sample.Footprint(l.Vocab) + perToken*int64(l.Sequences)*int64(l.Context)
+	masks := int64(l.Sequences+guessesPerStep) * int64(l.Vocab/8+8)
+	return sample.Footprint(l.Vocab) + masks + perToken*int64(l.Sequences)*int64(l.Context)
 }
 
 // Close fails every generation with ErrClosed, and returns once the model is no longer in use.
@@ -95,7 +99,7 @@ func (e *Engine) Generate(ctx context.Context, r Request, emit func(text string)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel() // frees the sequence if emit panics
-	j := newJob(ctx, r, e.limits.Context, emit != nil)
+	j := newJob(ctx, r, e.limits, emit != nil)
 	select {
 	case e.jobs <- j:
 	case <-ctx.Done():
@@ -123,11 +127,7 @@ func (e *Engine) run(b *batch) {
 		if e.forgetting.Swap(false) {
 			b.forgetIdle()
 		}
-		if j != nil {
-			b.start(j)
-		} else if len(b.running) > 0 {
-			b.step()
-		}
+		b.work(j)
 	}
 }
 

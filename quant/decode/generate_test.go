@@ -40,7 +40,7 @@ var (
 
 func newEngine(t testing.TB, l model.Limits) (*Engine, *decodetest.Model) {
 	m := decodetest.New(l)
-	e := New(m, awkward)
+	e := New(m, awkward, nil)
 	t.Cleanup(e.Close)
 	return e, m
 }
@@ -136,7 +136,7 @@ func TestConcurrentJobsMatchTheOracle(t *testing.T) {
 func checkJob(ctx context.Context, e *Engine, r Request) error {
 	got, chunks, err := stream(ctx, e, r)
 	_, again, errAgain := stream(ctx, e, r)
-	got.CachedTokens, got.PromptTime, got.GenTime = 0, 0, 0
+	got.CachedTokens, got.PromptTime, got.GenTime, got.Drafted, got.Accepted = 0, 0, 0, 0, 0
 	switch want := expect(r, e.limits.Context); {
 	case err != nil || errAgain != nil:
 		return errors.Join(err, errAgain)

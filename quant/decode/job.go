@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pipit/pipit/quant/constrain"
+	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/sample"
 )
 
@@ -18,19 +20,28 @@ type job struct {
 	sampling     *sample.State
 	text         text
 	alternatives []sample.Logprob // backs those of result.Logprobs
-	began        time.Time
+	width        int              // of an embedding
+
+	began      time.Time     // when it got its sequence
+	begun      bool          // it has taken what it can from the cache
+	generating bool          // the model has made a choice
+	setup      time.Duration // of the drafter, until then. Having paid that is no reason to stop drafting
 
 	result Result
 	err    error
 }
 
 // newJob allocates for the whole generation, so that the loop does not have to.
-func newJob(ctx context.Context, r Request, contextSize int, streaming bool) *job {
-	if room := contextSize - len(r.Prompt); r.MaxTokens == 0 || r.MaxTokens > room {
+func newJob(ctx context.Context, r Request, l model.Limits, streaming bool) *job {
+	if room := l.Context - len(r.Prompt); r.MaxTokens == 0 || r.MaxTokens > room {
 		r.MaxTokens = room
+	}
+	if r.Constraint == nil {
+		r.Constraint = constrain.Passthrough{}
 	}
 	n := r.MaxTokens
 	j := &job{Request: r, ctx: ctx, streaming: streaming, sampling: sample.NewState(r.Sampling, n)}
+	j.nameEmbeddings(l.Width)
 	j.text.init(r.Stop, n)
 	j.result.Tokens = make([]int32, 0, n)
 	if r.Logprobs != nil {
@@ -44,14 +55,15 @@ func newJob(ctx context.Context, r Request, contextSize int, streaming bool) *jo
 	return j
 }
 
-func (j *job) start(cached int) {
-	j.result.CachedTokens, j.began = cached, time.Now()
+func (j *job) begin(cached int) {
+	j.begun, j.result.CachedTokens = true, min(cached, len(j.Prompt))
 }
-
-func (j *job) generating() bool { return len(j.result.Tokens) > 0 }
 
 // choose samples the next token and records its probability if that was asked for.
 func (j *job) choose(s *sample.Sampler, logits []float32, position int) (int32, error) {
+	if !j.generating {
+		j.generating, j.result.PromptTime = true, time.Since(j.began)
+	}
 	token, err := s.Sample(j.sampling, logits, position)
 	if err != nil || j.Logprobs == nil {
 		return token, err
@@ -65,18 +77,31 @@ func (j *job) choose(s *sample.Sampler, logits []float32, position int) (int32, 
 	return token, nil
 }
 
-// accept adds a token, sends at most one chunk and reports whether the job is done.
-func (j *job) accept(token int32, v Vocabulary) (done bool) {
-	if !j.generating() {
-		j.result.PromptTime = time.Since(j.began)
+// force is choose for a token that has no alternative.
+func (j *job) force(token int32) {
+	j.result.Forced++
+	if j.Logprobs != nil {
+		before := len(j.alternatives)
+		if *j.Logprobs > 0 {
+			j.alternatives = append(j.alternatives, sample.Logprob{Token: token})
+		}
+		j.result.Logprobs = append(j.result.Logprobs, TokenLogprob{token, 0, slices.Clip(j.alternatives[before:])})
 	}
+}
+
+// accept adds a token, sends at most one chunk and reports whether the job is done.
+func (j *job) accept(token int32, v Vocabulary) (done bool, err error) {
 	j.result.Tokens = append(j.result.Tokens, token)
 	j.sampling.Accept(token)
-	j.result.Finish = j.write(token, v)
+	finish := j.write(token, v)
 	if chunk := j.text.release(); chunk != "" && j.streaming {
 		j.chunks <- chunk
 	}
-	return j.result.Finish != ""
+	if finish == FinishLength && !j.Constraint.Complete() {
+		return true, ErrUnmet
+	}
+	j.result.Finish = finish
+	return finish != "", nil
 }
 
 // write adds a token to the text, and returns the reason to finish if there is one.
@@ -99,7 +124,7 @@ func (j *job) write(token int32, v Vocabulary) string {
 
 // finish hands the job back to its caller.
 func (j *job) finish(err error) {
-	if elapsed := time.Since(j.began); j.generating() {
+	if elapsed := time.Since(j.began); j.generating {
 		j.result.GenTime = elapsed - j.result.PromptTime
 	} else {
 		j.result.PromptTime = elapsed

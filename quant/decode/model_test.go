@@ -34,7 +34,7 @@ func realEngine(t *testing.T, threads int, o model.Options) *Engine {
 		t.Fatal(err)
 	}
 	t.Cleanup(m.Close)
-	e := New(m, numbers{})
+	e := New(m, numbers{}, nil)
 	t.Cleanup(e.Close)
 	return e
 }

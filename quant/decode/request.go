@@ -6,6 +6,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/pipit/pipit/quant/constrain"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/sample"
 )
@@ -15,13 +16,20 @@ const MaxAlternatives = 20
 
 // Request is one generation.
 type Request struct {
-	Prompt    []int32
-	MaxTokens int // capped by what the context leaves; 0 means all of that
-	Sampling  sample.Params
-	Stop      []string // the first to appear in full ends the text, and is left out of it
-	IgnoreEOS bool
-	Logprobs  *int // nil is off; else the number of alternatives for each token
+	Prompt     []int32
+	Embeddings []float32 // a row of the model's width for each Embedded in Prompt, in order
+	MaxTokens  int       // capped by what the context leaves; 0 means all of that
+	Sampling   sample.Params
+	Stop       []string // the first to appear in full ends the text, and is left out of it
+	IgnoreEOS  bool
+	Logprobs   *int // nil is off; else the number of alternatives for each token
+	// Constraint, unless nil, is at its start, and is the Engine's until Generate returns.
+	Constraint constrain.Constraint
+	NoDraft    bool
 }
+
+// Embedded stands in a prompt for a token that is given by its embedding.
+const Embedded = -1
 
 // The values of Result.Finish.
 const (
@@ -31,16 +39,19 @@ const (
 
 // Result is what a generation produced.
 type Result struct {
-	Text         string
-	Tokens       []int32 // every token generated, an end token or a stop string's included
-	Finish       string  // empty after an error
-	CachedTokens int     // of the prompt, reused from an earlier generation
-	Logprobs     []TokenLogprob
-	PromptTime   time.Duration // from getting a sequence to the first token
-	GenTime      time.Duration // from the first token to the last
+	Text              string
+	Tokens            []int32 // every token generated, an end token or a stop string's included
+	Finish            string  // empty after an error
+	CachedTokens      int     // of the prompt, reused from an earlier generation
+	Drafted, Accepted int     // tokens that a drafter proposed, and those of them that were kept
+	Forced            int     // of Tokens, set by the constraint
+	Logprobs          []TokenLogprob
+	PromptTime        time.Duration // from getting a sequence to the model's first choice
+	GenTime           time.Duration // from then to the last token
 }
 
-// TokenLogprob is a generated token's natural-log probability before temperature, filters and penalties.
+// TokenLogprob is a generated token's natural-log probability before temperature, filters and penalties,
+// among the tokens that the constraint allows. A forced token's is 0.
 type TokenLogprob struct {
 	Token        int32
 	Logprob      float64
@@ -49,6 +60,9 @@ type TokenLogprob struct {
 
 // ErrClosed is the error of generations that Close interrupts or precedes.
 var ErrClosed = errors.New("the model was unloaded")
+
+// ErrUnmet is the error of a generation whose tokens ran out before its constraint was complete.
+var ErrUnmet = errors.New("the tokens ran out before the answer was complete")
 
 // ErrInvalid is wrapped by the error for a Request that no context could run.
 var ErrInvalid = errors.New("invalid request")
@@ -67,20 +81,26 @@ func (r *Request) validate(l model.Limits) error {
 	if len(r.Prompt) >= l.Context {
 		return ContextError{Prompt: len(r.Prompt), Context: l.Context}
 	}
-	if err := errors.Join(r.checkPrompt(l.Vocab), r.checkOutput(), r.Sampling.Validate()); err != nil {
+	if err := errors.Join(r.checkPrompt(l), r.checkOutput(), r.Sampling.Validate()); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return nil
 }
 
-func (r *Request) checkPrompt(vocab int) error {
+func (r *Request) checkPrompt(l model.Limits) error {
 	if len(r.Prompt) == 0 {
 		return errors.New("the prompt is empty: give at least one token")
 	}
+	left := len(r.Embeddings)
 	for i, id := range r.Prompt {
-		if id < 0 || int(id) >= vocab {
-			return fmt.Errorf("prompt token %d has id %d: this model's ids run from 0 to %d", i, id, vocab-1)
+		if id == Embedded && left > 0 {
+			left -= l.Width
+		} else if id < 0 || int(id) >= l.Vocab {
+			return fmt.Errorf("prompt token %d has id %d: this model's ids run from 0 to %d", i, id, l.Vocab-1)
 		}
+	}
+	if left != 0 {
+		return fmt.Errorf("the embeddings do not match the prompt: give %d floats for each embedded token", l.Width)
 	}
 	return nil
 }
@@ -91,6 +111,9 @@ func (r *Request) checkOutput() error {
 	}
 	if n := r.Logprobs; n != nil && (*n < 0 || *n > MaxAlternatives) {
 		return fmt.Errorf("logprobs is %d: ask for 0 to %d alternatives", *n, MaxAlternatives)
+	}
+	if r.Constraint != nil && r.IgnoreEOS {
+		return errors.New("a constraint ends with an end token: do not ignore those")
 	}
 	for i, stop := range r.Stop {
 		if stop == "" || !utf8.ValidString(stop) {

@@ -1,25 +1,31 @@
 package decode
 
+import (
+	"github.com/pipit/pipit/quant/draft"
+)
+
 // slot is one of the model's sequences. What it has stored outlives the job that put it there.
 type slot struct {
 	sequence int
-	tokens   []int32 // the prompt, then what was generated
-	stored   int     // how many of tokens the model has run
-	lastUse  int64   // rises with each job started
-	job      *job    // nil when free
+	// tokens has the prompt, then what was generated. During a step, the guesses
+	// that follow them lie in its spare capacity, up to the position reach.
+	tokens  []int32
+	reach   int
+	stored  int   // how many of tokens the model has run
+	lastUse int64 // rises with each job started
+	job     *job  // nil when free
 }
 
-// pending is what the model has yet to run: the rest of the prompt, or the newest token.
+// pending is what the model has yet to run: the rest of the prompt, or the newest tokens.
 func (s *slot) pending() []int32 { return s.tokens[s.stored:] }
 
-// reusable is how much of prompt need not run again. The last token always runs, for its logits.
-func (s *slot) reusable(prompt []int32) int {
-	n, limit := 0, min(s.stored, len(prompt)-1)
-	for n < limit && s.tokens[n] == prompt[n] {
-		n++
-	}
-	return n
+// shared is how much of prompt the slot has, or will have, for reuse. The last token always runs, for its logits.
+func (s *slot) shared(prompt []int32) int {
+	return draft.SharedPrefix(s.tokens, prompt[:len(prompt)-1])
 }
+
+// reusable is how much of prompt need not run again.
+func (s *slot) reusable(prompt []int32) int { return min(s.shared(prompt), s.stored) }
 
 // claim is reusable, or 0 if that is a small part both of prompt and of what would be overwritten.
 // All chats start with their template's tokens, which must not make them take turns in one slot.
@@ -43,4 +49,32 @@ func bestSlot(slots []slot, prompt []int32) (best *slot) {
 		}
 	}
 	return best
+}
+
+// Tokens that another sequence must save for it to be worth copying a page of its cache, or waiting for it.
+const worthCopying, worthWaiting = 4, 16
+
+// borrow gives a new job the longest prefix that any sequence has stored. It reports false, and
+// does nothing, while an earlier job is still running tokens that this one would only repeat.
+func (b *batch) borrow(s *slot) bool {
+	source, have, coming := s, s.stored+worthCopying-1, 0
+	for i := range b.slots {
+		other := &b.slots[i]
+		shared := other.shared(s.tokens)
+		if n := min(shared, other.stored); n > have {
+			source, have = other, n
+		}
+		if other.job != nil && other.lastUse < s.lastUse {
+			coming = max(coming, shared)
+		}
+	}
+	if coming >= have+worthWaiting {
+		return false
+	}
+	if source != s {
+		b.model.Copy(s.sequence, source.sequence, s.stored, have)
+		s.stored = have
+	}
+	s.job.begin(s.stored)
+	return true
 }

@@ -67,6 +67,14 @@ func (*Model) Vector() sample.Vector { return Vector{} }
 // Forget implements decode.Model.
 func (m *Model) Forget(sequence int) { m.hashes[sequence] = m.hashes[sequence][:1] }
 
+// Copy implements decode.Model.
+func (m *Model) Copy(to, from, first, end int) {
+	if m.hashes[to][first] != m.hashes[from][first] || first >= len(m.hashes[to]) || end >= len(m.hashes[from]) {
+		panic(fmt.Sprintf("sequence %d cannot give positions %d to %d to sequence %d", from, first, end, to))
+	}
+	m.hashes[to] = append(m.hashes[to][:first], m.hashes[from][first:end+1]...)
+}
+
 // Forward implements decode.Model.
 func (m *Model) Forward(spans []model.Span) {
 	if m.OnForward != nil {
@@ -79,6 +87,9 @@ func (m *Model) Forward(spans []model.Span) {
 		}
 		hashes := m.hashes[s.Sequence][:s.Position+1]
 		for _, token := range s.Tokens {
+			if token < 0 { // the row's first float names the token that it stands for
+				token, s.Embeddings = int32(s.Embeddings[0]), s.Embeddings[m.limits.Width:]
+			}
 			h := extend(hashes[len(hashes)-1], token)
 			hashes, m.last = append(hashes, h), append(m.last, h)
 		}
@@ -87,7 +98,7 @@ func (m *Model) Forward(spans []model.Span) {
 }
 
 func (m *Model) takes(s model.Span, earlier []model.Span) bool {
-	return len(s.Tokens) > 0 && slices.Min(s.Tokens) >= 0 && int(slices.Max(s.Tokens)) < m.limits.Vocab &&
+	return len(s.Tokens) > 0 && int(slices.Max(s.Tokens)) < m.limits.Vocab &&
 		len(m.last)+len(s.Tokens) <= m.limits.Batch &&
 		s.Position < len(m.hashes[s.Sequence]) && s.Position+len(s.Tokens) <= m.limits.Context &&
 		!slices.ContainsFunc(earlier, func(e model.Span) bool { return e.Sequence == s.Sequence })

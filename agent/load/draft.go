@@ -1,0 +1,103 @@
+package load
+
+import (
+	"slices"
+
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/draft"
+	"github.com/pipit/pipit/quant/model"
+)
+
+// The drafting modes.
+const (
+	draftOff      = "off"
+	draftLookup   = "lookup"
+	draftExternal = "external"
+	draftEmbedded = "embedded"
+)
+
+// drafting is a load's drafting with the defaults filled in.
+type drafting struct {
+	mode, model string
+	depth       int
+}
+
+func newDrafting(stated *job.Drafting) drafting {
+	d := job.Or(stated, job.Drafting{Mode: draftLookup})
+	return drafting{d.Mode, d.Model, min(int(job.Or(d.MaxTokens, draft.DefaultDepth)), draft.MaxDepth)}
+}
+
+func checkDraftCapacity(o job.LoadOptions) error {
+	if d := o.Drafting; d != nil && d.Mode == draftEmbedded && job.Or(d.MaxTokens, 0) < 1 {
+		return job.Errorf(job.ZeroEmbeddedDraftCapacity, `the drafting mode embedded needs a positive "max_tokens"`)
+	}
+	return nil
+}
+
+// openDrafting validates r's drafting, and opens its model if it has one.
+func (r *Request) openDrafting(o job.LoadOptions, locate Locator) (err error) {
+	switch d := r.drafting; {
+	case d.mode == draftOff:
+		return nil
+	case d.mode == draftEmbedded: // model.ReadConfig knows no architecture that has them
+		return badDraft("the drafting mode embedded needs a model with draft layers, and this one has none; take another mode")
+	case d.mode != draftLookup && d.mode != draftExternal:
+		return badDraft(`the drafting "mode" must be off, lookup, external or embedded, not %.40q`, d.mode)
+	case d.depth < 1:
+		return badDraft(`the drafting "max_tokens" must be positive, not %d`, d.depth)
+	case (d.mode == draftExternal) != (d.model != ""):
+		return badDraft(`the drafting mode external needs a "model", and no other mode takes one`)
+	case d.mode == draftLookup:
+		return nil
+	}
+	if r.draftFile, err = openModel(r.drafting.model, o, locate); err == nil {
+		_, err = model.ReadConfig(r.draftFile)
+	}
+	if err != nil {
+		return badDraft("the draft model cannot be used: %s", job.AsError(err).Message)
+	}
+	if !sameVocabulary(r.file, r.draftFile) {
+		return badDraft("the draft model %s has another vocabulary; take one of the same family", r.drafting.model)
+	}
+	return nil
+}
+
+// sameVocabulary allows for the unused ids that the larger models of a family are padded with.
+func sameVocabulary(target, small *checkpoint.Checkpoint) bool {
+	const key, paddingShare = "tokenizer.ggml.tokens", 256
+	ours, _ := target.Meta.Strings(key)
+	theirs, _ := small.Meta.Strings(key)
+	extra := len(ours) - len(theirs)
+	return extra >= 0 && extra <= len(ours)/paddingShare && slices.Equal(ours[:len(theirs)], theirs)
+}
+
+func badDraft(format string, args ...any) error {
+	return job.Errorf(job.UnsupportedDraftingPlan, format, args...)
+}
+
+// planDrafting adds the drafter's memory to p.
+func (d Device) planDrafting(r *Request, p *Plan, l model.Limits) error {
+	switch p.drafting = r.drafting; p.drafting.mode {
+	case draftLookup:
+		p.Own.Scratch += draft.LookupFootprint(l)
+	case draftExternal:
+		f, err := d.measure(r.draftFile, p.Options)
+		p.Own.Scratch, p.mapped = p.Own.Scratch+f.Total()+draft.ExternalFootprint(l)+r.draftFile.Meta.Footprint(), p.mapped+f.Total()
+		return err
+	}
+	return nil
+}
+
+// loadDrafter returns nil if drafting is off.
+func (d Device) loadDrafter(r *Request, p Plan, l *Loaded) (drafter draft.Drafter, err error) {
+	switch p.drafting.mode {
+	case draftLookup:
+		return draft.NewLookup(l.Model.Limits(), l.Tokenizer, p.drafting.depth), nil
+	case draftExternal:
+		if l.small, err = d.loadFile(r.draftFile, p); err == nil {
+			return draft.NewExternal(l.small, p.drafting.depth), nil
+		}
+	}
+	return nil, err
+}

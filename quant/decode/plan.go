@@ -1,0 +1,82 @@
+package decode
+
+import (
+	"slices"
+
+	"github.com/pipit/pipit/quant/constrain"
+	"github.com/pipit/pipit/quant/model"
+)
+
+// sharedChunk is the size in tokens of a step that other jobs' streams are waiting on.
+// It is enough for the matrix kernels to run near full speed, and costs a few tokens' time.
+const sharedChunk = 32
+
+// A choice is a place in the step where the model picks a token, if the guesses before it hold.
+type choice struct {
+	slot     *slot
+	position int // of the token
+	row      int // of the one before it, in the step
+	allowed  constrain.Mask
+}
+
+// plan lays out a step and returns its number of tokens. Jobs share them evenly: those that
+// need few go first and leave the rest to others. Guesses get only what no job needs.
+func (b *batch) plan() (used int) {
+	b.activate()
+	b.spans, b.choices = b.spans[:0], b.choices[:0]
+	budget := b.budget()
+	spare := budget
+	for _, s := range b.active {
+		spare -= len(s.pending())
+	}
+	spare = min(spare, guessesPerStep)
+	for i, s := range b.active {
+		from, others := s.stored, len(b.active)-i
+		s.stored += min(len(s.pending()), (budget-used)/others)
+		s.reach = s.stored
+		if len(s.pending()) == 0 {
+			b.guess(s, used-from, spare/others)
+			spare -= s.reach - s.stored
+		}
+		b.spans = append(b.spans, model.Span{Sequence: s.sequence, Position: from, Tokens: s.tokens[from:s.reach], Embeddings: s.job.embeddingsFrom(from)})
+		used += s.reach - from
+	}
+	return used
+}
+
+// activate lists the jobs that are not waiting for another's prefix, those with the fewest pending tokens first.
+func (b *batch) activate() {
+	b.active = b.active[:0]
+	for _, s := range b.running {
+		if s.job.begun || b.borrow(s) {
+			b.active = append(b.active, s)
+		}
+	}
+	slices.SortStableFunc(b.active, func(x, y *slot) int { return len(x.pending()) - len(y.pending()) })
+}
+
+// budget is the most tokens in this step; there is at least one for each job.
+func (b *batch) budget() int {
+	streams := 0
+	for _, s := range b.active {
+		if s.job.generating {
+			streams++
+		}
+	}
+	if streams > 0 && streams < len(b.active) {
+		return min(b.limits.Batch, max(sharedChunk, 2*len(b.active)))
+	}
+	return b.limits.Batch
+}
+
+// expect adds a choice at the end of a slot's reach. A position plus offset is a row of the step.
+func (b *batch) expect(s *slot, offset int) choice {
+	c := choice{slot: s, position: s.reach, row: offset + s.reach - 1}
+	if allowed := s.job.Constraint.Allowed(); allowed != nil {
+		kept := &b.masks[len(b.choices)]
+		*kept = append((*kept)[:0], allowed...)
+		c.allowed = *kept
+	}
+	b.choices = append(b.choices, c)
+	return c
+}
