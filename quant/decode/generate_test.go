@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pipit/pipit/quant/decode/decodetest"
+	"github.com/pipit/pipit/quant/draft"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/sample"
 )
@@ -210,7 +211,8 @@ func TestBadRequests(t *testing.T) {
 }
 
 func TestNothingIsAllocatedPerToken(t *testing.T) {
-	e, _ := newEngine(t, limits)
+	e := New(decodetest.New(limits), awkward, draft.NewLookup(limits, awkward, draft.DefaultDepth))
+	defer e.Close()
 	allocations := func(tokens int) float64 {
 		r := Request{
 			Prompt: []int32{1}, MaxTokens: tokens, IgnoreEOS: true, Stop: []string{"abx"}, Logprobs: new(3),

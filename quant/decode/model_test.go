@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/pipit/pipit/quant"
+	"github.com/pipit/pipit/quant/draft"
 	"github.com/pipit/pipit/quant/kernel"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/model/modeltest"
@@ -23,7 +24,7 @@ type numbers struct{}
 func (numbers) Piece(id int32) []byte { return []byte(strconv.Itoa(int(id)) + " ") }
 func (numbers) Ends(int32) bool       { return false }
 
-// realEngine runs a tiny transformer on this CPU's best kernels.
+// realEngine runs a tiny transformer on this CPU's best kernels. It drafts if it has several sequences.
 func realEngine(t *testing.T, threads int, o model.Options) *Engine {
 	t.Helper()
 	shape := modeltest.Options{Format: quant.Q4_0, Width: 64, FFN: 96, HeadDim: 32, Vocab: realVocab}
@@ -34,7 +35,7 @@ func realEngine(t *testing.T, threads int, o model.Options) *Engine {
 		t.Fatal(err)
 	}
 	t.Cleanup(m.Close)
-	e := New(m, numbers{}, nil)
+	e := New(m, numbers{}, draft.NewLookup(m.Limits(), numbers{}, o.Sequences-1))
 	t.Cleanup(e.Close)
 	return e
 }
