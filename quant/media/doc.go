@@ -1,0 +1,2 @@
+// Package media turns the files that people record into what an encoder takes.
+package media
