@@ -59,6 +59,8 @@ type Need struct {
 	KVCache     int64 `json:"kv_cache"`
 	Scratch     int64 `json:"scratch"`
 	Tokenizer   int64 `json:"tokenizer"`
+	DraftModel  int64 `json:"draft_model"`
+	Constraints int64 `json:"constraints"`
 	Jobs        int64 `json:"jobs"`
 	Agent       int64 `json:"agent"`
 	OtherModels int64 `json:"other_models"`
@@ -66,7 +68,7 @@ type Need struct {
 
 // Total is the sum of the items.
 func (n Need) Total() int64 {
-	return n.Weights + n.KVCache + n.Scratch + n.Tokenizer + n.Jobs + n.Agent + n.OtherModels
+	return n.Weights + n.KVCache + n.Scratch + n.Tokenizer + n.DraftModel + n.Constraints + n.Jobs + n.Agent + n.OtherModels
 }
 
 // Remedies are changes to a refused load. Any one of them makes it fit.

@@ -2,16 +2,20 @@ package job
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"regexp"
 	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
 )
 
-// Limits on a job's JSON.
+// Limits on a job.
 const (
-	MaxBytes = 1 << 20
-	MaxDepth = 32
+	MaxBytes     = 16 << 20 // its JSON
+	MaxTextBytes = 1 << 20  // all of it but media and an ensemble's inputs
+	MaxDepth     = 128
 )
 
 var (
@@ -35,24 +39,31 @@ func ParseLoad(data []byte) (LoadOptions, error) {
 func parse(data []byte, defaults Request) (Request, error) {
 	text := bytes.TrimPrefix(data, byteOrderMark)
 	if len(data) > MaxBytes {
-		return Request{ID: findID(text)}, tooLarge()
+		return Request{ID: findID(text)}, tooLarge("the job", MaxBytes, "send less, or shorter or smaller media")
 	}
-	if err := checkSyntax(text); err != nil {
-		return Request{}, err
+	depth, structure := survey(text)
+	if depth > MaxDepth || !gjson.ValidBytes(text) {
+		if err := checkSyntax(text); err != nil {
+			return Request{}, err
+		}
 	}
-	r, err := decodeRequest(text, defaults)
+	r, err := defaults, checkExtent(depth, structure)
+	if err == nil {
+		err = decodeRequest(text, &r)
+	}
 	if err != nil {
 		return Request{ID: findID(text)}, err
 	}
 	return r, nil
 }
 
-func tooLarge() error {
-	err := Errorf(TooLarge, "the job is over the limit of %d bytes; send less text", MaxBytes)
-	err.LimitBytes = MaxBytes
+func tooLarge(what string, limit int, advice string) error {
+	err := Errorf(TooLarge, "%s is over the limit of %d bytes; %s", what, limit, advice)
+	err.LimitBytes = limit
 	return err
 }
 
+// checkSyntax is three times as slow as gjson's check, but gives the cause and is safe at any depth.
 func checkSyntax(text []byte) error {
 	if json.Valid(text) {
 		return nil
@@ -69,41 +80,35 @@ func checkSyntax(text []byte) error {
 
 func notUTF8() error { return invalid("the text is not UTF-8; save or encode it as UTF-8") }
 
-func decodeRequest(text []byte, r Request) (Request, error) {
-	if !utf8.Valid(text) {
-		return r, notUTF8()
+// checkExtent takes a survey's figures. Small values grow the most when they are decoded.
+func checkExtent(depth, structure int) error {
+	switch {
+	case depth > MaxDepth:
+		return Errorf(TooLarge, "the job nests deeper than the limit of %d levels", MaxDepth)
+	case structure > MaxTextBytes:
+		return tooLarge("the job's JSON outside its strings", MaxTextBytes, "send fewer values, or numbers as a part's base64 data")
 	}
-	if depth(text) > MaxDepth {
-		return r, Errorf(TooLarge, "the job nests deeper than the limit of %d levels", MaxDepth)
-	}
-	given, err := readObject(text, "the job")
-	if err != nil {
-		return r, err
-	}
-	if err := decodeFields(given, &r); err != nil {
-		return r, err
-	}
-	return r, r.Validate()
+	return nil
 }
 
-// depth returns how deeply valid JSON nests.
-func depth(text []byte) int {
-	level, deepest, quoted := 0, 0, false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '{' || c == '[':
-			level++
-			deepest = max(deepest, level)
-		case c == '}' || c == ']':
-			level--
-		}
+func decodeRequest(text []byte, r *Request) error {
+	if !utf8.Valid(text) {
+		return notUTF8()
 	}
-	return deepest
+	o, err := readObject(text, "")
+	if err != nil {
+		return err
+	}
+	usual := cmp.Or(r.Op, Generate)
+	format, formatted := o.take("response_format")
+	if err := o.decode(r); err != nil {
+		return err
+	}
+	r.Op = cmp.Or(r.Op, usual)
+	if formatted {
+		err = r.setResponseFormat(format.value)
+	}
+	return cmp.Or(err, r.Validate())
 }
 
 // findID returns the usable id in an object that may be cut short, or "".

@@ -2,7 +2,9 @@ package job
 
 import (
 	"bytes"
+	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -44,11 +46,13 @@ func TestParseReadsValues(t *testing.T) {
 }
 
 // Each is the members of a job with the id "j".
-var refusedMembers = []struct {
+type refusal struct {
 	members string
 	code    Code
 	mention string
-}{
+}
+
+var refusedMembers = []refusal{
 	{`"promt":"x"`, InvalidJob, `nearest known one is "prompt"`},
 	{`"Prompt":"x"`, InvalidJob, `nearest known one is "prompt"`},
 	{`"prompt":"x","maxTokens":1`, InvalidJob, `"max_tokens"`},
@@ -75,8 +79,8 @@ var refusedMembers = []struct {
 	{`"prompt":"x","stop":[1]`, InvalidJob, `list of texts`},
 	{`"prompt":"x","context":8`, InvalidJob, `belongs to load`},
 	{"\"prompt\":\"caf\xe9\"", InvalidJob, `UTF-8`},
-	{`"messages":[]`, InvalidJob, `one or more`},
-	{`"messages":["hi"]`, InvalidJob, `messages[0] must be a JSON object`},
+	{`"messages":[]`, InvalidJob, `not an empty one`},
+	{`"messages":["hi"]`, InvalidJob, `"messages[0]" must be a JSON object`},
 	{`"messages":[{"role":"user","contnet":"x"}]`, InvalidJob, `nearest known one is "content"`},
 	{`"messages":[{"role":"user","role":"system","content":"x"}]`, InvalidJob, `twice`},
 	{`"messages":[{"role":"robot","content":"x"}]`, InvalidJob, `"role"`},
@@ -87,9 +91,6 @@ var refusedMembers = []struct {
 	{`"op":"load","model":"m","max_batch_size":65`, InvalidJob, `"max_batch_size"`},
 	{`"op":"cancel"`, InvalidJob, `"target"`},
 	{`"op":"cancel","target":"j"`, InvalidJob, `other than`},
-	{`"op":"embed","input":"x"`, UnsupportedFeature, `"embed"`},
-	{`"prompt":"x","constraint":{"json":true}`, UnsupportedConstraint, `"constraint"`},
-	{`"prompt":"x","tools":[]`, UnsupportedFeature, `"tools"`},
 	{`"op":"load","model":"m","kv_cache":"q4"`, InvalidJob, `int8 or f16`},
 	{`"op":"load","model":"m","quantization":4`, InvalidJob, `"quantization" must be a JSON object`},
 	{`"op":"load","model":"m","quantization":{"bit":4}`, InvalidJob, `nearest known one is "bits"`},
@@ -98,14 +99,11 @@ var refusedMembers = []struct {
 	{`"op":"load","model":"m","parallel":{"devices":["a","b/#"]}`, InvalidJob, `"b/#"`},
 	{`"op":"load","model":"m","parallel":{"completion":{"deadline":5}}`, InvalidJob, `"deadline_ms"`},
 	{`"prompt":"x","pin":true`, InvalidJob, `belongs to load`},
-	{`"parts":[{"modality":"image","data":"AAAA"}]`, InvalidPart, `parts[0]`},
-	{`"parts":[{"modality":"text","kind":"token_ids","ids":[1]}]`, InvalidPart, `parts[0]`},
-	{`"stop":` + strings.Repeat("[", 40) + strings.Repeat("]", 40), TooLarge, `32 levels`},
-	{`"prompt":"` + strings.Repeat("x", MaxBytes) + `"`, TooLarge, `1048576 bytes`},
+	{`"stop":` + strings.Repeat("[", 200) + strings.Repeat("]", 200), TooLarge, `128 levels`},
 }
 
 func TestRefusalsKeepTheID(t *testing.T) {
-	for _, c := range refusedMembers {
+	for _, c := range slices.Concat(refusedMembers, refusedOutputs, refusedInputs, oversized()) {
 		r, err := Parse([]byte(`{"id":"j",` + c.members + `}`))
 		if err == nil {
 			t.Errorf("%.80s: accepted", c.members)
@@ -160,10 +158,10 @@ func TestSplit(t *testing.T) {
 // FuzzParse checks that refusals are coded, and that what is accepted survives
 // the journal and a sender, which both encode it again.
 func FuzzParse(f *testing.F) {
-	for _, text := range validJobs {
+	for _, text := range slices.Concat(validJobs, richJobs) {
 		f.Add([]byte(text))
 	}
-	for _, c := range refusedMembers[:len(refusedMembers)-1] {
+	for _, c := range slices.Concat(refusedMembers, refusedOutputs, refusedInputs) {
 		f.Add([]byte("{" + c.members + "}"))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -172,6 +170,9 @@ func FuzzParse(f *testing.F) {
 			r, err := Parse(text)
 			if r.ID != "" && !idPattern.MatchString(r.ID) {
 				t.Fatalf("id %q", r.ID)
+			}
+			if err == nil && !json.Valid(bytes.TrimPrefix(text, byteOrderMark)) {
+				t.Fatal("accepted what is not JSON")
 			}
 			if err != nil {
 				if AsError(err).Code == Internal {

@@ -69,16 +69,8 @@ type Request struct {
 	// Transient is for a job whose sender waits on a connection of its own. It takes its turn
 	// in the queue, but is not journaled, replayed or published, and its id is not remembered.
 	Transient bool `json:"-"`
-}
-
-// Message is a turn of a conversation.
-type Message struct {
-	Role       string     `json:"role"`
-	Content    string     `json:"content"`
-	Parts      []Part     `json:"parts,omitempty"`        // in place of Content
-	ToolCalls  []ToolCall `json:"tool_calls,omitempty"`   // of the role assistant
-	ToolCallID string     `json:"tool_call_id,omitempty"` // of the role tool
-	Name       string     `json:"name,omitempty"`
+	// Versions are those of the models that an ensemble names without one. The journal keeps them.
+	Versions map[string]int `json:"pinned_versions,omitempty" sent:"never"`
 }
 
 // Texts is a list of texts. In JSON, one may stand for a list of one.
@@ -110,12 +102,6 @@ func (r Request) Seeded() Request {
 		r.Seed = new(binary.BigEndian.Uint64(sum[:]) >> 11) // JSON readers keep 53 bits
 	}
 	return r
-}
-
-// Fingerprint identifies the job's content, however its JSON was laid out.
-func (r Request) Fingerprint() []byte {
-	sum := sha256.Sum256(Encode(r.Seeded()))
-	return sum[:]
 }
 
 // Or returns an optional field's value, or fallback if it was not given.

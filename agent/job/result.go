@@ -63,6 +63,7 @@ type Shape struct {
 	MaxBatchSize int    `json:"max_batch_size"`
 	KVCache      string `json:"kv_cache"`
 	Quantization string `json:"quantization"`
+	Drafting     string `json:"drafting"` // the mode
 	MemoryBytes  int64  `json:"memory_bytes"`
 	Pinned       bool   `json:"pinned,omitempty"`
 }

@@ -3,6 +3,10 @@ package job
 import (
 	"cmp"
 	"math"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
 )
 
 // Limits on a job's fields.
@@ -11,13 +15,46 @@ const (
 	maxStops        = 16
 	maxStopBytes    = 256
 	maxAlternatives = 20
+	maxEmbedTexts   = 2048
 	maxBatchSize    = 64
 	maxTimeoutS     = 7 * 24 * 3600
 )
 
-// Validate checks the values of a job that was built rather than parsed.
+// Validate checks all that can be checked without the model. Parse calls it;
+// whoever builds a Request must.
 func (r Request) Validate() error {
-	return cmp.Or(checkModelName(r.Model), r.checkNames(), r.checkInput(), r.checkRanges(), r.checkStops(), r.check())
+	r.Op = cmp.Or(r.Op, Generate)
+	if err := cmp.Or(checkOp(r.Op), r.checkApply(), r.checkSize()); err != nil {
+		return err
+	}
+	return cmp.Or(
+		checkModelName(r.Model), r.checkNames(), r.checkInput(), checkParts(r.Parts, "parts"), checkMessages(r.Messages),
+		r.checkRanges(), r.checkStops(), r.checkConstraint(), r.checkTools(), r.check(),
+	)
+}
+
+func checkOp(op Op) error {
+	if !slices.Contains([]Op{Generate, Embed, Transcribe, Load, Unload, Cancel}, op) {
+		return invalid(`"op" must be generate, embed, transcribe, load, unload or cancel, not %.40q`, op)
+	}
+	return nil
+}
+
+// checkApply refuses a field that the operation would ignore.
+func (r Request) checkApply() error {
+	value, first := reflect.ValueOf(r), ""
+	known := fieldsOf(value.Type())
+	for name, f := range known {
+		ops := f.Tag.Get("ops")
+		given := ops != "" && !value.FieldByIndex(f.Index).IsZero()
+		if given && !slices.Contains(strings.Fields(ops), string(r.Op)) && (first == "" || name < first) {
+			first = name
+		}
+	}
+	if first == "" {
+		return nil
+	}
+	return invalid("%q does not apply to the op %s; it belongs to %s", first, r.Op, strings.ReplaceAll(known[first].Tag.Get("ops"), " ", ", "))
 }
 
 func checkModelName(name string) error {
@@ -43,18 +80,65 @@ func (r Request) checkNames() error {
 }
 
 func (r Request) checkInput() error {
-	inputs := min(len(r.Prompt), 1) + min(len(r.Messages), 1) + min(len(r.Parts), 1)
+	switch r.Op {
+	case Generate:
+		return cmp.Or(r.checkPrompt(), r.checkEnsembleInputs())
+	case Embed:
+		return r.checkTexts()
+	case Transcribe:
+		return r.checkSpeech()
+	}
+	return nil
+}
+
+func (r Request) checkEnsembleInputs() error {
+	for name, value := range r.Inputs {
+		if err := checkJSON("inputs."+name, value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r Request) checkTexts() error {
+	switch empty := slices.Index(r.Input, ""); {
+	case len(r.Input) == 0:
+		return invalid(`the op embed needs "input", a text or a list of texts`)
+	case len(r.Input) > maxEmbedTexts:
+		return Errorf(TooLarge, `"input" has %d texts, over the limit of %d; send them in several jobs`, len(r.Input), maxEmbedTexts)
+	case empty >= 0:
+		return invalid(`"input[%d]" is empty; leave it out`, empty)
+	}
+	return nil
+}
+
+var languagePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z -]*$`)
+
+func (r Request) checkSpeech() error {
 	switch {
-	case r.Op != Generate:
-		return nil
+	case len(r.Parts) != 1:
+		return invalid(`the op transcribe needs "parts" with one audio part, not %d parts`, len(r.Parts))
+	case r.Parts[0].Modality != AudioModality:
+		return Errorf(InvalidPart, `"parts[0]": the op transcribe takes the modality audio, not %.40q`, r.Parts[0].Modality)
+	case r.Language != "" && (len(r.Language) > 32 || !languagePattern.MatchString(r.Language)):
+		return invalid(`"language" must be a code such as "en", not %.40q`, r.Language)
+	}
+	return nil
+}
+
+func (r Request) checkPrompt() error {
+	const names = `"prompt", "messages", "parts" and an ensemble's "inputs"`
+	switch inputs := min(len(r.Prompt), 1) + min(len(r.Messages), 1) + min(len(r.Parts), 1) + min(len(r.Inputs), 1); {
 	case inputs == 0:
-		return invalid(`the job needs one of "prompt", "messages" and "parts", and not an empty one`)
+		return invalid("the job needs one of %s, and not an empty one", names)
 	case inputs > 1:
-		return invalid(`the job has more than one of "prompt", "messages" and "parts"; keep one`)
+		return invalid("the job has more than one of %s; keep one", names)
 	case r.Raw && r.Prompt == "":
 		return invalid(`"raw" applies only to "prompt"`)
 	case r.Raw && r.Think:
 		return invalid(`"think" is a switch of the chat template, which "raw" skips; keep one`)
+	case r.Raw && len(r.Tools) > 0:
+		return invalid(`"tools" go to the chat template, which "raw" skips; keep one`)
 	}
 	return nil
 }

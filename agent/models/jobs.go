@@ -16,26 +16,22 @@ type cost struct{ waiting, running int64 }
 // costOf bounds a job on a model with the given context.
 func costOf(r job.Request, context int) cost {
 	const (
-		perJob      = 24 << 10 // a goroutine's stack and the queue's entry
-		heldPerByte = 3        // the message, the request and the journal's copy
-		usedPerByte = 24       // the template's copies, a token for each byte, and regrowth
-		heldPerTurn = 128
-		usedPerTurn = 1 << 10
-		perToken    = 256 // ids, text and chunks, through to the broker
-		perLogprob  = 512 // three structs, and its JSON through to the broker
+		perJob        = 24 << 10 // a goroutine's stack and the queue's entry
+		heldPerByte   = 3        // the message, the request and the journal's copy
+		usedPerByte   = 24       // the template's copies, a token for each byte, and regrowth
+		heldPerMedium = 4        // a byte of media: itself, and as base64 in the message and the journal's copy
+		usedPerJSON   = 160      // a byte of tools or calls, as the template's values and text
+		heldPerItem   = 256
+		usedPerItem   = 1 << 10
+		perToken      = 256 // ids, text and chunks, through to the broker
+		perLogprob    = 512 // three structs, and its JSON through to the broker
 	)
-	text, turns := int64(len(r.Prompt)), int64(len(r.Messages)+len(r.Parts))
-	for _, m := range r.Messages {
-		text += int64(len(m.Content))
-	}
-	for _, p := range r.Parts {
-		text += int64(len(p.Text))
-	}
+	s := r.Size()
 	tokens := int64(min(int(job.Or(r.MaxTokens, defaultMaxTokens)), context))
 	logprobs := tokens * int64(job.Or(r.Logprobs, -1)+1)
 	return cost{
-		waiting: perJob + heldPerByte*text + heldPerTurn*turns,
-		running: usedPerByte*text + usedPerTurn*turns + perToken*tokens + perLogprob*logprobs,
+		waiting: perJob + heldPerByte*(s.Text+s.JSON+s.Grammar) + heldPerMedium*s.Media + heldPerItem*s.Items,
+		running: usedPerByte*s.Text + usedPerJSON*s.JSON + usedPerItem*s.Items + perToken*tokens + perLogprob*logprobs,
 	}
 }
 

@@ -86,7 +86,7 @@ func (c *runCommand) jobs() (generate, load job.Request, err error) {
 func (c *runCommand) text() (string, error) {
 	text := c.Prompt
 	if text == "-" {
-		data, err := readText("-", job.MaxBytes)
+		data, err := readText("-", job.MaxTextBytes)
 		if err != nil {
 			return "", err
 		}
