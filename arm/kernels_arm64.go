@@ -19,6 +19,18 @@ func Weigh(dst, x, by unsafe.Pointer, runs int, top, scale float32) float32
 func Norm(dst, x, weight unsafe.Pointer, runs int, share, epsilon float32)
 
 //go:noescape
+func LayerNorm(dst, x, weight, bias unsafe.Pointer, runs int, share, epsilon float32)
+
+//go:noescape
+func Gelu(dst, x unsafe.Pointer, runs int)
+
+//go:noescape
+func GeluTanh(dst, x unsafe.Pointer, runs int)
+
+//go:noescape
+func AddBias(dst, bias unsafe.Pointer, runs, tokens, stride int)
+
+//go:noescape
 func Gate(dst, gate, up unsafe.Pointer, runs int)
 
 //go:noescape

@@ -513,12 +513,685 @@ loop2:
 	BNE loop2
 	RET
 
+TEXT ·LayerNorm(SB), 0, $0-48
+	MOVD $constants<>(SB), R0
+	MOVD x+8(FP), R1
+	WORD $0x3dc00400 // ldr q0, [x0, #16]
+	WORD $0x3dc00401 // ldr q1, [x0, #16]
+	WORD $0x3dc00402 // ldr q2, [x0, #16]
+	WORD $0x3dc00403 // ldr q3, [x0, #16]
+	MOVD runs+32(FP), R2
+loop1:
+	WORD $0x3dc00024 // ldr q4, [x1, #0]
+	WORD $0x3dc00425 // ldr q5, [x1, #16]
+	WORD $0x3dc00826 // ldr q6, [x1, #32]
+	WORD $0x3dc00c27 // ldr q7, [x1, #48]
+	WORD $0x91010021 // add x1, x1, #64
+	WORD $0xf1000442 // subs x2, x2, #1
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
+	BNE loop1
+	WORD $0x4e21d408 // fadd v8.4s, v0.4s, v1.4s
+	WORD $0x4e23d449 // fadd v9.4s, v2.4s, v3.4s
+	WORD $0x4e29d50a // fadd v10.4s, v8.4s, v9.4s
+	WORD $0x6e0a414b // ext v11.16b, v10.16b, v10.16b, #8
+	WORD $0x4e2bd54c // fadd v12.4s, v10.4s, v11.4s
+	WORD $0x4ea0098d // rev64 v13.4s, v12.4s
+	WORD $0x4e2dd58e // fadd v14.4s, v12.4s, v13.4s
+	FMOVS share+40(FP), F15
+	WORD $0x4e0405f0 // dup v16.4s, v15.s[0]
+	WORD $0x6e30ddd1 // fmul v17.4s, v14.4s, v16.4s
+	MOVD x+8(FP), R3
+	WORD $0x3dc00412 // ldr q18, [x0, #16]
+	WORD $0x3dc00413 // ldr q19, [x0, #16]
+	WORD $0x3dc00414 // ldr q20, [x0, #16]
+	WORD $0x3dc00415 // ldr q21, [x0, #16]
+	MOVD runs+32(FP), R4
+loop2:
+	WORD $0x3dc00076 // ldr q22, [x3, #0]
+	WORD $0x3dc00478 // ldr q24, [x3, #16]
+	WORD $0x3dc0087a // ldr q26, [x3, #32]
+	WORD $0x3dc00c7c // ldr q28, [x3, #48]
+	WORD $0x91010063 // add x3, x3, #64
+	WORD $0xf1000484 // subs x4, x4, #1
+	WORD $0x4eb6d637 // fsub v23.4s, v17.4s, v22.4s
+	WORD $0x4eb8d639 // fsub v25.4s, v17.4s, v24.4s
+	WORD $0x4ebad63b // fsub v27.4s, v17.4s, v26.4s
+	WORD $0x4ebcd63d // fsub v29.4s, v17.4s, v28.4s
+	WORD $0x4e37cef2 // fmla v18.4s, v23.4s, v23.4s
+	WORD $0x4e39cf33 // fmla v19.4s, v25.4s, v25.4s
+	WORD $0x4e3bcf74 // fmla v20.4s, v27.4s, v27.4s
+	WORD $0x4e3dcfb5 // fmla v21.4s, v29.4s, v29.4s
+	BNE loop2
+	WORD $0x4e33d65e // fadd v30.4s, v18.4s, v19.4s
+	WORD $0x4e35d69f // fadd v31.4s, v20.4s, v21.4s
+	WORD $0x4e3fd7c4 // fadd v4.4s, v30.4s, v31.4s
+	WORD $0x6e044085 // ext v5.16b, v4.16b, v4.16b, #8
+	WORD $0x4e25d486 // fadd v6.4s, v4.4s, v5.4s
+	WORD $0x4ea008c7 // rev64 v7.4s, v6.4s
+	WORD $0x4e27d4c0 // fadd v0.4s, v6.4s, v7.4s
+	FMOVS share+40(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x6e22dc03 // fmul v3.4s, v0.4s, v2.4s
+	FMOVS epsilon+44(FP), F8
+	WORD $0x4e040509 // dup v9.4s, v8.s[0]
+	WORD $0x3dc0280c // ldr q12, [x0, #160]
+	WORD $0x4e29d46a // fadd v10.4s, v3.4s, v9.4s
+	WORD $0x6ea1f94b // fsqrt v11.4s, v10.4s
+	WORD $0x6e2bfd8d // fdiv v13.4s, v12.4s, v11.4s
+	MOVD dst+0(FP), R5
+	MOVD x+8(FP), R6
+	MOVD weight+16(FP), R7
+	MOVD bias+24(FP), R8
+	MOVD runs+32(FP), R9
+loop3:
+	WORD $0x3dc000cf // ldr q15, [x6, #0]
+	WORD $0x3dc00116 // ldr q22, [x8, #0]
+	WORD $0x3dc000f7 // ldr q23, [x7, #0]
+	WORD $0xf1000529 // subs x9, x9, #1
+	WORD $0x4eafd62e // fsub v14.4s, v17.4s, v15.4s
+	WORD $0x6e2dddd0 // fmul v16.4s, v14.4s, v13.4s
+	WORD $0x4e37ce16 // fmla v22.4s, v16.4s, v23.4s
+	WORD $0x3d8000b6 // str q22, [x5, #0]
+	WORD $0x3dc004d8 // ldr q24, [x6, #16]
+	WORD $0x3dc0051b // ldr q27, [x8, #16]
+	WORD $0x3dc004fc // ldr q28, [x7, #16]
+	WORD $0x4eb8d639 // fsub v25.4s, v17.4s, v24.4s
+	WORD $0x6e2ddf3a // fmul v26.4s, v25.4s, v13.4s
+	WORD $0x4e3ccf5b // fmla v27.4s, v26.4s, v28.4s
+	WORD $0x3d8004bb // str q27, [x5, #16]
+	WORD $0x3dc008dd // ldr q29, [x6, #32]
+	WORD $0x3dc00914 // ldr q20, [x8, #32]
+	WORD $0x3dc008f5 // ldr q21, [x7, #32]
+	WORD $0x4ebdd632 // fsub v18.4s, v17.4s, v29.4s
+	WORD $0x6e2dde53 // fmul v19.4s, v18.4s, v13.4s
+	WORD $0x4e35ce74 // fmla v20.4s, v19.4s, v21.4s
+	WORD $0x3d8008b4 // str q20, [x5, #32]
+	WORD $0x3dc00cde // ldr q30, [x6, #48]
+	WORD $0x3dc00d05 // ldr q5, [x8, #48]
+	WORD $0x3dc00ce6 // ldr q6, [x7, #48]
+	WORD $0x910100c6 // add x6, x6, #64
+	WORD $0x910100e7 // add x7, x7, #64
+	WORD $0x91010108 // add x8, x8, #64
+	WORD $0x4ebed63f // fsub v31.4s, v17.4s, v30.4s
+	WORD $0x6e2ddfe4 // fmul v4.4s, v31.4s, v13.4s
+	WORD $0x4e26cc85 // fmla v5.4s, v4.4s, v6.4s
+	WORD $0x3d800ca5 // str q5, [x5, #48]
+	WORD $0x910100a5 // add x5, x5, #64
+	BNE loop3
+	RET
+
+TEXT ·Gelu(SB), 0, $0-24
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc00c00 // ldr q0, [x0, #48]
+	WORD $0x3dc02401 // ldr q1, [x0, #144]
+	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc00803 // ldr q3, [x0, #32]
+	MOVD dst+0(FP), R1
+	MOVD x+8(FP), R2
+	MOVD runs+16(FP), R3
+loop1:
+	WORD $0x3dc00044 // ldr q4, [x2, #0]
+	WORD $0x3dc02c06 // ldr q6, [x0, #176]
+	WORD $0x3dc03007 // ldr q7, [x0, #192]
+	WORD $0x3dc0044d // ldr q13, [x2, #16]
+	WORD $0x3dc03408 // ldr q8, [x0, #208]
+	WORD $0x3dc02c0f // ldr q15, [x0, #176]
+	WORD $0x6e24dc85 // fmul v5.4s, v4.4s, v4.4s
+	WORD $0x3dc03010 // ldr q16, [x0, #192]
+	WORD $0x3dc03809 // ldr q9, [x0, #224]
+	WORD $0x6e2dddae // fmul v14.4s, v13.4s, v13.4s
+	WORD $0x3dc00856 // ldr q22, [x2, #32]
+	WORD $0x3dc03411 // ldr q17, [x0, #208]
+	WORD $0x3dc03c0a // ldr q10, [x0, #240]
+	WORD $0x3dc02c18 // ldr q24, [x0, #176]
+	WORD $0x3dc03019 // ldr q25, [x0, #192]
+	WORD $0x3dc00c5f // ldr q31, [x2, #48]
+	WORD $0x4e25ccc7 // fmla v7.4s, v6.4s, v5.4s
+	WORD $0x6e36ded7 // fmul v23.4s, v22.4s, v22.4s
+	WORD $0x3dc03812 // ldr q18, [x0, #224]
+	WORD $0x4e2ecdf0 // fmla v16.4s, v15.4s, v14.4s
+	WORD $0x3dc0341a // ldr q26, [x0, #208]
+	WORD $0x6e3fdfe6 // fmul v6.4s, v31.4s, v31.4s
+	WORD $0x3dc03c13 // ldr q19, [x0, #240]
+	WORD $0x3dc0381b // ldr q27, [x0, #224]
+	WORD $0x3dc03c1c // ldr q28, [x0, #240]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x4e25cce8 // fmla v8.4s, v7.4s, v5.4s
+	WORD $0x4e37cf19 // fmla v25.4s, v24.4s, v23.4s
+	WORD $0x3dc02c07 // ldr q7, [x0, #176]
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	WORD $0x4e25cd09 // fmla v9.4s, v8.4s, v5.4s
+	WORD $0x3dc03008 // ldr q8, [x0, #192]
+	WORD $0x4e37cf3a // fmla v26.4s, v25.4s, v23.4s
+	WORD $0x4e2ece32 // fmla v18.4s, v17.4s, v14.4s
+	WORD $0x4e26cce8 // fmla v8.4s, v7.4s, v6.4s
+	WORD $0x3dc01007 // ldr q7, [x0, #64]
+	WORD $0x4e25cd2a // fmla v10.4s, v9.4s, v5.4s
+	WORD $0x3dc03405 // ldr q5, [x0, #208]
+	WORD $0x4e37cf5b // fmla v27.4s, v26.4s, v23.4s
+	WORD $0x4e2ece53 // fmla v19.4s, v18.4s, v14.4s
+	WORD $0x3dc03809 // ldr q9, [x0, #224]
+	WORD $0x4e26cd05 // fmla v5.4s, v8.4s, v6.4s
+	WORD $0x3dc01008 // ldr q8, [x0, #64]
+	WORD $0x6e24dd4b // fmul v11.4s, v10.4s, v4.4s
+	WORD $0x3dc03c04 // ldr q4, [x0, #240]
+	WORD $0x4e37cf7c // fmla v28.4s, v27.4s, v23.4s
+	WORD $0x6e2dde74 // fmul v20.4s, v19.4s, v13.4s
+	WORD $0x4e26cca9 // fmla v9.4s, v5.4s, v6.4s
+	WORD $0x3dc01005 // ldr q5, [x0, #64]
+	WORD $0x4eabf44c // fmin v12.4s, v2.4s, v11.4s
+	WORD $0x6e36df9d // fmul v29.4s, v28.4s, v22.4s
+	WORD $0x4eb4f455 // fmin v21.4s, v2.4s, v20.4s
+	WORD $0x4e26cd24 // fmla v4.4s, v9.4s, v6.4s
+	WORD $0x3dc01409 // ldr q9, [x0, #80]
+	WORD $0x3dc01006 // ldr q6, [x0, #64]
+	WORD $0x4e2cf46f // fmax v15.4s, v3.4s, v12.4s
+	WORD $0x3dc0180c // ldr q12, [x0, #96]
+	WORD $0x4ebdf45e // fmin v30.4s, v2.4s, v29.4s
+	WORD $0x4e35f470 // fmax v16.4s, v3.4s, v21.4s
+	WORD $0x3dc01815 // ldr q21, [x0, #96]
+	WORD $0x6e3fdc8a // fmul v10.4s, v4.4s, v31.4s
+	WORD $0x3dc0141f // ldr q31, [x0, #80]
+	WORD $0x3dc01404 // ldr q4, [x0, #80]
+	WORD $0x4e20d5f2 // fadd v18.4s, v15.4s, v0.4s
+	WORD $0x4e3ef471 // fmax v17.4s, v3.4s, v30.4s
+	WORD $0x4e20d60d // fadd v13.4s, v16.4s, v0.4s
+	WORD $0x3dc0181e // ldr q30, [x0, #96]
+	WORD $0x4eaaf44b // fmin v11.4s, v2.4s, v10.4s
+	WORD $0x3dc0140a // ldr q10, [x0, #80]
+	WORD $0x4ea0d658 // fsub v24.4s, v18.4s, v0.4s
+	WORD $0x4e20d633 // fadd v19.4s, v17.4s, v0.4s
+	WORD $0x4ea0d5ba // fsub v26.4s, v13.4s, v0.4s
+	WORD $0x4e2bf46e // fmax v14.4s, v3.4s, v11.4s
+	WORD $0x3dc0180b // ldr q11, [x0, #96]
+	WORD $0x4eb8d5f9 // fsub v25.4s, v15.4s, v24.4s
+	WORD $0x3dc01c0f // ldr q15, [x0, #112]
+	WORD $0x4ea0d67b // fsub v27.4s, v19.4s, v0.4s
+	WORD $0x4ebad617 // fsub v23.4s, v16.4s, v26.4s
+	WORD $0x3dc01c18 // ldr q24, [x0, #112]
+	WORD $0x3dc01c10 // ldr q16, [x0, #112]
+	WORD $0x3dc01c1a // ldr q26, [x0, #112]
+	WORD $0x4e20d5d4 // fadd v20.4s, v14.4s, v0.4s
+	WORD $0x4e39cce9 // fmla v9.4s, v7.4s, v25.4s
+	WORD $0x3dc02407 // ldr q7, [x0, #144]
+	WORD $0x4ebbd636 // fsub v22.4s, v17.4s, v27.4s
+	WORD $0x4e37cd1f // fmla v31.4s, v8.4s, v23.4s
+	WORD $0x3dc02011 // ldr q17, [x0, #128]
+	WORD $0x3dc0201b // ldr q27, [x0, #128]
+	WORD $0x3dc02408 // ldr q8, [x0, #144]
+	WORD $0x4ea0d69c // fsub v28.4s, v20.4s, v0.4s
+	WORD $0x4e39cd2c // fmla v12.4s, v9.4s, v25.4s
+	WORD $0x4f375649 // shl v9.4s, v18.4s, #23
+	WORD $0x4e36cca4 // fmla v4.4s, v5.4s, v22.4s
+	WORD $0x4e37cff5 // fmla v21.4s, v31.4s, v23.4s
+	WORD $0x3dc02405 // ldr q5, [x0, #144]
+	WORD $0x4ebcd5dd // fsub v29.4s, v14.4s, v28.4s
+	WORD $0x3dc0200e // ldr q14, [x0, #128]
+	WORD $0x3dc0201c // ldr q28, [x0, #128]
+	WORD $0x4e39cd8f // fmla v15.4s, v12.4s, v25.4s
+	WORD $0x4f37566c // shl v12.4s, v19.4s, #23
+	WORD $0x4e36cc9e // fmla v30.4s, v4.4s, v22.4s
+	WORD $0x4e37ceb8 // fmla v24.4s, v21.4s, v23.4s
+	WORD $0x4f3755a4 // shl v4.4s, v13.4s, #23
+	WORD $0x4e3dccca // fmla v10.4s, v6.4s, v29.4s
+	WORD $0x3dc02406 // ldr q6, [x0, #144]
+	WORD $0x4e39cdf1 // fmla v17.4s, v15.4s, v25.4s
+	WORD $0x4e36cfd0 // fmla v16.4s, v30.4s, v22.4s
+	WORD $0x4e37cf1b // fmla v27.4s, v24.4s, v23.4s
+	WORD $0x3dc00058 // ldr q24, [x2, #0]
+	WORD $0x4f37569e // shl v30.4s, v20.4s, #23
+	WORD $0x4e3dcd4b // fmla v11.4s, v10.4s, v29.4s
+	WORD $0x4e39ce27 // fmla v7.4s, v17.4s, v25.4s
+	WORD $0x4e36ce0e // fmla v14.4s, v16.4s, v22.4s
+	WORD $0x4e37cf68 // fmla v8.4s, v27.4s, v23.4s
+	WORD $0x4e3dcd7a // fmla v26.4s, v11.4s, v29.4s
+	WORD $0x6e29dcff // fmul v31.4s, v7.4s, v9.4s
+	WORD $0x4e36cdc5 // fmla v5.4s, v14.4s, v22.4s
+	WORD $0x6e24dd0a // fmul v10.4s, v8.4s, v4.4s
+	WORD $0x4e3dcf5c // fmla v28.4s, v26.4s, v29.4s
+	WORD $0x4e21d7ef // fadd v15.4s, v31.4s, v1.4s
+	WORD $0x6e2cdcb5 // fmul v21.4s, v5.4s, v12.4s
+	WORD $0x4e21d55a // fadd v26.4s, v10.4s, v1.4s
+	WORD $0x4e3dcf86 // fmla v6.4s, v28.4s, v29.4s
+	WORD $0x6e2fff10 // fdiv v16.4s, v24.4s, v15.4s
+	WORD $0x4e21d6b7 // fadd v23.4s, v21.4s, v1.4s
+	WORD $0x6e3edccb // fmul v11.4s, v6.4s, v30.4s
+	WORD $0x3d800030 // str q16, [x1, #0]
+	WORD $0x3dc00459 // ldr q25, [x2, #16]
+	WORD $0x6e3aff31 // fdiv v17.4s, v25.4s, v26.4s
+	WORD $0x4e21d56e // fadd v14.4s, v11.4s, v1.4s
+	WORD $0x3d800431 // str q17, [x1, #16]
+	WORD $0x3dc0085b // ldr q27, [x2, #32]
+	WORD $0x6e37ff76 // fdiv v22.4s, v27.4s, v23.4s
+	WORD $0x3d800836 // str q22, [x1, #32]
+	WORD $0x3dc00c5d // ldr q29, [x2, #48]
+	WORD $0x6e2effbc // fdiv v28.4s, v29.4s, v14.4s
+	WORD $0x3d800c3c // str q28, [x1, #48]
+	WORD $0x3dc01052 // ldr q18, [x2, #64]
+	WORD $0x3dc02c09 // ldr q9, [x0, #176]
+	WORD $0x3dc0300d // ldr q13, [x0, #192]
+	WORD $0x3dc01454 // ldr q20, [x2, #80]
+	WORD $0x3dc03408 // ldr q8, [x0, #208]
+	WORD $0x3dc02c1e // ldr q30, [x0, #176]
+	WORD $0x6e32de47 // fmul v7.4s, v18.4s, v18.4s
+	WORD $0x3dc0301f // ldr q31, [x0, #192]
+	WORD $0x3dc03804 // ldr q4, [x0, #224]
+	WORD $0x6e34de86 // fmul v6.4s, v20.4s, v20.4s
+	WORD $0x3dc01859 // ldr q25, [x2, #96]
+	WORD $0x3dc0340f // ldr q15, [x0, #208]
+	WORD $0x3dc03c13 // ldr q19, [x0, #240]
+	WORD $0x3dc02c15 // ldr q21, [x0, #176]
+	WORD $0x3dc03017 // ldr q23, [x0, #192]
+	WORD $0x3dc01c5c // ldr q28, [x2, #112]
+	WORD $0x4e27cd2d // fmla v13.4s, v9.4s, v7.4s
+	WORD $0x6e39df31 // fmul v17.4s, v25.4s, v25.4s
+	WORD $0x3dc03818 // ldr q24, [x0, #224]
+	WORD $0x4e26cfdf // fmla v31.4s, v30.4s, v6.4s
+	WORD $0x3dc0341b // ldr q27, [x0, #208]
+	WORD $0x6e3cdf89 // fmul v9.4s, v28.4s, v28.4s
+	WORD $0x3dc03c10 // ldr q16, [x0, #240]
+	WORD $0x3dc03816 // ldr q22, [x0, #224]
+	WORD $0x3dc03c0b // ldr q11, [x0, #240]
+	WORD $0x4e27cda8 // fmla v8.4s, v13.4s, v7.4s
+	WORD $0x4e31ceb7 // fmla v23.4s, v21.4s, v17.4s
+	WORD $0x3dc02c0d // ldr q13, [x0, #176]
+	WORD $0x4e26cfef // fmla v15.4s, v31.4s, v6.4s
+	WORD $0x4e27cd04 // fmla v4.4s, v8.4s, v7.4s
+	WORD $0x3dc03008 // ldr q8, [x0, #192]
+	WORD $0x4e31cefb // fmla v27.4s, v23.4s, v17.4s
+	WORD $0x4e26cdf8 // fmla v24.4s, v15.4s, v6.4s
+	WORD $0x4e29cda8 // fmla v8.4s, v13.4s, v9.4s
+	WORD $0x3dc0100d // ldr q13, [x0, #64]
+	WORD $0x4e27cc93 // fmla v19.4s, v4.4s, v7.4s
+	WORD $0x3dc03407 // ldr q7, [x0, #208]
+	WORD $0x4e31cf76 // fmla v22.4s, v27.4s, v17.4s
+	WORD $0x4e26cf10 // fmla v16.4s, v24.4s, v6.4s
+	WORD $0x3dc03804 // ldr q4, [x0, #224]
+	WORD $0x4e29cd07 // fmla v7.4s, v8.4s, v9.4s
+	WORD $0x3dc01008 // ldr q8, [x0, #64]
+	WORD $0x6e32de65 // fmul v5.4s, v19.4s, v18.4s
+	WORD $0x3dc03c12 // ldr q18, [x0, #240]
+	WORD $0x4e31cecb // fmla v11.4s, v22.4s, v17.4s
+	WORD $0x6e34de0a // fmul v10.4s, v16.4s, v20.4s
+	WORD $0x4e29cce4 // fmla v4.4s, v7.4s, v9.4s
+	WORD $0x3dc01007 // ldr q7, [x0, #64]
+	WORD $0x4ea5f44c // fmin v12.4s, v2.4s, v5.4s
+	WORD $0x6e39dd6e // fmul v14.4s, v11.4s, v25.4s
+	WORD $0x4eaaf45a // fmin v26.4s, v2.4s, v10.4s
+	WORD $0x4e29cc92 // fmla v18.4s, v4.4s, v9.4s
+	WORD $0x3dc01404 // ldr q4, [x0, #80]
+	WORD $0x3dc01009 // ldr q9, [x0, #64]
+	WORD $0x4e2cf47e // fmax v30.4s, v3.4s, v12.4s
+	WORD $0x3dc0180c // ldr q12, [x0, #96]
+	WORD $0x4eaef45d // fmin v29.4s, v2.4s, v14.4s
+	WORD $0x4e3af47f // fmax v31.4s, v3.4s, v26.4s
+	WORD $0x3dc0181a // ldr q26, [x0, #96]
+	WORD $0x6e3cde53 // fmul v19.4s, v18.4s, v28.4s
+	WORD $0x3dc0141c // ldr q28, [x0, #80]
+	WORD $0x3dc01412 // ldr q18, [x0, #80]
+	WORD $0x4e20d7d8 // fadd v24.4s, v30.4s, v0.4s
+	WORD $0x4e3df46f // fmax v15.4s, v3.4s, v29.4s
+	WORD $0x4e20d7f4 // fadd v20.4s, v31.4s, v0.4s
+	WORD $0x3dc0181d // ldr q29, [x0, #96]
+	WORD $0x4eb3f445 // fmin v5.4s, v2.4s, v19.4s
+	WORD $0x3dc01413 // ldr q19, [x0, #80]
+	WORD $0x4ea0d715 // fsub v21.4s, v24.4s, v0.4s
+	WORD $0x4e20d5f0 // fadd v16.4s, v15.4s, v0.4s
+	WORD $0x4ea0d69b // fsub v27.4s, v20.4s, v0.4s
+	WORD $0x4e25f466 // fmax v6.4s, v3.4s, v5.4s
+	WORD $0x3dc01805 // ldr q5, [x0, #96]
+	WORD $0x4eb5d7d7 // fsub v23.4s, v30.4s, v21.4s
+	WORD $0x3dc01c1e // ldr q30, [x0, #112]
+	WORD $0x4ea0d616 // fsub v22.4s, v16.4s, v0.4s
+	WORD $0x4ebbd7f1 // fsub v17.4s, v31.4s, v27.4s
+	WORD $0x3dc01c15 // ldr q21, [x0, #112]
+	WORD $0x3dc01c1f // ldr q31, [x0, #112]
+	WORD $0x3dc01c1b // ldr q27, [x0, #112]
+	WORD $0x4e20d4ca // fadd v10.4s, v6.4s, v0.4s
+	WORD $0x4e37cda4 // fmla v4.4s, v13.4s, v23.4s
+	WORD $0x3dc0240d // ldr q13, [x0, #144]
+	WORD $0x4eb6d5f9 // fsub v25.4s, v15.4s, v22.4s
+	WORD $0x4e31cd1c // fmla v28.4s, v8.4s, v17.4s
+	WORD $0x3dc0200f // ldr q15, [x0, #128]
+	WORD $0x3dc02016 // ldr q22, [x0, #128]
+	WORD $0x3dc02408 // ldr q8, [x0, #144]
+	WORD $0x4ea0d54b // fsub v11.4s, v10.4s, v0.4s
+	WORD $0x4e37cc8c // fmla v12.4s, v4.4s, v23.4s
+	WORD $0x4f375704 // shl v4.4s, v24.4s, #23
+	WORD $0x4e39ccf2 // fmla v18.4s, v7.4s, v25.4s
+	WORD $0x4e31cf9a // fmla v26.4s, v28.4s, v17.4s
+	WORD $0x3dc02407 // ldr q7, [x0, #144]
+	WORD $0x4eabd4ce // fsub v14.4s, v6.4s, v11.4s
+	WORD $0x3dc02006 // ldr q6, [x0, #128]
+	WORD $0x3dc0200b // ldr q11, [x0, #128]
+	WORD $0x4e37cd9e // fmla v30.4s, v12.4s, v23.4s
+	WORD $0x4f37560c // shl v12.4s, v16.4s, #23
+	WORD $0x4e39ce5d // fmla v29.4s, v18.4s, v25.4s
+	WORD $0x4e31cf55 // fmla v21.4s, v26.4s, v17.4s
+	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
+	WORD $0x4e2ecd33 // fmla v19.4s, v9.4s, v14.4s
+	WORD $0x3dc02409 // ldr q9, [x0, #144]
+	WORD $0x4e37cfcf // fmla v15.4s, v30.4s, v23.4s
+	WORD $0x4e39cfbf // fmla v31.4s, v29.4s, v25.4s
+	WORD $0x4e31ceb6 // fmla v22.4s, v21.4s, v17.4s
+	WORD $0x3dc01055 // ldr q21, [x2, #64]
+	WORD $0x4f37555d // shl v29.4s, v10.4s, #23
+	WORD $0x4e2ece65 // fmla v5.4s, v19.4s, v14.4s
+	WORD $0x4e37cded // fmla v13.4s, v15.4s, v23.4s
+	WORD $0x4e39cfe6 // fmla v6.4s, v31.4s, v25.4s
+	WORD $0x4e31cec8 // fmla v8.4s, v22.4s, v17.4s
+	WORD $0x4e2eccbb // fmla v27.4s, v5.4s, v14.4s
+	WORD $0x6e24ddbc // fmul v28.4s, v13.4s, v4.4s
+	WORD $0x4e39ccc7 // fmla v7.4s, v6.4s, v25.4s
+	WORD $0x6e32dd13 // fmul v19.4s, v8.4s, v18.4s
+	WORD $0x4e2ecf6b // fmla v11.4s, v27.4s, v14.4s
+	WORD $0x4e21d79e // fadd v30.4s, v28.4s, v1.4s
+	WORD $0x6e2cdcfa // fmul v26.4s, v7.4s, v12.4s
+	WORD $0x4e21d67b // fadd v27.4s, v19.4s, v1.4s
+	WORD $0x4e2ecd69 // fmla v9.4s, v11.4s, v14.4s
+	WORD $0x6e3efebf // fdiv v31.4s, v21.4s, v30.4s
+	WORD $0x4e21d751 // fadd v17.4s, v26.4s, v1.4s
+	WORD $0x6e3ddd25 // fmul v5.4s, v9.4s, v29.4s
+	WORD $0x3d80103f // str q31, [x1, #64]
+	WORD $0x3dc01457 // ldr q23, [x2, #80]
+	WORD $0x6e3bfeef // fdiv v15.4s, v23.4s, v27.4s
+	WORD $0x4e21d4a6 // fadd v6.4s, v5.4s, v1.4s
+	WORD $0x3d80142f // str q15, [x1, #80]
+	WORD $0x3dc01856 // ldr q22, [x2, #96]
+	WORD $0x6e31fed9 // fdiv v25.4s, v22.4s, v17.4s
+	WORD $0x3d801839 // str q25, [x1, #96]
+	WORD $0x3dc01c4e // ldr q14, [x2, #112]
+	WORD $0x91020042 // add x2, x2, #128
+	WORD $0x6e26fdcb // fdiv v11.4s, v14.4s, v6.4s
+	WORD $0x3d801c2b // str q11, [x1, #112]
+	WORD $0x91020021 // add x1, x1, #128
+	BNE loop1
+	RET
+
+TEXT ·GeluTanh(SB), 0, $0-24
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc00c00 // ldr q0, [x0, #48]
+	WORD $0x3dc02401 // ldr q1, [x0, #144]
+	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc00803 // ldr q3, [x0, #32]
+	MOVD dst+0(FP), R1
+	MOVD x+8(FP), R2
+	MOVD runs+16(FP), R3
+loop1:
+	WORD $0x3dc00044 // ldr q4, [x2, #0]
+	WORD $0x3dc04406 // ldr q6, [x0, #272]
+	WORD $0x3dc04807 // ldr q7, [x0, #288]
+	WORD $0x3dc0044a // ldr q10, [x2, #16]
+	WORD $0x3dc0440c // ldr q12, [x0, #272]
+	WORD $0x3dc0480d // ldr q13, [x0, #288]
+	WORD $0x6e24dc85 // fmul v5.4s, v4.4s, v4.4s
+	WORD $0x3dc00850 // ldr q16, [x2, #32]
+	WORD $0x3dc04412 // ldr q18, [x0, #272]
+	WORD $0x6e2add4b // fmul v11.4s, v10.4s, v10.4s
+	WORD $0x3dc04813 // ldr q19, [x0, #288]
+	WORD $0x3dc00c56 // ldr q22, [x2, #48]
+	WORD $0x3dc04418 // ldr q24, [x0, #272]
+	WORD $0x6e30de11 // fmul v17.4s, v16.4s, v16.4s
+	WORD $0x3dc04819 // ldr q25, [x0, #288]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x4e25ccc7 // fmla v7.4s, v6.4s, v5.4s
+	WORD $0x6e36ded7 // fmul v23.4s, v22.4s, v22.4s
+	WORD $0x4e2bcd8d // fmla v13.4s, v12.4s, v11.4s
+	WORD $0x4e31ce53 // fmla v19.4s, v18.4s, v17.4s
+	WORD $0x6e24dce8 // fmul v8.4s, v7.4s, v4.4s
+	WORD $0x4e37cf19 // fmla v25.4s, v24.4s, v23.4s
+	WORD $0x3dc01418 // ldr q24, [x0, #80]
+	WORD $0x6e2addae // fmul v14.4s, v13.4s, v10.4s
+	WORD $0x3dc01017 // ldr q23, [x0, #64]
+	WORD $0x6e30de74 // fmul v20.4s, v19.4s, v16.4s
+	WORD $0x3dc01010 // ldr q16, [x0, #64]
+	WORD $0x3dc01013 // ldr q19, [x0, #64]
+	WORD $0x4ea8f449 // fmin v9.4s, v2.4s, v8.4s
+	WORD $0x6e36df3a // fmul v26.4s, v25.4s, v22.4s
+	WORD $0x3dc01416 // ldr q22, [x0, #80]
+	WORD $0x4eaef44f // fmin v15.4s, v2.4s, v14.4s
+	WORD $0x3dc01419 // ldr q25, [x0, #80]
+	WORD $0x4eb4f455 // fmin v21.4s, v2.4s, v20.4s
+	WORD $0x3dc01014 // ldr q20, [x0, #64]
+	WORD $0x4e29f47c // fmax v28.4s, v3.4s, v9.4s
+	WORD $0x4ebaf45b // fmin v27.4s, v2.4s, v26.4s
+	WORD $0x3dc01809 // ldr q9, [x0, #96]
+	WORD $0x4e2ff47d // fmax v29.4s, v3.4s, v15.4s
+	WORD $0x3dc0180f // ldr q15, [x0, #96]
+	WORD $0x3dc0141a // ldr q26, [x0, #80]
+	WORD $0x4e35f47e // fmax v30.4s, v3.4s, v21.4s
+	WORD $0x3dc01815 // ldr q21, [x0, #96]
+	WORD $0x4e20d785 // fadd v5.4s, v28.4s, v0.4s
+	WORD $0x4e3bf47f // fmax v31.4s, v3.4s, v27.4s
+	WORD $0x3dc0181b // ldr q27, [x0, #96]
+	WORD $0x4e20d7a6 // fadd v6.4s, v29.4s, v0.4s
+	WORD $0x4e20d7c4 // fadd v4.4s, v30.4s, v0.4s
+	WORD $0x4ea0d4a8 // fsub v8.4s, v5.4s, v0.4s
+	WORD $0x4e20d7e7 // fadd v7.4s, v31.4s, v0.4s
+	WORD $0x4ea0d4cc // fsub v12.4s, v6.4s, v0.4s
+	WORD $0x4ea0d48d // fsub v13.4s, v4.4s, v0.4s
+	WORD $0x4ea8d78b // fsub v11.4s, v28.4s, v8.4s
+	WORD $0x3dc01c1c // ldr q28, [x0, #112]
+	WORD $0x4ea0d4f1 // fsub v17.4s, v7.4s, v0.4s
+	WORD $0x4eacd7aa // fsub v10.4s, v29.4s, v12.4s
+	WORD $0x3dc01c08 // ldr q8, [x0, #112]
+	WORD $0x3dc01c1d // ldr q29, [x0, #112]
+	WORD $0x3dc01c0c // ldr q12, [x0, #112]
+	WORD $0x4eadd7ce // fsub v14.4s, v30.4s, v13.4s
+	WORD $0x3dc0201e // ldr q30, [x0, #128]
+	WORD $0x3dc0200d // ldr q13, [x0, #128]
+	WORD $0x4e2bce18 // fmla v24.4s, v16.4s, v11.4s
+	WORD $0x3dc02410 // ldr q16, [x0, #144]
+	WORD $0x4eb1d7f2 // fsub v18.4s, v31.4s, v17.4s
+	WORD $0x4e2ace76 // fmla v22.4s, v19.4s, v10.4s
+	WORD $0x3dc02413 // ldr q19, [x0, #144]
+	WORD $0x3dc0201f // ldr q31, [x0, #128]
+	WORD $0x3dc02011 // ldr q17, [x0, #128]
+	WORD $0x4e2ece99 // fmla v25.4s, v20.4s, v14.4s
+	WORD $0x3dc02414 // ldr q20, [x0, #144]
+	WORD $0x4e2bcf09 // fmla v9.4s, v24.4s, v11.4s
+	WORD $0x4f3754b8 // shl v24.4s, v5.4s, #23
+	WORD $0x4e32cefa // fmla v26.4s, v23.4s, v18.4s
+	WORD $0x4e2acecf // fmla v15.4s, v22.4s, v10.4s
+	WORD $0x3dc02417 // ldr q23, [x0, #144]
+	WORD $0x4e2ecf35 // fmla v21.4s, v25.4s, v14.4s
+	WORD $0x4f3754d9 // shl v25.4s, v6.4s, #23
+	WORD $0x4e2bcd3c // fmla v28.4s, v9.4s, v11.4s
+	WORD $0x4f375489 // shl v9.4s, v4.4s, #23
+	WORD $0x4e32cf5b // fmla v27.4s, v26.4s, v18.4s
+	WORD $0x4e2acde8 // fmla v8.4s, v15.4s, v10.4s
+	WORD $0x4e2ecebd // fmla v29.4s, v21.4s, v14.4s
+	WORD $0x4f3754f5 // shl v21.4s, v7.4s, #23
+	WORD $0x4e2bcf9e // fmla v30.4s, v28.4s, v11.4s
+	WORD $0x4e32cf6c // fmla v12.4s, v27.4s, v18.4s
+	WORD $0x4e2acd0d // fmla v13.4s, v8.4s, v10.4s
+	WORD $0x3dc00048 // ldr q8, [x2, #0]
+	WORD $0x4e2ecfbf // fmla v31.4s, v29.4s, v14.4s
+	WORD $0x4e2bcfd0 // fmla v16.4s, v30.4s, v11.4s
+	WORD $0x4e32cd91 // fmla v17.4s, v12.4s, v18.4s
+	WORD $0x4e2acdb3 // fmla v19.4s, v13.4s, v10.4s
+	WORD $0x4e2ecff4 // fmla v20.4s, v31.4s, v14.4s
+	WORD $0x6e38de16 // fmul v22.4s, v16.4s, v24.4s
+	WORD $0x4e32ce37 // fmla v23.4s, v17.4s, v18.4s
+	WORD $0x6e39de7a // fmul v26.4s, v19.4s, v25.4s
+	WORD $0x6e29de8f // fmul v15.4s, v20.4s, v9.4s
+	WORD $0x4e21d6dc // fadd v28.4s, v22.4s, v1.4s
+	WORD $0x6e35defb // fmul v27.4s, v23.4s, v21.4s
+	WORD $0x4e21d74c // fadd v12.4s, v26.4s, v1.4s
+	WORD $0x4e21d5ea // fadd v10.4s, v15.4s, v1.4s
+	WORD $0x6e3cfd1d // fdiv v29.4s, v8.4s, v28.4s
+	WORD $0x4e21d77f // fadd v31.4s, v27.4s, v1.4s
+	WORD $0x3d80003d // str q29, [x1, #0]
+	WORD $0x3dc0044b // ldr q11, [x2, #16]
+	WORD $0x6e2cfd7e // fdiv v30.4s, v11.4s, v12.4s
+	WORD $0x3d80043e // str q30, [x1, #16]
+	WORD $0x3dc0084d // ldr q13, [x2, #32]
+	WORD $0x6e2afdae // fdiv v14.4s, v13.4s, v10.4s
+	WORD $0x3d80082e // str q14, [x1, #32]
+	WORD $0x3dc00c52 // ldr q18, [x2, #48]
+	WORD $0x6e3ffe51 // fdiv v17.4s, v18.4s, v31.4s
+	WORD $0x3d800c31 // str q17, [x1, #48]
+	WORD $0x3dc01045 // ldr q5, [x2, #64]
+	WORD $0x3dc04418 // ldr q24, [x0, #272]
+	WORD $0x3dc04806 // ldr q6, [x0, #288]
+	WORD $0x3dc01444 // ldr q4, [x2, #80]
+	WORD $0x3dc04409 // ldr q9, [x0, #272]
+	WORD $0x3dc04807 // ldr q7, [x0, #288]
+	WORD $0x6e25dcb0 // fmul v16.4s, v5.4s, v5.4s
+	WORD $0x3dc01856 // ldr q22, [x2, #96]
+	WORD $0x3dc04408 // ldr q8, [x0, #272]
+	WORD $0x6e24dc94 // fmul v20.4s, v4.4s, v4.4s
+	WORD $0x3dc0481d // ldr q29, [x0, #288]
+	WORD $0x3dc01c4b // ldr q11, [x2, #112]
+	WORD $0x3dc0440f // ldr q15, [x0, #272]
+	WORD $0x6e36dedc // fmul v28.4s, v22.4s, v22.4s
+	WORD $0x3dc0480a // ldr q10, [x0, #288]
+	WORD $0x4e30cf06 // fmla v6.4s, v24.4s, v16.4s
+	WORD $0x6e2bdd7e // fmul v30.4s, v11.4s, v11.4s
+	WORD $0x4e34cd27 // fmla v7.4s, v9.4s, v20.4s
+	WORD $0x4e3ccd1d // fmla v29.4s, v8.4s, v28.4s
+	WORD $0x6e25dcd3 // fmul v19.4s, v6.4s, v5.4s
+	WORD $0x4e3ecdea // fmla v10.4s, v15.4s, v30.4s
+	WORD $0x3dc0140f // ldr q15, [x0, #80]
+	WORD $0x6e24dcf7 // fmul v23.4s, v7.4s, v4.4s
+	WORD $0x3dc0101e // ldr q30, [x0, #64]
+	WORD $0x6e36dfba // fmul v26.4s, v29.4s, v22.4s
+	WORD $0x3dc01016 // ldr q22, [x0, #64]
+	WORD $0x3dc0101d // ldr q29, [x0, #64]
+	WORD $0x4eb3f459 // fmin v25.4s, v2.4s, v19.4s
+	WORD $0x6e2bdd4d // fmul v13.4s, v10.4s, v11.4s
+	WORD $0x3dc0140b // ldr q11, [x0, #80]
+	WORD $0x4eb7f455 // fmin v21.4s, v2.4s, v23.4s
+	WORD $0x3dc0140a // ldr q10, [x0, #80]
+	WORD $0x4ebaf44c // fmin v12.4s, v2.4s, v26.4s
+	WORD $0x3dc0101a // ldr q26, [x0, #64]
+	WORD $0x4e39f47b // fmax v27.4s, v3.4s, v25.4s
+	WORD $0x4eadf44e // fmin v14.4s, v2.4s, v13.4s
+	WORD $0x3dc01819 // ldr q25, [x0, #96]
+	WORD $0x4e35f47f // fmax v31.4s, v3.4s, v21.4s
+	WORD $0x3dc01815 // ldr q21, [x0, #96]
+	WORD $0x3dc0140d // ldr q13, [x0, #80]
+	WORD $0x4e2cf472 // fmax v18.4s, v3.4s, v12.4s
+	WORD $0x3dc0180c // ldr q12, [x0, #96]
+	WORD $0x4e20d770 // fadd v16.4s, v27.4s, v0.4s
+	WORD $0x4e2ef471 // fmax v17.4s, v3.4s, v14.4s
+	WORD $0x3dc0180e // ldr q14, [x0, #96]
+	WORD $0x4e20d7f8 // fadd v24.4s, v31.4s, v0.4s
+	WORD $0x4e20d645 // fadd v5.4s, v18.4s, v0.4s
+	WORD $0x4ea0d613 // fsub v19.4s, v16.4s, v0.4s
+	WORD $0x4e20d626 // fadd v6.4s, v17.4s, v0.4s
+	WORD $0x4ea0d709 // fsub v9.4s, v24.4s, v0.4s
+	WORD $0x4ea0d4a7 // fsub v7.4s, v5.4s, v0.4s
+	WORD $0x4eb3d774 // fsub v20.4s, v27.4s, v19.4s
+	WORD $0x3dc01c1b // ldr q27, [x0, #112]
+	WORD $0x4ea0d4dc // fsub v28.4s, v6.4s, v0.4s
+	WORD $0x4ea9d7e4 // fsub v4.4s, v31.4s, v9.4s
+	WORD $0x3dc01c13 // ldr q19, [x0, #112]
+	WORD $0x3dc01c1f // ldr q31, [x0, #112]
+	WORD $0x3dc01c09 // ldr q9, [x0, #112]
+	WORD $0x4ea7d657 // fsub v23.4s, v18.4s, v7.4s
+	WORD $0x3dc02012 // ldr q18, [x0, #128]
+	WORD $0x3dc02007 // ldr q7, [x0, #128]
+	WORD $0x4e34cecf // fmla v15.4s, v22.4s, v20.4s
+	WORD $0x3dc02416 // ldr q22, [x0, #144]
+	WORD $0x4ebcd628 // fsub v8.4s, v17.4s, v28.4s
+	WORD $0x4e24cfab // fmla v11.4s, v29.4s, v4.4s
+	WORD $0x3dc0241d // ldr q29, [x0, #144]
+	WORD $0x3dc02011 // ldr q17, [x0, #128]
+	WORD $0x3dc0201c // ldr q28, [x0, #128]
+	WORD $0x4e37cf4a // fmla v10.4s, v26.4s, v23.4s
+	WORD $0x3dc0241a // ldr q26, [x0, #144]
+	WORD $0x4e34cdf9 // fmla v25.4s, v15.4s, v20.4s
+	WORD $0x4f37560f // shl v15.4s, v16.4s, #23
+	WORD $0x4e28cfcd // fmla v13.4s, v30.4s, v8.4s
+	WORD $0x4e24cd75 // fmla v21.4s, v11.4s, v4.4s
+	WORD $0x3dc0241e // ldr q30, [x0, #144]
+	WORD $0x4e37cd4c // fmla v12.4s, v10.4s, v23.4s
+	WORD $0x4f37570a // shl v10.4s, v24.4s, #23
+	WORD $0x4e34cf3b // fmla v27.4s, v25.4s, v20.4s
+	WORD $0x4f3754b9 // shl v25.4s, v5.4s, #23
+	WORD $0x4e28cdae // fmla v14.4s, v13.4s, v8.4s
+	WORD $0x4e24ceb3 // fmla v19.4s, v21.4s, v4.4s
+	WORD $0x4e37cd9f // fmla v31.4s, v12.4s, v23.4s
+	WORD $0x4f3754cc // shl v12.4s, v6.4s, #23
+	WORD $0x4e34cf72 // fmla v18.4s, v27.4s, v20.4s
+	WORD $0x4e28cdc9 // fmla v9.4s, v14.4s, v8.4s
+	WORD $0x4e24ce67 // fmla v7.4s, v19.4s, v4.4s
+	WORD $0x3dc01053 // ldr q19, [x2, #64]
+	WORD $0x4e37cff1 // fmla v17.4s, v31.4s, v23.4s
+	WORD $0x4e34ce56 // fmla v22.4s, v18.4s, v20.4s
+	WORD $0x4e28cd3c // fmla v28.4s, v9.4s, v8.4s
+	WORD $0x4e24ccfd // fmla v29.4s, v7.4s, v4.4s
+	WORD $0x4e37ce3a // fmla v26.4s, v17.4s, v23.4s
+	WORD $0x6e2fdecb // fmul v11.4s, v22.4s, v15.4s
+	WORD $0x4e28cf9e // fmla v30.4s, v28.4s, v8.4s
+	WORD $0x6e2adfad // fmul v13.4s, v29.4s, v10.4s
+	WORD $0x6e39df55 // fmul v21.4s, v26.4s, v25.4s
+	WORD $0x4e21d57b // fadd v27.4s, v11.4s, v1.4s
+	WORD $0x6e2cdfce // fmul v14.4s, v30.4s, v12.4s
+	WORD $0x4e21d5a9 // fadd v9.4s, v13.4s, v1.4s
+	WORD $0x4e21d6a4 // fadd v4.4s, v21.4s, v1.4s
+	WORD $0x6e3bfe7f // fdiv v31.4s, v19.4s, v27.4s
+	WORD $0x4e21d5d1 // fadd v17.4s, v14.4s, v1.4s
+	WORD $0x3d80103f // str q31, [x1, #64]
+	WORD $0x3dc01454 // ldr q20, [x2, #80]
+	WORD $0x6e29fe92 // fdiv v18.4s, v20.4s, v9.4s
+	WORD $0x3d801432 // str q18, [x1, #80]
+	WORD $0x3dc01847 // ldr q7, [x2, #96]
+	WORD $0x6e24fcf7 // fdiv v23.4s, v7.4s, v4.4s
+	WORD $0x3d801837 // str q23, [x1, #96]
+	WORD $0x3dc01c48 // ldr q8, [x2, #112]
+	WORD $0x91020042 // add x2, x2, #128
+	WORD $0x6e31fd1c // fdiv v28.4s, v8.4s, v17.4s
+	WORD $0x3d801c3c // str q28, [x1, #112]
+	WORD $0x91020021 // add x1, x1, #128
+	BNE loop1
+	RET
+
+TEXT ·AddBias(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	MOVD dst+0(FP), R1
+	MOVD tokens+24(FP), R2
+loop1:
+	WORD $0x91000023 // add x3, x1, #0
+	MOVD bias+8(FP), R4
+	MOVD runs+16(FP), R5
+loop2:
+	WORD $0x3dc00060 // ldr q0, [x3, #0]
+	WORD $0x3dc00081 // ldr q1, [x4, #0]
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x4e21d402 // fadd v2.4s, v0.4s, v1.4s
+	WORD $0x3d800062 // str q2, [x3, #0]
+	WORD $0x3dc00463 // ldr q3, [x3, #16]
+	WORD $0x3dc00484 // ldr q4, [x4, #16]
+	WORD $0x4e24d465 // fadd v5.4s, v3.4s, v4.4s
+	WORD $0x3d800465 // str q5, [x3, #16]
+	WORD $0x3dc00866 // ldr q6, [x3, #32]
+	WORD $0x3dc00887 // ldr q7, [x4, #32]
+	WORD $0x4e27d4c8 // fadd v8.4s, v6.4s, v7.4s
+	WORD $0x3d800868 // str q8, [x3, #32]
+	WORD $0x3dc00c69 // ldr q9, [x3, #48]
+	WORD $0x3dc00c8a // ldr q10, [x4, #48]
+	WORD $0x91010084 // add x4, x4, #64
+	WORD $0x4e2ad52b // fadd v11.4s, v9.4s, v10.4s
+	WORD $0x3d800c6b // str q11, [x3, #48]
+	WORD $0x91010063 // add x3, x3, #64
+	BNE loop2
+	MOVD stride+32(FP), R6
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0xf1000442 // subs x2, x2, #1
+	BNE loop1
+	RET
+
 TEXT ·Gate(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc00c00 // ldr q0, [x0, #48]
 	WORD $0x3dc02401 // ldr q1, [x0, #144]
-	WORD $0x3dc02c02 // ldr q2, [x0, #176]
-	WORD $0x3dc02803 // ldr q3, [x0, #160]
+	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc04c03 // ldr q3, [x0, #304]
 	WORD $0x3dc00804 // ldr q4, [x0, #32]
 	MOVD dst+0(FP), R1
 	MOVD gate+8(FP), R2
@@ -900,10 +1573,10 @@ loop1:
 
 TEXT ·Quantize0(SB), 0, $0-28
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc03000 // ldr q0, [x0, #192]
-	WORD $0x3dc03801 // ldr q1, [x0, #224]
-	WORD $0x3dc03c02 // ldr q2, [x0, #240]
-	WORD $0x3dc03403 // ldr q3, [x0, #208]
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05801 // ldr q1, [x0, #352]
+	WORD $0x3dc05c02 // ldr q2, [x0, #368]
+	WORD $0x3dc05403 // ldr q3, [x0, #336]
 	MOVD dst+0(FP), R1
 	MOVD x+8(FP), R2
 	MOVD runs+16(FP), R3
@@ -971,11 +1644,11 @@ loop1:
 
 TEXT ·Quantize1(SB), 0, $0-28
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc03000 // ldr q0, [x0, #192]
-	WORD $0x3dc03801 // ldr q1, [x0, #224]
-	WORD $0x3dc03c02 // ldr q2, [x0, #240]
-	WORD $0x3dc04003 // ldr q3, [x0, #256]
-	WORD $0x3dc03404 // ldr q4, [x0, #208]
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc05801 // ldr q1, [x0, #352]
+	WORD $0x3dc05c02 // ldr q2, [x0, #368]
+	WORD $0x3dc06003 // ldr q3, [x0, #384]
+	WORD $0x3dc05404 // ldr q4, [x0, #336]
 	MOVD dst+0(FP), R1
 	MOVD x+8(FP), R2
 	FMOVS minusZero+24(FP), F5
@@ -1067,11 +1740,11 @@ loop1:
 
 TEXT ·Quantize2(SB), 0, $0-28
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc03000 // ldr q0, [x0, #192]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc03802 // ldr q2, [x0, #224]
-	WORD $0x3dc03c03 // ldr q3, [x0, #240]
-	WORD $0x3dc03404 // ldr q4, [x0, #208]
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc05802 // ldr q2, [x0, #352]
+	WORD $0x3dc05c03 // ldr q3, [x0, #368]
+	WORD $0x3dc05404 // ldr q4, [x0, #336]
 	MOVD dst+0(FP), R1
 	MOVD x+8(FP), R2
 	FMOVS minusZero+24(FP), F5
@@ -1177,12 +1850,12 @@ loop1:
 
 TEXT ·QuantizeRotated(SB), 0, $0-28
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04800 // ldr q0, [x0, #288]
-	WORD $0x3dc04401 // ldr q1, [x0, #272]
-	WORD $0x3dc03002 // ldr q2, [x0, #192]
-	WORD $0x3dc03803 // ldr q3, [x0, #224]
-	WORD $0x3dc03c04 // ldr q4, [x0, #240]
-	WORD $0x3dc03405 // ldr q5, [x0, #208]
+	WORD $0x3dc06800 // ldr q0, [x0, #416]
+	WORD $0x3dc06401 // ldr q1, [x0, #400]
+	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc05803 // ldr q3, [x0, #352]
+	WORD $0x3dc05c04 // ldr q4, [x0, #368]
+	WORD $0x3dc05405 // ldr q5, [x0, #336]
 	MOVD dst+0(FP), R1
 	MOVD x+8(FP), R2
 	MOVD runs+16(FP), R3
@@ -1306,8 +1979,8 @@ loop1:
 
 TEXT ·Column(SB), 0, $0-52
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc03000 // ldr q0, [x0, #192]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
+	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
 	MOVD x+8(FP), R1
 	WORD $0x3dc00402 // ldr q2, [x0, #16]
 	MOVD runs+16(FP), R2
@@ -1322,9 +1995,9 @@ loop1:
 	WORD $0x4ea66442 // smax v2.4s, v2.4s, v6.4s
 	BNE loop1
 	WORD $0x6e024047 // ext v7.16b, v2.16b, v2.16b, #8
-	WORD $0x3dc0340b // ldr q11, [x0, #208]
-	WORD $0x3dc0380d // ldr q13, [x0, #224]
-	WORD $0x3dc03c0f // ldr q15, [x0, #240]
+	WORD $0x3dc0540b // ldr q11, [x0, #336]
+	WORD $0x3dc0580d // ldr q13, [x0, #352]
+	WORD $0x3dc05c0f // ldr q15, [x0, #368]
 	WORD $0x4ea76448 // smax v8.4s, v2.4s, v7.4s
 	WORD $0x4ea00909 // rev64 v9.4s, v8.4s
 	WORD $0x4ea9650a // smax v10.4s, v8.4s, v9.4s
@@ -2777,8 +3450,8 @@ loop1:
 
 TEXT ·PackQ4_0(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc07401 // ldr q1, [x0, #464]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -2851,8 +3524,8 @@ loop1:
 
 TEXT ·StreamQ4_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -2974,8 +3647,8 @@ loop2:
 
 TEXT ·StreamQ4_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -3174,8 +3847,8 @@ loop2:
 
 TEXT ·StreamQ4_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -3451,8 +4124,8 @@ loop2:
 
 TEXT ·StreamQ4_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -3805,7 +4478,7 @@ loop2:
 
 TEXT ·UnpackQ4_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -3867,7 +4540,7 @@ loop1:
 
 TEXT ·TileQ4_0(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -4218,8 +4891,8 @@ loop2:
 
 TEXT ·PackQ4_1(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc07401 // ldr q1, [x0, #464]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -4295,8 +4968,8 @@ loop1:
 
 TEXT ·StreamQ4_1x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -4375,12 +5048,12 @@ loop2:
 	WORD $0x6f0c0531 // ushr v17.16b, v9.16b, #4
 	WORD $0x6f0c0592 // ushr v18.16b, v12.16b, #4
 	WORD $0x4d40c9d3 // ld1r {v19.4s}, [x14]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
 	WORD $0x0e2a816d // smlal v13.8h, v11.8b, v10.8b
 	WORD $0x4e2a816e // smlal2 v14.8h, v11.16b, v10.16b
 	WORD $0x0e2a810f // smlal v15.8h, v8.8b, v10.8b
 	WORD $0x4e2a8110 // smlal2 v16.8h, v8.16b, v10.16b
-	WORD $0x3dc04004 // ldr q4, [x0, #256]
+	WORD $0x3dc06004 // ldr q4, [x0, #384]
 	WORD $0xfd400095 // ldr d21, [x4, #0]
 	WORD $0x0e33822d // smlal v13.8h, v17.8b, v19.8b
 	WORD $0x4e33822e // smlal2 v14.8h, v17.16b, v19.16b
@@ -4424,8 +5097,8 @@ loop2:
 
 TEXT ·StreamQ4_1x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -4565,7 +5238,7 @@ loop2:
 	WORD $0x0e3c8151 // smlal v17.8h, v10.8b, v28.8b
 	WORD $0x4e3c8152 // smlal2 v18.8h, v10.16b, v28.16b
 	WORD $0xfd40008e // ldr d14, [x4, #0]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
 	WORD $0x0e3c81b3 // smlal v19.8h, v13.8b, v28.8b
 	WORD $0x4e3c81b4 // smlal2 v20.8h, v13.16b, v28.16b
 	WORD $0x0e358156 // smlal v22.8h, v10.8b, v21.8b
@@ -4574,11 +5247,11 @@ loop2:
 	WORD $0x4e3581b9 // smlal2 v25.8h, v13.16b, v21.16b
 	WORD $0x0e2179da // fcvtl v26.4s, v14.4h
 	WORD $0x4e72be28 // addp v8.8h, v17.8h, v18.8h
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x4e74be7c // addp v28.8h, v19.8h, v20.8h
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x4e77bece // addp v14.8h, v22.8h, v23.8h
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
 	WORD $0x4e79bf12 // addp v18.8h, v24.8h, v25.8h
 	WORD $0xfd40088f // ldr d15, [x4, #16]
 	WORD $0xfd400486 // ldr d6, [x4, #8]
@@ -4632,8 +5305,8 @@ loop2:
 
 TEXT ·StreamQ4_1x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -4832,7 +5505,7 @@ loop2:
 	WORD $0x4e288196 // smlal2 v22.8h, v12.16b, v8.16b
 	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
 	WORD $0x0e217b32 // fcvtl v18.4s, v25.4h
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x4e78bef9 // addp v25.8h, v23.8h, v24.8h
 	WORD $0x0e2a819a // smlal v26.8h, v12.8b, v10.8b
 	WORD $0x4e2a819b // smlal2 v27.8h, v12.16b, v10.16b
@@ -4840,7 +5513,7 @@ loop2:
 	WORD $0x4e2a807d // smlal2 v29.8h, v3.16b, v10.16b
 	WORD $0x0e2e819f // smlal v31.8h, v12.8b, v14.8b
 	WORD $0x4e2e8182 // smlal2 v2.8h, v12.16b, v14.16b
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
 	WORD $0x4e76beac // addp v12.8h, v21.8h, v22.8h
 	WORD $0xfd400c90 // ldr d16, [x4, #24]
 	WORD $0x4e606b34 // sadalp v20.4s, v25.8h
@@ -4851,17 +5524,17 @@ loop2:
 	WORD $0x0e217a08 // fcvtl v8.4s, v16.4h
 	WORD $0x4ea1d690 // fsub v16.4s, v20.4s, v1.4s
 	WORD $0x0e217a3e // fcvtl v30.4s, v17.4h
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4e7bbf4c // addp v12.8h, v26.8h, v27.8h
 	WORD $0x4ea1d543 // fsub v3.4s, v10.4s, v1.4s
 	WORD $0x3dc008b1 // ldr q17, [x5, #32]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x4e7dbf98 // addp v24.8h, v28.8h, v29.8h
 	WORD $0x3dc0093b // ldr q27, [x9, #32]
 	WORD $0x4e606996 // sadalp v22.4s, v12.8h
 	WORD $0x6e32de15 // fmul v21.4s, v16.4s, v18.4s
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
 	WORD $0x4e606b17 // sadalp v23.4s, v24.8h
 	WORD $0x6e3edc6e // fmul v14.4s, v3.4s, v30.4s
 	WORD $0x4ea1d6ca // fsub v10.4s, v22.4s, v1.4s
@@ -4919,8 +5592,8 @@ loop2:
 
 TEXT ·StreamQ4_1x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -5194,16 +5867,16 @@ loop2:
 	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
 	WORD $0x0e217a86 // fcvtl v6.4s, v20.4h
 	WORD $0x0e217a15 // fcvtl v21.4s, v16.4h
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x4e7abf30 // addp v16.8h, v25.8h, v26.8h
 	WORD $0x4e606a14 // sadalp v20.4s, v16.8h
 	WORD $0x3dc008b0 // ldr q16, [x5, #32]
 	WORD $0x910140a5 // add x5, x5, #80
 	WORD $0x4ea0d699 // fsub v25.4s, v20.4s, v0.4s
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x6e37df3a // fmul v26.4s, v25.4s, v23.4s
 	WORD $0x4e7cbf79 // addp v25.8h, v27.8h, v28.8h
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x4e606b34 // sadalp v20.4s, v25.8h
 	WORD $0x4e7fbfd9 // addp v25.8h, v30.8h, v31.8h
 	WORD $0x4e64bc5e // addp v30.8h, v2.8h, v4.8h
@@ -5214,7 +5887,7 @@ loop2:
 	WORD $0x4e606b3c // sadalp v28.4s, v25.8h
 	WORD $0x4fb012c5 // fmla v5.4s, v22.4s, v16.s[1]
 	WORD $0x4ea0d794 // fsub v20.4s, v28.4s, v0.4s
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x6e26df5b // fmul v27.4s, v26.4s, v6.4s
 	WORD $0x6e37de9a // fmul v26.4s, v20.4s, v23.4s
 	WORD $0x4e6abd14 // addp v20.8h, v8.8h, v10.8h
@@ -5225,17 +5898,17 @@ loop2:
 	WORD $0x4e606a9c // sadalp v28.4s, v20.8h
 	WORD $0x4f9b1349 // fmla v9.4s, v26.4s, v27.s[0]
 	WORD $0x4fb012a7 // fmla v7.4s, v21.4s, v16.s[1]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
 	WORD $0x4ea0d79a // fsub v26.4s, v28.4s, v0.4s
 	WORD $0x3dc0097c // ldr q28, [x11, #32]
 	WORD $0x9101416b // add x11, x11, #80
 	WORD $0x4e606bd0 // sadalp v16.4s, v30.8h
 	WORD $0x4fbb12c9 // fmla v9.4s, v22.4s, v27.s[1]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x6e37df42 // fmul v2.4s, v26.4s, v23.4s
 	WORD $0x4ea0d61f // fsub v31.4s, v16.4s, v0.4s
 	WORD $0x4e6ebd90 // addp v16.8h, v12.8h, v14.8h
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4e606a1e // sadalp v30.4s, v16.8h
 	WORD $0x4f84104d // fmla v13.4s, v2.4s, v4.s[0]
 	WORD $0x6e26dff9 // fmul v25.4s, v31.4s, v6.4s
@@ -5247,7 +5920,7 @@ loop2:
 	WORD $0x4ea0d74c // fsub v12.4s, v26.4s, v0.4s
 	WORD $0x6e26dff9 // fmul v25.4s, v31.4s, v6.4s
 	WORD $0x4fbb12ab // fmla v11.4s, v21.4s, v27.s[1]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x6e26dd8e // fmul v14.4s, v12.4s, v6.4s
 	WORD $0x4f84132f // fmla v15.4s, v25.4s, v4.s[0]
 	WORD $0x4e60691b // sadalp v27.4s, v8.8h
@@ -5285,7 +5958,7 @@ loop2:
 
 TEXT ·UnpackQ4_1(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -5353,7 +6026,7 @@ loop1:
 
 TEXT ·TileQ4_1(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -5608,7 +6281,7 @@ loop2:
 	WORD $0x4e29826d // smlal2 v13.8h, v19.16b, v9.16b
 	WORD $0x0e29828f // smlal v15.8h, v20.8b, v9.8b
 	WORD $0x4e298282 // smlal2 v2.8h, v20.16b, v9.16b
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x4e77bed4 // addp v20.8h, v22.8h, v23.8h
 	WORD $0x3dc000d1 // ldr q17, [x6, #0]
 	WORD $0x3dc008f7 // ldr q23, [x7, #32]
@@ -5616,20 +6289,20 @@ loop2:
 	WORD $0x3dc008d5 // ldr q21, [x6, #32]
 	WORD $0x3dc00cdf // ldr q31, [x6, #48]
 	WORD $0x4e606a93 // sadalp v19.4s, v20.8h
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
 	WORD $0x910140e7 // add x7, x7, #80
 	WORD $0x910500c6 // add x6, x6, #320
 	WORD $0x8b040063 // add x3, x3, x4
 	WORD $0x4ea0d669 // fsub v9.4s, v19.4s, v0.4s
 	WORD $0x4e79bf13 // addp v19.8h, v24.8h, v25.8h
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
 	WORD $0x4e7cbf79 // addp v25.8h, v27.8h, v28.8h
 	WORD $0xf100058c // subs x12, x12, #1
 	WORD $0x4e606a74 // sadalp v20.4s, v19.8h
 	WORD $0x4e606b38 // sadalp v24.4s, v25.8h
 	WORD $0x6e31dd36 // fmul v22.4s, v9.4s, v17.4s
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x4ea0d689 // fsub v9.4s, v20.4s, v0.4s
 	WORD $0x4ea0d713 // fsub v19.4s, v24.4s, v0.4s
 	WORD $0x4e63bc38 // addp v24.8h, v1.8h, v3.8h
@@ -5641,18 +6314,18 @@ loop2:
 	WORD $0x3dc009b8 // ldr q24, [x13, #32]
 	WORD $0x91014129 // add x9, x9, #80
 	WORD $0x4ea0d733 // fsub v19.4s, v25.4s, v0.4s
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x4fb712a4 // fmla v4.4s, v21.4s, v23.s[1]
 	WORD $0x910141ad // add x13, x13, #80
 	WORD $0x4f9712c6 // fmla v6.4s, v22.4s, v23.s[0]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4f891288 // fmla v8.4s, v20.4s, v9.s[0]
 	WORD $0x6e31de74 // fmul v20.4s, v19.4s, v17.4s
 	WORD $0x4e62bdf3 // addp v19.8h, v15.8h, v2.8h
 	WORD $0x4fb713e6 // fmla v6.4s, v31.4s, v23.s[1]
 	WORD $0x4e7ebfb7 // addp v23.8h, v29.8h, v30.8h
 	WORD $0x4fa912a8 // fmla v8.4s, v21.4s, v9.s[1]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x3dc0097d // ldr q29, [x11, #32]
 	WORD $0x4e606a79 // sadalp v25.4s, v19.8h
 	WORD $0x9101416b // add x11, x11, #80
@@ -5669,7 +6342,7 @@ loop2:
 	WORD $0x6e3adedb // fmul v27.4s, v22.4s, v26.4s
 	WORD $0x4f9810b2 // fmla v18.4s, v5.4s, v24.s[0]
 	WORD $0x4f89138a // fmla v10.4s, v28.4s, v9.s[0]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x4f9d136e // fmla v14.4s, v27.4s, v29.s[0]
 	WORD $0x4fb813f2 // fmla v18.4s, v31.4s, v24.s[1]
 	WORD $0x4fa913ea // fmla v10.4s, v31.4s, v9.s[1]
@@ -5714,32 +6387,32 @@ loop2:
 
 TEXT ·PackQ5_0(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc05401 // ldr q1, [x0, #336]
-	WORD $0x3dc07c02 // ldr q2, [x0, #496]
-	WORD $0x3dc0a003 // ldr q3, [x0, #640]
-	WORD $0x3dc0c404 // ldr q4, [x0, #784]
-	WORD $0x3dc0c805 // ldr q5, [x0, #800]
-	WORD $0x3dc07006 // ldr q6, [x0, #448]
-	WORD $0x3dc09407 // ldr q7, [x0, #592]
-	WORD $0x3dc0bc08 // ldr q8, [x0, #752]
-	WORD $0x3dc06409 // ldr q9, [x0, #400]
-	WORD $0x3dc0980a // ldr q10, [x0, #608]
-	WORD $0x3dc08c0b // ldr q11, [x0, #560]
-	WORD $0x3dc0b00c // ldr q12, [x0, #704]
-	WORD $0x3dc0580d // ldr q13, [x0, #352]
-	WORD $0x3dc05c0e // ldr q14, [x0, #368]
-	WORD $0x3dc0800f // ldr q15, [x0, #512]
-	WORD $0x3dc0a410 // ldr q16, [x0, #656]
-	WORD $0x3dc06811 // ldr q17, [x0, #416]
-	WORD $0x3dc0cc12 // ldr q18, [x0, #816]
-	WORD $0x3dc0a813 // ldr q19, [x0, #672]
-	WORD $0x3dc07414 // ldr q20, [x0, #464]
-	WORD $0x3dc09c15 // ldr q21, [x0, #624]
-	WORD $0x3dc0c016 // ldr q22, [x0, #768]
-	WORD $0x3dc07817 // ldr q23, [x0, #480]
-	WORD $0x3dc06c18 // ldr q24, [x0, #432]
-	WORD $0x3dc09019 // ldr q25, [x0, #576]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc07401 // ldr q1, [x0, #464]
+	WORD $0x3dc09c02 // ldr q2, [x0, #624]
+	WORD $0x3dc0c003 // ldr q3, [x0, #768]
+	WORD $0x3dc0e404 // ldr q4, [x0, #912]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc09006 // ldr q6, [x0, #576]
+	WORD $0x3dc0b407 // ldr q7, [x0, #720]
+	WORD $0x3dc0dc08 // ldr q8, [x0, #880]
+	WORD $0x3dc08409 // ldr q9, [x0, #528]
+	WORD $0x3dc0b80a // ldr q10, [x0, #736]
+	WORD $0x3dc0ac0b // ldr q11, [x0, #688]
+	WORD $0x3dc0d00c // ldr q12, [x0, #832]
+	WORD $0x3dc0780d // ldr q13, [x0, #480]
+	WORD $0x3dc07c0e // ldr q14, [x0, #496]
+	WORD $0x3dc0a00f // ldr q15, [x0, #640]
+	WORD $0x3dc0c410 // ldr q16, [x0, #784]
+	WORD $0x3dc08811 // ldr q17, [x0, #544]
+	WORD $0x3dc0ec12 // ldr q18, [x0, #944]
+	WORD $0x3dc0c813 // ldr q19, [x0, #800]
+	WORD $0x3dc09414 // ldr q20, [x0, #592]
+	WORD $0x3dc0bc15 // ldr q21, [x0, #752]
+	WORD $0x3dc0e016 // ldr q22, [x0, #896]
+	WORD $0x3dc09817 // ldr q23, [x0, #608]
+	WORD $0x3dc08c18 // ldr q24, [x0, #560]
+	WORD $0x3dc0b019 // ldr q25, [x0, #704]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -5822,7 +6495,7 @@ loop1:
 	WORD $0x4e2d1fdf // and v31.16b, v30.16b, v13.16b
 	WORD $0x4f2e57dc // shl v28.4s, v30.4s, #14
 	WORD $0x4e2e1f7d // and v29.16b, v27.16b, v14.16b
-	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x3dc0801b // ldr q27, [x0, #512]
 	WORD $0x4ebd1ffa // orr v26.16b, v31.16b, v29.16b
 	WORD $0x4e3b1f9f // and v31.16b, v28.16b, v27.16b
 	WORD $0x4f3557dc // shl v28.4s, v30.4s, #21
@@ -5850,11 +6523,11 @@ loop1:
 	WORD $0x4ebb1fba // orr v26.16b, v29.16b, v27.16b
 	WORD $0x4e2f1ffc // and v28.16b, v31.16b, v15.16b
 	WORD $0x4f2f57db // shl v27.4s, v30.4s, #15
-	WORD $0x3dc0841f // ldr q31, [x0, #528]
+	WORD $0x3dc0a41f // ldr q31, [x0, #656]
 	WORD $0x4ebc1f5d // orr v29.16b, v26.16b, v28.16b
 	WORD $0x4e3f1f7a // and v26.16b, v27.16b, v31.16b
 	WORD $0x6f3707db // ushr v27.4s, v30.4s, #9
-	WORD $0x3dc0881f // ldr q31, [x0, #544]
+	WORD $0x3dc0a81f // ldr q31, [x0, #672]
 	WORD $0x4eba1fbc // orr v28.16b, v29.16b, v26.16b
 	WORD $0x4e3f1f7d // and v29.16b, v27.16b, v31.16b
 	WORD $0x6f3e07db // ushr v27.4s, v30.4s, #2
@@ -5882,18 +6555,18 @@ loop1:
 	WORD $0x4ebf1f5c // orr v28.16b, v26.16b, v31.16b
 	WORD $0x4e331fbb // and v27.16b, v29.16b, v19.16b
 	WORD $0x6f3807df // ushr v31.4s, v30.4s, #8
-	WORD $0x3dc0ac1d // ldr q29, [x0, #688]
+	WORD $0x3dc0cc1d // ldr q29, [x0, #816]
 	WORD $0x4ebb1f9a // orr v26.16b, v28.16b, v27.16b
 	WORD $0x4e3d1ffc // and v28.16b, v31.16b, v29.16b
 	WORD $0x6f3f07df // ushr v31.4s, v30.4s, #1
 	WORD $0x4ebc1f5b // orr v27.16b, v26.16b, v28.16b
 	WORD $0x4e2c1ffd // and v29.16b, v31.16b, v12.16b
 	WORD $0x4f2657dc // shl v28.4s, v30.4s, #6
-	WORD $0x3dc0b41f // ldr q31, [x0, #720]
+	WORD $0x3dc0d41f // ldr q31, [x0, #848]
 	WORD $0x4ebd1f7a // orr v26.16b, v27.16b, v29.16b
 	WORD $0x4e3f1f9b // and v27.16b, v28.16b, v31.16b
 	WORD $0x6f2e07dc // ushr v28.4s, v30.4s, #18
-	WORD $0x3dc0b81f // ldr q31, [x0, #736]
+	WORD $0x3dc0d81f // ldr q31, [x0, #864]
 	WORD $0x4ebb1f5d // orr v29.16b, v26.16b, v27.16b
 	WORD $0x4e3f1f9a // and v26.16b, v28.16b, v31.16b
 	WORD $0x6f3507dc // ushr v28.4s, v30.4s, #11
@@ -5912,7 +6585,7 @@ loop1:
 	WORD $0x4ebf1fbb // orr v27.16b, v29.16b, v31.16b
 	WORD $0x4e321f5c // and v28.16b, v26.16b, v18.16b
 	WORD $0x6f3907df // ushr v31.4s, v30.4s, #7
-	WORD $0x3dc0d01a // ldr q26, [x0, #832]
+	WORD $0x3dc0f01a // ldr q26, [x0, #960]
 	WORD $0x4ebc1f7d // orr v29.16b, v27.16b, v28.16b
 	WORD $0x4e3a1ffb // and v27.16b, v31.16b, v26.16b
 	WORD $0x4ebb1fbc // orr v28.16b, v29.16b, v27.16b
@@ -5923,9 +6596,9 @@ loop1:
 
 TEXT ·StreamQ5_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -6099,9 +6772,9 @@ loop2:
 
 TEXT ·StreamQ5_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -6356,9 +7029,9 @@ loop2:
 
 TEXT ·StreamQ5_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -6694,7 +7367,7 @@ loop2:
 
 TEXT ·StreamQ5_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -6742,9 +7415,9 @@ loop2:
 	WORD $0x3dc02496 // ldr q22, [x4, #144]
 	WORD $0x3dc0289d // ldr q29, [x4, #160]
 	WORD $0x3dc00493 // ldr q19, [x4, #16]
-	WORD $0x3dc05014 // ldr q20, [x0, #320]
+	WORD $0x3dc07014 // ldr q20, [x0, #448]
 	WORD $0x3dc0089a // ldr q26, [x4, #32]
-	WORD $0x3dc0501b // ldr q27, [x0, #320]
+	WORD $0x3dc0701b // ldr q27, [x0, #448]
 	WORD $0x4f0c56d7 // shl v23.16b, v22.16b, #4
 	WORD $0x4f0c57be // shl v30.16b, v29.16b, #4
 	WORD $0x910000ea // add x10, x7, #0
@@ -6818,7 +7491,7 @@ loop2:
 	WORD $0x0e39834d // smlal v13.8h, v26.8b, v25.8b
 	WORD $0x4e398357 // smlal2 v23.8h, v26.16b, v25.16b
 	WORD $0x3dc00c81 // ldr q1, [x4, #48]
-	WORD $0x3dc0501c // ldr q28, [x0, #320]
+	WORD $0x3dc0701c // ldr q28, [x0, #448]
 	WORD $0x4f0a56da // shl v26.16b, v22.16b, #2
 	WORD $0x0e39827f // smlal v31.8h, v19.8b, v25.8b
 	WORD $0x4e398263 // smlal2 v3.8h, v19.16b, v25.16b
@@ -6828,7 +7501,7 @@ loop2:
 	WORD $0x4e201f59 // and v25.16b, v26.16b, v0.16b
 	WORD $0x3dc0109a // ldr q26, [x4, #64]
 	WORD $0x4eb91e7c // orr v28.16b, v19.16b, v25.16b
-	WORD $0x3dc05013 // ldr q19, [x0, #320]
+	WORD $0x3dc07013 // ldr q19, [x0, #448]
 	WORD $0x4e331f59 // and v25.16b, v26.16b, v19.16b
 	WORD $0x4f0a57b3 // shl v19.16b, v29.16b, #2
 	WORD $0x4e201e73 // and v19.16b, v19.16b, v0.16b
@@ -6884,7 +7557,7 @@ loop2:
 	WORD $0x4e33835e // smlal2 v30.8h, v26.16b, v19.16b
 	WORD $0x4d40ca3c // ld1r {v28.4s}, [x17]
 	WORD $0x3dc01499 // ldr q25, [x4, #80]
-	WORD $0x3dc05013 // ldr q19, [x0, #320]
+	WORD $0x3dc07013 // ldr q19, [x0, #448]
 	WORD $0x91005130 // add x16, x9, #20
 	WORD $0x91005171 // add x17, x11, #20
 	WORD $0x0e3c803f // smlal v31.8h, v1.8b, v28.8b
@@ -6895,7 +7568,7 @@ loop2:
 	WORD $0x4e201eda // and v26.16b, v22.16b, v0.16b
 	WORD $0x3dc01893 // ldr q19, [x4, #96]
 	WORD $0x4eba1c3c // orr v28.16b, v1.16b, v26.16b
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	WORD $0x4e211e7a // and v26.16b, v19.16b, v1.16b
 	WORD $0x4e201fa1 // and v1.16b, v29.16b, v0.16b
 	WORD $0x4ea11f5a // orr v26.16b, v26.16b, v1.16b
@@ -6952,7 +7625,7 @@ loop2:
 	WORD $0x0e3c826d // smlal v13.8h, v19.8b, v28.8b
 	WORD $0x4e3c8277 // smlal2 v23.8h, v19.16b, v28.16b
 	WORD $0x3dc01c9a // ldr q26, [x4, #112]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	WORD $0x6f0e06d3 // ushr v19.16b, v22.16b, #2
 	WORD $0x0e3c833f // smlal v31.8h, v25.8b, v28.8b
 	WORD $0x4e3c8323 // smlal2 v3.8h, v25.16b, v28.16b
@@ -6962,7 +7635,7 @@ loop2:
 	WORD $0x4e201e7c // and v28.16b, v19.16b, v0.16b
 	WORD $0x3dc02093 // ldr q19, [x4, #128]
 	WORD $0x4ebc1f21 // orr v1.16b, v25.16b, v28.16b
-	WORD $0x3dc05019 // ldr q25, [x0, #320]
+	WORD $0x3dc07019 // ldr q25, [x0, #448]
 	WORD $0x4e391e7c // and v28.16b, v19.16b, v25.16b
 	WORD $0x6f0e07b9 // ushr v25.16b, v29.16b, #2
 	WORD $0x4e201f39 // and v25.16b, v25.16b, v0.16b
@@ -7019,7 +7692,7 @@ loop2:
 	WORD $0x4e6028ba // saddlp v26.4s, v5.8h
 	WORD $0x4e6028f9 // saddlp v25.4s, v7.8h
 	WORD $0xfd40049d // ldr d29, [x4, #8]
-	WORD $0x3dc04005 // ldr q5, [x0, #256]
+	WORD $0x3dc06005 // ldr q5, [x0, #384]
 	WORD $0x9102c084 // add x4, x4, #176
 	WORD $0x0e217833 // fcvtl v19.4s, v1.4h
 	WORD $0x3dc00ca1 // ldr q1, [x5, #48]
@@ -7044,14 +7717,14 @@ loop2:
 	WORD $0x3dc00ce5 // ldr q5, [x7, #48]
 	WORD $0x4ea2bdf6 // addp v22.4s, v15.4s, v2.4s
 	WORD $0x3dc00ce1 // ldr q1, [x7, #48]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	WORD $0x4f991344 // fmla v4.4s, v26.4s, v25.s[0]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4ebad4e9 // fsub v9.4s, v7.4s, v26.4s
 	WORD $0x4ea587a7 // add v7.4s, v29.4s, v5.4s
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4ea186dd // add v29.4s, v22.4s, v1.4s
-	WORD $0x3dc04005 // ldr q5, [x0, #256]
+	WORD $0x3dc06005 // ldr q5, [x0, #384]
 	WORD $0x6e3cdd2b // fmul v11.4s, v9.4s, v28.4s
 	WORD $0x4ebad4e9 // fsub v9.4s, v7.4s, v26.4s
 	WORD $0x4ea5d7a7 // fsub v7.4s, v29.4s, v5.4s
@@ -7066,7 +7739,7 @@ loop2:
 	WORD $0x910140e7 // add x7, x7, #80
 	WORD $0x4f8b1328 // fmla v8.4s, v25.4s, v11.s[0]
 	WORD $0x4e602b19 // saddlp v25.4s, v24.8h
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
 	WORD $0x4f8b134a // fmla v10.4s, v26.4s, v11.s[0]
 	WORD $0x4ea7bcab // addp v11.4s, v5.4s, v7.4s
 	WORD $0x3dc00d3a // ldr q26, [x9, #48]
@@ -7090,10 +7763,10 @@ loop2:
 	WORD $0x4eb58758 // add v24.4s, v26.4s, v21.4s
 	WORD $0x6e33dec1 // fmul v1.4s, v22.4s, v19.4s
 	WORD $0x4ea285f6 // add v22.4s, v15.4s, v2.4s
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
 	WORD $0x4f9d132e // fmla v14.4s, v25.4s, v29.s[0]
 	WORD $0x4f9d102c // fmla v12.4s, v1.4s, v29.s[0]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	WORD $0x4ea9d71d // fsub v29.4s, v24.4s, v9.4s
 	WORD $0x4ea1d6db // fsub v27.4s, v22.4s, v1.4s
 	WORD $0x6e3cdfb9 // fmul v25.4s, v29.4s, v28.4s
@@ -7127,8 +7800,8 @@ loop2:
 
 TEXT ·UnpackQ5_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -7238,7 +7911,7 @@ loop1:
 
 TEXT ·TileQ5_0(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -7605,31 +8278,31 @@ loop2:
 
 TEXT ·PackQ5_1(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc05401 // ldr q1, [x0, #336]
-	WORD $0x3dc07c02 // ldr q2, [x0, #496]
-	WORD $0x3dc0a003 // ldr q3, [x0, #640]
-	WORD $0x3dc0c404 // ldr q4, [x0, #784]
-	WORD $0x3dc0c805 // ldr q5, [x0, #800]
-	WORD $0x3dc07006 // ldr q6, [x0, #448]
-	WORD $0x3dc09407 // ldr q7, [x0, #592]
-	WORD $0x3dc0bc08 // ldr q8, [x0, #752]
-	WORD $0x3dc06409 // ldr q9, [x0, #400]
-	WORD $0x3dc0980a // ldr q10, [x0, #608]
-	WORD $0x3dc08c0b // ldr q11, [x0, #560]
-	WORD $0x3dc0b00c // ldr q12, [x0, #704]
-	WORD $0x3dc0580d // ldr q13, [x0, #352]
-	WORD $0x3dc05c0e // ldr q14, [x0, #368]
-	WORD $0x3dc0800f // ldr q15, [x0, #512]
-	WORD $0x3dc0a410 // ldr q16, [x0, #656]
-	WORD $0x3dc06811 // ldr q17, [x0, #416]
-	WORD $0x3dc0cc12 // ldr q18, [x0, #816]
-	WORD $0x3dc0a813 // ldr q19, [x0, #672]
-	WORD $0x3dc07414 // ldr q20, [x0, #464]
-	WORD $0x3dc09c15 // ldr q21, [x0, #624]
-	WORD $0x3dc0c016 // ldr q22, [x0, #768]
-	WORD $0x3dc07817 // ldr q23, [x0, #480]
-	WORD $0x3dc06c18 // ldr q24, [x0, #432]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc07401 // ldr q1, [x0, #464]
+	WORD $0x3dc09c02 // ldr q2, [x0, #624]
+	WORD $0x3dc0c003 // ldr q3, [x0, #768]
+	WORD $0x3dc0e404 // ldr q4, [x0, #912]
+	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc09006 // ldr q6, [x0, #576]
+	WORD $0x3dc0b407 // ldr q7, [x0, #720]
+	WORD $0x3dc0dc08 // ldr q8, [x0, #880]
+	WORD $0x3dc08409 // ldr q9, [x0, #528]
+	WORD $0x3dc0b80a // ldr q10, [x0, #736]
+	WORD $0x3dc0ac0b // ldr q11, [x0, #688]
+	WORD $0x3dc0d00c // ldr q12, [x0, #832]
+	WORD $0x3dc0780d // ldr q13, [x0, #480]
+	WORD $0x3dc07c0e // ldr q14, [x0, #496]
+	WORD $0x3dc0a00f // ldr q15, [x0, #640]
+	WORD $0x3dc0c410 // ldr q16, [x0, #784]
+	WORD $0x3dc08811 // ldr q17, [x0, #544]
+	WORD $0x3dc0ec12 // ldr q18, [x0, #944]
+	WORD $0x3dc0c813 // ldr q19, [x0, #800]
+	WORD $0x3dc09414 // ldr q20, [x0, #592]
+	WORD $0x3dc0bc15 // ldr q21, [x0, #752]
+	WORD $0x3dc0e016 // ldr q22, [x0, #896]
+	WORD $0x3dc09817 // ldr q23, [x0, #608]
+	WORD $0x3dc08c18 // ldr q24, [x0, #560]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -7703,7 +8376,7 @@ loop1:
 	WORD $0x4e2e1ffc // and v28.16b, v31.16b, v14.16b
 	WORD $0x4f2e577a // shl v26.4s, v27.4s, #14
 	WORD $0x3d80203d // str q29, [x1, #128]
-	WORD $0x3dc0601d // ldr q29, [x0, #384]
+	WORD $0x3dc0801d // ldr q29, [x0, #512]
 	WORD $0x4ebc1fd9 // orr v25.16b, v30.16b, v28.16b
 	WORD $0x4f35577c // shl v28.4s, v27.4s, #21
 	WORD $0x4e3d1f5f // and v31.16b, v26.16b, v29.16b
@@ -7731,18 +8404,18 @@ loop1:
 	WORD $0x4eba1f99 // orr v25.16b, v28.16b, v26.16b
 	WORD $0x4e2f1fbf // and v31.16b, v29.16b, v15.16b
 	WORD $0x4f2f577c // shl v28.4s, v27.4s, #15
-	WORD $0x3dc0841a // ldr q26, [x0, #528]
+	WORD $0x3dc0a41a // ldr q26, [x0, #656]
 	WORD $0x4ebf1f3e // orr v30.16b, v25.16b, v31.16b
 	WORD $0x6f37077f // ushr v31.4s, v27.4s, #9
 	WORD $0x4e3a1f9d // and v29.16b, v28.16b, v26.16b
-	WORD $0x3dc0881c // ldr q28, [x0, #544]
+	WORD $0x3dc0a81c // ldr q28, [x0, #672]
 	WORD $0x4ebd1fd9 // orr v25.16b, v30.16b, v29.16b
 	WORD $0x4e3c1ffa // and v26.16b, v31.16b, v28.16b
 	WORD $0x6f3e077d // ushr v29.4s, v27.4s, #2
 	WORD $0x4eba1f3e // orr v30.16b, v25.16b, v26.16b
 	WORD $0x4e2b1fbf // and v31.16b, v29.16b, v11.16b
 	WORD $0x4f255779 // shl v25.4s, v27.4s, #5
-	WORD $0x3dc0901a // ldr q26, [x0, #576]
+	WORD $0x3dc0b01a // ldr q26, [x0, #704]
 	WORD $0x4ebf1fdc // orr v28.16b, v30.16b, v31.16b
 	WORD $0x4f2c577f // shl v31.4s, v27.4s, #12
 	WORD $0x4e3a1f3d // and v29.16b, v25.16b, v26.16b
@@ -7764,18 +8437,18 @@ loop1:
 	WORD $0x4eb91fda // orr v26.16b, v30.16b, v25.16b
 	WORD $0x4e331f9d // and v29.16b, v28.16b, v19.16b
 	WORD $0x6f38077e // ushr v30.4s, v27.4s, #8
-	WORD $0x3dc0ac19 // ldr q25, [x0, #688]
+	WORD $0x3dc0cc19 // ldr q25, [x0, #816]
 	WORD $0x4ebd1f5f // orr v31.16b, v26.16b, v29.16b
 	WORD $0x6f3f077d // ushr v29.4s, v27.4s, #1
 	WORD $0x4e391fdc // and v28.16b, v30.16b, v25.16b
 	WORD $0x4e2c1fbe // and v30.16b, v29.16b, v12.16b
 	WORD $0x4ebc1ffa // orr v26.16b, v31.16b, v28.16b
 	WORD $0x4f26577f // shl v31.4s, v27.4s, #6
-	WORD $0x3dc0b41c // ldr q28, [x0, #720]
+	WORD $0x3dc0d41c // ldr q28, [x0, #848]
 	WORD $0x4ebe1f59 // orr v25.16b, v26.16b, v30.16b
 	WORD $0x6f2e077e // ushr v30.4s, v27.4s, #18
 	WORD $0x4e3c1ffd // and v29.16b, v31.16b, v28.16b
-	WORD $0x3dc0b81f // ldr q31, [x0, #736]
+	WORD $0x3dc0d81f // ldr q31, [x0, #864]
 	WORD $0x4ebd1f3a // orr v26.16b, v25.16b, v29.16b
 	WORD $0x4e3f1fdc // and v28.16b, v30.16b, v31.16b
 	WORD $0x6f35077d // ushr v29.4s, v27.4s, #11
@@ -7794,7 +8467,7 @@ loop1:
 	WORD $0x4ebc1f59 // orr v25.16b, v26.16b, v28.16b
 	WORD $0x4e321fbe // and v30.16b, v29.16b, v18.16b
 	WORD $0x6f39077a // ushr v26.4s, v27.4s, #7
-	WORD $0x3dc0d01c // ldr q28, [x0, #832]
+	WORD $0x3dc0f01c // ldr q28, [x0, #960]
 	WORD $0x4ebe1f3f // orr v31.16b, v25.16b, v30.16b
 	WORD $0x4e3c1f5d // and v29.16b, v26.16b, v28.16b
 	WORD $0x4ebd1ff9 // orr v25.16b, v31.16b, v29.16b
@@ -7805,9 +8478,9 @@ loop1:
 
 TEXT ·StreamQ5_1x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -7985,9 +8658,9 @@ loop2:
 
 TEXT ·StreamQ5_1x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -8246,9 +8919,9 @@ loop2:
 
 TEXT ·StreamQ5_1x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -8635,13 +9308,13 @@ loop2:
 	WORD $0x3dc02895 // ldr q21, [x4, #160]
 	WORD $0x3dc02c9d // ldr q29, [x4, #176]
 	WORD $0x3dc00892 // ldr q18, [x4, #32]
-	WORD $0x3dc05013 // ldr q19, [x0, #320]
-	WORD $0x3dc0d417 // ldr q23, [x0, #848]
+	WORD $0x3dc07013 // ldr q19, [x0, #448]
+	WORD $0x3dc0f417 // ldr q23, [x0, #976]
 	WORD $0x3dc00c9a // ldr q26, [x4, #48]
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc0501b // ldr q27, [x0, #320]
+	WORD $0x3dc0701b // ldr q27, [x0, #448]
 	WORD $0x4f0c57be // shl v30.16b, v29.16b, #4
-	WORD $0x3dc0d41f // ldr q31, [x0, #848]
+	WORD $0x3dc0f41f // ldr q31, [x0, #976]
 	WORD $0x4e331e54 // and v20.16b, v18.16b, v19.16b
 	WORD $0x910000a8 // add x8, x5, #0
 	WORD $0x4e371ed8 // and v24.16b, v22.16b, v23.16b
@@ -8674,7 +9347,7 @@ loop2:
 	WORD $0x0e3fc044 // smull v4.8h, v2.8b, v31.8b
 	WORD $0x4e3fc04e // smull2 v14.8h, v2.16b, v31.16b
 	WORD $0x4f0b56b9 // shl v25.16b, v21.16b, #3
-	WORD $0x3dc0d402 // ldr q2, [x0, #848]
+	WORD $0x3dc0f402 // ldr q2, [x0, #976]
 	WORD $0x6f0c0657 // ushr v23.16b, v18.16b, #4
 	WORD $0x910010ef // add x15, x7, #4
 	WORD $0x91001130 // add x16, x9, #4
@@ -8687,7 +9360,7 @@ loop2:
 	WORD $0x9100212c // add x12, x9, #8
 	WORD $0x9100216d // add x13, x11, #8
 	WORD $0x4ebf1ef2 // orr v18.16b, v23.16b, v31.16b
-	WORD $0x3dc0d417 // ldr q23, [x0, #848]
+	WORD $0x3dc0f417 // ldr q23, [x0, #976]
 	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
 	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
 	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
@@ -8717,19 +9390,19 @@ loop2:
 	WORD $0x0e3f8344 // smlal v4.8h, v26.8b, v31.8b
 	WORD $0x4e3f834e // smlal2 v14.8h, v26.16b, v31.16b
 	WORD $0x3dc01082 // ldr q2, [x4, #64]
-	WORD $0x3dc05017 // ldr q23, [x0, #320]
+	WORD $0x3dc07017 // ldr q23, [x0, #448]
 	WORD $0x4f0a56b2 // shl v18.16b, v21.16b, #2
-	WORD $0x3dc0d41a // ldr q26, [x0, #848]
+	WORD $0x3dc0f41a // ldr q26, [x0, #976]
 	WORD $0x91003130 // add x16, x9, #12
 	WORD $0x91003171 // add x17, x11, #12
 	WORD $0x4e371c59 // and v25.16b, v2.16b, v23.16b
 	WORD $0x4e3a1e5f // and v31.16b, v18.16b, v26.16b
 	WORD $0x3dc01492 // ldr q18, [x4, #80]
-	WORD $0x3dc0501a // ldr q26, [x0, #320]
+	WORD $0x3dc0701a // ldr q26, [x0, #448]
 	WORD $0x4ebf1f37 // orr v23.16b, v25.16b, v31.16b
 	WORD $0x4f0a57bf // shl v31.16b, v29.16b, #2
 	WORD $0x4e3a1e59 // and v25.16b, v18.16b, v26.16b
-	WORD $0x3dc0d41a // ldr q26, [x0, #848]
+	WORD $0x3dc0f41a // ldr q26, [x0, #976]
 	WORD $0x4e3a1fff // and v31.16b, v31.16b, v26.16b
 	WORD $0x4ebf1f3a // orr v26.16b, v25.16b, v31.16b
 	WORD $0x4d40c919 // ld1r {v25.4s}, [x8]
@@ -8757,13 +9430,13 @@ loop2:
 	WORD $0x0e3f8344 // smlal v4.8h, v26.8b, v31.8b
 	WORD $0x4e3f834e // smlal2 v14.8h, v26.16b, v31.16b
 	WORD $0x4f0956b7 // shl v23.16b, v21.16b, #1
-	WORD $0x3dc0d41a // ldr q26, [x0, #848]
+	WORD $0x3dc0f41a // ldr q26, [x0, #976]
 	WORD $0x6f0c0459 // ushr v25.16b, v2.16b, #4
 	WORD $0x4e3a1eff // and v31.16b, v23.16b, v26.16b
 	WORD $0x4f0957ba // shl v26.16b, v29.16b, #1
 	WORD $0x6f0c0657 // ushr v23.16b, v18.16b, #4
 	WORD $0x4ebf1f22 // orr v2.16b, v25.16b, v31.16b
-	WORD $0x3dc0d419 // ldr q25, [x0, #848]
+	WORD $0x3dc0f419 // ldr q25, [x0, #976]
 	WORD $0x4e391f5f // and v31.16b, v26.16b, v25.16b
 	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
 	WORD $0x4d40c9f9 // ld1r {v25.4s}, [x15]
@@ -8785,8 +9458,8 @@ loop2:
 	WORD $0x0e3f805c // smlal v28.8h, v2.8b, v31.8b
 	WORD $0x4e3f8040 // smlal2 v0.8h, v2.16b, v31.16b
 	WORD $0x3dc0189a // ldr q26, [x4, #96]
-	WORD $0x3dc05019 // ldr q25, [x0, #320]
-	WORD $0x3dc0d402 // ldr q2, [x0, #848]
+	WORD $0x3dc07019 // ldr q25, [x0, #448]
+	WORD $0x3dc0f402 // ldr q2, [x0, #976]
 	WORD $0x0e37825b // smlal v27.8h, v18.8b, v23.8b
 	WORD $0x4e37825e // smlal2 v30.8h, v18.16b, v23.16b
 	WORD $0x0e3f8244 // smlal v4.8h, v18.8b, v31.8b
@@ -8794,11 +9467,11 @@ loop2:
 	WORD $0x4e391f57 // and v23.16b, v26.16b, v25.16b
 	WORD $0x4e221eb2 // and v18.16b, v21.16b, v2.16b
 	WORD $0x3dc01c99 // ldr q25, [x4, #112]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	WORD $0x91005130 // add x16, x9, #20
 	WORD $0x91005171 // add x17, x11, #20
 	WORD $0x4eb21eff // orr v31.16b, v23.16b, v18.16b
-	WORD $0x3dc0d412 // ldr q18, [x0, #848]
+	WORD $0x3dc0f412 // ldr q18, [x0, #976]
 	WORD $0x4e221f37 // and v23.16b, v25.16b, v2.16b
 	WORD $0x4e321fa2 // and v2.16b, v29.16b, v18.16b
 	WORD $0x4ea21ef2 // orr v18.16b, v23.16b, v2.16b
@@ -8827,13 +9500,13 @@ loop2:
 	WORD $0x0e228244 // smlal v4.8h, v18.8b, v2.8b
 	WORD $0x4e22824e // smlal2 v14.8h, v18.16b, v2.16b
 	WORD $0x6f0f06bf // ushr v31.16b, v21.16b, #1
-	WORD $0x3dc0d412 // ldr q18, [x0, #848]
+	WORD $0x3dc0f412 // ldr q18, [x0, #976]
 	WORD $0x6f0c0757 // ushr v23.16b, v26.16b, #4
 	WORD $0x4e321fe2 // and v2.16b, v31.16b, v18.16b
 	WORD $0x6f0f07b2 // ushr v18.16b, v29.16b, #1
 	WORD $0x6f0c073f // ushr v31.16b, v25.16b, #4
 	WORD $0x4ea21efa // orr v26.16b, v23.16b, v2.16b
-	WORD $0x3dc0d417 // ldr q23, [x0, #848]
+	WORD $0x3dc0f417 // ldr q23, [x0, #976]
 	WORD $0x4e371e42 // and v2.16b, v18.16b, v23.16b
 	WORD $0x4d40c9d2 // ld1r {v18.4s}, [x14]
 	WORD $0x4d40c9f7 // ld1r {v23.4s}, [x15]
@@ -8859,19 +9532,19 @@ loop2:
 	WORD $0x0e228324 // smlal v4.8h, v25.8b, v2.8b
 	WORD $0x4e22832e // smlal2 v14.8h, v25.16b, v2.16b
 	WORD $0x3dc02092 // ldr q18, [x4, #128]
-	WORD $0x3dc05017 // ldr q23, [x0, #320]
+	WORD $0x3dc07017 // ldr q23, [x0, #448]
 	WORD $0x6f0e06ba // ushr v26.16b, v21.16b, #2
-	WORD $0x3dc0d419 // ldr q25, [x0, #848]
+	WORD $0x3dc0f419 // ldr q25, [x0, #976]
 	WORD $0x91007130 // add x16, x9, #28
 	WORD $0x91007171 // add x17, x11, #28
 	WORD $0x4e371e5f // and v31.16b, v18.16b, v23.16b
 	WORD $0x4e391f42 // and v2.16b, v26.16b, v25.16b
 	WORD $0x3dc0249a // ldr q26, [x4, #144]
-	WORD $0x3dc05019 // ldr q25, [x0, #320]
+	WORD $0x3dc07019 // ldr q25, [x0, #448]
 	WORD $0x4ea21ff7 // orr v23.16b, v31.16b, v2.16b
 	WORD $0x6f0e07a2 // ushr v2.16b, v29.16b, #2
 	WORD $0x4e391f5f // and v31.16b, v26.16b, v25.16b
-	WORD $0x3dc0d419 // ldr q25, [x0, #848]
+	WORD $0x3dc0f419 // ldr q25, [x0, #976]
 	WORD $0x4e391c42 // and v2.16b, v2.16b, v25.16b
 	WORD $0x4ea21ff9 // orr v25.16b, v31.16b, v2.16b
 	WORD $0x4d40c91f // ld1r {v31.4s}, [x8]
@@ -8895,13 +9568,13 @@ loop2:
 	WORD $0x0e228324 // smlal v4.8h, v25.8b, v2.8b
 	WORD $0x4e22832e // smlal2 v14.8h, v25.16b, v2.16b
 	WORD $0x6f0d06b7 // ushr v23.16b, v21.16b, #3
-	WORD $0x3dc0d419 // ldr q25, [x0, #848]
+	WORD $0x3dc0f419 // ldr q25, [x0, #976]
 	WORD $0x6f0c065f // ushr v31.16b, v18.16b, #4
 	WORD $0x6f0c0755 // ushr v21.16b, v26.16b, #4
 	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
 	WORD $0x4e391ee2 // and v2.16b, v23.16b, v25.16b
 	WORD $0x6f0d07b7 // ushr v23.16b, v29.16b, #3
-	WORD $0x3dc0d419 // ldr q25, [x0, #848]
+	WORD $0x3dc0f419 // ldr q25, [x0, #976]
 	WORD $0x4d40c9fd // ld1r {v29.4s}, [x15]
 	WORD $0x4ea21ff2 // orr v18.16b, v31.16b, v2.16b
 	WORD $0x4e391eff // and v31.16b, v23.16b, v25.16b
@@ -8934,14 +9607,14 @@ loop2:
 	WORD $0x4e398240 // smlal2 v0.8h, v18.16b, v25.16b
 	WORD $0x0e217af2 // fcvtl v18.4s, v23.4h
 	WORD $0x0e217859 // fcvtl v25.4s, v2.4h
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	WORD $0x4ebabeb7 // addp v23.4s, v21.4s, v26.4s
-	WORD $0x3dc04008 // ldr q8, [x0, #256]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
 	WORD $0x91030084 // add x4, x4, #192
 	WORD $0x4ea286e6 // add v6.4s, v23.4s, v2.4s
 	WORD $0x4e602942 // saddlp v2.4s, v10.8h
 	WORD $0x3dc008b7 // ldr q23, [x5, #32]
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
 	WORD $0x910140a5 // add x5, x5, #80
 	WORD $0x4ea8d4d5 // fsub v21.4s, v6.4s, v8.4s
 	WORD $0x4e602986 // saddlp v6.4s, v12.8h
@@ -8949,7 +9622,7 @@ loop2:
 	WORD $0x4e602826 // saddlp v6.4s, v1.8h
 	WORD $0x3dc008e1 // ldr q1, [x7, #32]
 	WORD $0x6e3fdeba // fmul v26.4s, v21.4s, v31.4s
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x910140e7 // add x7, x7, #80
 	WORD $0x4f971343 // fmla v3.4s, v26.4s, v23.s[0]
 	WORD $0x4eb5851a // add v26.4s, v8.4s, v21.4s
@@ -8958,20 +9631,20 @@ loop2:
 	WORD $0x4e602b13 // saddlp v19.4s, v24.8h
 	WORD $0x4eaad74c // fsub v12.4s, v26.4s, v10.4s
 	WORD $0x4ea8bcd5 // addp v21.4s, v6.4s, v8.4s
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4e602ac6 // saddlp v6.4s, v22.8h
 	WORD $0x4fb713a3 // fmla v3.4s, v29.4s, v23.s[1]
 	WORD $0x4eba86aa // add v10.4s, v21.4s, v26.4s
 	WORD $0x4ea6be08 // addp v8.4s, v16.4s, v6.4s
 	WORD $0x6e32dd82 // fmul v2.4s, v12.4s, v18.4s
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
 	WORD $0x4eb5851a // add v26.4s, v8.4s, v21.4s
-	WORD $0x3dc04008 // ldr q8, [x0, #256]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
 	WORD $0x4f971045 // fmla v5.4s, v2.4s, v23.s[0]
 	WORD $0x4eacd542 // fsub v2.4s, v10.4s, v12.4s
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
 	WORD $0x4eaad74c // fsub v12.4s, v26.4s, v10.4s
 	WORD $0x3dc0092a // ldr q10, [x9, #32]
 	WORD $0x4fb71325 // fmla v5.4s, v25.4s, v23.s[1]
@@ -8979,15 +9652,15 @@ loop2:
 	WORD $0x91014129 // add x9, x9, #80
 	WORD $0x6e32dd82 // fmul v2.4s, v12.4s, v18.4s
 	WORD $0x4e602b6c // saddlp v12.4s, v27.8h
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x4f8112e7 // fmla v7.4s, v23.4s, v1.s[0]
 	WORD $0x4e602a97 // saddlp v23.4s, v20.8h
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x4f811049 // fmla v9.4s, v2.4s, v1.s[0]
 	WORD $0x4e602bc2 // saddlp v2.4s, v30.8h
 	WORD $0x4eb3bef6 // addp v22.4s, v23.4s, v19.4s
 	WORD $0x4fa113a7 // fmla v7.4s, v29.4s, v1.s[1]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x4eb086c6 // add v6.4s, v22.4s, v16.4s
 	WORD $0x4e602b90 // saddlp v16.4s, v28.8h
 	WORD $0x4fa11329 // fmla v9.4s, v25.4s, v1.s[1]
@@ -9002,16 +9675,16 @@ loop2:
 	WORD $0x4ea6be08 // addp v8.4s, v16.4s, v6.4s
 	WORD $0x4eb7d713 // fsub v19.4s, v24.4s, v23.4s
 	WORD $0x6e3fdeba // fmul v26.4s, v21.4s, v31.4s
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x4eb4bc38 // addp v24.4s, v1.4s, v20.4s
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x6e32de76 // fmul v22.4s, v19.4s, v18.4s
 	WORD $0x4f8a134b // fmla v11.4s, v26.4s, v10.s[0]
 	WORD $0x4eb5851a // add v26.4s, v8.4s, v21.4s
 	WORD $0x4eb78713 // add v19.4s, v24.4s, v23.4s
 	WORD $0x4ebbd75e // fsub v30.4s, v26.4s, v27.4s
 	WORD $0x4f8a12cd // fmla v13.4s, v22.4s, v10.s[0]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4faa13ab // fmla v11.4s, v29.4s, v10.s[1]
 	WORD $0x6e3fdfcc // fmul v12.4s, v30.4s, v31.4s
 	WORD $0x4faa132d // fmla v13.4s, v25.4s, v10.s[1]
@@ -9048,8 +9721,8 @@ loop2:
 
 TEXT ·UnpackQ5_1(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -9165,7 +9838,7 @@ loop1:
 
 TEXT ·TileQ5_1(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -9606,7 +10279,7 @@ loop1:
 
 TEXT ·StreamQ8_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -9736,7 +10409,7 @@ loop2:
 
 TEXT ·StreamQ8_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -9957,7 +10630,7 @@ loop2:
 
 TEXT ·StreamQ8_0x3(SB), 0, $112-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -10294,7 +10967,7 @@ loop2:
 
 TEXT ·StreamQ8_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -10820,7 +11493,7 @@ loop1:
 
 TEXT ·TileQ8_0(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -11295,10 +11968,10 @@ loop2:
 
 TEXT ·PackQ2_K(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0dc00 // ldr q0, [x0, #880]
-	WORD $0x3dc0e401 // ldr q1, [x0, #912]
-	WORD $0x3dc0d802 // ldr q2, [x0, #864]
-	WORD $0x3dc0e003 // ldr q3, [x0, #896]
+	WORD $0x3dc0fc00 // ldr q0, [x0, #1008]
+	WORD $0x3dc10401 // ldr q1, [x0, #1040]
+	WORD $0x3dc0f802 // ldr q2, [x0, #992]
+	WORD $0x3dc10003 // ldr q3, [x0, #1024]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -11726,11 +12399,11 @@ loop1:
 
 TEXT ·StreamQ2_Kx1(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc0e804 // ldr q4, [x0, #928]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
+	WORD $0x3dc02804 // ldr q4, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -12111,7 +12784,7 @@ loop3:
 	WORD $0x4e3bc331 // smull2 v17.8h, v25.16b, v27.16b
 	WORD $0x0e3d81dc // smlal v28.8h, v14.8b, v29.8b
 	WORD $0x4e3d81c5 // smlal2 v5.8h, v14.16b, v29.16b
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x4e201d9a // and v26.16b, v12.16b, v0.16b
 	WORD $0x4e201dfe // and v30.16b, v15.16b, v0.16b
 	WORD $0x3dc00115 // ldr q21, [x8, #0]
@@ -12121,7 +12794,7 @@ loop3:
 	WORD $0x0e3f8352 // smlal v18.8h, v26.8b, v31.8b
 	WORD $0x4e3f8351 // smlal2 v17.8h, v26.16b, v31.16b
 	WORD $0x3dc008c7 // ldr q7, [x6, #32]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4e65bf9b // addp v27.8h, v28.8h, v5.8h
 	WORD $0x910040ce // add x14, x6, #16
 	WORD $0x0e3d83d2 // smlal v18.8h, v30.8b, v29.8b
@@ -12169,8 +12842,8 @@ loop3:
 	WORD $0x0e3f8230 // smlal v16.8h, v17.8b, v31.8b
 	WORD $0x4e3f823c // smlal2 v28.8h, v17.16b, v31.16b
 	WORD $0x4d40ca2b // ld1r {v11.4s}, [x17]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x0e3f82f8 // smlal v24.8h, v23.8b, v31.8b
 	WORD $0x4e3f82f3 // smlal2 v19.8h, v23.16b, v31.16b
 	WORD $0x4f8711ea // fmla v10.4s, v15.4s, v7.s[0]
@@ -12216,11 +12889,11 @@ loop3:
 
 TEXT ·StreamQ2_Kx2(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc0e804 // ldr q4, [x0, #928]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
+	WORD $0x3dc02804 // ldr q4, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -12621,7 +13294,7 @@ loop3:
 	WORD $0x4e3283d7 // smlal2 v23.8h, v30.16b, v18.16b
 	WORD $0x4e201d69 // and v9.16b, v11.16b, v0.16b
 	WORD $0x91001111 // add x17, x8, #4
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
 	WORD $0x0e3b8225 // smlal v5.8h, v17.8b, v27.8b
 	WORD $0x4e3b823d // smlal2 v29.8h, v17.16b, v27.16b
 	WORD $0x4d40ca3f // ld1r {v31.4s}, [x17]
@@ -12646,18 +13319,18 @@ loop3:
 	WORD $0x4e34813c // smlal2 v28.8h, v9.16b, v20.16b
 	WORD $0x4ea1d579 // fsub v25.4s, v11.4s, v1.4s
 	WORD $0x3dc00187 // ldr q7, [x12, #0]
-	WORD $0x3dc04006 // ldr q6, [x0, #256]
+	WORD $0x3dc06006 // ldr q6, [x0, #384]
 	WORD $0x4e77bf0d // addp v13.8h, v24.8h, v23.8h
 	WORD $0x0e3281fa // smlal v26.8h, v15.8b, v18.8b
 	WORD $0x4e3281fc // smlal2 v28.8h, v15.16b, v18.16b
 	WORD $0x0e328236 // smlal v22.8h, v17.8b, v18.8b
 	WORD $0x4e328233 // smlal2 v19.8h, v17.16b, v18.16b
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
 	WORD $0x4e6069a6 // sadalp v6.4s, v13.8h
 	WORD $0x6e27df29 // fmul v9.4s, v25.4s, v7.4s
 	WORD $0x4e7cbf59 // addp v25.8h, v26.8h, v28.8h
 	WORD $0x3dc008d4 // ldr q20, [x6, #32]
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
 	WORD $0x4e73bed2 // addp v18.8h, v22.8h, v19.8h
 	WORD $0x4ea1d4db // fsub v27.4s, v6.4s, v1.4s
 	WORD $0x3dc0059f // ldr q31, [x12, #16]
@@ -12717,7 +13390,7 @@ loop3:
 	WORD $0x4e3f8172 // smlal2 v18.8h, v11.16b, v31.16b
 	WORD $0x4e201eb1 // and v17.16b, v21.16b, v0.16b
 	WORD $0x91005107 // add x7, x8, #20
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x0e3981f4 // smlal v20.8h, v15.8b, v25.8b
 	WORD $0x4e3981f6 // smlal2 v22.8h, v15.16b, v25.16b
 	WORD $0x4d40c8e9 // ld1r {v9.4s}, [x7]
@@ -12735,7 +13408,7 @@ loop3:
 	WORD $0x6f0a04da // ushr v26.16b, v6.16b, #6
 	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
 	WORD $0x3dc0119c // ldr q28, [x12, #64]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x0e3b8207 // smlal v7.8h, v16.8b, v27.8b
 	WORD $0x4e3b8205 // smlal2 v5.8h, v16.16b, v27.16b
 	WORD $0x0e3b823d // smlal v29.8h, v17.8b, v27.8b
@@ -12747,9 +13420,9 @@ loop3:
 	WORD $0x4e3f81e5 // smlal2 v5.8h, v15.16b, v31.16b
 	WORD $0x0e3f835d // smlal v29.8h, v26.8b, v31.8b
 	WORD $0x4e3f835e // smlal2 v30.8h, v26.16b, v31.16b
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4e72be66 // addp v6.8h, v19.8h, v18.8h
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x6e3cde11 // fmul v17.4s, v16.4s, v28.4s
 	WORD $0x4e65bcff // addp v31.8h, v7.8h, v5.8h
 	WORD $0x4e7ebfb0 // addp v16.8h, v29.8h, v30.8h
@@ -12800,11 +13473,11 @@ loop3:
 
 TEXT ·StreamQ2_Kx3(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc0e804 // ldr q4, [x0, #928]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
+	WORD $0x3dc02804 // ldr q4, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -13254,7 +13927,7 @@ loop3:
 	WORD $0x4e2d8278 // smlal2 v24.8h, v19.16b, v13.16b
 	WORD $0x0e2d83f9 // smlal v25.8h, v31.8b, v13.8b
 	WORD $0x4e2d83fa // smlal2 v26.8h, v31.16b, v13.16b
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
 	WORD $0x4e6bbecd // addp v13.8h, v22.8h, v11.8h
 	WORD $0x0e3b8287 // smlal v7.8h, v20.8b, v27.8b
 	WORD $0x4e3b829d // smlal2 v29.8h, v20.16b, v27.16b
@@ -13263,7 +13936,7 @@ loop3:
 	WORD $0x4e3b83cf // smlal2 v15.8h, v30.16b, v27.16b
 	WORD $0x4e6069b1 // sadalp v17.4s, v13.8h
 	WORD $0x3dc0021e // ldr q30, [x16, #0]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x0e348267 // smlal v7.8h, v19.8b, v20.8b
 	WORD $0x4e34827d // smlal2 v29.8h, v19.16b, v20.16b
 	WORD $0x0e3483e5 // smlal v5.8h, v31.8b, v20.8b
@@ -13278,18 +13951,18 @@ loop3:
 	WORD $0x91004109 // add x9, x8, #16
 	WORD $0x4e606976 // sadalp v22.4s, v11.8h
 	WORD $0x6e3ede7f // fmul v31.4s, v19.4s, v30.4s
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x3dc0090b // ldr q11, [x8, #32]
 	WORD $0x9100414b // add x11, x10, #16
 	WORD $0x910050cc // add x12, x6, #20
 	WORD $0x4ea0d6cd // fsub v13.4s, v22.4s, v0.4s
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x9100510d // add x13, x8, #20
 	WORD $0x9100514e // add x14, x10, #20
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x4f9413e8 // fmla v8.4s, v31.4s, v20.s[0]
 	WORD $0x4e78bebf // addp v31.8h, v21.8h, v24.8h
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x4e7dbcf8 // addp v24.8h, v7.8h, v29.8h
 	WORD $0x4d40c8e7 // ld1r {v7.4s}, [x7]
 	WORD $0x6e3cddb1 // fmul v17.4s, v13.4s, v28.4s
@@ -13315,7 +13988,7 @@ loop3:
 	WORD $0x4e211ed1 // and v17.16b, v22.16b, v1.16b
 	WORD $0x91006109 // add x9, x8, #24
 	WORD $0x4f8b112c // fmla v12.4s, v9.4s, v11.s[0]
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
 	WORD $0x0e27c23d // smull v29.8h, v17.8b, v7.8b
 	WORD $0x4f971270 // fmla v16.4s, v19.4s, v23.s[0]
 	WORD $0x4e27c238 // smull2 v24.8h, v17.16b, v7.16b
@@ -13394,13 +14067,13 @@ loop3:
 	WORD $0x4e3f80db // smlal2 v27.8h, v6.16b, v31.16b
 	WORD $0x0e3f8225 // smlal v5.8h, v17.8b, v31.8b
 	WORD $0x4e3f822f // smlal2 v15.8h, v17.16b, v31.16b
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x4e78bfbf // addp v31.8h, v29.8h, v24.8h
 	WORD $0x4d40c9c7 // ld1r {v7.4s}, [x14]
 	WORD $0x0e39817a // smlal v26.8h, v11.8b, v25.8b
 	WORD $0x4e39816d // smlal2 v13.8h, v11.16b, v25.16b
 	WORD $0x3dc0120b // ldr q11, [x16, #64]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
 	WORD $0x4e606bf7 // sadalp v23.4s, v31.8h
 	WORD $0x0e2780c9 // smlal v9.8h, v6.8b, v7.8b
 	WORD $0x4e2780dc // smlal2 v28.8h, v6.16b, v7.16b
@@ -13418,12 +14091,12 @@ loop3:
 	WORD $0x3dc00918 // ldr q24, [x8, #32]
 	WORD $0x91014108 // add x8, x8, #80
 	WORD $0x6e2bdcd1 // fmul v17.4s, v6.4s, v11.4s
-	WORD $0x3dc04006 // ldr q6, [x0, #256]
+	WORD $0x3dc06006 // ldr q6, [x0, #384]
 	WORD $0x4ea0d7bf // fsub v31.4s, v29.4s, v0.4s
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
 	WORD $0x4f871228 // fmla v8.4s, v17.4s, v7.s[0]
 	WORD $0x4e7bbe71 // addp v17.8h, v19.8h, v27.8h
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x6e36dff7 // fmul v23.4s, v31.4s, v22.4s
 	WORD $0x4e6fbcbf // addp v31.8h, v5.8h, v15.8h
 	WORD $0x4e7cbd3b // addp v27.8h, v9.8h, v28.8h
@@ -13443,7 +14116,7 @@ loop3:
 	WORD $0x6e2bde26 // fmul v6.4s, v17.4s, v11.4s
 	WORD $0x9101414a // add x10, x10, #80
 	WORD $0x4f9813cc // fmla v12.4s, v30.4s, v24.s[0]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x4f9810ee // fmla v14.4s, v7.4s, v24.s[0]
 	WORD $0x4f9510d0 // fmla v16.4s, v6.4s, v21.s[0]
 	WORD $0x4e6068be // sadalp v30.4s, v5.8h
@@ -13478,9 +14151,9 @@ loop3:
 
 TEXT ·StreamQ2_Kx4(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -13527,7 +14200,7 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc008b7 // ldr q23, [x5, #32]
-	WORD $0x3dc05018 // ldr q24, [x0, #320]
+	WORD $0x3dc07018 // ldr q24, [x0, #448]
 	WORD $0xfd4000b5 // ldr d21, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
@@ -13555,7 +14228,7 @@ loop2:
 	WORD $0x3d80206b // str q11, [x3, #128]
 	WORD $0x3d803071 // str q17, [x3, #192]
 	WORD $0x3dc010a4 // ldr q4, [x5, #64]
-	WORD $0x3dc05013 // ldr q19, [x0, #320]
+	WORD $0x3dc07013 // ldr q19, [x0, #448]
 	WORD $0x4e331c95 // and v21.16b, v4.16b, v19.16b
 	WORD $0x6f3806bc // ushr v28.4s, v21.4s, #8
 	WORD $0x6f3006a3 // ushr v3.4s, v21.4s, #16
@@ -13576,7 +14249,7 @@ loop2:
 	WORD $0x3d806069 // str q9, [x3, #384]
 	WORD $0x3d80706d // str q13, [x3, #448]
 	WORD $0x3dc018af // ldr q15, [x5, #96]
-	WORD $0x3dc05011 // ldr q17, [x0, #320]
+	WORD $0x3dc07011 // ldr q17, [x0, #448]
 	WORD $0x4e311df3 // and v19.16b, v15.16b, v17.16b
 	WORD $0x6f38067c // ushr v28.4s, v19.4s, #8
 	WORD $0x6f300663 // ushr v3.4s, v19.4s, #16
@@ -13597,7 +14270,7 @@ loop2:
 	WORD $0x3d80a069 // str q9, [x3, #640]
 	WORD $0x3d80b079 // str q25, [x3, #704]
 	WORD $0x3dc020ad // ldr q13, [x5, #128]
-	WORD $0x3dc05011 // ldr q17, [x0, #320]
+	WORD $0x3dc07011 // ldr q17, [x0, #448]
 	WORD $0x4e311db8 // and v24.16b, v13.16b, v17.16b
 	WORD $0x6f38071d // ushr v29.4s, v24.4s, #8
 	WORD $0x6f300705 // ushr v5.4s, v24.4s, #16
@@ -13618,9 +14291,9 @@ loop2:
 	WORD $0x3d80d063 // str q3, [x3, #832]
 	WORD $0x3d80e073 // str q19, [x3, #896]
 	WORD $0x3d80f079 // str q25, [x3, #960]
-	WORD $0x3dc0501e // ldr q30, [x0, #320]
+	WORD $0x3dc0701e // ldr q30, [x0, #448]
 	WORD $0xfd4008b1 // ldr d17, [x5, #16]
-	WORD $0x3dc0e81b // ldr q27, [x0, #928]
+	WORD $0x3dc0281b // ldr q27, [x0, #160]
 	WORD $0x4e3e1fbf // and v31.16b, v29.16b, v30.16b
 	WORD $0x0e217a3a // fcvtl v26.4s, v17.4h
 	WORD $0x6f3c049d // ushr v29.4s, v4.4s, #4
@@ -13644,7 +14317,7 @@ loop2:
 	WORD $0x3d801875 // str q21, [x3, #96]
 	WORD $0x3d802871 // str q17, [x3, #160]
 	WORD $0x3d803877 // str q23, [x3, #224]
-	WORD $0x3dc0501e // ldr q30, [x0, #320]
+	WORD $0x3dc0701e // ldr q30, [x0, #448]
 	WORD $0x4e3e1fa3 // and v3.16b, v29.16b, v30.16b
 	WORD $0x6f380473 // ushr v19.4s, v3.4s, #8
 	WORD $0x6f30046b // ushr v11.4s, v3.4s, #16
@@ -13664,7 +14337,7 @@ loop2:
 	WORD $0x3d805876 // str q22, [x3, #352]
 	WORD $0x3d80687f // str q31, [x3, #416]
 	WORD $0x3d807877 // str q23, [x3, #480]
-	WORD $0x3dc0501d // ldr q29, [x0, #320]
+	WORD $0x3dc0701d // ldr q29, [x0, #448]
 	WORD $0x6f3c05b7 // ushr v23.4s, v13.4s, #4
 	WORD $0x4e3d1c9e // and v30.16b, v4.16b, v29.16b
 	WORD $0x6f3807d3 // ushr v19.4s, v30.4s, #8
@@ -13685,7 +14358,7 @@ loop2:
 	WORD $0x3d809876 // str q22, [x3, #608]
 	WORD $0x3d80a87f // str q31, [x3, #672]
 	WORD $0x3d80b87b // str q27, [x3, #736]
-	WORD $0x3dc0500f // ldr q15, [x0, #320]
+	WORD $0x3dc0700f // ldr q15, [x0, #448]
 	WORD $0x4e2f1ee4 // and v4.16b, v23.16b, v15.16b
 	WORD $0x6f380489 // ushr v9.4s, v4.4s, #8
 	WORD $0x6f300496 // ushr v22.4s, v4.4s, #16
@@ -13706,7 +14379,7 @@ loop2:
 	WORD $0x3d80e871 // str q17, [x3, #928]
 	WORD $0x3d80f863 // str q3, [x3, #992]
 	WORD $0x3dc00cad // ldr q13, [x5, #48]
-	WORD $0x3dc05017 // ldr q23, [x0, #320]
+	WORD $0x3dc07017 // ldr q23, [x0, #448]
 	WORD $0xfd4004ba // ldr d26, [x5, #8]
 	WORD $0x4e371daf // and v15.16b, v13.16b, v23.16b
 	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
@@ -13729,7 +14402,7 @@ loop2:
 	WORD $0x3d802471 // str q17, [x3, #144]
 	WORD $0x3d80347c // str q28, [x3, #208]
 	WORD $0x3dc014be // ldr q30, [x5, #80]
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	WORD $0x4e231fda // and v26.16b, v30.16b, v3.16b
 	WORD $0x6f380747 // ushr v7.4s, v26.4s, #8
 	WORD $0x6f300755 // ushr v21.4s, v26.4s, #16
@@ -13750,7 +14423,7 @@ loop2:
 	WORD $0x3d806479 // str q25, [x3, #400]
 	WORD $0x3d807464 // str q4, [x3, #464]
 	WORD $0x3dc01cbf // ldr q31, [x5, #112]
-	WORD $0x3dc0501c // ldr q28, [x0, #320]
+	WORD $0x3dc0701c // ldr q28, [x0, #448]
 	WORD $0x4e3c1fe3 // and v3.16b, v31.16b, v28.16b
 	WORD $0x6f380467 // ushr v7.4s, v3.4s, #8
 	WORD $0x6f300475 // ushr v21.4s, v3.4s, #16
@@ -13771,7 +14444,7 @@ loop2:
 	WORD $0x3d80a479 // str q25, [x3, #656]
 	WORD $0x3d80b46f // str q15, [x3, #720]
 	WORD $0x3dc024a4 // ldr q4, [x5, #144]
-	WORD $0x3dc0501c // ldr q28, [x0, #320]
+	WORD $0x3dc0701c // ldr q28, [x0, #448]
 	WORD $0x4e3c1c97 // and v23.16b, v4.16b, v28.16b
 	WORD $0x6f3806e9 // ushr v9.4s, v23.4s, #8
 	WORD $0x6f3006f6 // ushr v22.4s, v23.4s, #16
@@ -13792,9 +14465,9 @@ loop2:
 	WORD $0x3d80d475 // str q21, [x3, #848]
 	WORD $0x3d80e463 // str q3, [x3, #912]
 	WORD $0x3d80f46f // str q15, [x3, #976]
-	WORD $0x3dc05013 // ldr q19, [x0, #320]
+	WORD $0x3dc07013 // ldr q19, [x0, #448]
 	WORD $0xfd400cbc // ldr d28, [x5, #24]
-	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
 	WORD $0x910280a5 // add x5, x5, #160
 	WORD $0x4e331d38 // and v24.16b, v9.16b, v19.16b
 	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
@@ -13819,7 +14492,7 @@ loop2:
 	WORD $0x3d801c7a // str q26, [x3, #112]
 	WORD $0x3d802c7c // str q28, [x3, #176]
 	WORD $0x3d803c6d // str q13, [x3, #240]
-	WORD $0x3dc05013 // ldr q19, [x0, #320]
+	WORD $0x3dc07013 // ldr q19, [x0, #448]
 	WORD $0x4e331d35 // and v21.16b, v9.16b, v19.16b
 	WORD $0x6f3806a3 // ushr v3.4s, v21.4s, #8
 	WORD $0x6f3006b1 // ushr v17.4s, v21.4s, #16
@@ -13839,7 +14512,7 @@ loop2:
 	WORD $0x3d805c7b // str q27, [x3, #368]
 	WORD $0x3d806c78 // str q24, [x3, #432]
 	WORD $0x3d807c6d // str q13, [x3, #496]
-	WORD $0x3dc05009 // ldr q9, [x0, #320]
+	WORD $0x3dc07009 // ldr q9, [x0, #448]
 	WORD $0x6f3c048d // ushr v13.4s, v4.4s, #4
 	WORD $0x4e291fd3 // and v19.16b, v30.16b, v9.16b
 	WORD $0x6f380663 // ushr v3.4s, v19.4s, #8
@@ -13860,7 +14533,7 @@ loop2:
 	WORD $0x3d809c7b // str q27, [x3, #624]
 	WORD $0x3d80ac78 // str q24, [x3, #688]
 	WORD $0x3d80bc65 // str q5, [x3, #752]
-	WORD $0x3dc0501f // ldr q31, [x0, #320]
+	WORD $0x3dc0701f // ldr q31, [x0, #448]
 	WORD $0x4e3f1dbe // and v30.16b, v13.16b, v31.16b
 	WORD $0x6f3807d9 // ushr v25.4s, v30.4s, #8
 	WORD $0x6f3007db // ushr v27.4s, v30.4s, #16
@@ -13994,7 +14667,7 @@ loop3:
 	WORD $0x4e3380bf // smlal2 v31.8h, v5.16b, v19.16b
 	WORD $0x0e3381a3 // smlal v3.8h, v13.8b, v19.8b
 	WORD $0x4e3381af // smlal2 v15.8h, v13.16b, v19.16b
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x3dc0017d // ldr q29, [x11, #0]
 	WORD $0x0e2480bc // smlal v28.8h, v5.8b, v4.8b
 	WORD $0x4e2480be // smlal2 v30.8h, v5.16b, v4.16b
@@ -14008,15 +14681,15 @@ loop3:
 	WORD $0x4ea0d676 // fsub v22.4s, v19.4s, v0.4s
 	WORD $0x3dc008d3 // ldr q19, [x6, #32]
 	WORD $0x6e3ddec9 // fmul v9.4s, v22.4s, v29.4s
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4f931126 // fmla v6.4s, v9.4s, v19.s[0]
 	WORD $0x4e79bd69 // addp v9.8h, v11.8h, v25.8h
 	WORD $0x4e606936 // sadalp v22.4s, v9.8h
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
 	WORD $0x4fb31086 // fmla v6.4s, v4.4s, v19.s[1]
 	WORD $0x4ea0d6cb // fsub v11.4s, v22.4s, v0.4s
 	WORD $0x4e7abef6 // addp v22.8h, v23.8h, v26.8h
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x4e71bf7a // addp v26.8h, v27.8h, v17.8h
 	WORD $0x4e606ac9 // sadalp v9.4s, v22.8h
 	WORD $0x4e606b57 // sadalp v23.4s, v26.8h
@@ -14024,10 +14697,10 @@ loop3:
 	WORD $0x3dc0095a // ldr q26, [x10, #32]
 	WORD $0x4ea0d52b // fsub v11.4s, v9.4s, v0.4s
 	WORD $0x4ea0d6f6 // fsub v22.4s, v23.4s, v0.4s
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x4f931328 // fmla v8.4s, v25.4s, v19.s[0]
 	WORD $0x6e3ddd79 // fmul v25.4s, v11.4s, v29.4s
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
 	WORD $0x6e25dec9 // fmul v9.4s, v22.4s, v5.4s
 	WORD $0x4e67bf16 // addp v22.8h, v24.8h, v7.8h
 	WORD $0x4e6fbc78 // addp v24.8h, v3.8h, v15.8h
@@ -14036,7 +14709,7 @@ loop3:
 	WORD $0x4e606ad7 // sadalp v23.4s, v22.8h
 	WORD $0x4f93132a // fmla v10.4s, v25.4s, v19.s[0]
 	WORD $0x4e7ebf99 // addp v25.8h, v28.8h, v30.8h
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x4e7fbebe // addp v30.8h, v21.8h, v31.8h
 	WORD $0x4f93112c // fmla v12.4s, v9.4s, v19.s[0]
 	WORD $0x4ea0d6e9 // fsub v9.4s, v23.4s, v0.4s
@@ -14062,7 +14735,7 @@ loop3:
 	WORD $0x91005150 // add x16, x10, #20
 	WORD $0x910100a5 // add x5, x5, #64
 	WORD $0x4f9a122e // fmla v14.4s, v17.4s, v26.s[0]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
 	WORD $0x4f9b1172 // fmla v18.4s, v11.4s, v27.s[0]
 	WORD $0x4fba11b0 // fmla v16.4s, v13.4s, v26.s[1]
 	WORD $0x0e39c12b // smull v11.8h, v9.8b, v25.8b
@@ -14165,7 +14838,7 @@ loop3:
 	WORD $0x4e2d8135 // smlal2 v21.8h, v9.16b, v13.16b
 	WORD $0x0e2d8359 // smlal v25.8h, v26.8b, v13.8b
 	WORD $0x4e2d8358 // smlal2 v24.8h, v26.16b, v13.16b
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
 	WORD $0x3dc01177 // ldr q23, [x11, #64]
 	WORD $0x0e338131 // smlal v17.8h, v9.8b, v19.8b
 	WORD $0x4e338125 // smlal2 v5.8h, v9.16b, v19.16b
@@ -14180,15 +14853,15 @@ loop3:
 	WORD $0x3dc008cd // ldr q13, [x6, #32]
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x6e37dfdf // fmul v31.4s, v30.4s, v23.4s
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x4f8d13e6 // fmla v6.4s, v31.4s, v13.s[0]
 	WORD $0x4e7dbf9f // addp v31.8h, v28.8h, v29.8h
 	WORD $0x4e606bfe // sadalp v30.4s, v31.8h
-	WORD $0x3dc0401f // ldr q31, [x0, #256]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
 	WORD $0x4f8d1a66 // fmla v6.4s, v19.4s, v13.s[2]
 	WORD $0x4ea0d7dc // fsub v28.4s, v30.4s, v0.4s
 	WORD $0x4e64bd7e // addp v30.8h, v11.8h, v4.8h
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
 	WORD $0x4e6fbc64 // addp v4.8h, v3.8h, v15.8h
 	WORD $0x4e606bdf // sadalp v31.4s, v30.8h
 	WORD $0x4e60688b // sadalp v11.4s, v4.8h
@@ -14197,10 +14870,10 @@ loop3:
 	WORD $0x9101414a // add x10, x10, #80
 	WORD $0x4ea0d7fc // fsub v28.4s, v31.4s, v0.4s
 	WORD $0x4ea0d57e // fsub v30.4s, v11.4s, v0.4s
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
 	WORD $0x4f8d13a8 // fmla v8.4s, v29.4s, v13.s[0]
 	WORD $0x6e37df9d // fmul v29.4s, v28.4s, v23.4s
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x6e29dfdf // fmul v31.4s, v30.4s, v9.4s
 	WORD $0x4e76bcfe // addp v30.8h, v7.8h, v22.8h
 	WORD $0x4e78bf27 // addp v7.8h, v25.8h, v24.8h
@@ -14210,7 +14883,7 @@ loop3:
 	WORD $0x91014108 // add x8, x8, #80
 	WORD $0x4f8d13aa // fmla v10.4s, v29.4s, v13.s[0]
 	WORD $0x4e65be3d // addp v29.8h, v17.8h, v5.8h
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
 	WORD $0x4e75bf65 // addp v5.8h, v27.8h, v21.8h
 	WORD $0x4f8d13ec // fmla v12.4s, v31.4s, v13.s[0]
 	WORD $0x4ea0d57f // fsub v31.4s, v11.4s, v0.4s
@@ -14227,7 +14900,7 @@ loop3:
 	WORD $0x4f8411b0 // fmla v16.4s, v13.4s, v4.s[0]
 	WORD $0x9101418c // add x12, x12, #80
 	WORD $0x4f8411ee // fmla v14.4s, v15.4s, v4.s[0]
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
 	WORD $0x4f831392 // fmla v18.4s, v28.4s, v3.s[0]
 	WORD $0x4f841b50 // fmla v16.4s, v26.4s, v4.s[2]
 	WORD $0x4e6068ef // sadalp v15.4s, v7.8h
@@ -14266,10 +14939,10 @@ loop3:
 
 TEXT ·UnpackQ2_K(SB), 0, $1040-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc0e803 // ldr q3, [x0, #928]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
+	WORD $0x3dc02803 // ldr q3, [x0, #160]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -14684,7 +15357,7 @@ loop2:
 
 TEXT ·TileQ2_K(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -14835,7 +15508,7 @@ loop2:
 	WORD $0x4e3a828d // smlal2 v13.8h, v20.16b, v26.16b
 	WORD $0x0e3a83ef // smlal v15.8h, v31.8b, v26.8b
 	WORD $0x4e3a83e2 // smlal2 v2.8h, v31.16b, v26.16b
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x4e77bedf // addp v31.8h, v22.8h, v23.8h
 	WORD $0x3dc000d5 // ldr q21, [x6, #0]
 	WORD $0x3dc008f7 // ldr q23, [x7, #32]
@@ -14843,14 +15516,14 @@ loop2:
 	WORD $0x3dc008d3 // ldr q19, [x6, #32]
 	WORD $0x3dc00cc9 // ldr q9, [x6, #48]
 	WORD $0x4e606bf4 // sadalp v20.4s, v31.8h
-	WORD $0x3dc0401f // ldr q31, [x0, #256]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
 	WORD $0x910040e8 // add x8, x7, #16
 	WORD $0x9100412a // add x10, x9, #16
 	WORD $0x9100416e // add x14, x11, #16
 	WORD $0x910041af // add x15, x13, #16
 	WORD $0x4ea0d69a // fsub v26.4s, v20.4s, v0.4s
 	WORD $0x4e79bf14 // addp v20.8h, v24.8h, v25.8h
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
 	WORD $0x4e7cbf79 // addp v25.8h, v27.8h, v28.8h
 	WORD $0x910050f0 // add x16, x7, #20
 	WORD $0x91005131 // add x17, x9, #20
@@ -14859,7 +15532,7 @@ loop2:
 	WORD $0x8b040063 // add x3, x3, x4
 	WORD $0x4e606b38 // sadalp v24.4s, v25.8h
 	WORD $0x6e35df56 // fmul v22.4s, v26.4s, v21.4s
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0xf100058c // subs x12, x12, #1
 	WORD $0x4ea0d7fa // fsub v26.4s, v31.4s, v0.4s
 	WORD $0x4ea0d714 // fsub v20.4s, v24.4s, v0.4s
@@ -14871,17 +15544,17 @@ loop2:
 	WORD $0x6e35de9f // fmul v31.4s, v20.4s, v21.4s
 	WORD $0x3dc009b8 // ldr q24, [x13, #32]
 	WORD $0x4ea0d734 // fsub v20.4s, v25.4s, v0.4s
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x4fb71264 // fmla v4.4s, v19.4s, v23.s[1]
 	WORD $0x4f9712c6 // fmla v6.4s, v22.4s, v23.s[0]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4f9a13e8 // fmla v8.4s, v31.4s, v26.s[0]
 	WORD $0x6e35de9f // fmul v31.4s, v20.4s, v21.4s
 	WORD $0x4e62bdf4 // addp v20.8h, v15.8h, v2.8h
 	WORD $0x4fb71126 // fmla v6.4s, v9.4s, v23.s[1]
 	WORD $0x4e7ebfb7 // addp v23.8h, v29.8h, v30.8h
 	WORD $0x4fba1268 // fmla v8.4s, v19.4s, v26.s[1]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x3dc0097d // ldr q29, [x11, #32]
 	WORD $0x4e606a99 // sadalp v25.4s, v20.8h
 	WORD $0x4e606af6 // sadalp v22.4s, v23.8h
@@ -14905,7 +15578,7 @@ loop2:
 	WORD $0x4f9810b2 // fmla v18.4s, v5.4s, v24.s[0]
 	WORD $0x0e3ec0f6 // smull v22.8h, v7.8b, v30.8b
 	WORD $0x4f9a138a // fmla v10.4s, v28.4s, v26.s[0]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x0e39c0f1 // smull v17.8h, v7.8b, v25.8b
 	WORD $0x0e39c2e5 // smull v5.8h, v23.8b, v25.8b
 	WORD $0x4f9d136e // fmla v14.4s, v27.4s, v29.s[0]
@@ -15006,7 +15679,7 @@ loop2:
 	WORD $0x4e2d82ff // smlal2 v31.8h, v23.16b, v13.16b
 	WORD $0x0e2d8065 // smlal v5.8h, v3.8b, v13.8b
 	WORD $0x4e2d8069 // smlal2 v9.8h, v3.16b, v13.16b
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x4e7bbec3 // addp v3.8h, v22.8h, v27.8h
 	WORD $0x3dc010de // ldr q30, [x6, #64]
 	WORD $0x3dc008fb // ldr q27, [x7, #32]
@@ -15014,17 +15687,17 @@ loop2:
 	WORD $0x3dc018c7 // ldr q7, [x6, #96]
 	WORD $0x3dc01cd9 // ldr q25, [x6, #112]
 	WORD $0x4e606877 // sadalp v23.4s, v3.8h
-	WORD $0x3dc04003 // ldr q3, [x0, #256]
+	WORD $0x3dc06003 // ldr q3, [x0, #384]
 	WORD $0x910140e7 // add x7, x7, #80
 	WORD $0x910600c6 // add x6, x6, #384
 	WORD $0x4ea0d6ed // fsub v13.4s, v23.4s, v0.4s
 	WORD $0x4e6bbfb7 // addp v23.8h, v29.8h, v11.8h
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
 	WORD $0x4e7cbf4b // addp v11.8h, v26.8h, v28.8h
 	WORD $0x4e606ae3 // sadalp v3.4s, v23.8h
 	WORD $0x4e60697d // sadalp v29.4s, v11.8h
 	WORD $0x6e3eddb6 // fmul v22.4s, v13.4s, v30.4s
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
 	WORD $0x4ea0d46d // fsub v13.4s, v3.4s, v0.4s
 	WORD $0x4ea0d7b7 // fsub v23.4s, v29.4s, v0.4s
 	WORD $0x4e6fbe7d // addp v29.8h, v19.8h, v15.8h
@@ -15036,18 +15709,18 @@ loop2:
 	WORD $0x3dc009bd // ldr q29, [x13, #32]
 	WORD $0x91014129 // add x9, x9, #80
 	WORD $0x4ea0d577 // fsub v23.4s, v11.4s, v0.4s
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
 	WORD $0x4f9b18e4 // fmla v4.4s, v7.4s, v27.s[2]
 	WORD $0x910141ad // add x13, x13, #80
 	WORD $0x4f9b12c6 // fmla v6.4s, v22.4s, v27.s[0]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4f8d1068 // fmla v8.4s, v3.4s, v13.s[0]
 	WORD $0x6e3edee3 // fmul v3.4s, v23.4s, v30.4s
 	WORD $0x4e69bcb7 // addp v23.8h, v5.8h, v9.8h
 	WORD $0x4f9b1b26 // fmla v6.4s, v25.4s, v27.s[2]
 	WORD $0x4e61bebb // addp v27.8h, v21.8h, v1.8h
 	WORD $0x4f8d18e8 // fmla v8.4s, v7.4s, v13.s[2]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	WORD $0x3dc00975 // ldr q21, [x11, #32]
 	WORD $0x4e606aeb // sadalp v11.4s, v23.8h
 	WORD $0x9101416b // add x11, x11, #80
@@ -15064,7 +15737,7 @@ loop2:
 	WORD $0x6e38deda // fmul v26.4s, v22.4s, v24.4s
 	WORD $0x4f9d1052 // fmla v18.4s, v2.4s, v29.s[0]
 	WORD $0x4f8d138a // fmla v10.4s, v28.4s, v13.s[0]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x4f95134e // fmla v14.4s, v26.4s, v21.s[0]
 	WORD $0x4f9d1b32 // fmla v18.4s, v25.4s, v29.s[2]
 	WORD $0x4f8d1b2a // fmla v10.4s, v25.4s, v13.s[2]
@@ -15109,18 +15782,18 @@ loop2:
 
 TEXT ·PackQ3_K(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0dc00 // ldr q0, [x0, #880]
-	WORD $0x3dc0e401 // ldr q1, [x0, #912]
-	WORD $0x3dc0d802 // ldr q2, [x0, #864]
-	WORD $0x3dc0e003 // ldr q3, [x0, #896]
-	WORD $0x3dc10004 // ldr q4, [x0, #1024]
-	WORD $0x3dc0f805 // ldr q5, [x0, #992]
-	WORD $0x3dc0ec06 // ldr q6, [x0, #944]
-	WORD $0x3dc10407 // ldr q7, [x0, #1040]
-	WORD $0x3dc0d408 // ldr q8, [x0, #848]
-	WORD $0x3dc0f009 // ldr q9, [x0, #960]
-	WORD $0x3dc0fc0a // ldr q10, [x0, #1008]
-	WORD $0x3dc0f40b // ldr q11, [x0, #976]
+	WORD $0x3dc0fc00 // ldr q0, [x0, #1008]
+	WORD $0x3dc10401 // ldr q1, [x0, #1040]
+	WORD $0x3dc0f802 // ldr q2, [x0, #992]
+	WORD $0x3dc10003 // ldr q3, [x0, #1024]
+	WORD $0x3dc11c04 // ldr q4, [x0, #1136]
+	WORD $0x3dc11405 // ldr q5, [x0, #1104]
+	WORD $0x3dc10806 // ldr q6, [x0, #1056]
+	WORD $0x3dc12007 // ldr q7, [x0, #1152]
+	WORD $0x3dc0f408 // ldr q8, [x0, #976]
+	WORD $0x3dc10c09 // ldr q9, [x0, #1072]
+	WORD $0x3dc1180a // ldr q10, [x0, #1120]
+	WORD $0x3dc1100b // ldr q11, [x0, #1088]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -15921,13 +16594,13 @@ loop1:
 
 TEXT ·StreamQ3_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc0e006 // ldr q6, [x0, #896]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc07005 // ldr q5, [x0, #448]
+	WORD $0x3dc10006 // ldr q6, [x0, #1024]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -16343,13 +17016,13 @@ loop3:
 
 TEXT ·StreamQ3_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc0e006 // ldr q6, [x0, #896]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc07005 // ldr q5, [x0, #448]
+	WORD $0x3dc10006 // ldr q6, [x0, #1024]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -16855,13 +17528,13 @@ loop3:
 
 TEXT ·StreamQ3_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc0d802 // ldr q2, [x0, #864]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc0e006 // ldr q6, [x0, #896]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc0f802 // ldr q2, [x0, #992]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc07005 // ldr q5, [x0, #448]
+	WORD $0x3dc10006 // ldr q6, [x0, #1024]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -17504,10 +18177,10 @@ loop1:
 loop2:
 	WORD $0x3dc014b7 // ldr q23, [x5, #80]
 	WORD $0x3dc004b4 // ldr q20, [x5, #16]
-	WORD $0x3dc05015 // ldr q21, [x0, #320]
-	WORD $0x3dc0e019 // ldr q25, [x0, #896]
-	WORD $0x3dc04c1c // ldr q28, [x0, #304]
-	WORD $0x3dc1081e // ldr q30, [x0, #1056]
+	WORD $0x3dc07015 // ldr q21, [x0, #448]
+	WORD $0x3dc10019 // ldr q25, [x0, #1024]
+	WORD $0x3dc06c1c // ldr q28, [x0, #432]
+	WORD $0x3dc1241e // ldr q30, [x0, #1168]
 	WORD $0x4f2456f8 // shl v24.4s, v23.4s, #4
 	WORD $0xfd4000b2 // ldr d18, [x5, #0]
 	WORD $0x4e351e96 // and v22.16b, v20.16b, v21.16b
@@ -17526,31 +18199,31 @@ loop2:
 	WORD $0x4e21dbe0 // scvtf v0.4s, v31.4s
 	WORD $0x6e33dc02 // fmul v2.4s, v0.4s, v19.4s
 	WORD $0x3d800062 // str q2, [x3, #0]
-	WORD $0x3dc04c06 // ldr q6, [x0, #304]
-	WORD $0x3dc1080a // ldr q10, [x0, #1056]
+	WORD $0x3dc06c06 // ldr q6, [x0, #432]
+	WORD $0x3dc1240a // ldr q10, [x0, #1168]
 	WORD $0x4e261c88 // and v8.16b, v4.16b, v6.16b
 	WORD $0x4eaa850c // add v12.4s, v8.4s, v10.4s
 	WORD $0x4f2256e8 // shl v8.4s, v23.4s, #2
 	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
 	WORD $0x6e33ddc1 // fmul v1.4s, v14.4s, v19.4s
 	WORD $0x3d800861 // str q1, [x3, #32]
-	WORD $0x3dc04c12 // ldr q18, [x0, #304]
-	WORD $0x3dc10818 // ldr q24, [x0, #1056]
+	WORD $0x3dc06c12 // ldr q18, [x0, #432]
+	WORD $0x3dc12418 // ldr q24, [x0, #1168]
 	WORD $0x4e321e15 // and v21.16b, v16.16b, v18.16b
 	WORD $0x4eb886b9 // add v25.4s, v21.4s, v24.4s
 	WORD $0x4e21db36 // scvtf v22.4s, v25.4s
 	WORD $0x6e33deda // fmul v26.4s, v22.4s, v19.4s
 	WORD $0x3d80107a // str q26, [x3, #64]
-	WORD $0x3dc1081d // ldr q29, [x0, #1056]
+	WORD $0x3dc1241d // ldr q29, [x0, #1168]
 	WORD $0x4ebd879e // add v30.4s, v28.4s, v29.4s
 	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
 	WORD $0x6e33dfe0 // fmul v0.4s, v31.4s, v19.4s
 	WORD $0x3d801860 // str q0, [x3, #96]
 	WORD $0x3dc00ca2 // ldr q2, [x5, #48]
-	WORD $0x3dc05004 // ldr q4, [x0, #320]
-	WORD $0x3dc0e00a // ldr q10, [x0, #896]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc10812 // ldr q18, [x0, #1056]
+	WORD $0x3dc07004 // ldr q4, [x0, #448]
+	WORD $0x3dc1000a // ldr q10, [x0, #1024]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc12412 // ldr q18, [x0, #1168]
 	WORD $0x4e241c46 // and v6.16b, v2.16b, v4.16b
 	WORD $0x4e2a1d0c // and v12.16b, v8.16b, v10.16b
 	WORD $0x4eac1cce // orr v14.16b, v6.16b, v12.16b
@@ -17562,30 +18235,30 @@ loop2:
 	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
 	WORD $0x6e33df19 // fmul v25.4s, v24.4s, v19.4s
 	WORD $0x3d802079 // str q25, [x3, #128]
-	WORD $0x3dc04c1a // ldr q26, [x0, #304]
-	WORD $0x3dc1081c // ldr q28, [x0, #1056]
+	WORD $0x3dc06c1a // ldr q26, [x0, #432]
+	WORD $0x3dc1241c // ldr q28, [x0, #1168]
 	WORD $0x4e3a1edb // and v27.16b, v22.16b, v26.16b
 	WORD $0x6f3c0696 // ushr v22.4s, v20.4s, #4
 	WORD $0x4ebc877d // add v29.4s, v27.4s, v28.4s
 	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
 	WORD $0x6e33dfdf // fmul v31.4s, v30.4s, v19.4s
 	WORD $0x3d80287f // str q31, [x3, #160]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc1080a // ldr q10, [x0, #1056]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc1240a // ldr q10, [x0, #1168]
 	WORD $0x4e241c08 // and v8.16b, v0.16b, v4.16b
 	WORD $0x4eaa8506 // add v6.4s, v8.4s, v10.4s
 	WORD $0x4e21d8cc // scvtf v12.4s, v6.4s
 	WORD $0x6e33dd81 // fmul v1.4s, v12.4s, v19.4s
 	WORD $0x3d803061 // str q1, [x3, #192]
-	WORD $0x3dc10812 // ldr q18, [x0, #1056]
+	WORD $0x3dc12412 // ldr q18, [x0, #1168]
 	WORD $0x4eb28615 // add v21.4s, v16.4s, v18.4s
 	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
 	WORD $0x6e33df19 // fmul v25.4s, v24.4s, v19.4s
 	WORD $0x3d803879 // str q25, [x3, #224]
-	WORD $0x3dc0501a // ldr q26, [x0, #320]
-	WORD $0x3dc0e01c // ldr q28, [x0, #896]
-	WORD $0x3dc04c1f // ldr q31, [x0, #304]
-	WORD $0x3dc10804 // ldr q4, [x0, #1056]
+	WORD $0x3dc0701a // ldr q26, [x0, #448]
+	WORD $0x3dc1001c // ldr q28, [x0, #1024]
+	WORD $0x3dc06c1f // ldr q31, [x0, #432]
+	WORD $0x3dc12404 // ldr q4, [x0, #1168]
 	WORD $0x4e3a1edb // and v27.16b, v22.16b, v26.16b
 	WORD $0x4e3c1efd // and v29.16b, v23.16b, v28.16b
 	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
@@ -17597,8 +18270,8 @@ loop2:
 	WORD $0x4e21d90a // scvtf v10.4s, v8.4s
 	WORD $0x6e33dd46 // fmul v6.4s, v10.4s, v19.4s
 	WORD $0x3d804066 // str q6, [x3, #256]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc10810 // ldr q16, [x0, #1056]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc12410 // ldr q16, [x0, #1168]
 	WORD $0x6f3c0446 // ushr v6.4s, v2.4s, #4
 	WORD $0x4e211d8e // and v14.16b, v12.16b, v1.16b
 	WORD $0x4eb085d2 // add v18.4s, v14.4s, v16.4s
@@ -17606,22 +18279,22 @@ loop2:
 	WORD $0x4e21da55 // scvtf v21.4s, v18.4s
 	WORD $0x6e33deb8 // fmul v24.4s, v21.4s, v19.4s
 	WORD $0x3d804878 // str q24, [x3, #288]
-	WORD $0x3dc04c14 // ldr q20, [x0, #304]
-	WORD $0x3dc1081a // ldr q26, [x0, #1056]
+	WORD $0x3dc06c14 // ldr q20, [x0, #432]
+	WORD $0x3dc1241a // ldr q26, [x0, #1168]
 	WORD $0x4e341f36 // and v22.16b, v25.16b, v20.16b
 	WORD $0x4eba86dc // add v28.4s, v22.4s, v26.4s
 	WORD $0x4e21db9b // scvtf v27.4s, v28.4s
 	WORD $0x6e33df7d // fmul v29.4s, v27.4s, v19.4s
 	WORD $0x3d80507d // str q29, [x3, #320]
-	WORD $0x3dc10800 // ldr q0, [x0, #1056]
+	WORD $0x3dc12400 // ldr q0, [x0, #1168]
 	WORD $0x4ea087e4 // add v4.4s, v31.4s, v0.4s
 	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
 	WORD $0x6e33dd0a // fmul v10.4s, v8.4s, v19.4s
 	WORD $0x3d80586a // str q10, [x3, #352]
-	WORD $0x3dc0500c // ldr q12, [x0, #320]
-	WORD $0x3dc0e010 // ldr q16, [x0, #896]
-	WORD $0x3dc04c18 // ldr q24, [x0, #304]
-	WORD $0x3dc10814 // ldr q20, [x0, #1056]
+	WORD $0x3dc0700c // ldr q12, [x0, #448]
+	WORD $0x3dc10010 // ldr q16, [x0, #1024]
+	WORD $0x3dc06c18 // ldr q24, [x0, #432]
+	WORD $0x3dc12414 // ldr q20, [x0, #1168]
 	WORD $0x4e2c1cc1 // and v1.16b, v6.16b, v12.16b
 	WORD $0x4e301dd2 // and v18.16b, v14.16b, v16.16b
 	WORD $0x4eb21c35 // orr v21.16b, v1.16b, v18.16b
@@ -17633,31 +18306,31 @@ loop2:
 	WORD $0x4e21dada // scvtf v26.4s, v22.4s
 	WORD $0x6e33df5c // fmul v28.4s, v26.4s, v19.4s
 	WORD $0x3d80607c // str q28, [x3, #384]
-	WORD $0x3dc04c1d // ldr q29, [x0, #304]
-	WORD $0x3dc1081f // ldr q31, [x0, #1056]
+	WORD $0x3dc06c1d // ldr q29, [x0, #432]
+	WORD $0x3dc1241f // ldr q31, [x0, #1168]
 	WORD $0x4e3d1f7e // and v30.16b, v27.16b, v29.16b
 	WORD $0x4ebf87c0 // add v0.4s, v30.4s, v31.4s
 	WORD $0x4e21d804 // scvtf v4.4s, v0.4s
 	WORD $0x6e33dc88 // fmul v8.4s, v4.4s, v19.4s
 	WORD $0x3d806868 // str q8, [x3, #416]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc1080c // ldr q12, [x0, #1056]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc1240c // ldr q12, [x0, #1168]
 	WORD $0x4e221d46 // and v6.16b, v10.16b, v2.16b
 	WORD $0x4eac84d7 // add v23.4s, v6.4s, v12.4s
 	WORD $0x4e21daee // scvtf v14.4s, v23.4s
 	WORD $0x6e33ddd0 // fmul v16.4s, v14.4s, v19.4s
 	WORD $0x3d807070 // str q16, [x3, #448]
-	WORD $0x3dc10812 // ldr q18, [x0, #1056]
+	WORD $0x3dc12412 // ldr q18, [x0, #1168]
 	WORD $0x4eb28438 // add v24.4s, v1.4s, v18.4s
 	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
 	WORD $0x6e33df34 // fmul v20.4s, v25.4s, v19.4s
 	WORD $0x3d807874 // str q20, [x3, #480]
 	WORD $0x3dc018be // ldr q30, [x5, #96]
 	WORD $0x3dc008bc // ldr q28, [x5, #32]
-	WORD $0x3dc0501b // ldr q27, [x0, #320]
-	WORD $0x3dc0e000 // ldr q0, [x0, #896]
-	WORD $0x3dc04c0a // ldr q10, [x0, #304]
-	WORD $0x3dc10806 // ldr q6, [x0, #1056]
+	WORD $0x3dc0701b // ldr q27, [x0, #448]
+	WORD $0x3dc10000 // ldr q0, [x0, #1024]
+	WORD $0x3dc06c0a // ldr q10, [x0, #432]
+	WORD $0x3dc12406 // ldr q6, [x0, #1168]
 	WORD $0x4f2457df // shl v31.4s, v30.4s, #4
 	WORD $0xfd4004b6 // ldr d22, [x5, #8]
 	WORD $0x4e3b1f9d // and v29.16b, v28.16b, v27.16b
@@ -17672,31 +18345,31 @@ loop2:
 	WORD $0x4e21d997 // scvtf v23.4s, v12.4s
 	WORD $0x6e3adeee // fmul v14.4s, v23.4s, v26.4s
 	WORD $0x3d80046e // str q14, [x3, #16]
-	WORD $0x3dc04c15 // ldr q21, [x0, #304]
-	WORD $0x3dc10812 // ldr q18, [x0, #1056]
+	WORD $0x3dc06c15 // ldr q21, [x0, #432]
+	WORD $0x3dc12412 // ldr q18, [x0, #1168]
 	WORD $0x4e351e01 // and v1.16b, v16.16b, v21.16b
 	WORD $0x4eb28438 // add v24.4s, v1.4s, v18.4s
 	WORD $0x4f2257c1 // shl v1.4s, v30.4s, #2
 	WORD $0x4e21db13 // scvtf v19.4s, v24.4s
 	WORD $0x6e3ade79 // fmul v25.4s, v19.4s, v26.4s
 	WORD $0x3d800c79 // str q25, [x3, #48]
-	WORD $0x3dc04c16 // ldr q22, [x0, #304]
-	WORD $0x3dc1081f // ldr q31, [x0, #1056]
+	WORD $0x3dc06c16 // ldr q22, [x0, #432]
+	WORD $0x3dc1241f // ldr q31, [x0, #1168]
 	WORD $0x4e361e9b // and v27.16b, v20.16b, v22.16b
 	WORD $0x4ebf8760 // add v0.4s, v27.4s, v31.4s
 	WORD $0x4e21d81d // scvtf v29.4s, v0.4s
 	WORD $0x6e3adfa4 // fmul v4.4s, v29.4s, v26.4s
 	WORD $0x3d801464 // str q4, [x3, #80]
-	WORD $0x3dc10802 // ldr q2, [x0, #1056]
+	WORD $0x3dc12402 // ldr q2, [x0, #1168]
 	WORD $0x4ea28546 // add v6.4s, v10.4s, v2.4s
 	WORD $0x4e21d8cc // scvtf v12.4s, v6.4s
 	WORD $0x6e3add97 // fmul v23.4s, v12.4s, v26.4s
 	WORD $0x3d801c77 // str q23, [x3, #112]
 	WORD $0x3dc010ae // ldr q14, [x5, #64]
-	WORD $0x3dc05010 // ldr q16, [x0, #320]
-	WORD $0x3dc0e012 // ldr q18, [x0, #896]
-	WORD $0x3dc04c19 // ldr q25, [x0, #304]
-	WORD $0x3dc10816 // ldr q22, [x0, #1056]
+	WORD $0x3dc07010 // ldr q16, [x0, #448]
+	WORD $0x3dc10012 // ldr q18, [x0, #1024]
+	WORD $0x3dc06c19 // ldr q25, [x0, #432]
+	WORD $0x3dc12416 // ldr q22, [x0, #1168]
 	WORD $0x9101c0a5 // add x5, x5, #112
 	WORD $0x4e301dd5 // and v21.16b, v14.16b, v16.16b
 	WORD $0x4e321c38 // and v24.16b, v1.16b, v18.16b
@@ -17709,30 +18382,30 @@ loop2:
 	WORD $0x4e21db7f // scvtf v31.4s, v27.4s
 	WORD $0x6e3adfe0 // fmul v0.4s, v31.4s, v26.4s
 	WORD $0x3d802460 // str q0, [x3, #144]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc1080a // ldr q10, [x0, #1056]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc1240a // ldr q10, [x0, #1168]
 	WORD $0x4e241fa8 // and v8.16b, v29.16b, v4.16b
 	WORD $0x6f3c079d // ushr v29.4s, v28.4s, #4
 	WORD $0x4eaa8502 // add v2.4s, v8.4s, v10.4s
 	WORD $0x4e21d846 // scvtf v6.4s, v2.4s
 	WORD $0x6e3adccc // fmul v12.4s, v6.4s, v26.4s
 	WORD $0x3d802c6c // str q12, [x3, #176]
-	WORD $0x3dc04c10 // ldr q16, [x0, #304]
-	WORD $0x3dc10812 // ldr q18, [x0, #1056]
+	WORD $0x3dc06c10 // ldr q16, [x0, #432]
+	WORD $0x3dc12412 // ldr q18, [x0, #1168]
 	WORD $0x4e301ee1 // and v1.16b, v23.16b, v16.16b
 	WORD $0x4eb28435 // add v21.4s, v1.4s, v18.4s
 	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
 	WORD $0x6e3adf19 // fmul v25.4s, v24.4s, v26.4s
 	WORD $0x3d803479 // str q25, [x3, #208]
-	WORD $0x3dc10816 // ldr q22, [x0, #1056]
+	WORD $0x3dc12416 // ldr q22, [x0, #1168]
 	WORD $0x4eb6869b // add v27.4s, v20.4s, v22.4s
 	WORD $0x4e21db7f // scvtf v31.4s, v27.4s
 	WORD $0x6e3adfe0 // fmul v0.4s, v31.4s, v26.4s
 	WORD $0x3d803c60 // str q0, [x3, #240]
-	WORD $0x3dc05004 // ldr q4, [x0, #320]
-	WORD $0x3dc0e00a // ldr q10, [x0, #896]
-	WORD $0x3dc04c0c // ldr q12, [x0, #304]
-	WORD $0x3dc10810 // ldr q16, [x0, #1056]
+	WORD $0x3dc07004 // ldr q4, [x0, #448]
+	WORD $0x3dc1000a // ldr q10, [x0, #1024]
+	WORD $0x3dc06c0c // ldr q12, [x0, #432]
+	WORD $0x3dc12410 // ldr q16, [x0, #1168]
 	WORD $0x4e241fa8 // and v8.16b, v29.16b, v4.16b
 	WORD $0x4e2a1fc2 // and v2.16b, v30.16b, v10.16b
 	WORD $0x4ea21d06 // orr v6.16b, v8.16b, v2.16b
@@ -17744,8 +18417,8 @@ loop2:
 	WORD $0x4e21d832 // scvtf v18.4s, v1.4s
 	WORD $0x6e3ade55 // fmul v21.4s, v18.4s, v26.4s
 	WORD $0x3d804475 // str q21, [x3, #272]
-	WORD $0x3dc04c19 // ldr q25, [x0, #304]
-	WORD $0x3dc10814 // ldr q20, [x0, #1056]
+	WORD $0x3dc06c19 // ldr q25, [x0, #432]
+	WORD $0x3dc12414 // ldr q20, [x0, #1168]
 	WORD $0x6f3c05d5 // ushr v21.4s, v14.4s, #4
 	WORD $0x4e391f13 // and v19.16b, v24.16b, v25.16b
 	WORD $0x4eb48676 // add v22.4s, v19.4s, v20.4s
@@ -17753,22 +18426,22 @@ loop2:
 	WORD $0x4e21dadb // scvtf v27.4s, v22.4s
 	WORD $0x6e3adf7f // fmul v31.4s, v27.4s, v26.4s
 	WORD $0x3d804c7f // str q31, [x3, #304]
-	WORD $0x3dc04c1c // ldr q28, [x0, #304]
-	WORD $0x3dc10804 // ldr q4, [x0, #1056]
+	WORD $0x3dc06c1c // ldr q28, [x0, #432]
+	WORD $0x3dc12404 // ldr q4, [x0, #1168]
 	WORD $0x4e3c1c1d // and v29.16b, v0.16b, v28.16b
 	WORD $0x4ea487aa // add v10.4s, v29.4s, v4.4s
 	WORD $0x4e21d948 // scvtf v8.4s, v10.4s
 	WORD $0x6e3add02 // fmul v2.4s, v8.4s, v26.4s
 	WORD $0x3d805462 // str q2, [x3, #336]
-	WORD $0x3dc10817 // ldr q23, [x0, #1056]
+	WORD $0x3dc12417 // ldr q23, [x0, #1168]
 	WORD $0x4eb78590 // add v16.4s, v12.4s, v23.4s
 	WORD $0x4e21da01 // scvtf v1.4s, v16.4s
 	WORD $0x6e3adc32 // fmul v18.4s, v1.4s, v26.4s
 	WORD $0x3d805c72 // str q18, [x3, #368]
-	WORD $0x3dc05018 // ldr q24, [x0, #320]
-	WORD $0x3dc0e014 // ldr q20, [x0, #896]
-	WORD $0x3dc04c1f // ldr q31, [x0, #304]
-	WORD $0x3dc1081c // ldr q28, [x0, #1056]
+	WORD $0x3dc07018 // ldr q24, [x0, #448]
+	WORD $0x3dc10014 // ldr q20, [x0, #1024]
+	WORD $0x3dc06c1f // ldr q31, [x0, #432]
+	WORD $0x3dc1241c // ldr q28, [x0, #1168]
 	WORD $0x4e381eb9 // and v25.16b, v21.16b, v24.16b
 	WORD $0x4e341e76 // and v22.16b, v19.16b, v20.16b
 	WORD $0x4eb61f3b // orr v27.16b, v25.16b, v22.16b
@@ -17780,21 +18453,21 @@ loop2:
 	WORD $0x4e21dba4 // scvtf v4.4s, v29.4s
 	WORD $0x6e3adc8a // fmul v10.4s, v4.4s, v26.4s
 	WORD $0x3d80646a // str q10, [x3, #400]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc1080c // ldr q12, [x0, #1056]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc1240c // ldr q12, [x0, #1168]
 	WORD $0x4e221d06 // and v6.16b, v8.16b, v2.16b
 	WORD $0x4eac84d7 // add v23.4s, v6.4s, v12.4s
 	WORD $0x4e21daf0 // scvtf v16.4s, v23.4s
 	WORD $0x6e3ade01 // fmul v1.4s, v16.4s, v26.4s
 	WORD $0x3d806c61 // str q1, [x3, #432]
-	WORD $0x3dc04c0e // ldr q14, [x0, #304]
-	WORD $0x3dc10818 // ldr q24, [x0, #1056]
+	WORD $0x3dc06c0e // ldr q14, [x0, #432]
+	WORD $0x3dc12418 // ldr q24, [x0, #1168]
 	WORD $0x4e2e1e55 // and v21.16b, v18.16b, v14.16b
 	WORD $0x4eb886be // add v30.4s, v21.4s, v24.4s
 	WORD $0x4e21dbd3 // scvtf v19.4s, v30.4s
 	WORD $0x6e3ade74 // fmul v20.4s, v19.4s, v26.4s
 	WORD $0x3d807474 // str q20, [x3, #464]
-	WORD $0x3dc10816 // ldr q22, [x0, #1056]
+	WORD $0x3dc12416 // ldr q22, [x0, #1168]
 	WORD $0x4eb6873f // add v31.4s, v25.4s, v22.4s
 	WORD $0x4e21dbe0 // scvtf v0.4s, v31.4s
 	WORD $0x6e3adc1c // fmul v28.4s, v0.4s, v26.4s
@@ -17803,13 +18476,13 @@ loop3:
 	WORD $0x3dc010a8 // ldr q8, [x5, #64]
 	WORD $0x3dc014ae // ldr q14, [x5, #80]
 	WORD $0x3dc000bd // ldr q29, [x5, #0]
-	WORD $0x3dc0d804 // ldr q4, [x0, #864]
-	WORD $0x3dc0f406 // ldr q6, [x0, #976]
+	WORD $0x3dc0f804 // ldr q4, [x0, #992]
+	WORD $0x3dc11006 // ldr q6, [x0, #1088]
 	WORD $0x3dc004b0 // ldr q16, [x5, #16]
 	WORD $0x4f0a5502 // shl v2.16b, v8.16b, #2
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
 	WORD $0x4f0a55d5 // shl v21.16b, v14.16b, #2
-	WORD $0x3dc0f418 // ldr q24, [x0, #976]
+	WORD $0x3dc11018 // ldr q24, [x0, #1088]
 	WORD $0x4e241faa // and v10.16b, v29.16b, v4.16b
 	WORD $0x910000ce // add x14, x6, #0
 	WORD $0x4e261c4c // and v12.16b, v2.16b, v6.16b
@@ -17836,7 +18509,7 @@ loop3:
 	WORD $0x0e38c2f2 // smull v18.8h, v23.8b, v24.8b
 	WORD $0x4e38c2fe // smull2 v30.8h, v23.16b, v24.16b
 	WORD $0x6f0e07a6 // ushr v6.16b, v29.16b, #2
-	WORD $0x3dc0d817 // ldr q23, [x0, #864]
+	WORD $0x3dc0f817 // ldr q23, [x0, #992]
 	WORD $0x0e34c276 // smull v22.8h, v19.8b, v20.8b
 	WORD $0x4e34c27f // smull2 v31.8h, v19.16b, v20.16b
 	WORD $0x0e3ac264 // smull v4.8h, v19.8b, v26.8b
@@ -17845,7 +18518,7 @@ loop3:
 	WORD $0x4e38c27a // smull2 v26.8h, v19.16b, v24.16b
 	WORD $0x4e371cd3 // and v19.16b, v6.16b, v23.16b
 	WORD $0x4f095518 // shl v24.16b, v8.16b, #1
-	WORD $0x3dc0f406 // ldr q6, [x0, #976]
+	WORD $0x3dc11006 // ldr q6, [x0, #1088]
 	WORD $0x9100110e // add x14, x8, #4
 	WORD $0x9100114f // add x15, x10, #4
 	WORD $0x91001190 // add x16, x12, #4
@@ -17856,10 +18529,10 @@ loop3:
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf10005ad // subs x13, x13, #1
 	WORD $0x4eb71e78 // orr v24.16b, v19.16b, v23.16b
-	WORD $0x3dc0d813 // ldr q19, [x0, #864]
+	WORD $0x3dc0f813 // ldr q19, [x0, #992]
 	WORD $0x4e331cd7 // and v23.16b, v6.16b, v19.16b
 	WORD $0x4f0955c6 // shl v6.16b, v14.16b, #1
-	WORD $0x3dc0f413 // ldr q19, [x0, #976]
+	WORD $0x3dc11013 // ldr q19, [x0, #1088]
 	WORD $0x4e331cc6 // and v6.16b, v6.16b, v19.16b
 	WORD $0x4ea61ef3 // orr v19.16b, v23.16b, v6.16b
 	WORD $0x4d40c8f7 // ld1r {v23.4s}, [x7]
@@ -17887,15 +18560,15 @@ loop3:
 	WORD $0x0e268274 // smlal v20.8h, v19.8b, v6.8b
 	WORD $0x4e26827a // smlal2 v26.8h, v19.16b, v6.16b
 	WORD $0x6f0c07b7 // ushr v23.16b, v29.16b, #4
-	WORD $0x3dc0d818 // ldr q24, [x0, #864]
-	WORD $0x3dc0f406 // ldr q6, [x0, #976]
+	WORD $0x3dc0f818 // ldr q24, [x0, #992]
+	WORD $0x3dc11006 // ldr q6, [x0, #1088]
 	WORD $0x4e381ef3 // and v19.16b, v23.16b, v24.16b
 	WORD $0x4e261d17 // and v23.16b, v8.16b, v6.16b
 	WORD $0x6f0c0606 // ushr v6.16b, v16.16b, #4
 	WORD $0x4eb71e78 // orr v24.16b, v19.16b, v23.16b
-	WORD $0x3dc0d813 // ldr q19, [x0, #864]
+	WORD $0x3dc0f813 // ldr q19, [x0, #992]
 	WORD $0x4e331cd7 // and v23.16b, v6.16b, v19.16b
-	WORD $0x3dc0f406 // ldr q6, [x0, #976]
+	WORD $0x3dc11006 // ldr q6, [x0, #1088]
 	WORD $0x4e261dd3 // and v19.16b, v14.16b, v6.16b
 	WORD $0x4eb31ee6 // orr v6.16b, v23.16b, v19.16b
 	WORD $0x4d40ca37 // ld1r {v23.4s}, [x17]
@@ -17923,13 +18596,13 @@ loop3:
 	WORD $0x0e3380d4 // smlal v20.8h, v6.8b, v19.8b
 	WORD $0x4e3380da // smlal2 v26.8h, v6.16b, v19.16b
 	WORD $0x6f0f0518 // ushr v24.16b, v8.16b, #1
-	WORD $0x3dc0f406 // ldr q6, [x0, #976]
+	WORD $0x3dc11006 // ldr q6, [x0, #1088]
 	WORD $0x6f0a07b7 // ushr v23.16b, v29.16b, #6
 	WORD $0x4e261f13 // and v19.16b, v24.16b, v6.16b
 	WORD $0x6f0f05c6 // ushr v6.16b, v14.16b, #1
 	WORD $0x6f0a0618 // ushr v24.16b, v16.16b, #6
 	WORD $0x4eb31efd // orr v29.16b, v23.16b, v19.16b
-	WORD $0x3dc0f417 // ldr q23, [x0, #976]
+	WORD $0x3dc11017 // ldr q23, [x0, #1088]
 	WORD $0x4e371cd3 // and v19.16b, v6.16b, v23.16b
 	WORD $0x4d40ca06 // ld1r {v6.4s}, [x16]
 	WORD $0x4d40ca37 // ld1r {v23.4s}, [x17]
@@ -17957,7 +18630,7 @@ loop3:
 	WORD $0x0e338214 // smlal v20.8h, v16.8b, v19.8b
 	WORD $0x4e33821a // smlal2 v26.8h, v16.16b, v19.16b
 	WORD $0x4e606bb8 // sadalp v24.4s, v29.8h
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
 	WORD $0x3dc00cdd // ldr q29, [x6, #48]
 	WORD $0x3dc00166 // ldr q6, [x11, #0]
 	WORD $0x3dc008d9 // ldr q25, [x6, #32]
@@ -17965,13 +18638,13 @@ loop3:
 	WORD $0x91004187 // add x7, x12, #16
 	WORD $0x4eb0d713 // fsub v19.4s, v24.4s, v16.4s
 	WORD $0x4e7fbed8 // addp v24.8h, v22.8h, v31.8h
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
 	WORD $0x3dc00d16 // ldr q22, [x8, #48]
 	WORD $0x4e7cbc1f // addp v31.8h, v0.8h, v28.8h
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	WORD $0x910050ce // add x14, x6, #20
 	WORD $0x4e606b1d // sadalp v29.4s, v24.8h
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
 	WORD $0x6e26de7b // fmul v27.4s, v19.4s, v6.4s
 	WORD $0x4e606bf6 // sadalp v22.4s, v31.8h
 	WORD $0x4eb0d7b3 // fsub v19.4s, v29.4s, v16.4s
@@ -17980,12 +18653,12 @@ loop3:
 	WORD $0x4e6cbd58 // addp v24.8h, v10.8h, v12.8h
 	WORD $0x4f991363 // fmla v3.4s, v27.4s, v25.s[0]
 	WORD $0x4e7ebe4a // addp v10.8h, v18.8h, v30.8h
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
 	WORD $0x6e37de7b // fmul v27.4s, v19.4s, v23.4s
 	WORD $0x3dc00913 // ldr q19, [x8, #32]
 	WORD $0x4e606b16 // sadalp v22.4s, v24.8h
 	WORD $0x6e26dfb0 // fmul v16.4s, v29.4s, v6.4s
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
 	WORD $0x4f991365 // fmla v5.4s, v27.4s, v25.s[0]
 	WORD $0x3dc00d19 // ldr q25, [x8, #48]
 	WORD $0x4e62bc9b // addp v27.8h, v4.8h, v2.8h
@@ -17997,17 +18670,17 @@ loop3:
 	WORD $0x3dc00d5b // ldr q27, [x10, #48]
 	WORD $0x4ea0d73c // fsub v28.4s, v25.4s, v0.4s
 	WORD $0x4e75bc39 // addp v25.8h, v1.8h, v21.8h
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	WORD $0x6e26de04 // fmul v4.4s, v16.4s, v6.4s
 	WORD $0x3dc00d90 // ldr q16, [x12, #48]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	WORD $0x4e606b3b // sadalp v27.4s, v25.8h
 	WORD $0x6e37df9f // fmul v31.4s, v28.4s, v23.4s
 	WORD $0x4ea0d77c // fsub v28.4s, v27.4s, v0.4s
 	WORD $0x4f82108b // fmla v11.4s, v4.4s, v2.s[0]
 	WORD $0x4e7abe84 // addp v4.8h, v20.8h, v26.8h
 	WORD $0x3dc008bb // ldr q27, [x5, #32]
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
 	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
 	WORD $0x9100510f // add x15, x8, #20
 	WORD $0x4f9313e9 // fmla v9.4s, v31.4s, v19.s[0]
@@ -18022,15 +18695,15 @@ loop3:
 	WORD $0x4eacd7f8 // fsub v24.4s, v31.4s, v12.4s
 	WORD $0x4f82126d // fmla v13.4s, v19.4s, v2.s[0]
 	WORD $0x6f0e0502 // ushr v2.16b, v8.16b, #2
-	WORD $0x3dc0f413 // ldr q19, [x0, #976]
-	WORD $0x3dc0d81f // ldr q31, [x0, #864]
+	WORD $0x3dc11013 // ldr q19, [x0, #1088]
+	WORD $0x3dc0f81f // ldr q31, [x0, #992]
 	WORD $0x6e37deb9 // fmul v25.4s, v21.4s, v23.4s
 	WORD $0x4d40ca15 // ld1r {v21.4s}, [x16]
 	WORD $0x91005150 // add x16, x10, #20
 	WORD $0x4e331c52 // and v18.16b, v2.16b, v19.16b
 	WORD $0x6e26df16 // fmul v22.4s, v24.4s, v6.4s
 	WORD $0x6f0e05c6 // ushr v6.16b, v14.16b, #2
-	WORD $0x3dc0f418 // ldr q24, [x0, #976]
+	WORD $0x3dc11018 // ldr q24, [x0, #1088]
 	WORD $0x4e3f1d4c // and v12.16b, v10.16b, v31.16b
 	WORD $0x4d40ca33 // ld1r {v19.4s}, [x17]
 	WORD $0x4eb21f9e // orr v30.16b, v28.16b, v18.16b
@@ -18048,7 +18721,7 @@ loop3:
 	WORD $0x4e33c3d2 // smull2 v18.8h, v30.16b, v19.16b
 	WORD $0x0e38c3cc // smull v12.8h, v30.8b, v24.8b
 	WORD $0x4e38c3d6 // smull2 v22.8h, v30.16b, v24.16b
-	WORD $0x3dc0d81e // ldr q30, [x0, #864]
+	WORD $0x3dc0f81e // ldr q30, [x0, #992]
 	WORD $0x0e33c29f // smull v31.8h, v20.8b, v19.8b
 	WORD $0x4e33c286 // smull2 v6.8h, v20.16b, v19.16b
 	WORD $0x6f0e0773 // ushr v19.16b, v27.16b, #2
@@ -18060,15 +18733,15 @@ loop3:
 	WORD $0x4e38c295 // smull2 v21.8h, v20.16b, v24.16b
 	WORD $0x4e3e1e74 // and v20.16b, v19.16b, v30.16b
 	WORD $0x6f0d0518 // ushr v24.16b, v8.16b, #3
-	WORD $0x3dc0f413 // ldr q19, [x0, #976]
+	WORD $0x3dc11013 // ldr q19, [x0, #1088]
 	WORD $0x910060c7 // add x7, x6, #24
 	WORD $0x4e331f1e // and v30.16b, v24.16b, v19.16b
 	WORD $0x6f0e0553 // ushr v19.16b, v10.16b, #2
 	WORD $0x4ebe1e98 // orr v24.16b, v20.16b, v30.16b
-	WORD $0x3dc0d814 // ldr q20, [x0, #864]
+	WORD $0x3dc0f814 // ldr q20, [x0, #992]
 	WORD $0x4e341e7e // and v30.16b, v19.16b, v20.16b
 	WORD $0x6f0d05d3 // ushr v19.16b, v14.16b, #3
-	WORD $0x3dc0f414 // ldr q20, [x0, #976]
+	WORD $0x3dc11014 // ldr q20, [x0, #1088]
 	WORD $0x4e341e73 // and v19.16b, v19.16b, v20.16b
 	WORD $0x4eb31fd4 // orr v20.16b, v30.16b, v19.16b
 	WORD $0x4d40c9de // ld1r {v30.4s}, [x14]
@@ -18094,19 +18767,19 @@ loop3:
 	WORD $0x0e33830c // smlal v12.8h, v24.8b, v19.8b
 	WORD $0x4e338316 // smlal2 v22.8h, v24.16b, v19.16b
 	WORD $0x6f0c077e // ushr v30.16b, v27.16b, #4
-	WORD $0x3dc0d818 // ldr q24, [x0, #864]
+	WORD $0x3dc0f818 // ldr q24, [x0, #992]
 	WORD $0x0e33829a // smlal v26.8h, v20.8b, v19.8b
 	WORD $0x4e338295 // smlal2 v21.8h, v20.16b, v19.16b
 	WORD $0x6f0c0513 // ushr v19.16b, v8.16b, #4
 	WORD $0x4e381fd4 // and v20.16b, v30.16b, v24.16b
-	WORD $0x3dc0f41e // ldr q30, [x0, #976]
+	WORD $0x3dc1101e // ldr q30, [x0, #1088]
 	WORD $0x4e3e1e78 // and v24.16b, v19.16b, v30.16b
 	WORD $0x6f0c055e // ushr v30.16b, v10.16b, #4
 	WORD $0x4eb81e93 // orr v19.16b, v20.16b, v24.16b
-	WORD $0x3dc0d814 // ldr q20, [x0, #864]
+	WORD $0x3dc0f814 // ldr q20, [x0, #992]
 	WORD $0x4e341fd8 // and v24.16b, v30.16b, v20.16b
 	WORD $0x6f0c05de // ushr v30.16b, v14.16b, #4
-	WORD $0x3dc0f414 // ldr q20, [x0, #976]
+	WORD $0x3dc11014 // ldr q20, [x0, #1088]
 	WORD $0x4e341fde // and v30.16b, v30.16b, v20.16b
 	WORD $0x4ebe1f14 // orr v20.16b, v24.16b, v30.16b
 	WORD $0x4d40c8f8 // ld1r {v24.4s}, [x7]
@@ -18133,13 +18806,13 @@ loop3:
 	WORD $0x0e3e829a // smlal v26.8h, v20.8b, v30.8b
 	WORD $0x4e3e8295 // smlal2 v21.8h, v20.16b, v30.16b
 	WORD $0x6f0b0513 // ushr v19.16b, v8.16b, #5
-	WORD $0x3dc0f414 // ldr q20, [x0, #976]
+	WORD $0x3dc11014 // ldr q20, [x0, #1088]
 	WORD $0x6f0a0778 // ushr v24.16b, v27.16b, #6
 	WORD $0x6f0a0548 // ushr v8.16b, v10.16b, #6
 	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
 	WORD $0x4e341e7e // and v30.16b, v19.16b, v20.16b
 	WORD $0x6f0b05d3 // ushr v19.16b, v14.16b, #5
-	WORD $0x3dc0f414 // ldr q20, [x0, #976]
+	WORD $0x3dc11014 // ldr q20, [x0, #1088]
 	WORD $0x4d40c8ee // ld1r {v14.4s}, [x7]
 	WORD $0x4ebe1f1b // orr v27.16b, v24.16b, v30.16b
 	WORD $0x4e341e78 // and v24.16b, v19.16b, v20.16b
@@ -18161,12 +18834,12 @@ loop3:
 	WORD $0x4e70bc8e // addp v14.8h, v4.8h, v16.8h
 	WORD $0x0e3383df // smlal v31.8h, v30.8b, v19.8b
 	WORD $0x4e3383c6 // smlal2 v6.8h, v30.16b, v19.16b
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x3dc010c4 // ldr q4, [x6, #64]
 	WORD $0x4e77bc30 // addp v16.8h, v1.8h, v23.8h
 	WORD $0x4e6069ca // sadalp v10.4s, v14.8h
 	WORD $0x4e348376 // smlal2 v22.8h, v27.16b, v20.16b
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
 	WORD $0x3dc00968 // ldr q8, [x11, #32]
 	WORD $0x0e3483da // smlal v26.8h, v30.8b, v20.8b
 	WORD $0x4e606a04 // sadalp v4.4s, v16.8h
@@ -18174,7 +18847,7 @@ loop3:
 	WORD $0x4e3483d5 // smlal2 v21.8h, v30.16b, v20.16b
 	WORD $0x3dc00d78 // ldr q24, [x11, #48]
 	WORD $0x3dc008d4 // ldr q20, [x6, #32]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	WORD $0x4eaed48a // fsub v10.4s, v4.4s, v14.4s
 	WORD $0x3dc0110e // ldr q14, [x8, #64]
 	WORD $0x3dc00904 // ldr q4, [x8, #32]
@@ -18193,14 +18866,14 @@ loop3:
 	WORD $0x3dc01159 // ldr q25, [x10, #64]
 	WORD $0x4e606840 // sadalp v0.4s, v2.8h
 	WORD $0x4f941265 // fmla v5.4s, v19.4s, v20.s[0]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x4e606bdb // sadalp v27.4s, v30.8h
 	WORD $0x4e72bf9e // addp v30.8h, v28.8h, v18.8h
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
 	WORD $0x4eb4d5d3 // fsub v19.4s, v14.4s, v20.4s
 	WORD $0x4ea1d777 // fsub v23.4s, v27.4s, v1.4s
 	WORD $0x4e606bd9 // sadalp v25.4s, v30.8h
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x4eaad40e // fsub v14.4s, v0.4s, v10.4s
 	WORD $0x3dc0099e // ldr q30, [x12, #32]
 	WORD $0x4ebbd721 // fsub v1.4s, v25.4s, v27.4s
@@ -18216,9 +18889,9 @@ loop3:
 	WORD $0x4f841207 // fmla v7.4s, v16.4s, v4.s[0]
 	WORD $0x4e76bd84 // addp v4.8h, v12.8h, v22.8h
 	WORD $0x3dc00950 // ldr q16, [x10, #32]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
 	WORD $0x4e606b79 // sadalp v25.4s, v27.8h
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	WORD $0x9101414a // add x10, x10, #80
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
 	WORD $0x4f9012eb // fmla v11.4s, v23.4s, v16.s[0]
@@ -18258,12 +18931,12 @@ loop3:
 
 TEXT ·UnpackQ3_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
-	WORD $0x3dc10802 // ldr q2, [x0, #1056]
-	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc05004 // ldr q4, [x0, #320]
-	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc12402 // ldr q2, [x0, #1168]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc07004 // ldr q4, [x0, #448]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -18608,7 +19281,7 @@ loop2:
 
 TEXT ·TileQ3_K(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -19013,8 +19686,8 @@ loop2:
 
 TEXT ·PackQ4_K(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc07401 // ldr q1, [x0, #464]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -19413,12 +20086,12 @@ loop1:
 
 TEXT ·StreamQ4_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
-	WORD $0x3dc0e004 // ldr q4, [x0, #896]
-	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12803 // ldr q3, [x0, #1184]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -19686,12 +20359,12 @@ loop3:
 	WORD $0x6f0c06ad // ushr v13.16b, v21.16b, #4
 	WORD $0x6f0c07af // ushr v15.16b, v29.16b, #4
 	WORD $0x4d40ca38 // ld1r {v24.4s}, [x17]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x0e2e8371 // smlal v17.8h, v27.8b, v14.8b
 	WORD $0x4e2e8367 // smlal2 v7.8h, v27.16b, v14.16b
 	WORD $0x0e2e82f9 // smlal v25.8h, v23.8b, v14.8b
 	WORD $0x4e2e82f3 // smlal2 v19.8h, v23.16b, v14.16b
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
 	WORD $0x3dc0011a // ldr q26, [x8, #0]
 	WORD $0x0e3881b1 // smlal v17.8h, v13.8b, v24.8b
 	WORD $0x4e3881a7 // smlal2 v7.8h, v13.16b, v24.16b
@@ -19733,12 +20406,12 @@ loop3:
 
 TEXT ·StreamQ4_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
-	WORD $0x3dc0e004 // ldr q4, [x0, #896]
-	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc12803 // ldr q3, [x0, #1184]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -20061,7 +20734,7 @@ loop3:
 	WORD $0x4e2e80f6 // smlal2 v22.8h, v7.16b, v14.16b
 	WORD $0x0e3c8298 // smlal v24.8h, v20.8b, v28.8b
 	WORD $0x4e3c8299 // smlal2 v25.8h, v20.16b, v28.16b
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
 	WORD $0x4e72bd94 // addp v20.8h, v12.8h, v18.8h
 	WORD $0x0e3c80fa // smlal v26.8h, v7.8b, v28.8b
 	WORD $0x4e3c80fb // smlal2 v27.8h, v7.16b, v28.16b
@@ -20071,7 +20744,7 @@ loop3:
 	WORD $0x4e606a8e // sadalp v14.4s, v20.8h
 	WORD $0x4d40c9fd // ld1r {v29.4s}, [x15]
 	WORD $0x3dc008d0 // ldr q16, [x6, #32]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x3dc0059e // ldr q30, [x12, #16]
 	WORD $0x0e318275 // smlal v21.8h, v19.8b, v17.8b
 	WORD $0x4ea1d5c7 // fsub v7.4s, v14.4s, v1.4s
@@ -20080,12 +20753,12 @@ loop3:
 	WORD $0x4e3d80d9 // smlal2 v25.8h, v6.16b, v29.16b
 	WORD $0x0e3d827a // smlal v26.8h, v19.8b, v29.8b
 	WORD $0x4e3d827b // smlal2 v27.8h, v19.16b, v29.16b
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
 	WORD $0x4e76beb1 // addp v17.8h, v21.8h, v22.8h
 	WORD $0x3dc0090e // ldr q14, [x8, #32]
 	WORD $0x4e79bf0c // addp v12.8h, v24.8h, v25.8h
 	WORD $0x6e2adcfc // fmul v28.4s, v7.4s, v10.4s
-	WORD $0x3dc04007 // ldr q7, [x0, #256]
+	WORD $0x3dc06007 // ldr q7, [x0, #384]
 	WORD $0x3dc0099f // ldr q31, [x12, #32]
 	WORD $0x4e606a37 // sadalp v23.4s, v17.8h
 	WORD $0x3dc00d88 // ldr q8, [x12, #48]
@@ -20132,12 +20805,12 @@ loop3:
 
 TEXT ·StreamQ4_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
-	WORD $0x3dc0e004 // ldr q4, [x0, #896]
-	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc12803 // ldr q3, [x0, #1184]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -20527,10 +21200,10 @@ loop3:
 	WORD $0x4e2e831c // smlal2 v28.8h, v24.16b, v14.16b
 	WORD $0x0e2c8359 // smlal v25.8h, v26.8b, v12.8b
 	WORD $0x4e2c8352 // smlal2 v18.8h, v26.16b, v12.16b
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
 	WORD $0x4e75bf7a // addp v26.8h, v27.8h, v21.8h
 	WORD $0x4e3e831d // smlal2 v29.8h, v24.16b, v30.16b
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x0e2c831f // smlal v31.8h, v24.8b, v12.8b
 	WORD $0x4e2c8307 // smlal2 v7.8h, v24.16b, v12.16b
 	WORD $0x3dc00614 // ldr q20, [x16, #16]
@@ -20538,7 +21211,7 @@ loop3:
 	WORD $0x4e7dbe1a // addp v26.8h, v16.8h, v29.8h
 	WORD $0x3dc008db // ldr q27, [x6, #32]
 	WORD $0x4e76bcd0 // addp v16.8h, v6.8h, v22.8h
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x3dc00a17 // ldr q23, [x16, #32]
 	WORD $0x4ea1d5d8 // fsub v24.4s, v14.4s, v1.4s
 	WORD $0x4e606b55 // sadalp v21.4s, v26.8h
@@ -20554,14 +21227,14 @@ loop3:
 	WORD $0x910200a5 // add x5, x5, #128
 	WORD $0xf1000631 // subs x17, x17, #1
 	WORD $0x6e34ddd8 // fmul v24.4s, v14.4s, v20.4s
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
 	WORD $0x4f9b1189 // fmla v9.4s, v12.4s, v27.s[0]
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
 	WORD $0x4f9b130b // fmla v11.4s, v24.4s, v27.s[0]
 	WORD $0x4e606a0c // sadalp v12.4s, v16.8h
 	WORD $0x4e7cbd58 // addp v24.8h, v10.8h, v28.8h
 	WORD $0x4e72bf30 // addp v16.8h, v25.8h, v18.8h
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
 	WORD $0x4e67bffc // addp v28.8h, v31.8h, v7.8h
 	WORD $0x4fbb12e9 // fmla v9.4s, v23.4s, v27.s[1]
 	WORD $0x4ea1d59d // fsub v29.4s, v12.4s, v1.4s
@@ -20610,9 +21283,9 @@ loop3:
 
 TEXT ·StreamQ4_Kx4(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -20659,7 +21332,7 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc008b7 // ldr q23, [x5, #32]
-	WORD $0x3dc10c18 // ldr q24, [x0, #1072]
+	WORD $0x3dc12818 // ldr q24, [x0, #1184]
 	WORD $0xfd4000b5 // ldr d21, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
@@ -20687,7 +21360,7 @@ loop2:
 	WORD $0x3d80206b // str q11, [x3, #128]
 	WORD $0x3d803071 // str q17, [x3, #192]
 	WORD $0x3dc018a4 // ldr q4, [x5, #96]
-	WORD $0x3dc0e018 // ldr q24, [x0, #896]
+	WORD $0x3dc10018 // ldr q24, [x0, #1024]
 	WORD $0x4e201c93 // and v19.16b, v4.16b, v0.16b
 	WORD $0x4e381eba // and v26.16b, v21.16b, v24.16b
 	WORD $0x4eba1e7b // orr v27.16b, v19.16b, v26.16b
@@ -20710,9 +21383,9 @@ loop2:
 	WORD $0x3d80606d // str q13, [x3, #384]
 	WORD $0x3d807077 // str q23, [x3, #448]
 	WORD $0x3dc010bc // ldr q28, [x5, #64]
-	WORD $0x3dc10c1d // ldr q29, [x0, #1072]
+	WORD $0x3dc1281d // ldr q29, [x0, #1184]
 	WORD $0xfd4008b5 // ldr d21, [x5, #16]
-	WORD $0x3dc0e813 // ldr q19, [x0, #928]
+	WORD $0x3dc02813 // ldr q19, [x0, #160]
 	WORD $0x4e3d1f9e // and v30.16b, v28.16b, v29.16b
 	WORD $0x0e217ab8 // fcvtl v24.4s, v21.4h
 	WORD $0x6f3e079d // ushr v29.4s, v28.4s, #2
@@ -20737,7 +21410,7 @@ loop2:
 	WORD $0x3d801879 // str q25, [x3, #96]
 	WORD $0x3d802876 // str q22, [x3, #160]
 	WORD $0x3d803875 // str q21, [x3, #224]
-	WORD $0x3dc0e01f // ldr q31, [x0, #896]
+	WORD $0x3dc1001f // ldr q31, [x0, #1024]
 	WORD $0x4e3f1fa3 // and v3.16b, v29.16b, v31.16b
 	WORD $0x4ea31e65 // orr v5.16b, v19.16b, v3.16b
 	WORD $0x6f3804b9 // ushr v25.4s, v5.4s, #8
@@ -20759,7 +21432,7 @@ loop2:
 	WORD $0x3d806877 // str q23, [x3, #416]
 	WORD $0x3d807878 // str q24, [x3, #480]
 	WORD $0x3dc00cbf // ldr q31, [x5, #48]
-	WORD $0x3dc10c13 // ldr q19, [x0, #1072]
+	WORD $0x3dc12813 // ldr q19, [x0, #1184]
 	WORD $0xfd4004bc // ldr d28, [x5, #8]
 	WORD $0x4e331fe3 // and v3.16b, v31.16b, v19.16b
 	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
@@ -20783,7 +21456,7 @@ loop2:
 	WORD $0x3d802477 // str q23, [x3, #144]
 	WORD $0x3d80347a // str q26, [x3, #208]
 	WORD $0x3dc01ca4 // ldr q4, [x5, #112]
-	WORD $0x3dc0e013 // ldr q19, [x0, #896]
+	WORD $0x3dc10013 // ldr q19, [x0, #1024]
 	WORD $0x4e201c98 // and v24.16b, v4.16b, v0.16b
 	WORD $0x4e331f87 // and v7.16b, v28.16b, v19.16b
 	WORD $0x4ea71f09 // orr v9.16b, v24.16b, v7.16b
@@ -20806,9 +21479,9 @@ loop2:
 	WORD $0x3d806465 // str q5, [x3, #400]
 	WORD $0x3d80747f // str q31, [x3, #464]
 	WORD $0x3dc014ab // ldr q11, [x5, #80]
-	WORD $0x3dc10c19 // ldr q25, [x0, #1072]
+	WORD $0x3dc12819 // ldr q25, [x0, #1184]
 	WORD $0xfd400cbc // ldr d28, [x5, #24]
-	WORD $0x3dc0e818 // ldr q24, [x0, #928]
+	WORD $0x3dc02818 // ldr q24, [x0, #160]
 	WORD $0x910200a5 // add x5, x5, #128
 	WORD $0x4e391d6d // and v13.16b, v11.16b, v25.16b
 	WORD $0x0e217b93 // fcvtl v19.4s, v28.4h
@@ -20834,7 +21507,7 @@ loop2:
 	WORD $0x3d801c63 // str q3, [x3, #112]
 	WORD $0x3d802c7d // str q29, [x3, #176]
 	WORD $0x3d803c7c // str q28, [x3, #240]
-	WORD $0x3dc0e01b // ldr q27, [x0, #896]
+	WORD $0x3dc1001b // ldr q27, [x0, #1024]
 	WORD $0x4e3b1f2f // and v15.16b, v25.16b, v27.16b
 	WORD $0x4eaf1f16 // orr v22.16b, v24.16b, v15.16b
 	WORD $0x6f3806c3 // ushr v3.4s, v22.4s, #8
@@ -21073,7 +21746,7 @@ loop3:
 	WORD $0x4e24836f // smlal2 v15.8h, v27.16b, v4.16b
 	WORD $0x0e248305 // smlal v5.8h, v24.8b, v4.8b
 	WORD $0x4e24831a // smlal2 v26.8h, v24.16b, v4.16b
-	WORD $0x3dc04004 // ldr q4, [x0, #256]
+	WORD $0x3dc06004 // ldr q4, [x0, #384]
 	WORD $0x3dc0016b // ldr q11, [x11, #0]
 	WORD $0x0e39837f // smlal v31.8h, v27.8b, v25.8b
 	WORD $0x4e398376 // smlal2 v22.8h, v27.16b, v25.16b
@@ -21088,15 +21761,15 @@ loop3:
 	WORD $0x3dc008c4 // ldr q4, [x6, #32]
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x6e2bde3e // fmul v30.4s, v17.4s, v11.4s
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
 	WORD $0x4f8413c6 // fmla v6.4s, v30.4s, v4.s[0]
 	WORD $0x4e63befe // addp v30.8h, v23.8h, v3.8h
 	WORD $0x4e606bd1 // sadalp v17.4s, v30.8h
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x4fa41326 // fmla v6.4s, v25.4s, v4.s[1]
 	WORD $0x4ea1d637 // fsub v23.4s, v17.4s, v1.4s
 	WORD $0x4e75bd31 // addp v17.8h, v9.8h, v21.8h
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
 	WORD $0x4e6dbfb5 // addp v21.8h, v29.8h, v13.8h
 	WORD $0x4e606a3e // sadalp v30.4s, v17.8h
 	WORD $0x4e606aa9 // sadalp v9.4s, v21.8h
@@ -21105,10 +21778,10 @@ loop3:
 	WORD $0x9101414a // add x10, x10, #80
 	WORD $0x4ea1d7d7 // fsub v23.4s, v30.4s, v1.4s
 	WORD $0x4ea1d531 // fsub v17.4s, v9.4s, v1.4s
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
 	WORD $0x4f841068 // fmla v8.4s, v3.4s, v4.s[0]
 	WORD $0x6e2bdee3 // fmul v3.4s, v23.4s, v11.4s
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x6e3bde3e // fmul v30.4s, v17.4s, v27.4s
 	WORD $0x4e67bf91 // addp v17.8h, v28.8h, v7.8h
 	WORD $0x4e7abcbc // addp v28.8h, v5.8h, v26.8h
@@ -21118,7 +21791,7 @@ loop3:
 	WORD $0x91014108 // add x8, x8, #80
 	WORD $0x4f84106a // fmla v10.4s, v3.4s, v4.s[0]
 	WORD $0x4e76bfe3 // addp v3.8h, v31.8h, v22.8h
-	WORD $0x3dc0401f // ldr q31, [x0, #256]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
 	WORD $0x4e6fbe76 // addp v22.8h, v19.8h, v15.8h
 	WORD $0x4f8413cc // fmla v12.4s, v30.4s, v4.s[0]
 	WORD $0x4ea1d53e // fsub v30.4s, v9.4s, v1.4s
@@ -21135,7 +21808,7 @@ loop3:
 	WORD $0x4f951090 // fmla v16.4s, v4.4s, v21.s[0]
 	WORD $0x9101418c // add x12, x12, #80
 	WORD $0x4f9511ae // fmla v14.4s, v13.4s, v21.s[0]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
 	WORD $0x4f9d12f2 // fmla v18.4s, v23.4s, v29.s[0]
 	WORD $0x4fb51310 // fmla v16.4s, v24.4s, v21.s[1]
 	WORD $0x4e606b8d // sadalp v13.4s, v28.8h
@@ -21174,11 +21847,11 @@ loop3:
 
 TEXT ·UnpackQ4_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc10c02 // ldr q2, [x0, #1072]
-	WORD $0x3dc0e003 // ldr q3, [x0, #896]
-	WORD $0x3dc0e804 // ldr q4, [x0, #928]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc12802 // ldr q2, [x0, #1184]
+	WORD $0x3dc10003 // ldr q3, [x0, #1024]
+	WORD $0x3dc02804 // ldr q4, [x0, #160]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -21433,16 +22106,16 @@ loop2:
 
 TEXT ·PackQ5_K(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc05401 // ldr q1, [x0, #336]
-	WORD $0x3dc10002 // ldr q2, [x0, #1024]
-	WORD $0x3dc0f803 // ldr q3, [x0, #992]
-	WORD $0x3dc0ec04 // ldr q4, [x0, #944]
-	WORD $0x3dc10405 // ldr q5, [x0, #1040]
-	WORD $0x3dc0d406 // ldr q6, [x0, #848]
-	WORD $0x3dc0f007 // ldr q7, [x0, #960]
-	WORD $0x3dc0fc08 // ldr q8, [x0, #1008]
-	WORD $0x3dc0f409 // ldr q9, [x0, #976]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc07401 // ldr q1, [x0, #464]
+	WORD $0x3dc11c02 // ldr q2, [x0, #1136]
+	WORD $0x3dc11403 // ldr q3, [x0, #1104]
+	WORD $0x3dc10804 // ldr q4, [x0, #1056]
+	WORD $0x3dc12005 // ldr q5, [x0, #1152]
+	WORD $0x3dc0f406 // ldr q6, [x0, #976]
+	WORD $0x3dc10c07 // ldr q7, [x0, #1072]
+	WORD $0x3dc11808 // ldr q8, [x0, #1120]
+	WORD $0x3dc11009 // ldr q9, [x0, #1088]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -22217,13 +22890,13 @@ loop1:
 
 TEXT ·StreamQ5_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
-	WORD $0x3dc0e005 // ldr q5, [x0, #896]
-	WORD $0x3dc0e806 // ldr q6, [x0, #928]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc12804 // ldr q4, [x0, #1184]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
+	WORD $0x3dc02806 // ldr q6, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -22589,13 +23262,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
-	WORD $0x3dc0e005 // ldr q5, [x0, #896]
-	WORD $0x3dc0e806 // ldr q6, [x0, #928]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc12804 // ldr q4, [x0, #1184]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
+	WORD $0x3dc02806 // ldr q6, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -23042,13 +23715,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
-	WORD $0x3dc0e005 // ldr q5, [x0, #896]
-	WORD $0x3dc0e806 // ldr q6, [x0, #928]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc12804 // ldr q4, [x0, #1184]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
+	WORD $0x3dc02806 // ldr q6, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -23622,8 +24295,8 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc008b4 // ldr q20, [x5, #32]
-	WORD $0x3dc10c15 // ldr q21, [x0, #1072]
-	WORD $0x3dc04c17 // ldr q23, [x0, #304]
+	WORD $0x3dc12815 // ldr q21, [x0, #1184]
+	WORD $0x3dc06c17 // ldr q23, [x0, #432]
 	WORD $0xfd4000b2 // ldr d18, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
@@ -23641,21 +24314,21 @@ loop2:
 	WORD $0x6e33df3a // fmul v26.4s, v25.4s, v19.4s
 	WORD $0x6e33dd8e // fmul v14.4s, v12.4s, v19.4s
 	WORD $0x3d80007a // str q26, [x3, #0]
-	WORD $0x3dc04c1c // ldr q28, [x0, #304]
+	WORD $0x3dc06c1c // ldr q28, [x0, #432]
 	WORD $0x4e3c1f7d // and v29.16b, v27.16b, v28.16b
 	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
 	WORD $0x6e33dfdf // fmul v31.4s, v30.4s, v19.4s
 	WORD $0x3d80107f // str q31, [x3, #64]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
 	WORD $0x4e221c04 // and v4.16b, v0.16b, v2.16b
 	WORD $0x4e21d886 // scvtf v6.4s, v4.4s
 	WORD $0x6e33dcc8 // fmul v8.4s, v6.4s, v19.4s
 	WORD $0x3d802068 // str q8, [x3, #128]
 	WORD $0x3d80306e // str q14, [x3, #192]
 	WORD $0x3dc018a1 // ldr q1, [x5, #96]
-	WORD $0x3dc05010 // ldr q16, [x0, #320]
-	WORD $0x3dc0e017 // ldr q23, [x0, #896]
-	WORD $0x3dc04c1a // ldr q26, [x0, #304]
+	WORD $0x3dc07010 // ldr q16, [x0, #448]
+	WORD $0x3dc10017 // ldr q23, [x0, #1024]
+	WORD $0x3dc06c1a // ldr q26, [x0, #432]
 	WORD $0x4e301c32 // and v18.16b, v1.16b, v16.16b
 	WORD $0x4e371eb8 // and v24.16b, v21.16b, v23.16b
 	WORD $0x4eb81e59 // orr v25.16b, v18.16b, v24.16b
@@ -23668,22 +24341,22 @@ loop2:
 	WORD $0x6e33df9d // fmul v29.4s, v28.4s, v19.4s
 	WORD $0x6e33de14 // fmul v20.4s, v16.4s, v19.4s
 	WORD $0x3d80407d // str q29, [x3, #256]
-	WORD $0x3dc04c1f // ldr q31, [x0, #304]
+	WORD $0x3dc06c1f // ldr q31, [x0, #432]
 	WORD $0x4e3f1fc0 // and v0.16b, v30.16b, v31.16b
 	WORD $0x4e21d802 // scvtf v2.4s, v0.4s
 	WORD $0x6e33dc44 // fmul v4.4s, v2.4s, v19.4s
 	WORD $0x3d805064 // str q4, [x3, #320]
-	WORD $0x3dc04c08 // ldr q8, [x0, #304]
+	WORD $0x3dc06c08 // ldr q8, [x0, #432]
 	WORD $0x4e281cd6 // and v22.16b, v6.16b, v8.16b
 	WORD $0x4e21daca // scvtf v10.4s, v22.4s
 	WORD $0x6e33dd4c // fmul v12.4s, v10.4s, v19.4s
 	WORD $0x3d80606c // str q12, [x3, #384]
 	WORD $0x3d807074 // str q20, [x3, #448]
 	WORD $0x3dc010ba // ldr q26, [x5, #64]
-	WORD $0x3dc10c1b // ldr q27, [x0, #1072]
+	WORD $0x3dc1281b // ldr q27, [x0, #1184]
 	WORD $0xfd4008b5 // ldr d21, [x5, #16]
-	WORD $0x3dc04c1d // ldr q29, [x0, #304]
-	WORD $0x3dc0e812 // ldr q18, [x0, #928]
+	WORD $0x3dc06c1d // ldr q29, [x0, #432]
+	WORD $0x3dc02812 // ldr q18, [x0, #160]
 	WORD $0x4e3b1f5c // and v28.16b, v26.16b, v27.16b
 	WORD $0x0e217ab7 // fcvtl v23.4s, v21.4h
 	WORD $0x4e3d1f9e // and v30.16b, v28.16b, v29.16b
@@ -23698,20 +24371,20 @@ loop2:
 	WORD $0x6e38dfe0 // fmul v0.4s, v31.4s, v24.4s
 	WORD $0x6e38de95 // fmul v21.4s, v20.4s, v24.4s
 	WORD $0x3d800860 // str q0, [x3, #32]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
 	WORD $0x4e241c46 // and v6.16b, v2.16b, v4.16b
 	WORD $0x4e21d8c8 // scvtf v8.4s, v6.4s
 	WORD $0x6e38dd16 // fmul v22.4s, v8.4s, v24.4s
 	WORD $0x3d801876 // str q22, [x3, #96]
-	WORD $0x3dc04c0c // ldr q12, [x0, #304]
+	WORD $0x3dc06c0c // ldr q12, [x0, #432]
 	WORD $0x4e2c1d59 // and v25.16b, v10.16b, v12.16b
 	WORD $0x4e21db2e // scvtf v14.4s, v25.4s
 	WORD $0x6e38ddd3 // fmul v19.4s, v14.4s, v24.4s
 	WORD $0x3d802873 // str q19, [x3, #160]
 	WORD $0x3d803875 // str q21, [x3, #224]
-	WORD $0x3dc05012 // ldr q18, [x0, #320]
-	WORD $0x3dc0e01e // ldr q30, [x0, #896]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
+	WORD $0x3dc07012 // ldr q18, [x0, #448]
+	WORD $0x3dc1001e // ldr q30, [x0, #1024]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
 	WORD $0x4e321efb // and v27.16b, v23.16b, v18.16b
 	WORD $0x4e3e1fbf // and v31.16b, v29.16b, v30.16b
 	WORD $0x4ebf1f60 // orr v0.16b, v27.16b, v31.16b
@@ -23724,20 +24397,20 @@ loop2:
 	WORD $0x6e38dcc8 // fmul v8.4s, v6.4s, v24.4s
 	WORD $0x6e38def2 // fmul v18.4s, v23.4s, v24.4s
 	WORD $0x3d804868 // str q8, [x3, #288]
-	WORD $0x3dc04c0a // ldr q10, [x0, #304]
+	WORD $0x3dc06c0a // ldr q10, [x0, #432]
 	WORD $0x4e2a1ecc // and v12.16b, v22.16b, v10.16b
 	WORD $0x4e21d999 // scvtf v25.4s, v12.4s
 	WORD $0x6e38df2e // fmul v14.4s, v25.4s, v24.4s
 	WORD $0x3d80586e // str q14, [x3, #352]
-	WORD $0x3dc04c1c // ldr q28, [x0, #304]
+	WORD $0x3dc06c1c // ldr q28, [x0, #432]
 	WORD $0x4e3c1e70 // and v16.16b, v19.16b, v28.16b
 	WORD $0x4e21da14 // scvtf v20.4s, v16.4s
 	WORD $0x6e38de95 // fmul v21.4s, v20.4s, v24.4s
 	WORD $0x3d806875 // str q21, [x3, #416]
 	WORD $0x3d807872 // str q18, [x3, #480]
 	WORD $0x3dc00cbe // ldr q30, [x5, #48]
-	WORD $0x3dc10c1b // ldr q27, [x0, #1072]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
+	WORD $0x3dc1281b // ldr q27, [x0, #1184]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
 	WORD $0xfd4004ba // ldr d26, [x5, #8]
 	WORD $0x4e3b1fdf // and v31.16b, v30.16b, v27.16b
 	WORD $0x6f3e07db // ushr v27.4s, v30.4s, #2
@@ -23751,21 +24424,21 @@ loop2:
 	WORD $0x6e3ddcc8 // fmul v8.4s, v6.4s, v29.4s
 	WORD $0x6e3ddc38 // fmul v24.4s, v1.4s, v29.4s
 	WORD $0x3d800468 // str q8, [x3, #16]
-	WORD $0x3dc04c0a // ldr q10, [x0, #304]
+	WORD $0x3dc06c0a // ldr q10, [x0, #432]
 	WORD $0x4e2a1ecc // and v12.16b, v22.16b, v10.16b
 	WORD $0x4e21d999 // scvtf v25.4s, v12.4s
 	WORD $0x6e3ddf2e // fmul v14.4s, v25.4s, v29.4s
 	WORD $0x3d80146e // str q14, [x3, #80]
-	WORD $0x3dc04c1c // ldr q28, [x0, #304]
+	WORD $0x3dc06c1c // ldr q28, [x0, #432]
 	WORD $0x4e3c1e70 // and v16.16b, v19.16b, v28.16b
 	WORD $0x4e21da14 // scvtf v20.4s, v16.4s
 	WORD $0x6e3dde95 // fmul v21.4s, v20.4s, v29.4s
 	WORD $0x3d802475 // str q21, [x3, #144]
 	WORD $0x3d803478 // str q24, [x3, #208]
 	WORD $0x3dc01cb7 // ldr q23, [x5, #112]
-	WORD $0x3dc05012 // ldr q18, [x0, #320]
-	WORD $0x3dc0e002 // ldr q2, [x0, #896]
-	WORD $0x3dc04c08 // ldr q8, [x0, #304]
+	WORD $0x3dc07012 // ldr q18, [x0, #448]
+	WORD $0x3dc10002 // ldr q2, [x0, #1024]
+	WORD $0x3dc06c08 // ldr q8, [x0, #432]
 	WORD $0x4e321efa // and v26.16b, v23.16b, v18.16b
 	WORD $0x4e221f64 // and v4.16b, v27.16b, v2.16b
 	WORD $0x4ea41f46 // orr v6.16b, v26.16b, v4.16b
@@ -23778,22 +24451,22 @@ loop2:
 	WORD $0x6e3ddd4c // fmul v12.4s, v10.4s, v29.4s
 	WORD $0x6e3dde5e // fmul v30.4s, v18.4s, v29.4s
 	WORD $0x3d80446c // str q12, [x3, #272]
-	WORD $0x3dc04c0e // ldr q14, [x0, #304]
+	WORD $0x3dc06c0e // ldr q14, [x0, #432]
 	WORD $0x4e2e1f33 // and v19.16b, v25.16b, v14.16b
 	WORD $0x4e21da7c // scvtf v28.4s, v19.4s
 	WORD $0x6e3ddf90 // fmul v16.4s, v28.4s, v29.4s
 	WORD $0x3d805470 // str q16, [x3, #336]
-	WORD $0x3dc04c15 // ldr q21, [x0, #304]
+	WORD $0x3dc06c15 // ldr q21, [x0, #432]
 	WORD $0x4e351e9f // and v31.16b, v20.16b, v21.16b
 	WORD $0x4e21dbe0 // scvtf v0.4s, v31.4s
 	WORD $0x6e3ddc01 // fmul v1.4s, v0.4s, v29.4s
 	WORD $0x3d806461 // str q1, [x3, #400]
 	WORD $0x3d80747e // str q30, [x3, #464]
 	WORD $0x3dc014a8 // ldr q8, [x5, #80]
-	WORD $0x3dc10c16 // ldr q22, [x0, #1072]
+	WORD $0x3dc12816 // ldr q22, [x0, #1184]
 	WORD $0xfd400cbb // ldr d27, [x5, #24]
-	WORD $0x3dc04c0c // ldr q12, [x0, #304]
-	WORD $0x3dc0e81a // ldr q26, [x0, #928]
+	WORD $0x3dc06c0c // ldr q12, [x0, #432]
+	WORD $0x3dc0281a // ldr q26, [x0, #160]
 	WORD $0x910200a5 // add x5, x5, #128
 	WORD $0x4e361d0a // and v10.16b, v8.16b, v22.16b
 	WORD $0x0e217b62 // fcvtl v2.4s, v27.4h
@@ -23809,20 +24482,20 @@ loop2:
 	WORD $0x6e24ddd3 // fmul v19.4s, v14.4s, v4.4s
 	WORD $0x6e24dfdb // fmul v27.4s, v30.4s, v4.4s
 	WORD $0x3d800c73 // str q19, [x3, #48]
-	WORD $0x3dc04c10 // ldr q16, [x0, #304]
+	WORD $0x3dc06c10 // ldr q16, [x0, #432]
 	WORD $0x4e301f94 // and v20.16b, v28.16b, v16.16b
 	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
 	WORD $0x6e24debf // fmul v31.4s, v21.4s, v4.4s
 	WORD $0x3d801c7f // str q31, [x3, #112]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
 	WORD $0x4e211c06 // and v6.16b, v0.16b, v1.16b
 	WORD $0x4e21d8d8 // scvtf v24.4s, v6.4s
 	WORD $0x6e24df1d // fmul v29.4s, v24.4s, v4.4s
 	WORD $0x3d802c7d // str q29, [x3, #176]
 	WORD $0x3d803c7b // str q27, [x3, #240]
-	WORD $0x3dc0501a // ldr q26, [x0, #320]
-	WORD $0x3dc0e019 // ldr q25, [x0, #896]
-	WORD $0x3dc04c1c // ldr q28, [x0, #304]
+	WORD $0x3dc0701a // ldr q26, [x0, #448]
+	WORD $0x3dc10019 // ldr q25, [x0, #1024]
+	WORD $0x3dc06c1c // ldr q28, [x0, #432]
 	WORD $0x4e3a1c56 // and v22.16b, v2.16b, v26.16b
 	WORD $0x4e391d8e // and v14.16b, v12.16b, v25.16b
 	WORD $0x4eae1ed3 // orr v19.16b, v22.16b, v14.16b
@@ -23835,12 +24508,12 @@ loop2:
 	WORD $0x6e24de95 // fmul v21.4s, v20.4s, v4.4s
 	WORD $0x6e24dc5a // fmul v26.4s, v2.4s, v4.4s
 	WORD $0x3d804c75 // str q21, [x3, #304]
-	WORD $0x3dc04c00 // ldr q0, [x0, #304]
+	WORD $0x3dc06c00 // ldr q0, [x0, #432]
 	WORD $0x4e201fe1 // and v1.16b, v31.16b, v0.16b
 	WORD $0x4e21d826 // scvtf v6.4s, v1.4s
 	WORD $0x6e24dcd8 // fmul v24.4s, v6.4s, v4.4s
 	WORD $0x3d805c78 // str q24, [x3, #368]
-	WORD $0x3dc04c0a // ldr q10, [x0, #304]
+	WORD $0x3dc06c0a // ldr q10, [x0, #432]
 	WORD $0x4e2a1fb2 // and v18.16b, v29.16b, v10.16b
 	WORD $0x4e21da5e // scvtf v30.4s, v18.4s
 	WORD $0x6e24dfdb // fmul v27.4s, v30.4s, v4.4s
@@ -23850,13 +24523,13 @@ loop3:
 	WORD $0x3dc020b6 // ldr q22, [x5, #128]
 	WORD $0x3dc024a1 // ldr q1, [x5, #144]
 	WORD $0x3dc000a8 // ldr q8, [x5, #0]
-	WORD $0x3dc0500c // ldr q12, [x0, #320]
-	WORD $0x3dc0d41c // ldr q28, [x0, #848]
+	WORD $0x3dc0700c // ldr q12, [x0, #448]
+	WORD $0x3dc0f41c // ldr q28, [x0, #976]
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
 	WORD $0x4f0c56ce // shl v14.16b, v22.16b, #4
-	WORD $0x3dc0501f // ldr q31, [x0, #320]
+	WORD $0x3dc0701f // ldr q31, [x0, #448]
 	WORD $0x4f0c5426 // shl v6.16b, v1.16b, #4
-	WORD $0x3dc0d418 // ldr q24, [x0, #848]
+	WORD $0x3dc0f418 // ldr q24, [x0, #976]
 	WORD $0x4e2c1d19 // and v25.16b, v8.16b, v12.16b
 	WORD $0x910000ce // add x14, x6, #0
 	WORD $0x4e3c1dd0 // and v16.16b, v14.16b, v28.16b
@@ -23889,7 +24562,7 @@ loop3:
 	WORD $0x0e38c152 // smull v18.8h, v10.8b, v24.8b
 	WORD $0x4e38c144 // smull2 v4.8h, v10.16b, v24.16b
 	WORD $0x4f0b56d4 // shl v20.16b, v22.16b, #3
-	WORD $0x3dc0d40a // ldr q10, [x0, #848]
+	WORD $0x3dc0f40a // ldr q10, [x0, #976]
 	WORD $0x6f0c051c // ushr v28.16b, v8.16b, #4
 	WORD $0x9100110e // add x14, x8, #4
 	WORD $0x9100114f // add x15, x10, #4
@@ -23902,7 +24575,7 @@ loop3:
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
 	WORD $0xf98340a0 // prfm pldl1keep, [x5, #1664]
 	WORD $0x4eb81f88 // orr v8.16b, v28.16b, v24.16b
-	WORD $0x3dc0d41c // ldr q28, [x0, #848]
+	WORD $0x3dc0f41c // ldr q28, [x0, #976]
 	WORD $0xf10005ad // subs x13, x13, #1
 	WORD $0x4e3c1d58 // and v24.16b, v10.16b, v28.16b
 	WORD $0x4d40c8ea // ld1r {v10.4s}, [x7]
@@ -23929,19 +24602,19 @@ loop3:
 	WORD $0x0e3882b2 // smlal v18.8h, v21.8b, v24.8b
 	WORD $0x4e3882a4 // smlal2 v4.8h, v21.16b, v24.16b
 	WORD $0x3dc008aa // ldr q10, [x5, #32]
-	WORD $0x3dc0501c // ldr q28, [x0, #320]
+	WORD $0x3dc0701c // ldr q28, [x0, #448]
 	WORD $0x4f0a56c8 // shl v8.16b, v22.16b, #2
-	WORD $0x3dc0d415 // ldr q21, [x0, #848]
+	WORD $0x3dc0f415 // ldr q21, [x0, #976]
 	WORD $0x9100218f // add x15, x12, #8
 	WORD $0x910030d0 // add x16, x6, #12
 	WORD $0x4e3c1d54 // and v20.16b, v10.16b, v28.16b
 	WORD $0x4e351d18 // and v24.16b, v8.16b, v21.16b
 	WORD $0x3dc00ca8 // ldr q8, [x5, #48]
-	WORD $0x3dc05015 // ldr q21, [x0, #320]
+	WORD $0x3dc07015 // ldr q21, [x0, #448]
 	WORD $0x4eb81e9c // orr v28.16b, v20.16b, v24.16b
 	WORD $0x4f0a5438 // shl v24.16b, v1.16b, #2
 	WORD $0x4e351d14 // and v20.16b, v8.16b, v21.16b
-	WORD $0x3dc0d415 // ldr q21, [x0, #848]
+	WORD $0x3dc0f415 // ldr q21, [x0, #976]
 	WORD $0x4e351f18 // and v24.16b, v24.16b, v21.16b
 	WORD $0x4eb81e95 // orr v21.16b, v20.16b, v24.16b
 	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
@@ -23969,13 +24642,13 @@ loop3:
 	WORD $0x0e3882b2 // smlal v18.8h, v21.8b, v24.8b
 	WORD $0x4e3882a4 // smlal2 v4.8h, v21.16b, v24.16b
 	WORD $0x4f0956dc // shl v28.16b, v22.16b, #1
-	WORD $0x3dc0d415 // ldr q21, [x0, #848]
+	WORD $0x3dc0f415 // ldr q21, [x0, #976]
 	WORD $0x6f0c0554 // ushr v20.16b, v10.16b, #4
 	WORD $0x4e351f98 // and v24.16b, v28.16b, v21.16b
 	WORD $0x4f095435 // shl v21.16b, v1.16b, #1
 	WORD $0x6f0c051c // ushr v28.16b, v8.16b, #4
 	WORD $0x4eb81e8a // orr v10.16b, v20.16b, v24.16b
-	WORD $0x3dc0d414 // ldr q20, [x0, #848]
+	WORD $0x3dc0f414 // ldr q20, [x0, #976]
 	WORD $0x4e341eb8 // and v24.16b, v21.16b, v20.16b
 	WORD $0x4d40ca15 // ld1r {v21.4s}, [x16]
 	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
@@ -23997,8 +24670,8 @@ loop3:
 	WORD $0x0e388140 // smlal v0.8h, v10.8b, v24.8b
 	WORD $0x4e38815d // smlal2 v29.8h, v10.16b, v24.16b
 	WORD $0x3dc010b5 // ldr q21, [x5, #64]
-	WORD $0x3dc05014 // ldr q20, [x0, #320]
-	WORD $0x3dc0d40a // ldr q10, [x0, #848]
+	WORD $0x3dc07014 // ldr q20, [x0, #448]
+	WORD $0x3dc0f40a // ldr q10, [x0, #976]
 	WORD $0x0e3c811f // smlal v31.8h, v8.8b, v28.8b
 	WORD $0x4e3c8106 // smlal2 v6.8h, v8.16b, v28.16b
 	WORD $0x0e388112 // smlal v18.8h, v8.8b, v24.8b
@@ -24006,11 +24679,11 @@ loop3:
 	WORD $0x4e341ebc // and v28.16b, v21.16b, v20.16b
 	WORD $0x4e2a1ec8 // and v8.16b, v22.16b, v10.16b
 	WORD $0x3dc014b4 // ldr q20, [x5, #80]
-	WORD $0x3dc0500a // ldr q10, [x0, #320]
+	WORD $0x3dc0700a // ldr q10, [x0, #448]
 	WORD $0x91004187 // add x7, x12, #16
 	WORD $0x910050ce // add x14, x6, #20
 	WORD $0x4ea81f98 // orr v24.16b, v28.16b, v8.16b
-	WORD $0x3dc0d408 // ldr q8, [x0, #848]
+	WORD $0x3dc0f408 // ldr q8, [x0, #976]
 	WORD $0x4e2a1e9c // and v28.16b, v20.16b, v10.16b
 	WORD $0x4e281c2a // and v10.16b, v1.16b, v8.16b
 	WORD $0x4eaa1f88 // orr v8.16b, v28.16b, v10.16b
@@ -24039,13 +24712,13 @@ loop3:
 	WORD $0x0e2a8112 // smlal v18.8h, v8.8b, v10.8b
 	WORD $0x4e2a8104 // smlal2 v4.8h, v8.16b, v10.16b
 	WORD $0x6f0f06d8 // ushr v24.16b, v22.16b, #1
-	WORD $0x3dc0d408 // ldr q8, [x0, #848]
+	WORD $0x3dc0f408 // ldr q8, [x0, #976]
 	WORD $0x6f0c06bc // ushr v28.16b, v21.16b, #4
 	WORD $0x4e281f0a // and v10.16b, v24.16b, v8.16b
 	WORD $0x6f0f0428 // ushr v8.16b, v1.16b, #1
 	WORD $0x6f0c0698 // ushr v24.16b, v20.16b, #4
 	WORD $0x4eaa1f95 // orr v21.16b, v28.16b, v10.16b
-	WORD $0x3dc0d41c // ldr q28, [x0, #848]
+	WORD $0x3dc0f41c // ldr q28, [x0, #976]
 	WORD $0x4e3c1d0a // and v10.16b, v8.16b, v28.16b
 	WORD $0x4d40c9c8 // ld1r {v8.4s}, [x14]
 	WORD $0x4d40c9fc // ld1r {v28.4s}, [x15]
@@ -24071,20 +24744,20 @@ loop3:
 	WORD $0x0e2a8292 // smlal v18.8h, v20.8b, v10.8b
 	WORD $0x4e2a8284 // smlal2 v4.8h, v20.16b, v10.16b
 	WORD $0x3dc018a8 // ldr q8, [x5, #96]
-	WORD $0x3dc0501c // ldr q28, [x0, #320]
+	WORD $0x3dc0701c // ldr q28, [x0, #448]
 	WORD $0x6f0e06d5 // ushr v21.16b, v22.16b, #2
-	WORD $0x3dc0d414 // ldr q20, [x0, #848]
+	WORD $0x3dc0f414 // ldr q20, [x0, #976]
 	WORD $0x91006190 // add x16, x12, #24
 	WORD $0x910070d1 // add x17, x6, #28
 	WORD $0x4e3c1d18 // and v24.16b, v8.16b, v28.16b
 	WORD $0x4e341eaa // and v10.16b, v21.16b, v20.16b
 	WORD $0x3dc01cb5 // ldr q21, [x5, #112]
-	WORD $0x3dc05014 // ldr q20, [x0, #320]
+	WORD $0x3dc07014 // ldr q20, [x0, #448]
 	WORD $0x910280a5 // add x5, x5, #160
 	WORD $0x4eaa1f1c // orr v28.16b, v24.16b, v10.16b
 	WORD $0x6f0e042a // ushr v10.16b, v1.16b, #2
 	WORD $0x4e341eb8 // and v24.16b, v21.16b, v20.16b
-	WORD $0x3dc0d414 // ldr q20, [x0, #848]
+	WORD $0x3dc0f414 // ldr q20, [x0, #976]
 	WORD $0x4e341d4a // and v10.16b, v10.16b, v20.16b
 	WORD $0x4eaa1f14 // orr v20.16b, v24.16b, v10.16b
 	WORD $0x4d40c8f8 // ld1r {v24.4s}, [x7]
@@ -24111,13 +24784,13 @@ loop3:
 	WORD $0x0e2a8292 // smlal v18.8h, v20.8b, v10.8b
 	WORD $0x4e2a8284 // smlal2 v4.8h, v20.16b, v10.16b
 	WORD $0x6f0d06dc // ushr v28.16b, v22.16b, #3
-	WORD $0x3dc0d414 // ldr q20, [x0, #848]
+	WORD $0x3dc0f414 // ldr q20, [x0, #976]
 	WORD $0x6f0c0518 // ushr v24.16b, v8.16b, #4
 	WORD $0x6f0c06b6 // ushr v22.16b, v21.16b, #4
 	WORD $0x4d40ca35 // ld1r {v21.4s}, [x17]
 	WORD $0x4e341f8a // and v10.16b, v28.16b, v20.16b
 	WORD $0x6f0d043c // ushr v28.16b, v1.16b, #3
-	WORD $0x3dc0d414 // ldr q20, [x0, #848]
+	WORD $0x3dc0f414 // ldr q20, [x0, #976]
 	WORD $0x4d40c8e1 // ld1r {v1.4s}, [x7]
 	WORD $0x4eaa1f08 // orr v8.16b, v24.16b, v10.16b
 	WORD $0x4e341f98 // and v24.16b, v28.16b, v20.16b
@@ -24143,8 +24816,8 @@ loop3:
 	WORD $0x0e348152 // smlal v18.8h, v10.8b, v20.8b
 	WORD $0x4e348144 // smlal2 v4.8h, v10.16b, v20.16b
 	WORD $0x4ea8bf8a // addp v10.4s, v28.4s, v8.4s
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x3dc00176 // ldr q22, [x11, #0]
 	WORD $0x3dc00575 // ldr q21, [x11, #16]
 	WORD $0x3dc00978 // ldr q24, [x11, #32]
@@ -24152,7 +24825,7 @@ loop3:
 	WORD $0x4eb4855e // add v30.4s, v10.4s, v20.4s
 	WORD $0x4e602a74 // saddlp v20.4s, v19.8h
 	WORD $0x3dc008ca // ldr q10, [x6, #32]
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x910140c6 // add x6, x6, #80
 	WORD $0x9101016b // add x11, x11, #64
 	WORD $0x4ebbd7dc // fsub v28.4s, v30.4s, v27.4s
@@ -24161,7 +24834,7 @@ loop3:
 	WORD $0x4e60285e // saddlp v30.4s, v2.8h
 	WORD $0x3dc00902 // ldr q2, [x8, #32]
 	WORD $0x6e36df88 // fmul v8.4s, v28.4s, v22.4s
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x91014108 // add x8, x8, #80
 	WORD $0x4f8a1103 // fmla v3.4s, v8.4s, v10.s[0]
 	WORD $0x4ebc8768 // add v8.4s, v27.4s, v28.4s
@@ -24170,20 +24843,20 @@ loop3:
 	WORD $0x4e602a0c // saddlp v12.4s, v16.8h
 	WORD $0x4eb3d517 // fsub v23.4s, v8.4s, v19.4s
 	WORD $0x4ebbbfdc // addp v28.4s, v30.4s, v27.4s
-	WORD $0x3dc04008 // ldr q8, [x0, #256]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
 	WORD $0x4e6029de // saddlp v30.4s, v14.8h
 	WORD $0x4faa1303 // fmla v3.4s, v24.4s, v10.s[1]
 	WORD $0x4ea88793 // add v19.4s, v28.4s, v8.4s
 	WORD $0x4ebebf5b // addp v27.4s, v26.4s, v30.4s
 	WORD $0x6e35def4 // fmul v20.4s, v23.4s, v21.4s
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4ebc8768 // add v8.4s, v27.4s, v28.4s
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x4f8a1285 // fmla v5.4s, v20.4s, v10.s[0]
 	WORD $0x4eb7d674 // fsub v20.4s, v19.4s, v23.4s
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x4eb3d517 // fsub v23.4s, v8.4s, v19.4s
 	WORD $0x3dc00953 // ldr q19, [x10, #32]
 	WORD $0x4faa1025 // fmla v5.4s, v1.4s, v10.s[1]
@@ -24191,15 +24864,15 @@ loop3:
 	WORD $0x9101414a // add x10, x10, #80
 	WORD $0x6e35def4 // fmul v20.4s, v23.4s, v21.4s
 	WORD $0x4e602bf7 // saddlp v23.4s, v31.8h
-	WORD $0x3dc0401f // ldr q31, [x0, #256]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
 	WORD $0x4f821147 // fmla v7.4s, v10.4s, v2.s[0]
 	WORD $0x4e602b2a // saddlp v10.4s, v25.8h
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x4f821289 // fmla v9.4s, v20.4s, v2.s[0]
 	WORD $0x4e6028d4 // saddlp v20.4s, v6.8h
 	WORD $0x4eacbd4e // addp v14.4s, v10.4s, v12.4s
 	WORD $0x4fa21307 // fmla v7.4s, v24.4s, v2.s[1]
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
 	WORD $0x4eba85de // add v30.4s, v14.4s, v26.4s
 	WORD $0x4e60281a // saddlp v26.4s, v0.8h
 	WORD $0x4fa21029 // fmla v9.4s, v1.4s, v2.s[1]
@@ -24214,16 +24887,16 @@ loop3:
 	WORD $0x4ebebf5b // addp v27.4s, v26.4s, v30.4s
 	WORD $0x4eaad60c // fsub v12.4s, v16.4s, v10.4s
 	WORD $0x6e36df88 // fmul v8.4s, v28.4s, v22.4s
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x4eb9bc50 // addp v16.4s, v2.4s, v25.4s
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
 	WORD $0x6e35dd8e // fmul v14.4s, v12.4s, v21.4s
 	WORD $0x4f93110b // fmla v11.4s, v8.4s, v19.s[0]
 	WORD $0x4ebc8768 // add v8.4s, v27.4s, v28.4s
 	WORD $0x4eaa860c // add v12.4s, v16.4s, v10.4s
 	WORD $0x4ebfd506 // fsub v6.4s, v8.4s, v31.4s
 	WORD $0x4f9311cd // fmla v13.4s, v14.4s, v19.s[0]
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
 	WORD $0x4fb3130b // fmla v11.4s, v24.4s, v19.s[1]
 	WORD $0x6e36dcd7 // fmul v23.4s, v6.4s, v22.4s
 	WORD $0x4fb3102d // fmla v13.4s, v1.4s, v19.s[1]
@@ -24262,12 +24935,12 @@ loop3:
 
 TEXT ·UnpackQ5_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
-	WORD $0x3dc0e004 // ldr q4, [x0, #896]
-	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc12803 // ldr q3, [x0, #1184]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -24571,12 +25244,12 @@ loop2:
 
 TEXT ·PackQ6_K(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc05401 // ldr q1, [x0, #336]
-	WORD $0x3dc0dc02 // ldr q2, [x0, #880]
-	WORD $0x3dc0e403 // ldr q3, [x0, #912]
-	WORD $0x3dc0d804 // ldr q4, [x0, #864]
-	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc07401 // ldr q1, [x0, #464]
+	WORD $0x3dc0fc02 // ldr q2, [x0, #1008]
+	WORD $0x3dc10403 // ldr q3, [x0, #1040]
+	WORD $0x3dc0f804 // ldr q4, [x0, #992]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -25354,9 +26027,9 @@ loop1:
 
 TEXT ·StreamQ6_Kx1(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0e000 // ldr q0, [x0, #896]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc10000 // ldr q0, [x0, #1024]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -25722,9 +26395,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx2(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0e000 // ldr q0, [x0, #896]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc10000 // ldr q0, [x0, #1024]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -26188,9 +26861,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx3(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0e000 // ldr q0, [x0, #896]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc10000 // ldr q0, [x0, #1024]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -26752,7 +27425,7 @@ loop3:
 
 TEXT ·StreamQ6_Kx4(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -26972,13 +27645,13 @@ loop3:
 	WORD $0x3dc020ba // ldr q26, [x5, #128]
 	WORD $0x3dc024a7 // ldr q7, [x5, #144]
 	WORD $0x3dc000b8 // ldr q24, [x5, #0]
-	WORD $0x3dc05019 // ldr q25, [x0, #320]
-	WORD $0x3dc0e00b // ldr q11, [x0, #896]
+	WORD $0x3dc07019 // ldr q25, [x0, #448]
+	WORD $0x3dc1000b // ldr q11, [x0, #1024]
 	WORD $0x3dc004bf // ldr q31, [x5, #16]
 	WORD $0x4f0c575c // shl v28.16b, v26.16b, #4
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	WORD $0x4f0c54e1 // shl v1.16b, v7.16b, #4
-	WORD $0x3dc0e009 // ldr q9, [x0, #896]
+	WORD $0x3dc10009 // ldr q9, [x0, #1024]
 	WORD $0x4e391f05 // and v5.16b, v24.16b, v25.16b
 	WORD $0x910000ce // add x14, x6, #0
 	WORD $0x4e2b1f9e // and v30.16b, v28.16b, v11.16b
@@ -27011,7 +27684,7 @@ loop3:
 	WORD $0x0e35c1f3 // smull v19.8h, v15.8b, v21.8b
 	WORD $0x4e35c1e5 // smull2 v5.8h, v15.16b, v21.16b
 	WORD $0x4f0a574f // shl v15.16b, v26.16b, #2
-	WORD $0x3dc0e015 // ldr q21, [x0, #896]
+	WORD $0x3dc10015 // ldr q21, [x0, #1024]
 	WORD $0x6f0c071b // ushr v27.16b, v24.16b, #4
 	WORD $0x9100110e // add x14, x8, #4
 	WORD $0x9100114f // add x15, x10, #4
@@ -27025,7 +27698,7 @@ loop3:
 	WORD $0xf10005ad // subs x13, x13, #1
 	WORD $0x4eb81f6f // orr v15.16b, v27.16b, v24.16b
 	WORD $0x4f0a54fb // shl v27.16b, v7.16b, #2
-	WORD $0x3dc0e018 // ldr q24, [x0, #896]
+	WORD $0x3dc10018 // ldr q24, [x0, #1024]
 	WORD $0x4e381f7f // and v31.16b, v27.16b, v24.16b
 	WORD $0x4d40c8f8 // ld1r {v24.4s}, [x7]
 	WORD $0x91002107 // add x7, x8, #8
@@ -27049,8 +27722,8 @@ loop3:
 	WORD $0x0e388373 // smlal v19.8h, v27.8b, v24.8b
 	WORD $0x4e388365 // smlal2 v5.8h, v27.16b, v24.16b
 	WORD $0x3dc008b5 // ldr q21, [x5, #32]
-	WORD $0x3dc0501f // ldr q31, [x0, #320]
-	WORD $0x3dc0e01b // ldr q27, [x0, #896]
+	WORD $0x3dc0701f // ldr q31, [x0, #448]
+	WORD $0x3dc1001b // ldr q27, [x0, #1024]
 	WORD $0x0e3881ed // smlal v13.8h, v15.8b, v24.8b
 	WORD $0x4e3881e2 // smlal2 v2.8h, v15.16b, v24.16b
 	WORD $0x9100218f // add x15, x12, #8
@@ -27059,9 +27732,9 @@ loop3:
 	WORD $0x4e3b1f58 // and v24.16b, v26.16b, v27.16b
 	WORD $0x3dc00cbb // ldr q27, [x5, #48]
 	WORD $0x4eb81dff // orr v31.16b, v15.16b, v24.16b
-	WORD $0x3dc0500f // ldr q15, [x0, #320]
+	WORD $0x3dc0700f // ldr q15, [x0, #448]
 	WORD $0x4e2f1f78 // and v24.16b, v27.16b, v15.16b
-	WORD $0x3dc0e00f // ldr q15, [x0, #896]
+	WORD $0x3dc1000f // ldr q15, [x0, #1024]
 	WORD $0x4e2f1cef // and v15.16b, v7.16b, v15.16b
 	WORD $0x4eaf1f18 // orr v24.16b, v24.16b, v15.16b
 	WORD $0x4d40ca2f // ld1r {v15.4s}, [x17]
@@ -27089,7 +27762,7 @@ loop3:
 	WORD $0x0e2f8313 // smlal v19.8h, v24.8b, v15.8b
 	WORD $0x4e2f8305 // smlal2 v5.8h, v24.16b, v15.16b
 	WORD $0x6f0e0758 // ushr v24.16b, v26.16b, #2
-	WORD $0x3dc0e00f // ldr q15, [x0, #896]
+	WORD $0x3dc1000f // ldr q15, [x0, #1024]
 	WORD $0x6f0c06bf // ushr v31.16b, v21.16b, #4
 	WORD $0x4e2f1f15 // and v21.16b, v24.16b, v15.16b
 	WORD $0x6f0e04ef // ushr v15.16b, v7.16b, #2
@@ -27097,7 +27770,7 @@ loop3:
 	WORD $0x4d40ca07 // ld1r {v7.4s}, [x16]
 	WORD $0x91004110 // add x16, x8, #16
 	WORD $0x4eb51ffa // orr v26.16b, v31.16b, v21.16b
-	WORD $0x3dc0e01f // ldr q31, [x0, #896]
+	WORD $0x3dc1001f // ldr q31, [x0, #1024]
 	WORD $0x0e278354 // smlal v20.8h, v26.8b, v7.8b
 	WORD $0x4e3f1df5 // and v21.16b, v15.16b, v31.16b
 	WORD $0x4d40ca2f // ld1r {v15.4s}, [x17]
@@ -27174,21 +27847,21 @@ loop3:
 	WORD $0x4ebc87ab // add v11.4s, v29.4s, v28.4s
 	WORD $0x3dc00981 // ldr q1, [x12, #32]
 	WORD $0x4f0c5458 // shl v24.16b, v2.16b, #4
-	WORD $0x3dc0e014 // ldr q20, [x0, #896]
+	WORD $0x3dc10014 // ldr q20, [x0, #1024]
 	WORD $0x6e27df5b // fmul v27.4s, v26.4s, v7.4s
 	WORD $0x4ebfbefa // addp v26.4s, v23.4s, v31.4s
 	WORD $0x6e35de36 // fmul v22.4s, v17.4s, v21.4s
 	WORD $0x4ea0d571 // fsub v17.4s, v11.4s, v0.4s
 	WORD $0x4e6028b7 // saddlp v23.4s, v5.8h
 	WORD $0x3dc014ab // ldr q11, [x5, #80]
-	WORD $0x3dc0e005 // ldr q5, [x0, #896]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
 	WORD $0x4e341f1d // and v29.16b, v24.16b, v20.16b
 	WORD $0x4f8f136a // fmla v10.4s, v27.4s, v15.s[0]
 	WORD $0x3dc00d4f // ldr q15, [x10, #48]
 	WORD $0x4eb7bd3f // addp v31.4s, v9.4s, v23.4s
 	WORD $0x4f9912cc // fmla v12.4s, v22.4s, v25.s[0]
 	WORD $0x6e35de36 // fmul v22.4s, v17.4s, v21.4s
-	WORD $0x3dc05015 // ldr q21, [x0, #320]
+	WORD $0x3dc07015 // ldr q21, [x0, #448]
 	WORD $0x4eaf875b // add v27.4s, v26.4s, v15.4s
 	WORD $0x3dc00d9a // ldr q26, [x12, #48]
 	WORD $0x4e351d71 // and v17.16b, v11.16b, v21.16b
@@ -27205,7 +27878,7 @@ loop3:
 	WORD $0x6e27df7e // fmul v30.4s, v27.4s, v7.4s
 	WORD $0x4f99106e // fmla v14.4s, v3.4s, v25.s[0]
 	WORD $0x3dc010b9 // ldr q25, [x5, #64]
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
 	WORD $0x4ea91e37 // orr v23.16b, v17.16b, v9.16b
 	WORD $0x4d40c8f1 // ld1r {v17.4s}, [x7]
 	WORD $0x910060c7 // add x7, x6, #24
@@ -27233,13 +27906,13 @@ loop3:
 	WORD $0x0e31c2e1 // smull v1.8h, v23.8b, v17.8b
 	WORD $0x4e31c2ed // smull2 v13.8h, v23.16b, v17.16b
 	WORD $0x4f0a5457 // shl v23.16b, v2.16b, #2
-	WORD $0x3dc0e011 // ldr q17, [x0, #896]
+	WORD $0x3dc10011 // ldr q17, [x0, #1024]
 	WORD $0x6f0c073c // ushr v28.16b, v25.16b, #4
 	WORD $0x4e311ef9 // and v25.16b, v23.16b, v17.16b
 	WORD $0x6f0c0571 // ushr v17.16b, v11.16b, #4
 	WORD $0x4eb91f97 // orr v23.16b, v28.16b, v25.16b
 	WORD $0x4f0a56dc // shl v28.16b, v22.16b, #2
-	WORD $0x3dc0e019 // ldr q25, [x0, #896]
+	WORD $0x3dc10019 // ldr q25, [x0, #1024]
 	WORD $0x4e391f8b // and v11.16b, v28.16b, v25.16b
 	WORD $0x4d40c9d9 // ld1r {v25.4s}, [x14]
 	WORD $0x9100610e // add x14, x8, #24
@@ -27263,8 +27936,8 @@ loop3:
 	WORD $0x0e398381 // smlal v1.8h, v28.8b, v25.8b
 	WORD $0x4e39838d // smlal2 v13.8h, v28.16b, v25.16b
 	WORD $0x3dc018b1 // ldr q17, [x5, #96]
-	WORD $0x3dc0500b // ldr q11, [x0, #320]
-	WORD $0x3dc0e01c // ldr q28, [x0, #896]
+	WORD $0x3dc0700b // ldr q11, [x0, #448]
+	WORD $0x3dc1001c // ldr q28, [x0, #1024]
 	WORD $0x0e3982e9 // smlal v9.8h, v23.8b, v25.8b
 	WORD $0x4e3982ff // smlal2 v31.8h, v23.16b, v25.16b
 	WORD $0x91006190 // add x16, x12, #24
@@ -27274,9 +27947,9 @@ loop3:
 	WORD $0x3dc01cbc // ldr q28, [x5, #112]
 	WORD $0x910300a5 // add x5, x5, #192
 	WORD $0x4eb91eeb // orr v11.16b, v23.16b, v25.16b
-	WORD $0x3dc05017 // ldr q23, [x0, #320]
+	WORD $0x3dc07017 // ldr q23, [x0, #448]
 	WORD $0x4e371f99 // and v25.16b, v28.16b, v23.16b
-	WORD $0x3dc0e017 // ldr q23, [x0, #896]
+	WORD $0x3dc10017 // ldr q23, [x0, #1024]
 	WORD $0x4e371ed7 // and v23.16b, v22.16b, v23.16b
 	WORD $0x4eb71f39 // orr v25.16b, v25.16b, v23.16b
 	WORD $0x4d40c8f7 // ld1r {v23.4s}, [x7]
@@ -27303,14 +27976,14 @@ loop3:
 	WORD $0x0e378321 // smlal v1.8h, v25.8b, v23.8b
 	WORD $0x4e37832d // smlal2 v13.8h, v25.16b, v23.16b
 	WORD $0x6f0e0459 // ushr v25.16b, v2.16b, #2
-	WORD $0x3dc0e017 // ldr q23, [x0, #896]
+	WORD $0x3dc10017 // ldr q23, [x0, #1024]
 	WORD $0x6f0c062b // ushr v11.16b, v17.16b, #4
 	WORD $0x4e371f31 // and v17.16b, v25.16b, v23.16b
 	WORD $0x6f0e06d7 // ushr v23.16b, v22.16b, #2
 	WORD $0x6f0c0799 // ushr v25.16b, v28.16b, #4
 	WORD $0x4d40ca36 // ld1r {v22.4s}, [x17]
 	WORD $0x4eb11d62 // orr v2.16b, v11.16b, v17.16b
-	WORD $0x3dc0e00b // ldr q11, [x0, #896]
+	WORD $0x3dc1000b // ldr q11, [x0, #1024]
 	WORD $0x0e36805a // smlal v26.8h, v2.8b, v22.8b
 	WORD $0x4e2b1ef1 // and v17.16b, v23.16b, v11.16b
 	WORD $0x4d40c8f7 // ld1r {v23.4s}, [x7]
@@ -27436,8 +28109,8 @@ loop3:
 
 TEXT ·UnpackQ6_K(SB), 0, $528-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0e000 // ldr q0, [x0, #896]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc10000 // ldr q0, [x0, #1024]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -27724,7 +28397,7 @@ loop2:
 
 TEXT ·TileQ6_K(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -28161,9 +28834,9 @@ loop2:
 
 TEXT ·StreamIQ4_NLx1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -28315,9 +28988,9 @@ loop2:
 
 TEXT ·StreamIQ4_NLx2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -28560,9 +29233,9 @@ loop2:
 
 TEXT ·StreamIQ4_NLx3(SB), 0, $112-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -28921,9 +29594,9 @@ loop2:
 
 TEXT ·StreamIQ4_NLx4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc11001 // ldr q1, [x0, #1088]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc12c01 // ldr q1, [x0, #1200]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -29416,8 +30089,8 @@ loop2:
 
 TEXT ·UnpackIQ4_NL(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -29495,8 +30168,8 @@ loop1:
 
 TEXT ·PackIQ4_XS(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc05401 // ldr q1, [x0, #336]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc07401 // ldr q1, [x0, #464]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -29807,19 +30480,19 @@ loop1:
 
 TEXT ·StreamIQ4_XSx1(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc12005 // ldr q5, [x0, #1152]
-	WORD $0x3dc11406 // ldr q6, [x0, #1104]
-	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
-	WORD $0x3dc12808 // ldr q8, [x0, #1184]
-	WORD $0x3dc11c09 // ldr q9, [x0, #1136]
-	WORD $0x3dc1180a // ldr q10, [x0, #1120]
-	WORD $0x3dc1300b // ldr q11, [x0, #1216]
-	WORD $0x3dc1240c // ldr q12, [x0, #1168]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc13c05 // ldr q5, [x0, #1264]
+	WORD $0x3dc13006 // ldr q6, [x0, #1216]
+	WORD $0x3dc14807 // ldr q7, [x0, #1312]
+	WORD $0x3dc14408 // ldr q8, [x0, #1296]
+	WORD $0x3dc13809 // ldr q9, [x0, #1248]
+	WORD $0x3dc1340a // ldr q10, [x0, #1232]
+	WORD $0x3dc14c0b // ldr q11, [x0, #1328]
+	WORD $0x3dc1400c // ldr q12, [x0, #1280]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -30164,15 +30837,15 @@ loop3:
 
 TEXT ·StreamIQ4_XSx2(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc12005 // ldr q5, [x0, #1152]
-	WORD $0x3dc11406 // ldr q6, [x0, #1104]
-	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
-	WORD $0x3dc12808 // ldr q8, [x0, #1184]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc13c05 // ldr q5, [x0, #1264]
+	WORD $0x3dc13006 // ldr q6, [x0, #1216]
+	WORD $0x3dc14807 // ldr q7, [x0, #1312]
+	WORD $0x3dc14408 // ldr q8, [x0, #1296]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -30199,9 +30872,9 @@ loop1:
 	MOVD blocks+24(FP), R11
 loop2:
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
-	WORD $0x3dc11819 // ldr q25, [x0, #1120]
-	WORD $0x3dc11c1d // ldr q29, [x0, #1136]
-	WORD $0x3dc1240a // ldr q10, [x0, #1168]
+	WORD $0x3dc13419 // ldr q25, [x0, #1232]
+	WORD $0x3dc1381d // ldr q29, [x0, #1248]
+	WORD $0x3dc1400a // ldr q10, [x0, #1280]
 	WORD $0xfd4000b3 // ldr d19, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x6f3006b6 // ushr v22.4s, v21.4s, #16
@@ -30225,7 +30898,7 @@ loop2:
 	WORD $0xd280010d // mov x13, #8
 	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
 	WORD $0x4e271efa // and v26.16b, v23.16b, v7.16b
-	WORD $0x3dc1301b // ldr q27, [x0, #1216]
+	WORD $0x3dc14c1b // ldr q27, [x0, #1328]
 	WORD $0x4eab1fed // orr v13.16b, v31.16b, v11.16b
 	WORD $0x4e3b1fbe // and v30.16b, v29.16b, v27.16b
 	WORD $0x4eb11db3 // orr v19.16b, v13.16b, v17.16b
@@ -30257,10 +30930,10 @@ loop2:
 	WORD $0x3d80107b // str q27, [x3, #64]
 	WORD $0x3d80186b // str q11, [x3, #96]
 	WORD $0x3dc00caf // ldr q15, [x5, #48]
-	WORD $0x3dc11811 // ldr q17, [x0, #1120]
-	WORD $0x3dc11c17 // ldr q23, [x0, #1136]
+	WORD $0x3dc13411 // ldr q17, [x0, #1232]
+	WORD $0x3dc13817 // ldr q23, [x0, #1248]
 	WORD $0x4e251fbb // and v27.16b, v29.16b, v5.16b
-	WORD $0x3dc1241e // ldr q30, [x0, #1168]
+	WORD $0x3dc1401e // ldr q30, [x0, #1280]
 	WORD $0x4e261dea // and v10.16b, v15.16b, v6.16b
 	WORD $0x4e311db6 // and v22.16b, v13.16b, v17.16b
 	WORD $0x4f2455f8 // shl v24.4s, v15.4s, #4
@@ -30273,7 +30946,7 @@ loop2:
 	WORD $0x4f2c55f6 // shl v22.4s, v15.4s, #12
 	WORD $0x4eb91e7a // orr v26.16b, v19.16b, v25.16b
 	WORD $0x4f2e56b3 // shl v19.4s, v21.4s, #14
-	WORD $0x3dc13019 // ldr q25, [x0, #1216]
+	WORD $0x3dc14c19 // ldr q25, [x0, #1328]
 	WORD $0x4e271ed8 // and v24.16b, v22.16b, v7.16b
 	WORD $0x4ebb1f49 // orr v9.16b, v26.16b, v27.16b
 	WORD $0x4e391e7d // and v29.16b, v19.16b, v25.16b
@@ -30304,9 +30977,9 @@ loop2:
 	WORD $0x3d803073 // str q19, [x3, #192]
 	WORD $0x3d80387b // str q27, [x3, #224]
 	WORD $0x3dc008a9 // ldr q9, [x5, #32]
-	WORD $0x3dc11811 // ldr q17, [x0, #1120]
-	WORD $0x3dc11c18 // ldr q24, [x0, #1136]
-	WORD $0x3dc1241d // ldr q29, [x0, #1168]
+	WORD $0x3dc13411 // ldr q17, [x0, #1232]
+	WORD $0x3dc13818 // ldr q24, [x0, #1248]
+	WORD $0x3dc1401d // ldr q29, [x0, #1280]
 	WORD $0xfd4004bc // ldr d28, [x5, #8]
 	WORD $0x6f30053f // ushr v31.4s, v9.4s, #16
 	WORD $0x4f24552b // shl v11.4s, v9.4s, #4
@@ -30326,7 +30999,7 @@ loop2:
 	WORD $0x4e281feb // and v11.16b, v31.16b, v8.16b
 	WORD $0x4eb51ed3 // orr v19.16b, v22.16b, v21.16b
 	WORD $0x4e271daf // and v15.16b, v13.16b, v7.16b
-	WORD $0x3dc13016 // ldr q22, [x0, #1216]
+	WORD $0x3dc14c16 // ldr q22, [x0, #1328]
 	WORD $0x4eb91e77 // orr v23.16b, v19.16b, v25.16b
 	WORD $0x4e361f15 // and v21.16b, v24.16b, v22.16b
 	WORD $0x4ebb1efc // orr v28.16b, v23.16b, v27.16b
@@ -30358,10 +31031,10 @@ loop2:
 	WORD $0x3d801476 // str q22, [x3, #80]
 	WORD $0x3d801c79 // str q25, [x3, #112]
 	WORD $0x3dc010b4 // ldr q20, [x5, #64]
-	WORD $0x3dc1181b // ldr q27, [x0, #1120]
-	WORD $0x3dc11c0d // ldr q13, [x0, #1136]
+	WORD $0x3dc1341b // ldr q27, [x0, #1232]
+	WORD $0x3dc1380d // ldr q13, [x0, #1248]
 	WORD $0x4e251f16 // and v22.16b, v24.16b, v5.16b
-	WORD $0x3dc12415 // ldr q21, [x0, #1168]
+	WORD $0x3dc14015 // ldr q21, [x0, #1280]
 	WORD $0x910140a5 // add x5, x5, #80
 	WORD $0x4e261e9d // and v29.16b, v20.16b, v6.16b
 	WORD $0x4e3b1eff // and v31.16b, v23.16b, v27.16b
@@ -30375,7 +31048,7 @@ loop2:
 	WORD $0x4f2c569f // shl v31.4s, v20.4s, #12
 	WORD $0x4eb11f8f // orr v15.16b, v28.16b, v17.16b
 	WORD $0x4f2e553c // shl v28.4s, v9.4s, #14
-	WORD $0x3dc13011 // ldr q17, [x0, #1216]
+	WORD $0x3dc14c11 // ldr q17, [x0, #1328]
 	WORD $0x4e271feb // and v11.16b, v31.16b, v7.16b
 	WORD $0x4eb61dfa // orr v26.16b, v15.16b, v22.16b
 	WORD $0x4e311f98 // and v24.16b, v28.16b, v17.16b
@@ -30624,11 +31297,11 @@ loop3:
 
 TEXT ·StreamIQ4_XSx3(SB), 0, $368-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -30671,11 +31344,11 @@ loop1:
 	MOVD blocks+24(FP), R15
 loop2:
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
-	WORD $0x3dc11417 // ldr q23, [x0, #1104]
-	WORD $0x3dc1181a // ldr q26, [x0, #1120]
-	WORD $0x3dc11c1e // ldr q30, [x0, #1136]
-	WORD $0x3dc12008 // ldr q8, [x0, #1152]
-	WORD $0x3dc1240c // ldr q12, [x0, #1168]
+	WORD $0x3dc13017 // ldr q23, [x0, #1216]
+	WORD $0x3dc1341a // ldr q26, [x0, #1232]
+	WORD $0x3dc1381e // ldr q30, [x0, #1248]
+	WORD $0x3dc13c08 // ldr q8, [x0, #1264]
+	WORD $0x3dc1400c // ldr q12, [x0, #1280]
 	WORD $0x6f3006b6 // ushr v22.4s, v21.4s, #16
 	WORD $0x4f2456b9 // shl v25.4s, v21.4s, #4
 	WORD $0x6f3406bd // ushr v29.4s, v21.4s, #12
@@ -30688,15 +31361,15 @@ loop2:
 	WORD $0x4e281ce9 // and v9.16b, v7.16b, v8.16b
 	WORD $0x4e2c1d6d // and v13.16b, v11.16b, v12.16b
 	WORD $0x4f3056af // shl v15.4s, v21.4s, #16
-	WORD $0x3dc12810 // ldr q16, [x0, #1184]
+	WORD $0x3dc14410 // ldr q16, [x0, #1296]
 	WORD $0x4ebb1f1c // orr v28.16b, v24.16b, v27.16b
 	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x6f3c06b2 // ushr v18.4s, v21.4s, #4
-	WORD $0x3dc12c13 // ldr q19, [x0, #1200]
+	WORD $0x3dc14813 // ldr q19, [x0, #1312]
 	WORD $0x4f3656b9 // shl v25.4s, v21.4s, #22
 	WORD $0x4e301de6 // and v6.16b, v15.16b, v16.16b
 	WORD $0x4ebf1f85 // orr v5.16b, v28.16b, v31.16b
-	WORD $0x3dc1301a // ldr q26, [x0, #1216]
+	WORD $0x3dc14c1a // ldr q26, [x0, #1328]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x4e331e56 // and v22.16b, v18.16b, v19.16b
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
@@ -30733,11 +31406,11 @@ loop2:
 	WORD $0x3d802870 // str q16, [x3, #160]
 	WORD $0x3d803073 // str q19, [x3, #192]
 	WORD $0x3dc00cb1 // ldr q17, [x5, #48]
-	WORD $0x3dc11416 // ldr q22, [x0, #1104]
-	WORD $0x3dc11817 // ldr q23, [x0, #1120]
-	WORD $0x3dc11c1c // ldr q28, [x0, #1136]
-	WORD $0x3dc12005 // ldr q5, [x0, #1152]
-	WORD $0x3dc1240a // ldr q10, [x0, #1168]
+	WORD $0x3dc13016 // ldr q22, [x0, #1216]
+	WORD $0x3dc13417 // ldr q23, [x0, #1232]
+	WORD $0x3dc1381c // ldr q28, [x0, #1248]
+	WORD $0x3dc13c05 // ldr q5, [x0, #1264]
+	WORD $0x3dc1400a // ldr q10, [x0, #1280]
 	WORD $0x4f24563e // shl v30.4s, v17.4s, #4
 	WORD $0x4e361e39 // and v25.16b, v17.16b, v22.16b
 	WORD $0x4e371f58 // and v24.16b, v26.16b, v23.16b
@@ -30745,15 +31418,15 @@ loop2:
 	WORD $0x4e251d09 // and v9.16b, v8.16b, v5.16b
 	WORD $0x4f2856b0 // shl v16.4s, v21.4s, #8
 	WORD $0x4e3c1fdf // and v31.16b, v30.16b, v28.16b
-	WORD $0x3dc1281b // ldr q27, [x0, #1184]
+	WORD $0x3dc1441b // ldr q27, [x0, #1296]
 	WORD $0x4eb81f3d // orr v29.16b, v25.16b, v24.16b
 	WORD $0x4e2a1d8d // and v13.16b, v12.16b, v10.16b
 	WORD $0x4f2c5632 // shl v18.4s, v17.4s, #12
-	WORD $0x3dc12c13 // ldr q19, [x0, #1200]
+	WORD $0x3dc14813 // ldr q19, [x0, #1312]
 	WORD $0x4f2e56b7 // shl v23.4s, v21.4s, #14
 	WORD $0x4e3b1e0e // and v14.16b, v16.16b, v27.16b
 	WORD $0x4ebf1fa7 // orr v7.16b, v29.16b, v31.16b
-	WORD $0x3dc13019 // ldr q25, [x0, #1216]
+	WORD $0x3dc14c19 // ldr q25, [x0, #1328]
 	WORD $0x4e331e56 // and v22.16b, v18.16b, v19.16b
 	WORD $0x4ea91ceb // orr v11.16b, v7.16b, v9.16b
 	WORD $0x4e391ef8 // and v24.16b, v23.16b, v25.16b
@@ -30784,11 +31457,11 @@ loop2:
 	WORD $0x3d80486f // str q15, [x3, #288]
 	WORD $0x3d805073 // str q19, [x3, #320]
 	WORD $0x3dc008b5 // ldr q21, [x5, #32]
-	WORD $0x3dc11419 // ldr q25, [x0, #1104]
-	WORD $0x3dc1181c // ldr q28, [x0, #1120]
-	WORD $0x3dc11c05 // ldr q5, [x0, #1136]
-	WORD $0x3dc1200a // ldr q10, [x0, #1152]
-	WORD $0x3dc1241b // ldr q27, [x0, #1168]
+	WORD $0x3dc13019 // ldr q25, [x0, #1216]
+	WORD $0x3dc1341c // ldr q28, [x0, #1232]
+	WORD $0x3dc13805 // ldr q5, [x0, #1248]
+	WORD $0x3dc13c0a // ldr q10, [x0, #1264]
+	WORD $0x3dc1401b // ldr q27, [x0, #1280]
 	WORD $0x6f3006b7 // ushr v23.4s, v21.4s, #16
 	WORD $0x4f2456b8 // shl v24.4s, v21.4s, #4
 	WORD $0x6f3406a8 // ushr v8.4s, v21.4s, #12
@@ -30801,15 +31474,15 @@ loop2:
 	WORD $0x4e2a1d8b // and v11.16b, v12.16b, v10.16b
 	WORD $0x4e3b1e0f // and v15.16b, v16.16b, v27.16b
 	WORD $0x4f3056ae // shl v14.4s, v21.4s, #16
-	WORD $0x3dc12811 // ldr q17, [x0, #1184]
+	WORD $0x3dc14411 // ldr q17, [x0, #1296]
 	WORD $0x4ebd1f5f // orr v31.16b, v26.16b, v29.16b
 	WORD $0x0e2178d6 // fcvtl v22.4s, v6.4h
 	WORD $0x6f3c06b3 // ushr v19.4s, v21.4s, #4
-	WORD $0x3dc12c06 // ldr q6, [x0, #1200]
+	WORD $0x3dc14806 // ldr q6, [x0, #1312]
 	WORD $0x4f3656b8 // shl v24.4s, v21.4s, #22
 	WORD $0x4e311dd4 // and v20.16b, v14.16b, v17.16b
 	WORD $0x4ea71fe9 // orr v9.16b, v31.16b, v7.16b
-	WORD $0x3dc1301c // ldr q28, [x0, #1216]
+	WORD $0x3dc14c1c // ldr q28, [x0, #1328]
 	WORD $0x4e261e77 // and v23.16b, v19.16b, v6.16b
 	WORD $0x4eab1d2d // orr v13.16b, v9.16b, v11.16b
 	WORD $0x4e3c1f1a // and v26.16b, v24.16b, v28.16b
@@ -30842,11 +31515,11 @@ loop2:
 	WORD $0x3d802c71 // str q17, [x3, #176]
 	WORD $0x3d803466 // str q6, [x3, #208]
 	WORD $0x3dc010b2 // ldr q18, [x5, #64]
-	WORD $0x3dc11417 // ldr q23, [x0, #1104]
-	WORD $0x3dc11819 // ldr q25, [x0, #1120]
-	WORD $0x3dc11c1f // ldr q31, [x0, #1136]
-	WORD $0x3dc12009 // ldr q9, [x0, #1152]
-	WORD $0x3dc1240d // ldr q13, [x0, #1168]
+	WORD $0x3dc13017 // ldr q23, [x0, #1216]
+	WORD $0x3dc13419 // ldr q25, [x0, #1232]
+	WORD $0x3dc1381f // ldr q31, [x0, #1248]
+	WORD $0x3dc13c09 // ldr q9, [x0, #1264]
+	WORD $0x3dc1400d // ldr q13, [x0, #1280]
 	WORD $0x4f245645 // shl v5.4s, v18.4s, #4
 	WORD $0x4e371e58 // and v24.16b, v18.16b, v23.16b
 	WORD $0x4e391f9a // and v26.16b, v28.16b, v25.16b
@@ -30854,15 +31527,15 @@ loop2:
 	WORD $0x4e291d4b // and v11.16b, v10.16b, v9.16b
 	WORD $0x4f2856b1 // shl v17.4s, v21.4s, #8
 	WORD $0x4e3f1ca7 // and v7.16b, v5.16b, v31.16b
-	WORD $0x3dc1281d // ldr q29, [x0, #1184]
+	WORD $0x3dc1441d // ldr q29, [x0, #1296]
 	WORD $0x4eba1f08 // orr v8.16b, v24.16b, v26.16b
 	WORD $0x4e2d1f6f // and v15.16b, v27.16b, v13.16b
 	WORD $0x4f2c5653 // shl v19.4s, v18.4s, #12
-	WORD $0x3dc12c06 // ldr q6, [x0, #1200]
+	WORD $0x3dc14806 // ldr q6, [x0, #1312]
 	WORD $0x4f2e56b9 // shl v25.4s, v21.4s, #14
 	WORD $0x4e3d1e3e // and v30.16b, v17.16b, v29.16b
 	WORD $0x4ea71d0c // orr v12.16b, v8.16b, v7.16b
-	WORD $0x3dc13018 // ldr q24, [x0, #1216]
+	WORD $0x3dc14c18 // ldr q24, [x0, #1328]
 	WORD $0x910140a5 // add x5, x5, #80
 	WORD $0x4e261e77 // and v23.16b, v19.16b, v6.16b
 	WORD $0x4eab1d90 // orr v16.16b, v12.16b, v11.16b
@@ -31211,12 +31884,12 @@ loop3:
 
 TEXT ·StreamIQ4_XSx4(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc11001 // ldr q1, [x0, #1088]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc12005 // ldr q5, [x0, #1152]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc12c01 // ldr q1, [x0, #1200]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc13c05 // ldr q5, [x0, #1264]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -31263,9 +31936,9 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc004ba // ldr q26, [x5, #16]
-	WORD $0x3dc1141c // ldr q28, [x0, #1104]
-	WORD $0x3dc1181f // ldr q31, [x0, #1120]
-	WORD $0x3dc11c0c // ldr q12, [x0, #1136]
+	WORD $0x3dc1301c // ldr q28, [x0, #1216]
+	WORD $0x3dc1341f // ldr q31, [x0, #1232]
+	WORD $0x3dc1380c // ldr q12, [x0, #1248]
 	WORD $0xfd4000b8 // ldr d24, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x6f30075b // ushr v27.4s, v26.4s, #16
@@ -31278,12 +31951,12 @@ loop2:
 	WORD $0x4e3f1fc6 // and v6.16b, v30.16b, v31.16b
 	WORD $0x4e2c1d4e // and v14.16b, v10.16b, v12.16b
 	WORD $0x4e251e54 // and v20.16b, v18.16b, v5.16b
-	WORD $0x3dc12418 // ldr q24, [x0, #1168]
+	WORD $0x3dc14018 // ldr q24, [x0, #1280]
 	WORD $0x4f30575e // shl v30.4s, v26.4s, #16
-	WORD $0x3dc1281f // ldr q31, [x0, #1184]
+	WORD $0x3dc1441f // ldr q31, [x0, #1296]
 	WORD $0x4ea61fa8 // orr v8.16b, v29.16b, v6.16b
 	WORD $0x6f3c074a // ushr v10.4s, v26.4s, #4
-	WORD $0x3dc12c0c // ldr q12, [x0, #1200]
+	WORD $0x3dc1480c // ldr q12, [x0, #1312]
 	WORD $0x4e381edb // and v27.16b, v22.16b, v24.16b
 	WORD $0x4f365752 // shl v18.4s, v26.4s, #22
 	WORD $0x4e3f1fdd // and v29.16b, v30.16b, v31.16b
@@ -31293,7 +31966,7 @@ loop2:
 	WORD $0x9100006b // add x11, x3, #0
 	WORD $0xd280010d // mov x13, #8
 	WORD $0x4eb41e07 // orr v7.16b, v16.16b, v20.16b
-	WORD $0x3dc13010 // ldr q16, [x0, #1216]
+	WORD $0x3dc14c10 // ldr q16, [x0, #1328]
 	WORD $0x4ebb1cfc // orr v28.16b, v7.16b, v27.16b
 	WORD $0x4e301e54 // and v20.16b, v18.16b, v16.16b
 	WORD $0x4ebd1f86 // orr v6.16b, v28.16b, v29.16b
@@ -31325,10 +31998,10 @@ loop2:
 	WORD $0x3d80106e // str q14, [x3, #64]
 	WORD $0x3d80187b // str q27, [x3, #96]
 	WORD $0x3dc00cbe // ldr q30, [x5, #48]
-	WORD $0x3dc1141f // ldr q31, [x0, #1104]
-	WORD $0x3dc1180a // ldr q10, [x0, #1120]
-	WORD $0x3dc11c12 // ldr q18, [x0, #1136]
-	WORD $0x3dc1241b // ldr q27, [x0, #1168]
+	WORD $0x3dc1301f // ldr q31, [x0, #1216]
+	WORD $0x3dc1340a // ldr q10, [x0, #1232]
+	WORD $0x3dc13812 // ldr q18, [x0, #1248]
+	WORD $0x3dc1401b // ldr q27, [x0, #1280]
 	WORD $0x4f2457c8 // shl v8.4s, v30.4s, #4
 	WORD $0x4e3f1fdc // and v28.16b, v30.16b, v31.16b
 	WORD $0x4e2a1fac // and v12.16b, v29.16b, v10.16b
@@ -31338,14 +32011,14 @@ loop2:
 	WORD $0x4f2c57d2 // shl v18.4s, v30.4s, #12
 	WORD $0x4eac1f86 // orr v6.16b, v28.16b, v12.16b
 	WORD $0x4e3b1cff // and v31.16b, v7.16b, v27.16b
-	WORD $0x3dc1281c // ldr q28, [x0, #1184]
+	WORD $0x3dc1441c // ldr q28, [x0, #1296]
 	WORD $0x4eb01cce // orr v14.16b, v6.16b, v16.16b
-	WORD $0x3dc12c06 // ldr q6, [x0, #1200]
+	WORD $0x3dc14806 // ldr q6, [x0, #1312]
 	WORD $0x4e3c1d4c // and v12.16b, v10.16b, v28.16b
 	WORD $0x4eb41dd8 // orr v24.16b, v14.16b, v20.16b
 	WORD $0x4e261e50 // and v16.16b, v18.16b, v6.16b
 	WORD $0x4f2e574e // shl v14.4s, v26.4s, #14
-	WORD $0x3dc13014 // ldr q20, [x0, #1216]
+	WORD $0x3dc14c14 // ldr q20, [x0, #1328]
 	WORD $0x4ebf1f1d // orr v29.16b, v24.16b, v31.16b
 	WORD $0x4e341dc7 // and v7.16b, v14.16b, v20.16b
 	WORD $0x4eac1fa8 // orr v8.16b, v29.16b, v12.16b
@@ -31374,9 +32047,9 @@ loop2:
 	WORD $0x3d803074 // str q20, [x3, #192]
 	WORD $0x3d80387f // str q31, [x3, #224]
 	WORD $0x3dc008bd // ldr q29, [x5, #32]
-	WORD $0x3dc1141e // ldr q30, [x0, #1104]
-	WORD $0x3dc11808 // ldr q8, [x0, #1120]
-	WORD $0x3dc11c14 // ldr q20, [x0, #1136]
+	WORD $0x3dc1301e // ldr q30, [x0, #1216]
+	WORD $0x3dc13408 // ldr q8, [x0, #1232]
+	WORD $0x3dc13814 // ldr q20, [x0, #1248]
 	WORD $0xfd4004aa // ldr d10, [x5, #8]
 	WORD $0x6f3007ac // ushr v12.4s, v29.4s, #16
 	WORD $0x4f2457a6 // shl v6.4s, v29.4s, #4
@@ -31388,19 +32061,19 @@ loop2:
 	WORD $0x4e281cd0 // and v16.16b, v6.16b, v8.16b
 	WORD $0x4e341ddb // and v27.16b, v14.16b, v20.16b
 	WORD $0x4e251cf9 // and v25.16b, v7.16b, v5.16b
-	WORD $0x3dc1240a // ldr q10, [x0, #1168]
+	WORD $0x3dc1400a // ldr q10, [x0, #1280]
 	WORD $0x4f3057a6 // shl v6.4s, v29.4s, #16
-	WORD $0x3dc12808 // ldr q8, [x0, #1184]
+	WORD $0x3dc14408 // ldr q8, [x0, #1296]
 	WORD $0x4eb01e5a // orr v26.16b, v18.16b, v16.16b
 	WORD $0x6f3c07ae // ushr v14.4s, v29.4s, #4
-	WORD $0x3dc12c14 // ldr q20, [x0, #1200]
+	WORD $0x3dc14814 // ldr q20, [x0, #1312]
 	WORD $0x4e2a1fec // and v12.16b, v31.16b, v10.16b
 	WORD $0x4f3657a7 // shl v7.4s, v29.4s, #22
 	WORD $0x4e281cd2 // and v18.16b, v6.16b, v8.16b
 	WORD $0x4ebb1f56 // orr v22.16b, v26.16b, v27.16b
 	WORD $0x4e341dda // and v26.16b, v14.16b, v20.16b
 	WORD $0x4eb91ed8 // orr v24.16b, v22.16b, v25.16b
-	WORD $0x3dc13016 // ldr q22, [x0, #1216]
+	WORD $0x3dc14c16 // ldr q22, [x0, #1328]
 	WORD $0x4eac1f1e // orr v30.16b, v24.16b, v12.16b
 	WORD $0x4e361cf9 // and v25.16b, v7.16b, v22.16b
 	WORD $0x4eb21fd0 // orr v16.16b, v30.16b, v18.16b
@@ -31432,10 +32105,10 @@ loop2:
 	WORD $0x3d80147b // str q27, [x3, #80]
 	WORD $0x3d801c6c // str q12, [x3, #112]
 	WORD $0x3dc010a6 // ldr q6, [x5, #64]
-	WORD $0x3dc11408 // ldr q8, [x0, #1104]
-	WORD $0x3dc1180e // ldr q14, [x0, #1120]
-	WORD $0x3dc11c07 // ldr q7, [x0, #1136]
-	WORD $0x3dc1240c // ldr q12, [x0, #1168]
+	WORD $0x3dc13008 // ldr q8, [x0, #1216]
+	WORD $0x3dc1340e // ldr q14, [x0, #1232]
+	WORD $0x3dc13807 // ldr q7, [x0, #1248]
+	WORD $0x3dc1400c // ldr q12, [x0, #1280]
 	WORD $0x910140a5 // add x5, x5, #80
 	WORD $0x4f2454da // shl v26.4s, v6.4s, #4
 	WORD $0x4e281cde // and v30.16b, v6.16b, v8.16b
@@ -31446,14 +32119,14 @@ loop2:
 	WORD $0x4f2c54c7 // shl v7.4s, v6.4s, #12
 	WORD $0x4eb41fd0 // orr v16.16b, v30.16b, v20.16b
 	WORD $0x4e2c1f08 // and v8.16b, v24.16b, v12.16b
-	WORD $0x3dc1281e // ldr q30, [x0, #1184]
+	WORD $0x3dc1441e // ldr q30, [x0, #1296]
 	WORD $0x4eb61e1b // orr v27.16b, v16.16b, v22.16b
-	WORD $0x3dc12c10 // ldr q16, [x0, #1200]
+	WORD $0x3dc14810 // ldr q16, [x0, #1312]
 	WORD $0x4e3e1dd4 // and v20.16b, v14.16b, v30.16b
 	WORD $0x4eb91f6a // orr v10.16b, v27.16b, v25.16b
 	WORD $0x4e301cf6 // and v22.16b, v7.16b, v16.16b
 	WORD $0x4f2e57bb // shl v27.4s, v29.4s, #14
-	WORD $0x3dc13019 // ldr q25, [x0, #1216]
+	WORD $0x3dc14c19 // ldr q25, [x0, #1328]
 	WORD $0x4ea81d52 // orr v18.16b, v10.16b, v8.16b
 	WORD $0x4e391f78 // and v24.16b, v27.16b, v25.16b
 	WORD $0x4eb41e5a // orr v26.16b, v18.16b, v20.16b
@@ -31930,18 +32603,18 @@ loop3:
 
 TEXT ·UnpackIQ4_XS(SB), 0, $272-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc10802 // ldr q2, [x0, #1056]
-	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc12004 // ldr q4, [x0, #1152]
-	WORD $0x3dc11405 // ldr q5, [x0, #1104]
-	WORD $0x3dc12c06 // ldr q6, [x0, #1200]
-	WORD $0x3dc12807 // ldr q7, [x0, #1184]
-	WORD $0x3dc11c08 // ldr q8, [x0, #1136]
-	WORD $0x3dc11809 // ldr q9, [x0, #1120]
-	WORD $0x3dc1300a // ldr q10, [x0, #1216]
-	WORD $0x3dc1240b // ldr q11, [x0, #1168]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc12402 // ldr q2, [x0, #1168]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc13c04 // ldr q4, [x0, #1264]
+	WORD $0x3dc13005 // ldr q5, [x0, #1216]
+	WORD $0x3dc14806 // ldr q6, [x0, #1312]
+	WORD $0x3dc14407 // ldr q7, [x0, #1296]
+	WORD $0x3dc13808 // ldr q8, [x0, #1248]
+	WORD $0x3dc13409 // ldr q9, [x0, #1232]
+	WORD $0x3dc14c0a // ldr q10, [x0, #1328]
+	WORD $0x3dc1400b // ldr q11, [x0, #1280]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	ADD $16, RSP, R3
@@ -32802,10 +33475,10 @@ loop1:
 
 TEXT ·PackTQ2_0(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0dc00 // ldr q0, [x0, #880]
-	WORD $0x3dc0e401 // ldr q1, [x0, #912]
-	WORD $0x3dc0d802 // ldr q2, [x0, #864]
-	WORD $0x3dc0e003 // ldr q3, [x0, #896]
+	WORD $0x3dc0fc00 // ldr q0, [x0, #1008]
+	WORD $0x3dc10401 // ldr q1, [x0, #1040]
+	WORD $0x3dc0f802 // ldr q2, [x0, #992]
+	WORD $0x3dc10003 // ldr q3, [x0, #1024]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -33215,8 +33888,8 @@ loop1:
 
 TEXT ·StreamTQ2_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -33347,8 +34020,8 @@ loop3:
 
 TEXT ·StreamTQ2_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -33556,8 +34229,8 @@ loop3:
 
 TEXT ·StreamTQ2_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -33842,8 +34515,8 @@ loop3:
 
 TEXT ·StreamTQ2_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -34205,7 +34878,7 @@ loop3:
 
 TEXT ·UnpackTQ2_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -34276,33 +34949,33 @@ loop2:
 
 TEXT ·PackQ1_0(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc07c00 // ldr q0, [x0, #496]
-	WORD $0x3dc0a001 // ldr q1, [x0, #640]
-	WORD $0x3dc0c402 // ldr q2, [x0, #784]
-	WORD $0x3dc0c803 // ldr q3, [x0, #800]
-	WORD $0x3dc07004 // ldr q4, [x0, #448]
-	WORD $0x3dc09405 // ldr q5, [x0, #592]
-	WORD $0x3dc0bc06 // ldr q6, [x0, #752]
-	WORD $0x3dc06407 // ldr q7, [x0, #400]
-	WORD $0x3dc09808 // ldr q8, [x0, #608]
-	WORD $0x3dc08c09 // ldr q9, [x0, #560]
-	WORD $0x3dc0b00a // ldr q10, [x0, #704]
-	WORD $0x3dc0580b // ldr q11, [x0, #352]
-	WORD $0x3dc05c0c // ldr q12, [x0, #368]
-	WORD $0x3dc0800d // ldr q13, [x0, #512]
-	WORD $0x3dc0a40e // ldr q14, [x0, #656]
-	WORD $0x3dc0680f // ldr q15, [x0, #416]
-	WORD $0x3dc0cc10 // ldr q16, [x0, #816]
-	WORD $0x3dc0a811 // ldr q17, [x0, #672]
-	WORD $0x3dc07412 // ldr q18, [x0, #464]
-	WORD $0x3dc09c13 // ldr q19, [x0, #624]
-	WORD $0x3dc0c014 // ldr q20, [x0, #768]
-	WORD $0x3dc07815 // ldr q21, [x0, #480]
-	WORD $0x3dc06c16 // ldr q22, [x0, #432]
-	WORD $0x3dc09017 // ldr q23, [x0, #576]
-	WORD $0x3dc0b418 // ldr q24, [x0, #720]
-	WORD $0x3dc0b819 // ldr q25, [x0, #736]
-	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x3dc09c00 // ldr q0, [x0, #624]
+	WORD $0x3dc0c001 // ldr q1, [x0, #768]
+	WORD $0x3dc0e402 // ldr q2, [x0, #912]
+	WORD $0x3dc0e803 // ldr q3, [x0, #928]
+	WORD $0x3dc09004 // ldr q4, [x0, #576]
+	WORD $0x3dc0b405 // ldr q5, [x0, #720]
+	WORD $0x3dc0dc06 // ldr q6, [x0, #880]
+	WORD $0x3dc08407 // ldr q7, [x0, #528]
+	WORD $0x3dc0b808 // ldr q8, [x0, #736]
+	WORD $0x3dc0ac09 // ldr q9, [x0, #688]
+	WORD $0x3dc0d00a // ldr q10, [x0, #832]
+	WORD $0x3dc0780b // ldr q11, [x0, #480]
+	WORD $0x3dc07c0c // ldr q12, [x0, #496]
+	WORD $0x3dc0a00d // ldr q13, [x0, #640]
+	WORD $0x3dc0c40e // ldr q14, [x0, #784]
+	WORD $0x3dc0880f // ldr q15, [x0, #544]
+	WORD $0x3dc0ec10 // ldr q16, [x0, #944]
+	WORD $0x3dc0c811 // ldr q17, [x0, #800]
+	WORD $0x3dc09412 // ldr q18, [x0, #592]
+	WORD $0x3dc0bc13 // ldr q19, [x0, #752]
+	WORD $0x3dc0e014 // ldr q20, [x0, #896]
+	WORD $0x3dc09815 // ldr q21, [x0, #608]
+	WORD $0x3dc08c16 // ldr q22, [x0, #560]
+	WORD $0x3dc0b017 // ldr q23, [x0, #704]
+	WORD $0x3dc0d418 // ldr q24, [x0, #848]
+	WORD $0x3dc0d819 // ldr q25, [x0, #864]
+	WORD $0x3dc0801a // ldr q26, [x0, #512]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -34377,11 +35050,11 @@ loop1:
 	WORD $0x4e2d1f7f // and v31.16b, v27.16b, v13.16b
 	WORD $0x4f2f57db // shl v27.4s, v30.4s, #15
 	WORD $0x4ebf1fbc // orr v28.16b, v29.16b, v31.16b
-	WORD $0x3dc0841d // ldr q29, [x0, #528]
+	WORD $0x3dc0a41d // ldr q29, [x0, #656]
 	WORD $0x4e3d1f7f // and v31.16b, v27.16b, v29.16b
 	WORD $0x6f3707dd // ushr v29.4s, v30.4s, #9
 	WORD $0x4ebf1f9b // orr v27.16b, v28.16b, v31.16b
-	WORD $0x3dc0881c // ldr q28, [x0, #544]
+	WORD $0x3dc0a81c // ldr q28, [x0, #672]
 	WORD $0x4e3c1fbf // and v31.16b, v29.16b, v28.16b
 	WORD $0x6f3e07dc // ushr v28.4s, v30.4s, #2
 	WORD $0x4ebf1f7d // orr v29.16b, v27.16b, v31.16b
@@ -34409,7 +35082,7 @@ loop1:
 	WORD $0x4e311f9d // and v29.16b, v28.16b, v17.16b
 	WORD $0x6f3807dc // ushr v28.4s, v30.4s, #8
 	WORD $0x4ebd1ffb // orr v27.16b, v31.16b, v29.16b
-	WORD $0x3dc0ac1f // ldr q31, [x0, #688]
+	WORD $0x3dc0cc1f // ldr q31, [x0, #816]
 	WORD $0x4e3f1f9d // and v29.16b, v28.16b, v31.16b
 	WORD $0x6f3f07df // ushr v31.4s, v30.4s, #1
 	WORD $0x4ebd1f7c // orr v28.16b, v27.16b, v29.16b
@@ -34437,7 +35110,7 @@ loop1:
 	WORD $0x4e301ffc // and v28.16b, v31.16b, v16.16b
 	WORD $0x6f3907df // ushr v31.4s, v30.4s, #7
 	WORD $0x4ebc1fbb // orr v27.16b, v29.16b, v28.16b
-	WORD $0x3dc0d01d // ldr q29, [x0, #832]
+	WORD $0x3dc0f01d // ldr q29, [x0, #960]
 	WORD $0x4e3d1ffc // and v28.16b, v31.16b, v29.16b
 	WORD $0x4ebc1f7e // orr v30.16b, v27.16b, v28.16b
 	WORD $0x3d80043e // str q30, [x1, #16]
@@ -34485,11 +35158,11 @@ loop1:
 	WORD $0x4e2d1ffb // and v27.16b, v31.16b, v13.16b
 	WORD $0x4f2f579f // shl v31.4s, v28.4s, #15
 	WORD $0x4ebb1fdd // orr v29.16b, v30.16b, v27.16b
-	WORD $0x3dc0841e // ldr q30, [x0, #528]
+	WORD $0x3dc0a41e // ldr q30, [x0, #656]
 	WORD $0x4e3e1ffb // and v27.16b, v31.16b, v30.16b
 	WORD $0x6f37079e // ushr v30.4s, v28.4s, #9
 	WORD $0x4ebb1fbf // orr v31.16b, v29.16b, v27.16b
-	WORD $0x3dc0881d // ldr q29, [x0, #544]
+	WORD $0x3dc0a81d // ldr q29, [x0, #672]
 	WORD $0x4e3d1fdb // and v27.16b, v30.16b, v29.16b
 	WORD $0x6f3e079d // ushr v29.4s, v28.4s, #2
 	WORD $0x4ebb1ffe // orr v30.16b, v31.16b, v27.16b
@@ -34517,7 +35190,7 @@ loop1:
 	WORD $0x4e311fbe // and v30.16b, v29.16b, v17.16b
 	WORD $0x6f38079d // ushr v29.4s, v28.4s, #8
 	WORD $0x4ebe1f7f // orr v31.16b, v27.16b, v30.16b
-	WORD $0x3dc0ac1b // ldr q27, [x0, #688]
+	WORD $0x3dc0cc1b // ldr q27, [x0, #816]
 	WORD $0x4e3b1fbe // and v30.16b, v29.16b, v27.16b
 	WORD $0x6f3f079b // ushr v27.4s, v28.4s, #1
 	WORD $0x4ebe1ffd // orr v29.16b, v31.16b, v30.16b
@@ -34545,7 +35218,7 @@ loop1:
 	WORD $0x4e301f7d // and v29.16b, v27.16b, v16.16b
 	WORD $0x6f39079b // ushr v27.4s, v28.4s, #7
 	WORD $0x4ebd1fdf // orr v31.16b, v30.16b, v29.16b
-	WORD $0x3dc0d01e // ldr q30, [x0, #832]
+	WORD $0x3dc0f01e // ldr q30, [x0, #960]
 	WORD $0x4e3e1f7d // and v29.16b, v27.16b, v30.16b
 	WORD $0x4ebd1ffc // orr v28.16b, v31.16b, v29.16b
 	WORD $0x3d800c3c // str q28, [x1, #48]
@@ -34593,11 +35266,11 @@ loop1:
 	WORD $0x4e2d1f7f // and v31.16b, v27.16b, v13.16b
 	WORD $0x4f2f579b // shl v27.4s, v28.4s, #15
 	WORD $0x4ebf1fbe // orr v30.16b, v29.16b, v31.16b
-	WORD $0x3dc0841d // ldr q29, [x0, #528]
+	WORD $0x3dc0a41d // ldr q29, [x0, #656]
 	WORD $0x4e3d1f7f // and v31.16b, v27.16b, v29.16b
 	WORD $0x6f37079d // ushr v29.4s, v28.4s, #9
 	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
-	WORD $0x3dc0881e // ldr q30, [x0, #544]
+	WORD $0x3dc0a81e // ldr q30, [x0, #672]
 	WORD $0x4e3e1fbf // and v31.16b, v29.16b, v30.16b
 	WORD $0x6f3e079e // ushr v30.4s, v28.4s, #2
 	WORD $0x4ebf1f7d // orr v29.16b, v27.16b, v31.16b
@@ -34625,7 +35298,7 @@ loop1:
 	WORD $0x4e311fdd // and v29.16b, v30.16b, v17.16b
 	WORD $0x6f38079e // ushr v30.4s, v28.4s, #8
 	WORD $0x4ebd1ffb // orr v27.16b, v31.16b, v29.16b
-	WORD $0x3dc0ac1f // ldr q31, [x0, #688]
+	WORD $0x3dc0cc1f // ldr q31, [x0, #816]
 	WORD $0x4e3f1fdd // and v29.16b, v30.16b, v31.16b
 	WORD $0x6f3f079f // ushr v31.4s, v28.4s, #1
 	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
@@ -34653,7 +35326,7 @@ loop1:
 	WORD $0x4e301ffe // and v30.16b, v31.16b, v16.16b
 	WORD $0x6f39079f // ushr v31.4s, v28.4s, #7
 	WORD $0x4ebe1fbb // orr v27.16b, v29.16b, v30.16b
-	WORD $0x3dc0d01d // ldr q29, [x0, #832]
+	WORD $0x3dc0f01d // ldr q29, [x0, #960]
 	WORD $0x4e3d1ffe // and v30.16b, v31.16b, v29.16b
 	WORD $0x4ebe1f7c // orr v28.16b, v27.16b, v30.16b
 	WORD $0x3d80143c // str q28, [x1, #80]
@@ -34705,11 +35378,11 @@ loop1:
 	WORD $0x4e2d1f9f // and v31.16b, v28.16b, v13.16b
 	WORD $0x4f2f57bc // shl v28.4s, v29.4s, #15
 	WORD $0x4ebf1fdb // orr v27.16b, v30.16b, v31.16b
-	WORD $0x3dc0841e // ldr q30, [x0, #528]
+	WORD $0x3dc0a41e // ldr q30, [x0, #656]
 	WORD $0x4e3e1f9f // and v31.16b, v28.16b, v30.16b
 	WORD $0x6f3707be // ushr v30.4s, v29.4s, #9
 	WORD $0x4ebf1f7c // orr v28.16b, v27.16b, v31.16b
-	WORD $0x3dc0881b // ldr q27, [x0, #544]
+	WORD $0x3dc0a81b // ldr q27, [x0, #672]
 	WORD $0x4e3b1fdf // and v31.16b, v30.16b, v27.16b
 	WORD $0x6f3e07bb // ushr v27.4s, v29.4s, #2
 	WORD $0x4ebf1f9e // orr v30.16b, v28.16b, v31.16b
@@ -34737,7 +35410,7 @@ loop1:
 	WORD $0x4e311f7e // and v30.16b, v27.16b, v17.16b
 	WORD $0x6f3807bb // ushr v27.4s, v29.4s, #8
 	WORD $0x4ebe1ffc // orr v28.16b, v31.16b, v30.16b
-	WORD $0x3dc0ac1f // ldr q31, [x0, #688]
+	WORD $0x3dc0cc1f // ldr q31, [x0, #816]
 	WORD $0x4e3f1f7e // and v30.16b, v27.16b, v31.16b
 	WORD $0x6f3f07bf // ushr v31.4s, v29.4s, #1
 	WORD $0x4ebe1f9b // orr v27.16b, v28.16b, v30.16b
@@ -34765,7 +35438,7 @@ loop1:
 	WORD $0x4e301ffb // and v27.16b, v31.16b, v16.16b
 	WORD $0x6f3907bf // ushr v31.4s, v29.4s, #7
 	WORD $0x4ebb1fdc // orr v28.16b, v30.16b, v27.16b
-	WORD $0x3dc0d01e // ldr q30, [x0, #832]
+	WORD $0x3dc0f01e // ldr q30, [x0, #960]
 	WORD $0x4e3e1ffb // and v27.16b, v31.16b, v30.16b
 	WORD $0x4ebb1f9d // orr v29.16b, v28.16b, v27.16b
 	WORD $0x3d801c3d // str q29, [x1, #112]
@@ -34775,8 +35448,8 @@ loop1:
 
 TEXT ·StreamQ1_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f000 // ldr q0, [x0, #960]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -34911,8 +35584,8 @@ loop3:
 
 TEXT ·StreamQ1_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f000 // ldr q0, [x0, #960]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -35124,8 +35797,8 @@ loop3:
 
 TEXT ·StreamQ1_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f000 // ldr q0, [x0, #960]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -35414,8 +36087,8 @@ loop3:
 
 TEXT ·StreamQ1_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f000 // ldr q0, [x0, #960]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -35781,7 +36454,7 @@ loop3:
 
 TEXT ·UnpackQ1_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f000 // ldr q0, [x0, #960]
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -35856,13 +36529,13 @@ loop2:
 
 TEXT ·PackQ2_0(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc14400 // ldr q0, [x0, #1296]
-	WORD $0x3dc14c01 // ldr q1, [x0, #1328]
-	WORD $0x3dc13c02 // ldr q2, [x0, #1264]
-	WORD $0x3dc13403 // ldr q3, [x0, #1232]
-	WORD $0x3dc14804 // ldr q4, [x0, #1312]
-	WORD $0x3dc14005 // ldr q5, [x0, #1280]
-	WORD $0x3dc13806 // ldr q6, [x0, #1248]
+	WORD $0x3dc16000 // ldr q0, [x0, #1408]
+	WORD $0x3dc16801 // ldr q1, [x0, #1440]
+	WORD $0x3dc15802 // ldr q2, [x0, #1376]
+	WORD $0x3dc15003 // ldr q3, [x0, #1344]
+	WORD $0x3dc16404 // ldr q4, [x0, #1424]
+	WORD $0x3dc15c05 // ldr q5, [x0, #1392]
+	WORD $0x3dc15406 // ldr q6, [x0, #1360]
 	MOVD words+0(FP), R1
 	MOVD halves+8(FP), R2
 	MOVD src+16(FP), R3
@@ -36007,8 +36680,8 @@ loop1:
 
 TEXT ·StreamQ2_0x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -36139,8 +36812,8 @@ loop3:
 
 TEXT ·StreamQ2_0x2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -36348,8 +37021,8 @@ loop3:
 
 TEXT ·StreamQ2_0x3(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -36634,8 +37307,8 @@ loop3:
 
 TEXT ·StreamQ2_0x4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -36997,7 +37670,7 @@ loop3:
 
 TEXT ·UnpackQ2_0(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
 	MOVD blocks+16(FP), R3
@@ -37068,7 +37741,7 @@ loop2:
 
 TEXT ·StreamValuesx1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -37191,7 +37864,7 @@ loop2:
 
 TEXT ·StreamValuesx2(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -37403,7 +38076,7 @@ loop2:
 
 TEXT ·StreamValuesx3(SB), 0, $112-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -37729,7 +38402,7 @@ loop2:
 
 TEXT ·StreamValuesx4(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -38187,7 +38860,7 @@ loop2:
 
 TEXT ·TileValues(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -38652,8 +39325,8 @@ loop2:
 
 TEXT ·StreamQ4_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -38741,8 +39414,8 @@ loop2:
 
 TEXT ·StreamQ4_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -38873,8 +39546,8 @@ loop2:
 
 TEXT ·StreamQ4_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -39048,8 +39721,8 @@ loop2:
 
 TEXT ·StreamQ4_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -39266,7 +39939,7 @@ loop2:
 
 TEXT ·TileQ4_0Dot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -39481,8 +40154,8 @@ loop2:
 
 TEXT ·StreamQ4_1x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -39499,8 +40172,8 @@ loop1:
 loop2:
 	WORD $0x3dc0088a // ldr q10, [x4, #32]
 	WORD $0x3dc00c8c // ldr q12, [x4, #48]
-	WORD $0x3dc04008 // ldr q8, [x0, #256]
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
 	WORD $0x3dc000ae // ldr q14, [x5, #0]
 	WORD $0x3dc01091 // ldr q17, [x4, #64]
 	WORD $0x4e201d4b // and v11.16b, v10.16b, v0.16b
@@ -39576,8 +40249,8 @@ loop2:
 
 TEXT ·StreamQ4_1x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -39604,10 +40277,10 @@ loop1:
 loop2:
 	WORD $0x3dc00890 // ldr q16, [x4, #32]
 	WORD $0x3dc00c92 // ldr q18, [x4, #48]
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
 	WORD $0x4e201e11 // and v17.16b, v16.16b, v0.16b
 	WORD $0x4e201e53 // and v19.16b, v18.16b, v0.16b
 	WORD $0x3dc000b4 // ldr q20, [x5, #0]
@@ -39716,8 +40389,8 @@ loop2:
 
 TEXT ·StreamQ4_1x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -39754,12 +40427,12 @@ loop1:
 loop2:
 	WORD $0x3dc00896 // ldr q22, [x4, #32]
 	WORD $0x3dc00c98 // ldr q24, [x4, #48]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x4e201ed7 // and v23.16b, v22.16b, v0.16b
 	WORD $0x4e201f19 // and v25.16b, v24.16b, v0.16b
 	WORD $0x3dc000ba // ldr q26, [x5, #0]
@@ -39901,8 +40574,8 @@ loop2:
 
 TEXT ·StreamQ4_1x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -39949,17 +40622,17 @@ loop1:
 loop2:
 	WORD $0x3dc0089c // ldr q28, [x4, #32]
 	WORD $0x3dc00c9e // ldr q30, [x4, #48]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x3dc000a2 // ldr q2, [x5, #0]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4e211f9d // and v29.16b, v28.16b, v1.16b
 	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x3dc000e4 // ldr q4, [x7, #0]
 	WORD $0x3dc00126 // ldr q6, [x9, #0]
 	WORD $0x3dc00168 // ldr q8, [x11, #0]
@@ -40131,7 +40804,7 @@ loop2:
 
 TEXT ·TileQ4_1Dot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -40178,28 +40851,28 @@ loop1:
 	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
 	MOVD blocks+32(FP), R12
 loop2:
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x3dc010db // ldr q27, [x6, #64]
 	WORD $0x3dc000fd // ldr q29, [x7, #0]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x3dc014dc // ldr q28, [x6, #80]
 	WORD $0x3dc018c3 // ldr q3, [x6, #96]
 	WORD $0x3dc01cc5 // ldr q5, [x6, #112]
 	WORD $0x3dc020c7 // ldr q7, [x6, #128]
 	WORD $0x4f9de373 // sdot v19.4s, v27.16b, v29.4b[0]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x4f9de394 // sdot v20.4s, v28.16b, v29.4b[0]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x3dc0013e // ldr q30, [x9, #0]
 	WORD $0x4fbde073 // sdot v19.4s, v3.16b, v29.4b[1]
 	WORD $0x3dc0017f // ldr q31, [x11, #0]
 	WORD $0x3dc001a1 // ldr q1, [x13, #0]
 	WORD $0x4fbde0b4 // sdot v20.4s, v5.16b, v29.4b[1]
 	WORD $0x3dc024c9 // ldr q9, [x6, #144]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4f9de8f3 // sdot v19.4s, v7.16b, v29.4b[2]
 	WORD $0x3dc028cb // ldr q11, [x6, #160]
 	WORD $0x4f9ee375 // sdot v21.4s, v27.16b, v30.4b[0]
@@ -40356,9 +41029,9 @@ loop2:
 
 TEXT ·StreamQ5_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -40494,9 +41167,9 @@ loop2:
 
 TEXT ·StreamQ5_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -40675,9 +41348,9 @@ loop2:
 
 TEXT ·StreamQ5_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -40899,9 +41572,9 @@ loop2:
 
 TEXT ·StreamQ5_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -41166,9 +41839,9 @@ loop2:
 
 TEXT ·StreamQ5_1x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -41187,8 +41860,8 @@ loop2:
 	WORD $0x3dc02c93 // ldr q19, [x4, #176]
 	WORD $0x3dc0088b // ldr q11, [x4, #32]
 	WORD $0x3dc00c91 // ldr q17, [x4, #48]
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
 	WORD $0x4f0c55ae // shl v14.16b, v13.16b, #4
 	WORD $0x4f0c5674 // shl v20.16b, v19.16b, #4
 	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
@@ -41310,9 +41983,9 @@ loop2:
 
 TEXT ·StreamQ5_1x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -41341,8 +42014,8 @@ loop2:
 	WORD $0x3dc00891 // ldr q17, [x4, #32]
 	WORD $0x3dc02c99 // ldr q25, [x4, #176]
 	WORD $0x3dc00c97 // ldr q23, [x4, #48]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
 	WORD $0x4f0c5674 // shl v20.16b, v19.16b, #4
 	WORD $0x4e211e32 // and v18.16b, v17.16b, v1.16b
 	WORD $0x4f0c573a // shl v26.16b, v25.16b, #4
@@ -41356,8 +42029,8 @@ loop2:
 	WORD $0x4e201c65 // and v5.16b, v3.16b, v0.16b
 	WORD $0x4f0b5724 // shl v4.16b, v25.16b, #3
 	WORD $0x4eb51e56 // orr v22.16b, v18.16b, v21.16b
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
 	WORD $0x4ebb1f1c // orr v28.16b, v24.16b, v27.16b
 	WORD $0x4ea51fe7 // orr v7.16b, v31.16b, v5.16b
 	WORD $0x6f0c06e9 // ushr v9.16b, v23.16b, #4
@@ -41499,9 +42172,9 @@ loop2:
 
 TEXT ·StreamQ5_1x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -41540,13 +42213,13 @@ loop2:
 	WORD $0x3dc02c9f // ldr q31, [x4, #176]
 	WORD $0x3dc00897 // ldr q23, [x4, #32]
 	WORD $0x3dc00c9d // ldr q29, [x4, #48]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x4f0c573a // shl v26.16b, v25.16b, #4
 	WORD $0x4f0c57e3 // shl v3.16b, v31.16b, #4
 	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
 	WORD $0x4e211fbe // and v30.16b, v29.16b, v1.16b
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x3dc000a9 // ldr q9, [x5, #0]
 	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
 	WORD $0x4e201c65 // and v5.16b, v3.16b, v0.16b
@@ -41556,9 +42229,9 @@ loop2:
 	WORD $0x4f0b57e3 // shl v3.16b, v31.16b, #3
 	WORD $0x4ebb1f1c // orr v28.16b, v24.16b, v27.16b
 	WORD $0x4ea51fc7 // orr v7.16b, v30.16b, v5.16b
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x6f0c06e4 // ushr v4.16b, v23.16b, #4
 	WORD $0x4f89e391 // sdot v17.4s, v28.16b, v9.4b[0]
 	WORD $0x4f8be393 // sdot v19.4s, v28.16b, v11.4b[0]
@@ -41733,9 +42406,9 @@ loop2:
 
 TEXT ·StreamQ5_1x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -41784,20 +42457,20 @@ loop2:
 	WORD $0x3dc0289f // ldr q31, [x4, #160]
 	WORD $0x3dc00c89 // ldr q9, [x4, #48]
 	WORD $0x3dc0089d // ldr q29, [x4, #32]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4f0c55af // shl v15.16b, v13.16b, #4
 	WORD $0x4f0c57e3 // shl v3.16b, v31.16b, #4
 	WORD $0x4e221d2b // and v11.16b, v9.16b, v2.16b
 	WORD $0x4e221fbe // and v30.16b, v29.16b, v2.16b
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
 	WORD $0x4e201df1 // and v17.16b, v15.16b, v0.16b
 	WORD $0x4e201c65 // and v5.16b, v3.16b, v0.16b
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x4eb11d64 // orr v4.16b, v11.16b, v17.16b
 	WORD $0x4f0b57eb // shl v11.16b, v31.16b, #3
 	WORD $0x4ea51fc7 // orr v7.16b, v30.16b, v5.16b
@@ -42012,7 +42685,7 @@ loop2:
 
 TEXT ·StreamQ8_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -42027,8 +42700,8 @@ loop1:
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
 	MOVD blocks+24(FP), R6
 loop2:
-	WORD $0x3dc04007 // ldr q7, [x0, #256]
-	WORD $0x3dc04008 // ldr q8, [x0, #256]
+	WORD $0x3dc06007 // ldr q7, [x0, #384]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
 	WORD $0x3dc00489 // ldr q9, [x4, #16]
 	WORD $0x3dc0088a // ldr q10, [x4, #32]
 	WORD $0x3dc000ab // ldr q11, [x5, #0]
@@ -42094,7 +42767,7 @@ loop2:
 
 TEXT ·StreamQ8_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -42119,10 +42792,10 @@ loop1:
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
 	MOVD blocks+24(FP), R10
 loop2:
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
 	WORD $0x3dc0048f // ldr q15, [x4, #16]
 	WORD $0x3dc00890 // ldr q16, [x4, #32]
 	WORD $0x3dc000b1 // ldr q17, [x5, #0]
@@ -42219,7 +42892,7 @@ loop2:
 
 TEXT ·StreamQ8_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -42254,12 +42927,12 @@ loop1:
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
 	MOVD blocks+24(FP), R14
 loop2:
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x3dc00495 // ldr q21, [x4, #16]
 	WORD $0x3dc00896 // ldr q22, [x4, #32]
 	WORD $0x3dc000b7 // ldr q23, [x5, #0]
@@ -42387,7 +43060,7 @@ loop2:
 
 TEXT ·StreamQ8_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -42432,16 +43105,16 @@ loop1:
 	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
 	MOVD blocks+24(FP), R6
 loop2:
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x3dc0049b // ldr q27, [x4, #16]
 	WORD $0x3dc0089c // ldr q28, [x4, #32]
 	WORD $0x3dc000bd // ldr q29, [x5, #0]
 	WORD $0x3dc00c83 // ldr q3, [x4, #48]
 	WORD $0x3dc01085 // ldr q5, [x4, #64]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x4f9de373 // sdot v19.4s, v27.16b, v29.4b[0]
 	WORD $0x4f9de394 // sdot v20.4s, v28.16b, v29.4b[0]
 	WORD $0x3dc000fe // ldr q30, [x7, #0]
@@ -42451,9 +43124,9 @@ loop2:
 	WORD $0x4fbde073 // sdot v19.4s, v3.16b, v29.4b[1]
 	WORD $0x4fbde0b4 // sdot v20.4s, v5.16b, v29.4b[1]
 	WORD $0x3dc01889 // ldr q9, [x4, #96]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4f9ee375 // sdot v21.4s, v27.16b, v30.4b[0]
 	WORD $0x4f9fe377 // sdot v23.4s, v27.16b, v31.4b[0]
 	WORD $0x4f81e379 // sdot v25.4s, v27.16b, v1.4b[0]
@@ -42598,7 +43271,7 @@ loop2:
 
 TEXT ·TileQ8_0Dot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -42645,16 +43318,16 @@ loop1:
 	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
 	MOVD blocks+32(FP), R12
 loop2:
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x3dc008db // ldr q27, [x6, #32]
 	WORD $0x3dc00cdc // ldr q28, [x6, #48]
 	WORD $0x3dc000fd // ldr q29, [x7, #0]
 	WORD $0x3dc010c3 // ldr q3, [x6, #64]
 	WORD $0x3dc014c5 // ldr q5, [x6, #80]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x4f9de373 // sdot v19.4s, v27.16b, v29.4b[0]
 	WORD $0x4f9de394 // sdot v20.4s, v28.16b, v29.4b[0]
 	WORD $0x3dc0013e // ldr q30, [x9, #0]
@@ -42664,9 +43337,9 @@ loop2:
 	WORD $0x4fbde073 // sdot v19.4s, v3.16b, v29.4b[1]
 	WORD $0x4fbde0b4 // sdot v20.4s, v5.16b, v29.4b[1]
 	WORD $0x3dc01cc9 // ldr q9, [x6, #112]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4f9ee375 // sdot v21.4s, v27.16b, v30.4b[0]
 	WORD $0x4f9fe377 // sdot v23.4s, v27.16b, v31.4b[0]
 	WORD $0x4f81e379 // sdot v25.4s, v27.16b, v1.4b[0]
@@ -42813,11 +43486,11 @@ loop2:
 
 TEXT ·StreamQ2_Kx1Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc0e804 // ldr q4, [x0, #928]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
+	WORD $0x3dc02804 // ldr q4, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -43172,8 +43845,8 @@ loop2:
 loop3:
 	WORD $0x3dc000a9 // ldr q9, [x5, #0]
 	WORD $0x3dc004bb // ldr q27, [x5, #16]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc04006 // ldr q6, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06006 // ldr q6, [x0, #384]
 	WORD $0x3dc000c5 // ldr q5, [x6, #0]
 	WORD $0x3dc0011e // ldr q30, [x8, #0]
 	WORD $0x4e201d39 // and v25.16b, v9.16b, v0.16b
@@ -43194,8 +43867,8 @@ loop3:
 	WORD $0x4fa5e0e6 // sdot v6.4s, v7.16b, v5.4b[1]
 	WORD $0x3dc008ad // ldr q13, [x5, #32]
 	WORD $0x3dc00ca7 // ldr q7, [x5, #48]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
 	WORD $0x4f85eb56 // sdot v22.4s, v26.16b, v5.4b[2]
 	WORD $0x4f85e966 // sdot v6.4s, v11.16b, v5.4b[2]
 	WORD $0x4e201db1 // and v17.16b, v13.16b, v0.16b
@@ -43265,11 +43938,11 @@ loop3:
 
 TEXT ·StreamQ2_Kx2Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc0e804 // ldr q4, [x0, #928]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
+	WORD $0x3dc02804 // ldr q4, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -43634,9 +44307,9 @@ loop2:
 loop3:
 	WORD $0x3dc000a9 // ldr q9, [x5, #0]
 	WORD $0x3dc004bd // ldr q29, [x5, #16]
-	WORD $0x3dc04006 // ldr q6, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
+	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
 	WORD $0x3dc000d7 // ldr q23, [x6, #0]
 	WORD $0x4e201d25 // and v5.16b, v9.16b, v0.16b
 	WORD $0x4e201fb8 // and v24.16b, v29.16b, v0.16b
@@ -43657,7 +44330,7 @@ loop3:
 	WORD $0x4fb7e395 // sdot v21.4s, v28.16b, v23.4b[1]
 	WORD $0x4fb1e26d // sdot v13.4s, v19.16b, v17.4b[1]
 	WORD $0x4e201f7e // and v30.16b, v27.16b, v0.16b
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x3dc00190 // ldr q16, [x12, #0]
 	WORD $0x4f97e8e6 // sdot v6.4s, v7.16b, v23.4b[2]
 	WORD $0x3dc0058b // ldr q11, [x12, #16]
@@ -43676,9 +44349,9 @@ loop3:
 	WORD $0x4ea1d5af // fsub v15.4s, v13.4s, v1.4s
 	WORD $0x4ea1d6b3 // fsub v19.4s, v21.4s, v1.4s
 	WORD $0x4f91ebd4 // sdot v20.4s, v30.16b, v17.4b[2]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
 	WORD $0x3dc004d5 // ldr q21, [x6, #16]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x6e30df16 // fmul v22.4s, v24.4s, v16.4s
@@ -43687,7 +44360,7 @@ loop3:
 	WORD $0x6e2bde7c // fmul v28.4s, v19.4s, v11.4s
 	WORD $0x3dc008bf // ldr q31, [x5, #32]
 	WORD $0x3dc00cb8 // ldr q24, [x5, #48]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
 	WORD $0x3dc00513 // ldr q19, [x8, #16]
 	WORD $0x4ea1d69e // fsub v30.4s, v20.4s, v1.4s
 	WORD $0x910100a5 // add x5, x5, #64
@@ -43773,11 +44446,11 @@ loop3:
 
 TEXT ·StreamQ2_Kx3Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc0e804 // ldr q4, [x0, #928]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
+	WORD $0x3dc02804 // ldr q4, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -44151,21 +44824,21 @@ loop2:
 	WORD $0x3d80fc71 // str q17, [x3, #1008]
 loop3:
 	WORD $0x3dc000ab // ldr q11, [x5, #0]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x3dc000d5 // ldr q21, [x6, #0]
 	WORD $0x3dc004a9 // ldr q9, [x5, #16]
-	WORD $0x3dc04006 // ldr q6, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x4e211d77 // and v23.16b, v11.16b, v1.16b
 	WORD $0x6f0e057a // ushr v26.16b, v11.16b, #2
 	WORD $0x3dc00118 // ldr q24, [x8, #0]
 	WORD $0x3dc00159 // ldr q25, [x10, #0]
 	WORD $0x6f0c0565 // ushr v5.16b, v11.16b, #4
-	WORD $0x3dc0401f // ldr q31, [x0, #256]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
 	WORD $0x4f95e2fc // sdot v28.4s, v23.16b, v21.4b[0]
 	WORD $0x4e211f5b // and v27.16b, v26.16b, v1.16b
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4e211d2d // and v13.16b, v9.16b, v1.16b
 	WORD $0x6f0e0527 // ushr v7.16b, v9.16b, #2
 	WORD $0x4f98e2e6 // sdot v6.4s, v23.16b, v24.4b[0]
@@ -44213,7 +44886,7 @@ loop3:
 	WORD $0x6e3addbc // fmul v28.4s, v13.4s, v26.4s
 	WORD $0x3dc00a07 // ldr q7, [x16, #32]
 	WORD $0x6e3bde2b // fmul v11.4s, v17.4s, v27.4s
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
 	WORD $0x3dc004d4 // ldr q20, [x6, #16]
 	WORD $0x4f8f1268 // fmla v8.4s, v19.4s, v15.s[0]
 	WORD $0x4ea0d6d3 // fsub v19.4s, v22.4s, v0.4s
@@ -44233,8 +44906,8 @@ loop3:
 	WORD $0x4fa510f0 // fmla v16.4s, v7.4s, v5.s[1]
 	WORD $0x4e211f87 // and v7.16b, v28.16b, v1.16b
 	WORD $0x4faf13aa // fmla v10.4s, v29.4s, v15.s[1]
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
 	WORD $0x3dc0051a // ldr q26, [x8, #16]
 	WORD $0x4f8513f2 // fmla v18.4s, v31.4s, v5.s[0]
 	WORD $0x3dc0054d // ldr q13, [x10, #16]
@@ -44246,9 +44919,9 @@ loop3:
 	WORD $0x4f8de2e9 // sdot v9.4s, v23.16b, v13.4b[0]
 	WORD $0x6f0a07d7 // ushr v23.16b, v30.16b, #6
 	WORD $0x4f94ebf1 // sdot v17.4s, v31.16b, v20.4b[2]
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
-	WORD $0x3dc04006 // ldr q6, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
+	WORD $0x3dc06006 // ldr q6, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x4e211f38 // and v24.16b, v25.16b, v1.16b
 	WORD $0x6f0e0736 // ushr v22.16b, v25.16b, #2
 	WORD $0x4fb4eaf1 // sdot v17.4s, v23.16b, v20.4b[3]
@@ -44337,11 +45010,11 @@ loop3:
 
 TEXT ·StreamQ2_Kx4Dot(SB), 0, $1040-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc05003 // ldr q3, [x0, #320]
-	WORD $0x3dc0e804 // ldr q4, [x0, #928]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc07003 // ldr q3, [x0, #448]
+	WORD $0x3dc02804 // ldr q4, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -44726,19 +45399,19 @@ loop2:
 loop3:
 	WORD $0x3dc000a7 // ldr q7, [x5, #0]
 	WORD $0x3dc004b3 // ldr q19, [x5, #16]
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x4e211cf8 // and v24.16b, v7.16b, v1.16b
 	WORD $0x3dc000de // ldr q30, [x6, #0]
 	WORD $0x3dc0010d // ldr q13, [x8, #0]
 	WORD $0x3dc0014f // ldr q15, [x10, #0]
 	WORD $0x3dc00195 // ldr q21, [x12, #0]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x4e211e65 // and v5.16b, v19.16b, v1.16b
 	WORD $0x6f0e04ff // ushr v31.16b, v7.16b, #2
 	WORD $0x6f0e066b // ushr v11.16b, v19.16b, #2
@@ -44798,7 +45471,7 @@ loop3:
 	WORD $0x4ea0d77d // fsub v29.4s, v27.4s, v0.4s
 	WORD $0x3dc00909 // ldr q9, [x8, #32]
 	WORD $0x3dc0099a // ldr q26, [x12, #32]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x4f8d13c8 // fmla v8.4s, v30.4s, v13.s[0]
 	WORD $0x6e2bdea5 // fmul v5.4s, v21.4s, v11.4s
 	WORD $0x4f8d130a // fmla v10.4s, v24.4s, v13.s[0]
@@ -44808,7 +45481,7 @@ loop3:
 	WORD $0x6e2bdfaf // fmul v15.4s, v29.4s, v11.4s
 	WORD $0x3dc00958 // ldr q24, [x10, #32]
 	WORD $0x3dc008b7 // ldr q23, [x5, #32]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
 	WORD $0x4fad13e8 // fmla v8.4s, v31.4s, v13.s[1]
 	WORD $0x4f8910ac // fmla v12.4s, v5.4s, v9.s[0]
 	WORD $0x4fad10ea // fmla v10.4s, v7.4s, v13.s[1]
@@ -44818,7 +45491,7 @@ loop3:
 	WORD $0x6e26de7e // fmul v30.4s, v19.4s, v6.4s
 	WORD $0x4f9811f0 // fmla v16.4s, v15.4s, v24.s[0]
 	WORD $0x3dc00cb5 // ldr q21, [x5, #48]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
 	WORD $0x4e211eeb // and v11.16b, v23.16b, v1.16b
 	WORD $0x4fa913ec // fmla v12.4s, v31.4s, v9.s[1]
 	WORD $0x3dc0051c // ldr q28, [x8, #16]
@@ -44827,13 +45500,13 @@ loop3:
 	WORD $0x4f9a10b4 // fmla v20.4s, v5.4s, v26.s[0]
 	WORD $0x4f9a13d6 // fmla v22.4s, v30.4s, v26.s[0]
 	WORD $0x4fb813f0 // fmla v16.4s, v31.4s, v24.s[1]
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
 	WORD $0x3dc00546 // ldr q6, [x10, #16]
 	WORD $0x3dc00593 // ldr q19, [x12, #16]
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
 	WORD $0x4f981332 // fmla v18.4s, v25.4s, v24.s[0]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x4fba13f4 // fmla v20.4s, v31.4s, v26.s[1]
 	WORD $0x4fba10f6 // fmla v22.4s, v7.4s, v26.s[1]
 	WORD $0x3dc004df // ldr q31, [x6, #16]
@@ -44843,7 +45516,7 @@ loop3:
 	WORD $0x4f9ce17d // sdot v29.4s, v11.16b, v28.4b[0]
 	WORD $0x4f86e171 // sdot v17.4s, v11.16b, v6.4b[0]
 	WORD $0x4fb810f2 // fmla v18.4s, v7.4s, v24.s[1]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
 	WORD $0x4f9fe169 // sdot v9.4s, v11.16b, v31.4b[0]
 	WORD $0x4f93e179 // sdot v25.4s, v11.16b, v19.4b[0]
 	WORD $0x4f9fe0bb // sdot v27.4s, v5.16b, v31.4b[0]
@@ -44957,7 +45630,7 @@ loop3:
 
 TEXT ·TileQ2_KDot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -45004,19 +45677,19 @@ loop1:
 	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
 	MOVD blocks+32(FP), R12
 loop2:
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x3dc020db // ldr q27, [x6, #128]
 	WORD $0x3dc000fd // ldr q29, [x7, #0]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x3dc024dc // ldr q28, [x6, #144]
 	WORD $0x3dc028c3 // ldr q3, [x6, #160]
 	WORD $0x3dc02cc5 // ldr q5, [x6, #176]
 	WORD $0x3dc030c7 // ldr q7, [x6, #192]
 	WORD $0x4f9de373 // sdot v19.4s, v27.16b, v29.4b[0]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x4f9de394 // sdot v20.4s, v28.16b, v29.4b[0]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
 	WORD $0x3dc0013e // ldr q30, [x9, #0]
 	WORD $0x4fbde073 // sdot v19.4s, v3.16b, v29.4b[1]
 	WORD $0x3dc0017f // ldr q31, [x11, #0]
@@ -45025,9 +45698,9 @@ loop2:
 	WORD $0x3dc034c9 // ldr q9, [x6, #208]
 	WORD $0x3dc038cb // ldr q11, [x6, #224]
 	WORD $0x4f9de8f3 // sdot v19.4s, v7.16b, v29.4b[2]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4f9ee375 // sdot v21.4s, v27.16b, v30.4b[0]
 	WORD $0x4f9fe377 // sdot v23.4s, v27.16b, v31.4b[0]
 	WORD $0x4f81e379 // sdot v25.4s, v27.16b, v1.4b[0]
@@ -45085,11 +45758,11 @@ loop2:
 	WORD $0x3dc040d8 // ldr q24, [x6, #256]
 	WORD $0x4f9f13c8 // fmla v8.4s, v30.4s, v31.s[0]
 	WORD $0x4f9c128e // fmla v14.4s, v20.4s, v28.s[0]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x3dc004f4 // ldr q20, [x7, #16]
 	WORD $0x4f9c126c // fmla v12.4s, v19.4s, v28.s[0]
 	WORD $0x4f851130 // fmla v16.4s, v9.4s, v5.s[0]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4f9f102a // fmla v10.4s, v1.4s, v31.s[0]
 	WORD $0x3dc044c3 // ldr q3, [x6, #272]
 	WORD $0x4f94e31e // sdot v30.4s, v24.16b, v20.4b[0]
@@ -45104,9 +45777,9 @@ loop2:
 	WORD $0x3dc050c2 // ldr q2, [x6, #320]
 	WORD $0x4fbf136a // fmla v10.4s, v27.4s, v31.s[1]
 	WORD $0x4fbc136e // fmla v14.4s, v27.4s, v28.s[1]
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
-	WORD $0x3dc0401f // ldr q31, [x0, #256]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
 	WORD $0x3dc0053c // ldr q28, [x9, #16]
 	WORD $0x3dc00579 // ldr q25, [x11, #16]
 	WORD $0x3dc005af // ldr q15, [x13, #16]
@@ -45115,9 +45788,9 @@ loop2:
 	WORD $0x6e31debd // fmul v29.4s, v21.4s, v17.4s
 	WORD $0x4f94e85e // sdot v30.4s, v2.16b, v20.4b[2]
 	WORD $0x3dc058d1 // ldr q17, [x6, #352]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x4f9ce30b // sdot v11.4s, v24.16b, v28.4b[0]
 	WORD $0x4f99e31f // sdot v31.4s, v24.16b, v25.4b[0]
 	WORD $0x4f8fe30d // sdot v13.4s, v24.16b, v15.4b[0]
@@ -45230,13 +45903,13 @@ loop2:
 
 TEXT ·StreamQ3_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc0e006 // ldr q6, [x0, #896]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc07005 // ldr q5, [x0, #448]
+	WORD $0x3dc10006 // ldr q6, [x0, #1024]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -45614,13 +46287,13 @@ loop3:
 
 TEXT ·StreamQ3_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc0d801 // ldr q1, [x0, #864]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc0e006 // ldr q6, [x0, #896]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc07005 // ldr q5, [x0, #448]
+	WORD $0x3dc10006 // ldr q6, [x0, #1024]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -46050,13 +46723,13 @@ loop3:
 
 TEXT ·StreamQ3_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc0d802 // ldr q2, [x0, #864]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc05005 // ldr q5, [x0, #320]
-	WORD $0x3dc0e006 // ldr q6, [x0, #896]
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc0f802 // ldr q2, [x0, #992]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc07005 // ldr q5, [x0, #448]
+	WORD $0x3dc10006 // ldr q6, [x0, #1024]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -46538,11 +47211,11 @@ loop3:
 
 TEXT ·StreamQ3_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc0f401 // ldr q1, [x0, #976]
-	WORD $0x3dc0d802 // ldr q2, [x0, #864]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc11001 // ldr q1, [x0, #1088]
+	WORD $0x3dc0f802 // ldr q2, [x0, #992]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -46590,8 +47263,8 @@ loop1:
 loop2:
 	WORD $0x3dc014bc // ldr q28, [x5, #80]
 	WORD $0x3dc004b9 // ldr q25, [x5, #16]
-	WORD $0x3dc0501a // ldr q26, [x0, #320]
-	WORD $0x3dc0e01e // ldr q30, [x0, #896]
+	WORD $0x3dc0701a // ldr q26, [x0, #448]
+	WORD $0x3dc1001e // ldr q30, [x0, #1024]
 	WORD $0xfd4000b7 // ldr d23, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x4f24579d // shl v29.4s, v28.4s, #4
@@ -46626,8 +47299,8 @@ loop2:
 	WORD $0x3d80107b // str q27, [x3, #64]
 	WORD $0x3d80186b // str q11, [x3, #96]
 	WORD $0x3dc00cad // ldr q13, [x5, #48]
-	WORD $0x3dc0500f // ldr q15, [x0, #320]
-	WORD $0x3dc0e006 // ldr q6, [x0, #896]
+	WORD $0x3dc0700f // ldr q15, [x0, #448]
+	WORD $0x3dc10006 // ldr q6, [x0, #1024]
 	WORD $0x4e2f1db1 // and v17.16b, v13.16b, v15.16b
 	WORD $0x4e261e75 // and v21.16b, v19.16b, v6.16b
 	WORD $0x4eb51e37 // orr v23.16b, v17.16b, v21.16b
@@ -46654,8 +47327,8 @@ loop2:
 	WORD $0x3d80286b // str q11, [x3, #160]
 	WORD $0x3d803075 // str q21, [x3, #192]
 	WORD $0x3d80387b // str q27, [x3, #224]
-	WORD $0x3dc0501f // ldr q31, [x0, #320]
-	WORD $0x3dc0e009 // ldr q9, [x0, #896]
+	WORD $0x3dc0701f // ldr q31, [x0, #448]
+	WORD $0x3dc10009 // ldr q9, [x0, #1024]
 	WORD $0x4e3f1ca7 // and v7.16b, v5.16b, v31.16b
 	WORD $0x4e291f8b // and v11.16b, v28.16b, v9.16b
 	WORD $0x4eab1cef // orr v15.16b, v7.16b, v11.16b
@@ -46683,8 +47356,8 @@ loop2:
 	WORD $0x3d80487b // str q27, [x3, #288]
 	WORD $0x3d805067 // str q7, [x3, #320]
 	WORD $0x3d805871 // str q17, [x3, #352]
-	WORD $0x3dc05017 // ldr q23, [x0, #320]
-	WORD $0x3dc0e01e // ldr q30, [x0, #896]
+	WORD $0x3dc07017 // ldr q23, [x0, #448]
+	WORD $0x3dc1001e // ldr q30, [x0, #1024]
 	WORD $0x4e371eba // and v26.16b, v21.16b, v23.16b
 	WORD $0x4e3e1fbb // and v27.16b, v29.16b, v30.16b
 	WORD $0x4ebb1f59 // orr v25.16b, v26.16b, v27.16b
@@ -46712,8 +47385,8 @@ loop2:
 	WORD $0x3d807865 // str q5, [x3, #480]
 	WORD $0x3dc018b3 // ldr q19, [x5, #96]
 	WORD $0x3dc008a7 // ldr q7, [x5, #32]
-	WORD $0x3dc0500f // ldr q15, [x0, #320]
-	WORD $0x3dc0e011 // ldr q17, [x0, #896]
+	WORD $0x3dc0700f // ldr q15, [x0, #448]
+	WORD $0x3dc10011 // ldr q17, [x0, #1024]
 	WORD $0xfd4004bf // ldr d31, [x5, #8]
 	WORD $0x4f245666 // shl v6.4s, v19.4s, #4
 	WORD $0x4e2f1ceb // and v11.16b, v7.16b, v15.16b
@@ -46744,8 +47417,8 @@ loop2:
 	WORD $0x3d80146b // str q11, [x3, #80]
 	WORD $0x3d801c7d // str q29, [x3, #112]
 	WORD $0x3dc010b9 // ldr q25, [x5, #64]
-	WORD $0x3dc0501e // ldr q30, [x0, #320]
-	WORD $0x3dc0e01b // ldr q27, [x0, #896]
+	WORD $0x3dc0701e // ldr q30, [x0, #448]
+	WORD $0x3dc1001b // ldr q27, [x0, #1024]
 	WORD $0x9101c0a5 // add x5, x5, #112
 	WORD $0x4e3e1f3a // and v26.16b, v25.16b, v30.16b
 	WORD $0x4e3b1f05 // and v5.16b, v24.16b, v27.16b
@@ -46773,8 +47446,8 @@ loop2:
 	WORD $0x3d802c7d // str q29, [x3, #176]
 	WORD $0x3d803465 // str q5, [x3, #208]
 	WORD $0x3d803c6b // str q11, [x3, #240]
-	WORD $0x3dc0500d // ldr q13, [x0, #320]
-	WORD $0x3dc0e01c // ldr q28, [x0, #896]
+	WORD $0x3dc0700d // ldr q13, [x0, #448]
+	WORD $0x3dc1001c // ldr q28, [x0, #1024]
 	WORD $0x4e2d1eb7 // and v23.16b, v21.16b, v13.16b
 	WORD $0x4e3c1e7d // and v29.16b, v19.16b, v28.16b
 	WORD $0x4ebd1efe // orr v30.16b, v23.16b, v29.16b
@@ -46802,8 +47475,8 @@ loop2:
 	WORD $0x3d804c6b // str q11, [x3, #304]
 	WORD $0x3d805477 // str q23, [x3, #336]
 	WORD $0x3d805c7a // str q26, [x3, #368]
-	WORD $0x3dc0501f // ldr q31, [x0, #320]
-	WORD $0x3dc0e011 // ldr q17, [x0, #896]
+	WORD $0x3dc0701f // ldr q31, [x0, #448]
+	WORD $0x3dc10011 // ldr q17, [x0, #1024]
 	WORD $0x4e3f1caf // and v15.16b, v5.16b, v31.16b
 	WORD $0x4e311ccb // and v11.16b, v6.16b, v17.16b
 	WORD $0x4eab1de7 // orr v7.16b, v15.16b, v11.16b
@@ -47092,7 +47765,7 @@ loop3:
 
 TEXT ·TileQ3_KDot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -47345,12 +48018,12 @@ loop2:
 
 TEXT ·StreamQ4_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04c01 // ldr q1, [x0, #304]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
-	WORD $0x3dc0e004 // ldr q4, [x0, #896]
-	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12803 // ldr q3, [x0, #1184]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -47556,8 +48229,8 @@ loop2:
 loop3:
 	WORD $0x3dc000b5 // ldr q21, [x5, #0]
 	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
-	WORD $0x3dc04006 // ldr q6, [x0, #256]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc06006 // ldr q6, [x0, #384]
 	WORD $0x3dc000c7 // ldr q7, [x6, #0]
 	WORD $0x3dc008bb // ldr q27, [x5, #32]
 	WORD $0x4e201eb0 // and v16.16b, v21.16b, v0.16b
@@ -47631,12 +48304,12 @@ loop3:
 
 TEXT ·StreamQ4_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
-	WORD $0x3dc0e004 // ldr q4, [x0, #896]
-	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc12803 // ldr q3, [x0, #1184]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -47852,10 +48525,10 @@ loop2:
 loop3:
 	WORD $0x3dc000ae // ldr q14, [x5, #0]
 	WORD $0x3dc004b2 // ldr q18, [x5, #16]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
-	WORD $0x3dc04007 // ldr q7, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
+	WORD $0x3dc06007 // ldr q7, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x4e201dcc // and v12.16b, v14.16b, v0.16b
 	WORD $0x4e201e55 // and v21.16b, v18.16b, v0.16b
 	WORD $0x3dc000d6 // ldr q22, [x6, #0]
@@ -47962,12 +48635,12 @@ loop3:
 
 TEXT ·StreamQ4_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
-	WORD $0x3dc0e004 // ldr q4, [x0, #896]
-	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc12803 // ldr q3, [x0, #1184]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -48193,18 +48866,18 @@ loop2:
 loop3:
 	WORD $0x3dc000b5 // ldr q21, [x5, #0]
 	WORD $0x3dc004bd // ldr q29, [x5, #16]
-	WORD $0x3dc04008 // ldr q8, [x0, #256]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
 	WORD $0x3dc000c6 // ldr q6, [x6, #0]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x3dc008b9 // ldr q25, [x5, #32]
 	WORD $0x4e201eb0 // and v16.16b, v21.16b, v0.16b
 	WORD $0x4e201fbe // and v30.16b, v29.16b, v0.16b
 	WORD $0x6f0c06bc // ushr v28.16b, v21.16b, #4
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
 	WORD $0x4f86e208 // sdot v8.4s, v16.16b, v6.4b[0]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x3dc00116 // ldr q22, [x8, #0]
 	WORD $0x3dc0014a // ldr q10, [x10, #0]
 	WORD $0x4f86e3d7 // sdot v23.4s, v30.16b, v6.4b[0]
@@ -48338,12 +49011,12 @@ loop3:
 
 TEXT ·StreamQ4_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc05000 // ldr q0, [x0, #320]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc10c03 // ldr q3, [x0, #1072]
-	WORD $0x3dc0e004 // ldr q4, [x0, #896]
-	WORD $0x3dc0e805 // ldr q5, [x0, #928]
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc12803 // ldr q3, [x0, #1184]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -48579,20 +49252,20 @@ loop2:
 loop3:
 	WORD $0x3dc000a6 // ldr q6, [x5, #0]
 	WORD $0x3dc004b9 // ldr q25, [x5, #16]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x4e201cdf // and v31.16b, v6.16b, v0.16b
 	WORD $0x3dc000d0 // ldr q16, [x6, #0]
 	WORD $0x3dc00108 // ldr q8, [x8, #0]
 	WORD $0x3dc00158 // ldr q24, [x10, #0]
 	WORD $0x3dc0019c // ldr q28, [x12, #0]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
-	WORD $0x3dc04007 // ldr q7, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc06007 // ldr q7, [x0, #384]
 	WORD $0x4e201f2c // and v12.16b, v25.16b, v0.16b
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4f90e3f4 // sdot v20.4s, v31.16b, v16.4b[0]
 	WORD $0x4f88e3ea // sdot v10.4s, v31.16b, v8.4b[0]
 	WORD $0x4f98e3fd // sdot v29.4s, v31.16b, v24.4b[0]
@@ -48759,13 +49432,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04c02 // ldr q2, [x0, #304]
-	WORD $0x3dc04003 // ldr q3, [x0, #256]
-	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
-	WORD $0x3dc0e005 // ldr q5, [x0, #896]
-	WORD $0x3dc0e806 // ldr q6, [x0, #928]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc06003 // ldr q3, [x0, #384]
+	WORD $0x3dc12804 // ldr q4, [x0, #1184]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
+	WORD $0x3dc02806 // ldr q6, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -48973,7 +49646,7 @@ loop3:
 	WORD $0x3dc020b7 // ldr q23, [x5, #128]
 	WORD $0x3dc004bb // ldr q27, [x5, #16]
 	WORD $0x3dc000bf // ldr q31, [x5, #0]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x3dc000d1 // ldr q17, [x6, #0]
 	WORD $0x4f0c561d // shl v29.16b, v16.16b, #4
 	WORD $0x4f0c56e9 // shl v9.16b, v23.16b, #4
@@ -48983,7 +49656,7 @@ loop3:
 	WORD $0x4f0b560e // shl v14.16b, v16.16b, #3
 	WORD $0x4e201fa8 // and v8.16b, v29.16b, v0.16b
 	WORD $0x4e201d38 // and v24.16b, v9.16b, v0.16b
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x6f0c07f2 // ushr v18.16b, v31.16b, #4
 	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
 	WORD $0x6f0c0767 // ushr v7.16b, v27.16b, #4
@@ -49095,13 +49768,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
-	WORD $0x3dc0e005 // ldr q5, [x0, #896]
-	WORD $0x3dc0e806 // ldr q6, [x0, #928]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc12804 // ldr q4, [x0, #1184]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
+	WORD $0x3dc02806 // ldr q6, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -49319,8 +49992,8 @@ loop3:
 	WORD $0x3dc020bd // ldr q29, [x5, #128]
 	WORD $0x3dc004b5 // ldr q21, [x5, #16]
 	WORD $0x3dc000ba // ldr q26, [x5, #0]
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
 	WORD $0x4f0c5677 // shl v23.16b, v19.16b, #4
 	WORD $0x4f0c57be // shl v30.16b, v29.16b, #4
 	WORD $0x4e211eb6 // and v22.16b, v21.16b, v1.16b
@@ -49330,8 +50003,8 @@ loop3:
 	WORD $0x4e201ef9 // and v25.16b, v23.16b, v0.16b
 	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
 	WORD $0x4f0b57b8 // shl v24.16b, v29.16b, #3
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
 	WORD $0x6f0c0749 // ushr v9.16b, v26.16b, #4
 	WORD $0x4eb91ec7 // orr v7.16b, v22.16b, v25.16b
 	WORD $0x4ebf1f94 // orr v20.16b, v28.16b, v31.16b
@@ -49476,13 +50149,13 @@ loop3:
 
 TEXT ·StreamQ5_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
-	WORD $0x3dc0e005 // ldr q5, [x0, #896]
-	WORD $0x3dc0e806 // ldr q6, [x0, #928]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc12804 // ldr q4, [x0, #1184]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
+	WORD $0x3dc02806 // ldr q6, [x0, #160]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -49710,20 +50383,20 @@ loop3:
 	WORD $0x3dc024b5 // ldr q21, [x5, #144]
 	WORD $0x3dc000bc // ldr q28, [x5, #0]
 	WORD $0x3dc004b8 // ldr q24, [x5, #16]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
 	WORD $0x4f0c575f // shl v31.16b, v26.16b, #4
 	WORD $0x4f0c56bd // shl v29.16b, v21.16b, #4
 	WORD $0x4e211f91 // and v17.16b, v28.16b, v1.16b
 	WORD $0x4e211f07 // and v7.16b, v24.16b, v1.16b
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x3dc000c8 // ldr q8, [x6, #0]
 	WORD $0x4e201ff6 // and v22.16b, v31.16b, v0.16b
 	WORD $0x4e201fbb // and v27.16b, v29.16b, v0.16b
 	WORD $0x3dc0011f // ldr q31, [x8, #0]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
 	WORD $0x4eb61e29 // orr v9.16b, v17.16b, v22.16b
 	WORD $0x4ebb1cef // orr v15.16b, v7.16b, v27.16b
 	WORD $0x3dc00151 // ldr q17, [x10, #0]
@@ -49902,11 +50575,11 @@ loop3:
 
 TEXT ·StreamQ5_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d400 // ldr q0, [x0, #848]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc04c03 // ldr q3, [x0, #304]
-	WORD $0x3dc10c04 // ldr q4, [x0, #1072]
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc12804 // ldr q4, [x0, #1184]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -49980,7 +50653,7 @@ loop2:
 	WORD $0x3d80206f // str q15, [x3, #128]
 	WORD $0x3d803066 // str q6, [x3, #192]
 	WORD $0x3dc018b5 // ldr q21, [x5, #96]
-	WORD $0x3dc0e01c // ldr q28, [x0, #896]
+	WORD $0x3dc1001c // ldr q28, [x0, #1024]
 	WORD $0x4e211eb7 // and v23.16b, v21.16b, v1.16b
 	WORD $0x4e3c1f7d // and v29.16b, v27.16b, v28.16b
 	WORD $0x4ebd1efe // orr v30.16b, v23.16b, v29.16b
@@ -50004,7 +50677,7 @@ loop2:
 	WORD $0x3d80707c // str q28, [x3, #448]
 	WORD $0x3dc010a7 // ldr q7, [x5, #64]
 	WORD $0xfd4008b7 // ldr d23, [x5, #16]
-	WORD $0x3dc0e81f // ldr q31, [x0, #928]
+	WORD $0x3dc0281f // ldr q31, [x0, #160]
 	WORD $0x4e241ce9 // and v9.16b, v7.16b, v4.16b
 	WORD $0x0e217afd // fcvtl v29.4s, v23.4h
 	WORD $0x6f38053a // ushr v26.4s, v9.4s, #8
@@ -50029,7 +50702,7 @@ loop2:
 	WORD $0x3d801866 // str q6, [x3, #96]
 	WORD $0x3d80287b // str q27, [x3, #160]
 	WORD $0x3d80387d // str q29, [x3, #224]
-	WORD $0x3dc0e00f // ldr q15, [x0, #896]
+	WORD $0x3dc1000f // ldr q15, [x0, #1024]
 	WORD $0x4e2f1dba // and v26.16b, v13.16b, v15.16b
 	WORD $0x4eba1d71 // orr v17.16b, v11.16b, v26.16b
 	WORD $0x6f380639 // ushr v25.4s, v17.4s, #8
@@ -50074,7 +50747,7 @@ loop2:
 	WORD $0x3d802471 // str q17, [x3, #144]
 	WORD $0x3d803467 // str q7, [x3, #208]
 	WORD $0x3dc01cad // ldr q13, [x5, #112]
-	WORD $0x3dc0e01e // ldr q30, [x0, #896]
+	WORD $0x3dc1001e // ldr q30, [x0, #1024]
 	WORD $0x4e211daf // and v15.16b, v13.16b, v1.16b
 	WORD $0x4e3e1cd9 // and v25.16b, v6.16b, v30.16b
 	WORD $0x4eb91df8 // orr v24.16b, v15.16b, v25.16b
@@ -50098,7 +50771,7 @@ loop2:
 	WORD $0x3d80747e // str q30, [x3, #464]
 	WORD $0x3dc014bc // ldr q28, [x5, #80]
 	WORD $0xfd400caf // ldr d15, [x5, #24]
-	WORD $0x3dc0e81b // ldr q27, [x0, #928]
+	WORD $0x3dc0281b // ldr q27, [x0, #160]
 	WORD $0x910200a5 // add x5, x5, #128
 	WORD $0x4e241f97 // and v23.16b, v28.16b, v4.16b
 	WORD $0x0e2179f9 // fcvtl v25.4s, v15.4h
@@ -50124,7 +50797,7 @@ loop2:
 	WORD $0x3d801c67 // str q7, [x3, #112]
 	WORD $0x3d802c66 // str q6, [x3, #176]
 	WORD $0x3d803c79 // str q25, [x3, #240]
-	WORD $0x3dc0e011 // ldr q17, [x0, #896]
+	WORD $0x3dc10011 // ldr q17, [x0, #1024]
 	WORD $0x4e311eb3 // and v19.16b, v21.16b, v17.16b
 	WORD $0x4eb31fbf // orr v31.16b, v29.16b, v19.16b
 	WORD $0x6f3807fa // ushr v26.4s, v31.4s, #8
@@ -50150,26 +50823,26 @@ loop3:
 	WORD $0x3dc024a9 // ldr q9, [x5, #144]
 	WORD $0x3dc000a6 // ldr q6, [x5, #0]
 	WORD $0x3dc004bf // ldr q31, [x5, #16]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
 	WORD $0x4f0c57cf // shl v15.16b, v30.16b, #4
 	WORD $0x4f0c553c // shl v28.16b, v9.16b, #4
 	WORD $0x4e211cd7 // and v23.16b, v6.16b, v1.16b
 	WORD $0x4e211ffb // and v27.16b, v31.16b, v1.16b
-	WORD $0x3dc04007 // ldr q7, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc06007 // ldr q7, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x4e201df9 // and v25.16b, v15.16b, v0.16b
 	WORD $0x4e201f95 // and v21.16b, v28.16b, v0.16b
 	WORD $0x3dc0015c // ldr q28, [x10, #0]
-	WORD $0x3dc0401d // ldr q29, [x0, #256]
-	WORD $0x3dc04005 // ldr q5, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
+	WORD $0x3dc06005 // ldr q5, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
 	WORD $0x4eb91eed // orr v13.16b, v23.16b, v25.16b
 	WORD $0x4eb51f6f // orr v15.16b, v27.16b, v21.16b
 	WORD $0x3dc000d7 // ldr q23, [x6, #0]
 	WORD $0x3dc00119 // ldr q25, [x8, #0]
 	WORD $0x3dc0019b // ldr q27, [x12, #0]
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
 	WORD $0x4f9ce1a7 // sdot v7.4s, v13.16b, v28.4b[0]
 	WORD $0x4f9ce1f8 // sdot v24.4s, v15.16b, v28.4b[0]
 	WORD $0x4f97e1b1 // sdot v17.4s, v13.16b, v23.4b[0]
@@ -50377,9 +51050,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx1Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0e000 // ldr q0, [x0, #896]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc10000 // ldr q0, [x0, #1024]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -50699,9 +51372,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx2Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0e000 // ldr q0, [x0, #896]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc10000 // ldr q0, [x0, #1024]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -51073,9 +51746,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx3Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0e000 // ldr q0, [x0, #896]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc10000 // ldr q0, [x0, #1024]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -51499,9 +52172,9 @@ loop3:
 
 TEXT ·StreamQ6_Kx4Dot(SB), 0, $528-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
-	WORD $0x3dc0e001 // ldr q1, [x0, #896]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	WORD $0x3dc10001 // ldr q1, [x0, #1024]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -51977,9 +52650,9 @@ loop3:
 
 TEXT ·StreamIQ4_NLx1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -51996,8 +52669,8 @@ loop1:
 loop2:
 	WORD $0x3dc0048b // ldr q11, [x4, #16]
 	WORD $0x3dc0088e // ldr q14, [x4, #32]
-	WORD $0x3dc04009 // ldr q9, [x0, #256]
-	WORD $0x3dc0400a // ldr q10, [x0, #256]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
 	WORD $0x3dc000b1 // ldr q17, [x5, #0]
 	WORD $0x3dc00c96 // ldr q22, [x4, #48]
 	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
@@ -52083,9 +52756,9 @@ loop2:
 
 TEXT ·StreamIQ4_NLx2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -52112,10 +52785,10 @@ loop1:
 loop2:
 	WORD $0x3dc00491 // ldr q17, [x4, #16]
 	WORD $0x3dc00894 // ldr q20, [x4, #32]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
 	WORD $0x4e211e32 // and v18.16b, v17.16b, v1.16b
 	WORD $0x4e211e95 // and v21.16b, v20.16b, v1.16b
 	WORD $0x3dc000b7 // ldr q23, [x5, #0]
@@ -52232,9 +52905,9 @@ loop2:
 
 TEXT ·StreamIQ4_NLx3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -52271,10 +52944,10 @@ loop1:
 loop2:
 	WORD $0x3dc00497 // ldr q23, [x4, #16]
 	WORD $0x3dc0089a // ldr q26, [x4, #32]
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
 	WORD $0x4e211f5b // and v27.16b, v26.16b, v1.16b
 	WORD $0x3dc000bd // ldr q29, [x5, #0]
@@ -52286,8 +52959,8 @@ loop2:
 	WORD $0x6f0c0747 // ushr v7.16b, v26.16b, #4
 	WORD $0x3dc00c8b // ldr q11, [x4, #48]
 	WORD $0x3dc0108f // ldr q15, [x4, #64]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
 	WORD $0x4f9de392 // sdot v18.4s, v28.16b, v29.4b[0]
 	WORD $0x4f9ee333 // sdot v19.4s, v25.16b, v30.4b[0]
 	WORD $0x4f9ee394 // sdot v20.4s, v28.16b, v30.4b[0]
@@ -52424,9 +53097,9 @@ loop2:
 
 TEXT ·StreamIQ4_NLx4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -52473,16 +53146,16 @@ loop1:
 loop2:
 	WORD $0x3dc0049d // ldr q29, [x4, #16]
 	WORD $0x3dc00883 // ldr q3, [x4, #32]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
 	WORD $0x4e221fbe // and v30.16b, v29.16b, v2.16b
 	WORD $0x4e221c65 // and v5.16b, v3.16b, v2.16b
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x4e1e001f // tbl v31.16b, {v0.16b}, v30.16b
 	WORD $0x4e050007 // tbl v7.16b, {v0.16b}, v5.16b
 	WORD $0x3dc000a9 // ldr q9, [x5, #0]
@@ -52659,19 +53332,19 @@ loop2:
 
 TEXT ·StreamIQ4_XSx1Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc12005 // ldr q5, [x0, #1152]
-	WORD $0x3dc11406 // ldr q6, [x0, #1104]
-	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
-	WORD $0x3dc12808 // ldr q8, [x0, #1184]
-	WORD $0x3dc11c09 // ldr q9, [x0, #1136]
-	WORD $0x3dc1180a // ldr q10, [x0, #1120]
-	WORD $0x3dc1300b // ldr q11, [x0, #1216]
-	WORD $0x3dc1240c // ldr q12, [x0, #1168]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc13c05 // ldr q5, [x0, #1264]
+	WORD $0x3dc13006 // ldr q6, [x0, #1216]
+	WORD $0x3dc14807 // ldr q7, [x0, #1312]
+	WORD $0x3dc14408 // ldr q8, [x0, #1296]
+	WORD $0x3dc13809 // ldr q9, [x0, #1248]
+	WORD $0x3dc1340a // ldr q10, [x0, #1232]
+	WORD $0x3dc14c0b // ldr q11, [x0, #1328]
+	WORD $0x3dc1400c // ldr q12, [x0, #1280]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -52881,10 +53554,10 @@ loop2:
 loop3:
 	WORD $0x3dc004b1 // ldr q17, [x5, #16]
 	WORD $0x3dc000b4 // ldr q20, [x5, #0]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
 	WORD $0x3dc000cf // ldr q15, [x6, #0]
 	WORD $0x3dc00cba // ldr q26, [x5, #48]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
 	WORD $0x4e211e3f // and v31.16b, v17.16b, v1.16b
 	WORD $0x4e211e9e // and v30.16b, v20.16b, v1.16b
 	WORD $0x6f0c0638 // ushr v24.16b, v17.16b, #4
@@ -52968,19 +53641,19 @@ loop3:
 
 TEXT ·StreamIQ4_XSx2Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc12005 // ldr q5, [x0, #1152]
-	WORD $0x3dc11406 // ldr q6, [x0, #1104]
-	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
-	WORD $0x3dc12808 // ldr q8, [x0, #1184]
-	WORD $0x3dc11c09 // ldr q9, [x0, #1136]
-	WORD $0x3dc1180a // ldr q10, [x0, #1120]
-	WORD $0x3dc1300b // ldr q11, [x0, #1216]
-	WORD $0x3dc1240c // ldr q12, [x0, #1168]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc13c05 // ldr q5, [x0, #1264]
+	WORD $0x3dc13006 // ldr q6, [x0, #1216]
+	WORD $0x3dc14807 // ldr q7, [x0, #1312]
+	WORD $0x3dc14408 // ldr q8, [x0, #1296]
+	WORD $0x3dc13809 // ldr q9, [x0, #1248]
+	WORD $0x3dc1340a // ldr q10, [x0, #1232]
+	WORD $0x3dc14c0b // ldr q11, [x0, #1328]
+	WORD $0x3dc1400c // ldr q12, [x0, #1280]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -53200,10 +53873,10 @@ loop2:
 loop3:
 	WORD $0x3dc000af // ldr q15, [x5, #0]
 	WORD $0x3dc004bf // ldr q31, [x5, #16]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
 	WORD $0x4e211dfe // and v30.16b, v15.16b, v1.16b
 	WORD $0x4e211fee // and v14.16b, v31.16b, v1.16b
 	WORD $0x3dc000d9 // ldr q25, [x6, #0]
@@ -53320,19 +53993,19 @@ loop3:
 
 TEXT ·StreamIQ4_XSx3Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc04002 // ldr q2, [x0, #256]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc12005 // ldr q5, [x0, #1152]
-	WORD $0x3dc11406 // ldr q6, [x0, #1104]
-	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
-	WORD $0x3dc12808 // ldr q8, [x0, #1184]
-	WORD $0x3dc11c09 // ldr q9, [x0, #1136]
-	WORD $0x3dc1180a // ldr q10, [x0, #1120]
-	WORD $0x3dc1300b // ldr q11, [x0, #1216]
-	WORD $0x3dc1240c // ldr q12, [x0, #1168]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06002 // ldr q2, [x0, #384]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc13c05 // ldr q5, [x0, #1264]
+	WORD $0x3dc13006 // ldr q6, [x0, #1216]
+	WORD $0x3dc14807 // ldr q7, [x0, #1312]
+	WORD $0x3dc14408 // ldr q8, [x0, #1296]
+	WORD $0x3dc13809 // ldr q9, [x0, #1248]
+	WORD $0x3dc1340a // ldr q10, [x0, #1232]
+	WORD $0x3dc14c0b // ldr q11, [x0, #1328]
+	WORD $0x3dc1400c // ldr q12, [x0, #1280]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -53562,15 +54235,15 @@ loop2:
 loop3:
 	WORD $0x3dc000b3 // ldr q19, [x5, #0]
 	WORD $0x3dc004be // ldr q30, [x5, #16]
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
-	WORD $0x3dc0401b // ldr q27, [x0, #256]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
 	WORD $0x3dc000d1 // ldr q17, [x6, #0]
 	WORD $0x4e211e79 // and v25.16b, v19.16b, v1.16b
 	WORD $0x4e211fcd // and v13.16b, v30.16b, v1.16b
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
-	WORD $0x3dc0401f // ldr q31, [x0, #256]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0x4e19001c // tbl v28.16b, {v0.16b}, v25.16b
 	WORD $0x4e0d001d // tbl v29.16b, {v0.16b}, v13.16b
@@ -53715,14 +54388,14 @@ loop3:
 
 TEXT ·StreamIQ4_XSx4Dot(SB), 0, $272-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc10803 // ldr q3, [x0, #1056]
-	WORD $0x3dc04c04 // ldr q4, [x0, #304]
-	WORD $0x3dc12005 // ldr q5, [x0, #1152]
-	WORD $0x3dc11406 // ldr q6, [x0, #1104]
-	WORD $0x3dc12c07 // ldr q7, [x0, #1200]
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
+	WORD $0x3dc12403 // ldr q3, [x0, #1168]
+	WORD $0x3dc06c04 // ldr q4, [x0, #432]
+	WORD $0x3dc13c05 // ldr q5, [x0, #1264]
+	WORD $0x3dc13006 // ldr q6, [x0, #1216]
+	WORD $0x3dc14807 // ldr q7, [x0, #1312]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	ADD $16, RSP, R3
@@ -53769,8 +54442,8 @@ loop1:
 	MOVD blocks+24(FP), R9
 loop2:
 	WORD $0x3dc004bc // ldr q28, [x5, #16]
-	WORD $0x3dc11808 // ldr q8, [x0, #1120]
-	WORD $0x3dc11c10 // ldr q16, [x0, #1136]
+	WORD $0x3dc13408 // ldr q8, [x0, #1232]
+	WORD $0x3dc13810 // ldr q16, [x0, #1248]
 	WORD $0xfd4000ba // ldr d26, [x5, #0]
 	WORD $0xf98300a0 // prfm pldl1keep, [x5, #1536]
 	WORD $0xf98320a0 // prfm pldl1keep, [x5, #1600]
@@ -53784,12 +54457,12 @@ loop2:
 	WORD $0x4e281fea // and v10.16b, v31.16b, v8.16b
 	WORD $0x4e301dd2 // and v18.16b, v14.16b, v16.16b
 	WORD $0x4e251ec9 // and v9.16b, v22.16b, v5.16b
-	WORD $0x3dc1241d // ldr q29, [x0, #1168]
+	WORD $0x3dc1401d // ldr q29, [x0, #1280]
 	WORD $0x9100006b // add x11, x3, #0
 	WORD $0xd280010d // mov x13, #8
 	WORD $0x4eaa1fcc // orr v12.16b, v30.16b, v10.16b
 	WORD $0x4f30579e // shl v30.4s, v28.4s, #16
-	WORD $0x3dc1280a // ldr q10, [x0, #1184]
+	WORD $0x3dc1440a // ldr q10, [x0, #1296]
 	WORD $0x4e3d1f5f // and v31.16b, v26.16b, v29.16b
 	WORD $0x4eb21d94 // orr v20.16b, v12.16b, v18.16b
 	WORD $0x6f3c078c // ushr v12.4s, v28.4s, #4
@@ -53797,7 +54470,7 @@ loop2:
 	WORD $0x4ea91e98 // orr v24.16b, v20.16b, v9.16b
 	WORD $0x4e271d92 // and v18.16b, v12.16b, v7.16b
 	WORD $0x4f365794 // shl v20.4s, v28.4s, #22
-	WORD $0x3dc13009 // ldr q9, [x0, #1216]
+	WORD $0x3dc14c09 // ldr q9, [x0, #1328]
 	WORD $0x4ebf1f08 // orr v8.16b, v24.16b, v31.16b
 	WORD $0x4e291e9a // and v26.16b, v20.16b, v9.16b
 	WORD $0x4eae1d10 // orr v16.16b, v8.16b, v14.16b
@@ -53829,19 +54502,19 @@ loop2:
 	WORD $0x6e3bdd48 // fmul v8.4s, v10.4s, v27.4s
 	WORD $0x3d801868 // str q8, [x3, #96]
 	WORD $0x3dc00cae // ldr q14, [x5, #48]
-	WORD $0x3dc11812 // ldr q18, [x0, #1120]
-	WORD $0x3dc11c1a // ldr q26, [x0, #1136]
+	WORD $0x3dc13412 // ldr q18, [x0, #1232]
+	WORD $0x3dc1381a // ldr q26, [x0, #1248]
 	WORD $0x4e261dcc // and v12.16b, v14.16b, v6.16b
 	WORD $0x4e321e14 // and v20.16b, v16.16b, v18.16b
 	WORD $0x4f2455d6 // shl v22.4s, v14.4s, #4
 	WORD $0x4f2855c8 // shl v8.4s, v14.4s, #8
-	WORD $0x3dc12410 // ldr q16, [x0, #1168]
+	WORD $0x3dc14010 // ldr q16, [x0, #1280]
 	WORD $0x4eb41d89 // orr v9.16b, v12.16b, v20.16b
 	WORD $0x4e3a1ed8 // and v24.16b, v22.16b, v26.16b
 	WORD $0x4f285794 // shl v20.4s, v28.4s, #8
 	WORD $0x4e301d12 // and v18.16b, v8.16b, v16.16b
-	WORD $0x3dc12816 // ldr q22, [x0, #1184]
-	WORD $0x3dc13008 // ldr q8, [x0, #1216]
+	WORD $0x3dc14416 // ldr q22, [x0, #1296]
+	WORD $0x3dc14c08 // ldr q8, [x0, #1328]
 	WORD $0x4eb81d3d // orr v29.16b, v9.16b, v24.16b
 	WORD $0x4f2c55d8 // shl v24.4s, v14.4s, #12
 	WORD $0x4e361e9a // and v26.16b, v20.16b, v22.16b
@@ -53876,8 +54549,8 @@ loop2:
 	WORD $0x3d803070 // str q16, [x3, #192]
 	WORD $0x3d80386c // str q12, [x3, #224]
 	WORD $0x3dc008b8 // ldr q24, [x5, #32]
-	WORD $0x3dc1181e // ldr q30, [x0, #1120]
-	WORD $0x3dc11c0a // ldr q10, [x0, #1136]
+	WORD $0x3dc1341e // ldr q30, [x0, #1232]
+	WORD $0x3dc1380a // ldr q10, [x0, #1248]
 	WORD $0xfd4004ba // ldr d26, [x5, #8]
 	WORD $0x6f300709 // ushr v9.4s, v24.4s, #16
 	WORD $0x4f24571c // shl v28.4s, v24.4s, #4
@@ -53889,10 +54562,10 @@ loop2:
 	WORD $0x4e3e1f88 // and v8.16b, v28.16b, v30.16b
 	WORD $0x4e2a1e12 // and v18.16b, v16.16b, v10.16b
 	WORD $0x4e251f76 // and v22.16b, v27.16b, v5.16b
-	WORD $0x3dc12409 // ldr q9, [x0, #1168]
+	WORD $0x3dc14009 // ldr q9, [x0, #1280]
 	WORD $0x4ea81ffd // orr v29.16b, v31.16b, v8.16b
 	WORD $0x4f30571f // shl v31.4s, v24.4s, #16
-	WORD $0x3dc12808 // ldr q8, [x0, #1184]
+	WORD $0x3dc14408 // ldr q8, [x0, #1296]
 	WORD $0x4e291f5c // and v28.16b, v26.16b, v9.16b
 	WORD $0x4eb21fb4 // orr v20.16b, v29.16b, v18.16b
 	WORD $0x6f3c071d // ushr v29.4s, v24.4s, #4
@@ -53900,7 +54573,7 @@ loop2:
 	WORD $0x4eb61e8c // orr v12.16b, v20.16b, v22.16b
 	WORD $0x4e271fb2 // and v18.16b, v29.16b, v7.16b
 	WORD $0x4f365714 // shl v20.4s, v24.4s, #22
-	WORD $0x3dc13016 // ldr q22, [x0, #1216]
+	WORD $0x3dc14c16 // ldr q22, [x0, #1328]
 	WORD $0x4ebc1d9e // orr v30.16b, v12.16b, v28.16b
 	WORD $0x4e361e9a // and v26.16b, v20.16b, v22.16b
 	WORD $0x4eb01fca // orr v10.16b, v30.16b, v16.16b
@@ -53932,20 +54605,20 @@ loop2:
 	WORD $0x6e2edd1e // fmul v30.4s, v8.4s, v14.4s
 	WORD $0x3d801c7e // str q30, [x3, #112]
 	WORD $0x3dc010b0 // ldr q16, [x5, #64]
-	WORD $0x3dc11812 // ldr q18, [x0, #1120]
-	WORD $0x3dc11c1a // ldr q26, [x0, #1136]
+	WORD $0x3dc13412 // ldr q18, [x0, #1232]
+	WORD $0x3dc1381a // ldr q26, [x0, #1248]
 	WORD $0x910140a5 // add x5, x5, #80
 	WORD $0x4e261e1d // and v29.16b, v16.16b, v6.16b
 	WORD $0x4e321d54 // and v20.16b, v10.16b, v18.16b
 	WORD $0x4f24561b // shl v27.4s, v16.4s, #4
 	WORD $0x4f28561e // shl v30.4s, v16.4s, #8
-	WORD $0x3dc1240a // ldr q10, [x0, #1168]
+	WORD $0x3dc1400a // ldr q10, [x0, #1280]
 	WORD $0x4eb41fb6 // orr v22.16b, v29.16b, v20.16b
 	WORD $0x4e3a1f6c // and v12.16b, v27.16b, v26.16b
 	WORD $0x4f285714 // shl v20.4s, v24.4s, #8
 	WORD $0x4e2a1fd2 // and v18.16b, v30.16b, v10.16b
-	WORD $0x3dc1281b // ldr q27, [x0, #1184]
-	WORD $0x3dc1301e // ldr q30, [x0, #1216]
+	WORD $0x3dc1441b // ldr q27, [x0, #1296]
+	WORD $0x3dc14c1e // ldr q30, [x0, #1328]
 	WORD $0x4eac1ec9 // orr v9.16b, v22.16b, v12.16b
 	WORD $0x4f2c560c // shl v12.4s, v16.4s, #12
 	WORD $0x4e3b1e9a // and v26.16b, v20.16b, v27.16b
@@ -53982,22 +54655,22 @@ loop2:
 loop3:
 	WORD $0x3dc000a9 // ldr q9, [x5, #0]
 	WORD $0x3dc004b2 // ldr q18, [x5, #16]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
-	WORD $0x3dc0401c // ldr q28, [x0, #256]
-	WORD $0x3dc0401f // ldr q31, [x0, #256]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc0601c // ldr q28, [x0, #384]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
 	WORD $0x4e221d2a // and v10.16b, v9.16b, v2.16b
 	WORD $0x4e221e54 // and v20.16b, v18.16b, v2.16b
 	WORD $0x3dc000db // ldr q27, [x6, #0]
 	WORD $0x3dc0011d // ldr q29, [x8, #0]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
 	WORD $0x4e0a0008 // tbl v8.16b, {v0.16b}, v10.16b
 	WORD $0x4e14000e // tbl v14.16b, {v0.16b}, v20.16b
 	WORD $0x3dc0014a // ldr q10, [x10, #0]
 	WORD $0x3dc00194 // ldr q20, [x12, #0]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc0401e // ldr q30, [x0, #256]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
 	WORD $0x4f9be11a // sdot v26.4s, v8.16b, v27.4b[0]
 	WORD $0x4f9de10c // sdot v12.4s, v8.16b, v29.4b[0]
 	WORD $0x4f8ae11c // sdot v28.4s, v8.16b, v10.4b[0]
@@ -54168,8 +54841,8 @@ loop3:
 
 TEXT ·StreamTQ2_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -54266,8 +54939,8 @@ loop3:
 
 TEXT ·StreamTQ2_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -54407,8 +55080,8 @@ loop3:
 
 TEXT ·StreamTQ2_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -54591,8 +55264,8 @@ loop3:
 
 TEXT ·StreamTQ2_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -54818,8 +55491,8 @@ loop3:
 
 TEXT ·StreamQ1_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f000 // ldr q0, [x0, #960]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -54920,8 +55593,8 @@ loop3:
 
 TEXT ·StreamQ1_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f000 // ldr q0, [x0, #960]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -55065,8 +55738,8 @@ loop3:
 
 TEXT ·StreamQ1_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f000 // ldr q0, [x0, #960]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -55253,8 +55926,8 @@ loop3:
 
 TEXT ·StreamQ1_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f000 // ldr q0, [x0, #960]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -55484,8 +56157,8 @@ loop3:
 
 TEXT ·StreamQ2_0x1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -55582,8 +56255,8 @@ loop3:
 
 TEXT ·StreamQ2_0x2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -55723,8 +56396,8 @@ loop3:
 
 TEXT ·StreamQ2_0x3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -55907,8 +56580,8 @@ loop3:
 
 TEXT ·StreamQ2_0x4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc0d800 // ldr q0, [x0, #864]
-	WORD $0x3dc04001 // ldr q1, [x0, #256]
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -56134,7 +56807,7 @@ loop3:
 
 TEXT ·StreamValuesx1Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -56149,8 +56822,8 @@ loop1:
 	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
 	MOVD blocks+24(FP), R6
 loop2:
-	WORD $0x3dc04007 // ldr q7, [x0, #256]
-	WORD $0x3dc04008 // ldr q8, [x0, #256]
+	WORD $0x3dc06007 // ldr q7, [x0, #384]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
 	WORD $0x3dc00089 // ldr q9, [x4, #0]
 	WORD $0x3dc0048a // ldr q10, [x4, #16]
 	WORD $0x3dc000ab // ldr q11, [x5, #0]
@@ -56209,7 +56882,7 @@ loop2:
 
 TEXT ·StreamValuesx2Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -56234,10 +56907,10 @@ loop1:
 	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
 	MOVD blocks+24(FP), R10
 loop2:
-	WORD $0x3dc0400b // ldr q11, [x0, #256]
-	WORD $0x3dc0400c // ldr q12, [x0, #256]
-	WORD $0x3dc0400d // ldr q13, [x0, #256]
-	WORD $0x3dc0400e // ldr q14, [x0, #256]
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
 	WORD $0x3dc0008f // ldr q15, [x4, #0]
 	WORD $0x3dc00490 // ldr q16, [x4, #16]
 	WORD $0x3dc000b1 // ldr q17, [x5, #0]
@@ -56325,7 +56998,7 @@ loop2:
 
 TEXT ·StreamValuesx3Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -56360,12 +57033,12 @@ loop1:
 	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
 	MOVD blocks+24(FP), R14
 loop2:
-	WORD $0x3dc0400f // ldr q15, [x0, #256]
-	WORD $0x3dc04010 // ldr q16, [x0, #256]
-	WORD $0x3dc04011 // ldr q17, [x0, #256]
-	WORD $0x3dc04012 // ldr q18, [x0, #256]
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
 	WORD $0x3dc00095 // ldr q21, [x4, #0]
 	WORD $0x3dc00496 // ldr q22, [x4, #16]
 	WORD $0x3dc000b7 // ldr q23, [x5, #0]
@@ -56482,7 +57155,7 @@ loop2:
 
 TEXT ·StreamValuesx4Dot(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD w+0(FP), R1
 	MOVD out+16(FP), R2
 	MOVD panels+32(FP), R3
@@ -56527,14 +57200,14 @@ loop1:
 	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
 	MOVD blocks+24(FP), R6
 loop2:
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x3dc0009b // ldr q27, [x4, #0]
 	WORD $0x3dc0049c // ldr q28, [x4, #16]
 	WORD $0x3dc000bd // ldr q29, [x5, #0]
@@ -56680,7 +57353,7 @@ loop2:
 
 TEXT ·TileValuesDot(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc04000 // ldr q0, [x0, #256]
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
 	MOVD x+8(FP), R1
 	MOVD out+16(FP), R2
 	MOVD ahead+24(FP), R3
@@ -56727,14 +57400,14 @@ loop1:
 	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
 	MOVD blocks+32(FP), R12
 loop2:
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x3dc04014 // ldr q20, [x0, #256]
-	WORD $0x3dc04015 // ldr q21, [x0, #256]
-	WORD $0x3dc04016 // ldr q22, [x0, #256]
-	WORD $0x3dc04017 // ldr q23, [x0, #256]
-	WORD $0x3dc04018 // ldr q24, [x0, #256]
-	WORD $0x3dc04019 // ldr q25, [x0, #256]
-	WORD $0x3dc0401a // ldr q26, [x0, #256]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
 	WORD $0x3dc000db // ldr q27, [x6, #0]
 	WORD $0x3dc004dc // ldr q28, [x6, #16]
 	WORD $0x3dc000fd // ldr q29, [x7, #0]
@@ -56903,152 +57576,166 @@ DATA constants<>+128(SB)/8, $0x3f3172153f317215
 DATA constants<>+136(SB)/8, $0x3f3172153f317215
 DATA constants<>+144(SB)/8, $0x3f8000003f800000
 DATA constants<>+152(SB)/8, $0x3f8000003f800000
-DATA constants<>+160(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+168(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+176(SB)/8, $0x42c8000042c80000
-DATA constants<>+184(SB)/8, $0x42c8000042c80000
-DATA constants<>+192(SB)/8, $0x7fffffff7fffffff
-DATA constants<>+200(SB)/8, $0x7fffffff7fffffff
-DATA constants<>+208(SB)/8, $0x0da242600da24260
-DATA constants<>+216(SB)/8, $0x0da242600da24260
-DATA constants<>+224(SB)/8, $0x3c0102043c010204
-DATA constants<>+232(SB)/8, $0x3c0102043c010204
-DATA constants<>+240(SB)/8, $0x42fe000042fe0000
-DATA constants<>+248(SB)/8, $0x42fe000042fe0000
-DATA constants<>+256(SB)/8, $0x4b4000004b400000
-DATA constants<>+264(SB)/8, $0x4b4000004b400000
-DATA constants<>+272(SB)/8, $0xbf8000003f800000
-DATA constants<>+280(SB)/8, $0xbf8000003f800000
-DATA constants<>+288(SB)/8, $0x3f8000003f800000
-DATA constants<>+296(SB)/8, $0xbf800000bf800000
-DATA constants<>+304(SB)/8, $0x000000ff000000ff
-DATA constants<>+312(SB)/8, $0x000000ff000000ff
-DATA constants<>+320(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constants<>+328(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constants<>+336(SB)/8, $0xf0f0f0f0f0f0f0f0
-DATA constants<>+344(SB)/8, $0xf0f0f0f0f0f0f0f0
-DATA constants<>+352(SB)/8, $0x8000000180000001
-DATA constants<>+360(SB)/8, $0x8000000180000001
-DATA constants<>+368(SB)/8, $0x0000010000000100
-DATA constants<>+376(SB)/8, $0x0000010000000100
-DATA constants<>+384(SB)/8, $0x0001000000010000
-DATA constants<>+392(SB)/8, $0x0001000000010000
-DATA constants<>+400(SB)/8, $0x0100000001000000
-DATA constants<>+408(SB)/8, $0x0100000001000000
-DATA constants<>+416(SB)/8, $0x0000000200000002
-DATA constants<>+424(SB)/8, $0x0000000200000002
-DATA constants<>+432(SB)/8, $0x0000020000000200
-DATA constants<>+440(SB)/8, $0x0000020000000200
-DATA constants<>+448(SB)/8, $0x0002000000020000
-DATA constants<>+456(SB)/8, $0x0002000000020000
-DATA constants<>+464(SB)/8, $0x0200000002000000
-DATA constants<>+472(SB)/8, $0x0200000002000000
-DATA constants<>+480(SB)/8, $0x0000000400000004
-DATA constants<>+488(SB)/8, $0x0000000400000004
-DATA constants<>+496(SB)/8, $0x0000040000000400
-DATA constants<>+504(SB)/8, $0x0000040000000400
-DATA constants<>+512(SB)/8, $0x0004000000040000
-DATA constants<>+520(SB)/8, $0x0004000000040000
-DATA constants<>+528(SB)/8, $0x0400000004000000
-DATA constants<>+536(SB)/8, $0x0400000004000000
-DATA constants<>+544(SB)/8, $0x0000000800000008
-DATA constants<>+552(SB)/8, $0x0000000800000008
-DATA constants<>+560(SB)/8, $0x0000080000000800
-DATA constants<>+568(SB)/8, $0x0000080000000800
-DATA constants<>+576(SB)/8, $0x0008000000080000
-DATA constants<>+584(SB)/8, $0x0008000000080000
-DATA constants<>+592(SB)/8, $0x0800000008000000
-DATA constants<>+600(SB)/8, $0x0800000008000000
-DATA constants<>+608(SB)/8, $0x0000001000000010
-DATA constants<>+616(SB)/8, $0x0000001000000010
-DATA constants<>+624(SB)/8, $0x0000100000001000
-DATA constants<>+632(SB)/8, $0x0000100000001000
-DATA constants<>+640(SB)/8, $0x0010000000100000
-DATA constants<>+648(SB)/8, $0x0010000000100000
-DATA constants<>+656(SB)/8, $0x1000000010000000
-DATA constants<>+664(SB)/8, $0x1000000010000000
-DATA constants<>+672(SB)/8, $0x0000002000000020
-DATA constants<>+680(SB)/8, $0x0000002000000020
-DATA constants<>+688(SB)/8, $0x0000200000002000
-DATA constants<>+696(SB)/8, $0x0000200000002000
-DATA constants<>+704(SB)/8, $0x0020000000200000
-DATA constants<>+712(SB)/8, $0x0020000000200000
-DATA constants<>+720(SB)/8, $0x2000000020000000
-DATA constants<>+728(SB)/8, $0x2000000020000000
-DATA constants<>+736(SB)/8, $0x0000004000000040
-DATA constants<>+744(SB)/8, $0x0000004000000040
-DATA constants<>+752(SB)/8, $0x0000400000004000
-DATA constants<>+760(SB)/8, $0x0000400000004000
-DATA constants<>+768(SB)/8, $0x0040000000400000
-DATA constants<>+776(SB)/8, $0x0040000000400000
-DATA constants<>+784(SB)/8, $0x4000000040000000
-DATA constants<>+792(SB)/8, $0x4000000040000000
-DATA constants<>+800(SB)/8, $0x0000008000000080
-DATA constants<>+808(SB)/8, $0x0000008000000080
-DATA constants<>+816(SB)/8, $0x0000800000008000
-DATA constants<>+824(SB)/8, $0x0000800000008000
-DATA constants<>+832(SB)/8, $0x0080000000800000
-DATA constants<>+840(SB)/8, $0x0080000000800000
-DATA constants<>+848(SB)/8, $0x1010101010101010
-DATA constants<>+856(SB)/8, $0x1010101010101010
-DATA constants<>+864(SB)/8, $0x0303030303030303
-DATA constants<>+872(SB)/8, $0x0303030303030303
-DATA constants<>+880(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constants<>+888(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constants<>+896(SB)/8, $0x3030303030303030
-DATA constants<>+904(SB)/8, $0x3030303030303030
-DATA constants<>+912(SB)/8, $0xc0c0c0c0c0c0c0c0
-DATA constants<>+920(SB)/8, $0xc0c0c0c0c0c0c0c0
-DATA constants<>+928(SB)/8, $0xbf800000bf800000
-DATA constants<>+936(SB)/8, $0xbf800000bf800000
-DATA constants<>+944(SB)/8, $0x0101010101010101
-DATA constants<>+952(SB)/8, $0x0101010101010101
-DATA constants<>+960(SB)/8, $0x0202020202020202
-DATA constants<>+968(SB)/8, $0x0202020202020202
-DATA constants<>+976(SB)/8, $0x0404040404040404
-DATA constants<>+984(SB)/8, $0x0404040404040404
-DATA constants<>+992(SB)/8, $0x0808080808080808
-DATA constants<>+1000(SB)/8, $0x0808080808080808
-DATA constants<>+1008(SB)/8, $0x2020202020202020
-DATA constants<>+1016(SB)/8, $0x2020202020202020
-DATA constants<>+1024(SB)/8, $0x4040404040404040
-DATA constants<>+1032(SB)/8, $0x4040404040404040
-DATA constants<>+1040(SB)/8, $0x8080808080808080
-DATA constants<>+1048(SB)/8, $0x8080808080808080
-DATA constants<>+1056(SB)/8, $0xffffffe0ffffffe0
-DATA constants<>+1064(SB)/8, $0xffffffe0ffffffe0
-DATA constants<>+1072(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constants<>+1080(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constants<>+1088(SB)/8, $0xf6eaddcfbfad9881
-DATA constants<>+1096(SB)/8, $0x7159453526190d01
-DATA constants<>+1104(SB)/8, $0x0000000f0000000f
-DATA constants<>+1112(SB)/8, $0x0000000f0000000f
-DATA constants<>+1120(SB)/8, $0x0000003000000030
-DATA constants<>+1128(SB)/8, $0x0000003000000030
-DATA constants<>+1136(SB)/8, $0x00000f0000000f00
-DATA constants<>+1144(SB)/8, $0x00000f0000000f00
-DATA constants<>+1152(SB)/8, $0x0000300000003000
-DATA constants<>+1160(SB)/8, $0x0000300000003000
-DATA constants<>+1168(SB)/8, $0x000f0000000f0000
-DATA constants<>+1176(SB)/8, $0x000f0000000f0000
-DATA constants<>+1184(SB)/8, $0x0030000000300000
-DATA constants<>+1192(SB)/8, $0x0030000000300000
-DATA constants<>+1200(SB)/8, $0x0f0000000f000000
-DATA constants<>+1208(SB)/8, $0x0f0000000f000000
-DATA constants<>+1216(SB)/8, $0x3000000030000000
-DATA constants<>+1224(SB)/8, $0x3000000030000000
-DATA constants<>+1232(SB)/8, $0xc0300c03c0300c03
-DATA constants<>+1240(SB)/8, $0xc0300c03c0300c03
-DATA constants<>+1248(SB)/8, $0x300c0300300c0300
-DATA constants<>+1256(SB)/8, $0x300c0300300c0300
-DATA constants<>+1264(SB)/8, $0x0c0300000c030000
-DATA constants<>+1272(SB)/8, $0x0c0300000c030000
-DATA constants<>+1280(SB)/8, $0x0300000003000000
-DATA constants<>+1288(SB)/8, $0x0300000003000000
-DATA constants<>+1296(SB)/8, $0x00c0300c00c0300c
-DATA constants<>+1304(SB)/8, $0x00c0300c00c0300c
-DATA constants<>+1312(SB)/8, $0x0000c0300000c030
-DATA constants<>+1320(SB)/8, $0x0000c0300000c030
-DATA constants<>+1328(SB)/8, $0x000000c0000000c0
-DATA constants<>+1336(SB)/8, $0x000000c0000000c0
-GLOBL constants<>(SB), RODATA|NOPTR, $1344
+DATA constants<>+160(SB)/8, $0xbf800000bf800000
+DATA constants<>+168(SB)/8, $0xbf800000bf800000
+DATA constants<>+176(SB)/8, $0xb65771deb65771de
+DATA constants<>+184(SB)/8, $0xb65771deb65771de
+DATA constants<>+192(SB)/8, $0x38b85c3338b85c33
+DATA constants<>+200(SB)/8, $0x38b85c3338b85c33
+DATA constants<>+208(SB)/8, $0x39bdd13739bdd137
+DATA constants<>+216(SB)/8, $0x39bdd13739bdd137
+DATA constants<>+224(SB)/8, $0xbdd782d0bdd782d0
+DATA constants<>+232(SB)/8, $0xbdd782d0bdd782d0
+DATA constants<>+240(SB)/8, $0xc01354afc01354af
+DATA constants<>+248(SB)/8, $0xc01354afc01354af
+DATA constants<>+256(SB)/8, $0x42c8000042c80000
+DATA constants<>+264(SB)/8, $0x42c8000042c80000
+DATA constants<>+272(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA constants<>+280(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA constants<>+288(SB)/8, $0xc0135761c0135761
+DATA constants<>+296(SB)/8, $0xc0135761c0135761
+DATA constants<>+304(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+312(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+320(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+328(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+336(SB)/8, $0x0da242600da24260
+DATA constants<>+344(SB)/8, $0x0da242600da24260
+DATA constants<>+352(SB)/8, $0x3c0102043c010204
+DATA constants<>+360(SB)/8, $0x3c0102043c010204
+DATA constants<>+368(SB)/8, $0x42fe000042fe0000
+DATA constants<>+376(SB)/8, $0x42fe000042fe0000
+DATA constants<>+384(SB)/8, $0x4b4000004b400000
+DATA constants<>+392(SB)/8, $0x4b4000004b400000
+DATA constants<>+400(SB)/8, $0xbf8000003f800000
+DATA constants<>+408(SB)/8, $0xbf8000003f800000
+DATA constants<>+416(SB)/8, $0x3f8000003f800000
+DATA constants<>+424(SB)/8, $0xbf800000bf800000
+DATA constants<>+432(SB)/8, $0x000000ff000000ff
+DATA constants<>+440(SB)/8, $0x000000ff000000ff
+DATA constants<>+448(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constants<>+456(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constants<>+464(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+472(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+480(SB)/8, $0x8000000180000001
+DATA constants<>+488(SB)/8, $0x8000000180000001
+DATA constants<>+496(SB)/8, $0x0000010000000100
+DATA constants<>+504(SB)/8, $0x0000010000000100
+DATA constants<>+512(SB)/8, $0x0001000000010000
+DATA constants<>+520(SB)/8, $0x0001000000010000
+DATA constants<>+528(SB)/8, $0x0100000001000000
+DATA constants<>+536(SB)/8, $0x0100000001000000
+DATA constants<>+544(SB)/8, $0x0000000200000002
+DATA constants<>+552(SB)/8, $0x0000000200000002
+DATA constants<>+560(SB)/8, $0x0000020000000200
+DATA constants<>+568(SB)/8, $0x0000020000000200
+DATA constants<>+576(SB)/8, $0x0002000000020000
+DATA constants<>+584(SB)/8, $0x0002000000020000
+DATA constants<>+592(SB)/8, $0x0200000002000000
+DATA constants<>+600(SB)/8, $0x0200000002000000
+DATA constants<>+608(SB)/8, $0x0000000400000004
+DATA constants<>+616(SB)/8, $0x0000000400000004
+DATA constants<>+624(SB)/8, $0x0000040000000400
+DATA constants<>+632(SB)/8, $0x0000040000000400
+DATA constants<>+640(SB)/8, $0x0004000000040000
+DATA constants<>+648(SB)/8, $0x0004000000040000
+DATA constants<>+656(SB)/8, $0x0400000004000000
+DATA constants<>+664(SB)/8, $0x0400000004000000
+DATA constants<>+672(SB)/8, $0x0000000800000008
+DATA constants<>+680(SB)/8, $0x0000000800000008
+DATA constants<>+688(SB)/8, $0x0000080000000800
+DATA constants<>+696(SB)/8, $0x0000080000000800
+DATA constants<>+704(SB)/8, $0x0008000000080000
+DATA constants<>+712(SB)/8, $0x0008000000080000
+DATA constants<>+720(SB)/8, $0x0800000008000000
+DATA constants<>+728(SB)/8, $0x0800000008000000
+DATA constants<>+736(SB)/8, $0x0000001000000010
+DATA constants<>+744(SB)/8, $0x0000001000000010
+DATA constants<>+752(SB)/8, $0x0000100000001000
+DATA constants<>+760(SB)/8, $0x0000100000001000
+DATA constants<>+768(SB)/8, $0x0010000000100000
+DATA constants<>+776(SB)/8, $0x0010000000100000
+DATA constants<>+784(SB)/8, $0x1000000010000000
+DATA constants<>+792(SB)/8, $0x1000000010000000
+DATA constants<>+800(SB)/8, $0x0000002000000020
+DATA constants<>+808(SB)/8, $0x0000002000000020
+DATA constants<>+816(SB)/8, $0x0000200000002000
+DATA constants<>+824(SB)/8, $0x0000200000002000
+DATA constants<>+832(SB)/8, $0x0020000000200000
+DATA constants<>+840(SB)/8, $0x0020000000200000
+DATA constants<>+848(SB)/8, $0x2000000020000000
+DATA constants<>+856(SB)/8, $0x2000000020000000
+DATA constants<>+864(SB)/8, $0x0000004000000040
+DATA constants<>+872(SB)/8, $0x0000004000000040
+DATA constants<>+880(SB)/8, $0x0000400000004000
+DATA constants<>+888(SB)/8, $0x0000400000004000
+DATA constants<>+896(SB)/8, $0x0040000000400000
+DATA constants<>+904(SB)/8, $0x0040000000400000
+DATA constants<>+912(SB)/8, $0x4000000040000000
+DATA constants<>+920(SB)/8, $0x4000000040000000
+DATA constants<>+928(SB)/8, $0x0000008000000080
+DATA constants<>+936(SB)/8, $0x0000008000000080
+DATA constants<>+944(SB)/8, $0x0000800000008000
+DATA constants<>+952(SB)/8, $0x0000800000008000
+DATA constants<>+960(SB)/8, $0x0080000000800000
+DATA constants<>+968(SB)/8, $0x0080000000800000
+DATA constants<>+976(SB)/8, $0x1010101010101010
+DATA constants<>+984(SB)/8, $0x1010101010101010
+DATA constants<>+992(SB)/8, $0x0303030303030303
+DATA constants<>+1000(SB)/8, $0x0303030303030303
+DATA constants<>+1008(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constants<>+1016(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constants<>+1024(SB)/8, $0x3030303030303030
+DATA constants<>+1032(SB)/8, $0x3030303030303030
+DATA constants<>+1040(SB)/8, $0xc0c0c0c0c0c0c0c0
+DATA constants<>+1048(SB)/8, $0xc0c0c0c0c0c0c0c0
+DATA constants<>+1056(SB)/8, $0x0101010101010101
+DATA constants<>+1064(SB)/8, $0x0101010101010101
+DATA constants<>+1072(SB)/8, $0x0202020202020202
+DATA constants<>+1080(SB)/8, $0x0202020202020202
+DATA constants<>+1088(SB)/8, $0x0404040404040404
+DATA constants<>+1096(SB)/8, $0x0404040404040404
+DATA constants<>+1104(SB)/8, $0x0808080808080808
+DATA constants<>+1112(SB)/8, $0x0808080808080808
+DATA constants<>+1120(SB)/8, $0x2020202020202020
+DATA constants<>+1128(SB)/8, $0x2020202020202020
+DATA constants<>+1136(SB)/8, $0x4040404040404040
+DATA constants<>+1144(SB)/8, $0x4040404040404040
+DATA constants<>+1152(SB)/8, $0x8080808080808080
+DATA constants<>+1160(SB)/8, $0x8080808080808080
+DATA constants<>+1168(SB)/8, $0xffffffe0ffffffe0
+DATA constants<>+1176(SB)/8, $0xffffffe0ffffffe0
+DATA constants<>+1184(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constants<>+1192(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constants<>+1200(SB)/8, $0xf6eaddcfbfad9881
+DATA constants<>+1208(SB)/8, $0x7159453526190d01
+DATA constants<>+1216(SB)/8, $0x0000000f0000000f
+DATA constants<>+1224(SB)/8, $0x0000000f0000000f
+DATA constants<>+1232(SB)/8, $0x0000003000000030
+DATA constants<>+1240(SB)/8, $0x0000003000000030
+DATA constants<>+1248(SB)/8, $0x00000f0000000f00
+DATA constants<>+1256(SB)/8, $0x00000f0000000f00
+DATA constants<>+1264(SB)/8, $0x0000300000003000
+DATA constants<>+1272(SB)/8, $0x0000300000003000
+DATA constants<>+1280(SB)/8, $0x000f0000000f0000
+DATA constants<>+1288(SB)/8, $0x000f0000000f0000
+DATA constants<>+1296(SB)/8, $0x0030000000300000
+DATA constants<>+1304(SB)/8, $0x0030000000300000
+DATA constants<>+1312(SB)/8, $0x0f0000000f000000
+DATA constants<>+1320(SB)/8, $0x0f0000000f000000
+DATA constants<>+1328(SB)/8, $0x3000000030000000
+DATA constants<>+1336(SB)/8, $0x3000000030000000
+DATA constants<>+1344(SB)/8, $0xc0300c03c0300c03
+DATA constants<>+1352(SB)/8, $0xc0300c03c0300c03
+DATA constants<>+1360(SB)/8, $0x300c0300300c0300
+DATA constants<>+1368(SB)/8, $0x300c0300300c0300
+DATA constants<>+1376(SB)/8, $0x0c0300000c030000
+DATA constants<>+1384(SB)/8, $0x0c0300000c030000
+DATA constants<>+1392(SB)/8, $0x0300000003000000
+DATA constants<>+1400(SB)/8, $0x0300000003000000
+DATA constants<>+1408(SB)/8, $0x00c0300c00c0300c
+DATA constants<>+1416(SB)/8, $0x00c0300c00c0300c
+DATA constants<>+1424(SB)/8, $0x0000c0300000c030
+DATA constants<>+1432(SB)/8, $0x0000c0300000c030
+DATA constants<>+1440(SB)/8, $0x000000c0000000c0
+DATA constants<>+1448(SB)/8, $0x000000c0000000c0
+GLOBL constants<>(SB), RODATA|NOPTR, $1456

@@ -14,8 +14,8 @@ import (
 // fileTypes gives general.file_type for each format that is written.
 var fileTypes = map[quant.Format]uint32{quant.F32: 0, quant.F16: 1, quant.Q4_0: 2, quant.Q8_0: 7, quant.Q5_0: 8, quant.BF16: 32}
 
-// Quantized returns a view of c whose matrices are converted to f as they are read. Vectors are F32, the
-// head keeps at least 8 bits, and a matrix whose rows do not divide into blocks keeps its format.
+// Quantized returns a view of c whose matrices are converted to f as they are read. Vectors and tables are F32,
+// the head keeps at least 8 bits, and a matrix whose rows do not divide into blocks keeps its format.
 // Reading a weight that is not finite is an error. So is a matrix that is already packed another way.
 func (c *Checkpoint) Quantized(f quant.Format) (*Checkpoint, error) {
 	if !slices.Contains(quant.Writable(), f) {
@@ -54,7 +54,7 @@ func (c *Checkpoint) Outline(f quant.Format) *Checkpoint {
 
 func (c *Checkpoint) targetFormat(t *Tensor, f quant.Format) quant.Format {
 	switch {
-	case len(t.Shape) == 1:
+	case len(t.Shape) == 1 || isTable(t.Name):
 		return quant.F32
 	case t.Cols()%f.BlockWeights() != 0:
 		return t.Format

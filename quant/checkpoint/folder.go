@@ -5,121 +5,85 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
-
-	"github.com/pipit/pipit/quant"
+	"slices"
 )
+
+// architecture translates the folders of one model_type. config.json is unmarshalled into it.
+type architecture interface {
+	// describe checks config.json, and adds what it says to meta. It returns any tensors that follow from it.
+	describe(meta Meta) ([]*Tensor, error)
+	// translate gives a tensor its GGUF name, shape and row order, or returns nil to drop it.
+	translate(t *Tensor) (*Tensor, error)
+	// finish adds what the folder's other files say to c's metadata.
+	finish(c *Checkpoint, dir string) error
+}
+
+// architectures gives, for each model_type, a config with transformers' defaults.
+var architectures = map[string]func() architecture{
+	"llama": newModelConfig, "qwen2": newModelConfig, "qwen3": newModelConfig,
+}
 
 // readFolder presents a Hugging Face model folder as GGUF.
 func readFolder(files *fileSet, dir string) (*Checkpoint, error) {
-	config, err := readModelConfig(dir)
+	meta := Meta{}
+	a, tensors, err := readArchitecture(dir, meta)
 	if err != nil {
 		return nil, err
 	}
-	meta := config.meta()
-	scaling, err := config.describeRope(meta)
-	if err != nil {
-		return nil, fmt.Errorf("config.json: %w", err)
-	}
-	tensors, err := readShards(files, dir)
+	stored, err := readShards(files, dir)
 	if err != nil {
 		return nil, err
 	}
-	if tensors, err = config.translate(tensors); err != nil {
-		return nil, err
+	for _, t := range stored {
+		if t, err = a.translate(t); err != nil {
+			return nil, err
+		} else if t != nil {
+			tensors = append(tensors, t)
+		}
 	}
-	c, err := New(meta, append(scaling, tensors...))
+	c, err := New(meta, tensors)
 	if err != nil {
 		return nil, err
 	}
-	if err := config.checkEnds(c); err != nil {
-		return nil, err
+	return c, a.finish(c, dir)
+}
+
+// CheckConfig reports what Open would hold against a safetensors folder's
+// config.json. It reads no other file, so the weights need not be there yet.
+func CheckConfig(dir string) error {
+	_, _, err := readArchitecture(dir, Meta{})
+	return err
+}
+
+// readArchitecture reads config.json into meta.
+func readArchitecture(dir string, meta Meta) (architecture, []*Tensor, error) {
+	var common struct {
+		Type         string `json:"model_type"`
+		Quantization any    `json:"quantization_config"`
 	}
-	return c, describeTokenizer(meta, dir, config, c.Tensor(Embedding).Rows())
-}
-
-// checkEnds makes sure of the tensors at either end of the model. A missing head would pass for a tied one.
-func (m *modelConfig) checkEnds(c *Checkpoint) error {
-	switch embedding := c.Tensor(Embedding); {
-	case embedding == nil:
-		return errors.New("tensor model.embed_tokens.weight is missing")
-	case embedding.Rows() > maxArrayLength:
-		return fmt.Errorf("the vocabulary has %d tokens, and the limit is %d", embedding.Rows(), maxArrayLength)
-	case !m.Tied && c.Tensor(Output) == nil:
-		return errors.New("tensor lm_head.weight is missing, and config.json does not set tie_word_embeddings")
+	switch err := readJSON(dir, "config.json", &common); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil, errors.New("the folder has no config.json: give a Hugging Face model folder, or a GGUF file itself")
+	case err != nil:
+		return nil, nil, err
+	case architectures[common.Type] == nil:
+		return nil, nil, fmt.Errorf("config.json: model_type %.100q is not supported, only %v", common.Type, slices.Sorted(maps.Keys(architectures)))
+	case common.Quantization != nil:
+		return nil, nil, errors.New("config.json: quantization_config is not supported: use the model's F32, F16 or BF16 weights")
 	}
-	return nil
-}
-
-// ggufNames translates the part of a tensor's name between its layer and its .weight or .bias.
-var ggufNames = map[string]string{
-	"embed_tokens": "token_embd", "norm": "output_norm", "lm_head": "output",
-	"input_layernorm": "attn_norm", "post_attention_layernorm": "ffn_norm",
-	"self_attn.q_proj": "attn_q", "self_attn.k_proj": "attn_k", "self_attn.v_proj": "attn_v", "self_attn.o_proj": "attn_output",
-	"self_attn.q_norm": "attn_q_norm", "self_attn.k_norm": "attn_k_norm",
-	"mlp.gate_proj": "ffn_gate", "mlp.up_proj": "ffn_up", "mlp.down_proj": "ffn_down",
-}
-
-// translate gives tensors GGUF's names, row order and types, and drops those that GGUF leaves out.
-func (m *modelConfig) translate(tensors []*Tensor) ([]*Tensor, error) {
-	pattern := regexp.MustCompile(`^(?:model\.)?(?:layers\.(\d{1,6})\.)?(.+)(\.weight|\.bias)$`)
-	var kept []*Tensor
-	for _, t := range tensors {
-		if strings.HasSuffix(t.Name, ".rotary_emb.inv_freq") || m.Tied && t.Name == "lm_head.weight" {
-			continue
-		}
-		match := pattern.FindStringSubmatch(t.Name)
-		if match == nil || ggufNames[match[2]] == "" {
-			return nil, fmt.Errorf("tensor %.200q is no part of the %s architecture", t.Name, m.Type)
-		}
-		layer, role := match[1], ggufNames[match[2]]
-		if t.Name = role + match[3]; layer != "" {
-			t.Name = "blk." + layer + "." + t.Name
-		}
-		if m.Type == "llama" && (role == "attn_q" || role == "attn_k") {
-			if err := t.interleaveHalves(int64(m.HeadDim)); err != nil {
-				return nil, err
-			}
-		}
-		if len(t.Shape) == 1 {
-			t = t.converted(quant.F32) // llama.cpp needs norms and biases as F32
-		}
-		kept = append(kept, t)
+	a := architectures[common.Type]()
+	if err := readJSON(dir, "config.json", a); err != nil {
+		return nil, nil, err
 	}
-	return kept, nil
-}
-
-// interleaveHalves reorders a projection's outputs within each head. Transformers rotates the pairs
-// (i, i+n/2) of a head, and GGUF's llama architecture rotates (2i, 2i+1).
-func (t *Tensor) interleaveHalves(headDim int64) error {
-	outputs := int64(t.Shape[len(t.Shape)-1])
-	if outputs%headDim != 0 {
-		return fmt.Errorf("tensor %q has %d outputs, which do not divide into config.json's heads of %d", t.Name, outputs, headDim)
+	tensors, err := a.describe(meta)
+	if err != nil {
+		return nil, nil, fmt.Errorf("config.json: %w", err)
 	}
-	t.data = interleaver{t.data, t.Size() / outputs, headDim}
-	return nil
-}
-
-type interleaver struct {
-	source            io.ReaderAt
-	rowBytes, headDim int64
-}
-
-func (v interleaver) ReadAt(p []byte, off int64) (n int, err error) {
-	for n < len(p) && err == nil {
-		row, skip := (off+int64(n))/v.rowBytes, (off+int64(n))%v.rowBytes
-		i := row % v.headDim
-		from := row - i + i/2 + i%2*v.headDim/2
-		var read int
-		read, err = v.source.ReadAt(p[n:][:min(int64(len(p)-n), v.rowBytes-skip)], from*v.rowBytes+skip)
-		n += read
-	}
-	return n, err
+	return a, tensors, nil
 }
 
 // readText reads one of the folder's text files, without its byte order mark.

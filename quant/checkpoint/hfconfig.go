@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
+	"maps"
 	"math"
 	"slices"
 
 	"github.com/pipit/pipit/quant"
 )
 
-// modelTypes are the values of model_type that can be translated. Each is also its GGUF architecture.
-var modelTypes = []string{"llama", "qwen2", "qwen3"}
-
-// modelConfig is config.json.
+// modelConfig is the config.json of llama, qwen2 and qwen3. Its model_type is also the GGUF architecture.
 type modelConfig struct {
 	Type       string  `json:"model_type"`
 	Layers     uint32  `json:"num_hidden_layers"`
@@ -28,9 +25,8 @@ type modelConfig struct {
 	Activation string  `json:"hidden_act"`
 	Tied       bool    `json:"tie_word_embeddings"`
 
-	Sliding      bool     `json:"use_sliding_window"`
-	LayerTypes   []string `json:"layer_types"`
-	Quantization any      `json:"quantization_config"`
+	Sliding    bool     `json:"use_sliding_window"`
+	LayerTypes []string `json:"layer_types"`
 
 	// Transformers 5 keeps all of these in rope_parameters.
 	Theta          float64     `json:"rope_theta"`
@@ -59,31 +55,24 @@ type ropeConfig struct {
 	Truncate  *bool   `json:"truncate"`
 }
 
-func readModelConfig(dir string) (*modelConfig, error) {
-	m := &modelConfig{NormEps: 1e-6, Activation: "silu"}
-	if err := readJSON(dir, "config.json", m); errors.Is(err, fs.ErrNotExist) {
-		return nil, errors.New("the folder has no config.json: give a Hugging Face model folder, or a GGUF file itself")
-	} else if err != nil {
-		return nil, err
-	}
+func newModelConfig() architecture { return &modelConfig{NormEps: 1e-6, Activation: "silu"} }
+
+func (m *modelConfig) describe(meta Meta) ([]*Tensor, error) {
 	m.KVHeads = cmp.Or(m.KVHeads, m.Heads)
 	if m.Type == "qwen3" {
 		m.HeadDim = cmp.Or(m.HeadDim, 128)
 	}
 	m.HeadDim = cmp.Or(m.HeadDim, m.Width/max(m.Heads, 1))
 	if err := m.check(); err != nil {
-		return nil, fmt.Errorf("config.json: %w", err)
+		return nil, err
 	}
-	return m, nil
+	maps.Copy(meta, m.meta())
+	return m.describeRope(meta)
 }
 
 // check refuses what GGUF's metadata would not show.
 func (m *modelConfig) check() error {
 	switch {
-	case !slices.Contains(modelTypes, m.Type):
-		return fmt.Errorf("model_type %.100q is not supported, only %v", m.Type, modelTypes)
-	case m.Quantization != nil:
-		return errors.New("quantization_config is not supported: use the model's F32, F16 or BF16 weights")
 	case m.Activation != "silu":
 		return fmt.Errorf("hidden_act %.100q is not supported, only silu", m.Activation)
 	case m.Sliding || slices.Contains(m.LayerTypes, "sliding_attention"):

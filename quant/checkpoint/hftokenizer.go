@@ -58,7 +58,7 @@ func (m *merge) UnmarshalJSON(data []byte) error {
 }
 
 // describeTokenizer adds a folder's tokenizer to meta, with its vocabulary padded to the embedding's rows.
-func describeTokenizer(meta Meta, dir string, model *modelConfig, rows int) error {
+func describeTokenizer(meta Meta, dir string, ids tokenIDs, rows int) error {
 	t, err := readTokenizer(dir)
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func describeTokenizer(meta Meta, dir string, model *modelConfig, rows int) erro
 	if err := t.describe(meta, rows); err != nil {
 		return fmt.Errorf("tokenizer.json: %w", err)
 	}
-	return config.describe(meta, t, model.tokenIDs)
+	return config.describe(meta, t, ids)
 }
 
 func readTokenizer(dir string) (*tokenizerFile, error) {
@@ -132,6 +132,9 @@ func (t *tokenizerFile) vocabulary(rows int) ([]string, []int32, error) {
 }
 
 func (t *tokenizerFile) checkIDs(rows int) error {
+	if rows > maxArrayLength {
+		return fmt.Errorf("the vocabulary has %d tokens, and the limit is %d", rows, maxArrayLength)
+	}
 	if len(t.Model.Vocab) == 0 {
 		return errors.New("the vocabulary is empty")
 	}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/pipit/pipit/quant"
 )
@@ -108,7 +109,8 @@ func parseShardHeader(header []byte) ([]extent, error) {
 		if err := cmp.Or(err, d.Decode(&raw)); err != nil {
 			return nil, err
 		}
-		if name == "__metadata__" {
+		// Older transformers saved position_ids, which only count from 0.
+		if name == "__metadata__" || strings.HasSuffix(fmt.Sprint(name), ".position_ids") {
 			continue
 		}
 		e, err := parseShardEntry(fmt.Sprint(name), raw)

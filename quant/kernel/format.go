@@ -51,6 +51,9 @@ func (t *Tier) newFormat(p packing.Format) *Format {
 // Encoding is the form that the format needs its inputs in.
 func (f *Format) Encoding() Encoding { return f.encoding }
 
+// Float reports whether the weights are plain floats.
+func (f *Format) Float() bool { return f.encoding.float }
+
 // Bytes is the size of a packed matrix.
 func (f *Format) Bytes(rows, cols int) int64 {
 	return int64(RoundUp(rows, RowAlign)/f.stripRows) * int64(f.stripBytes(cols))

@@ -60,6 +60,10 @@ type routines struct {
 	exp        func(dst, x unsafe.Pointer, runs int, top, scale float32) float32
 	weigh      func(dst, x, by unsafe.Pointer, runs int, top, scale float32) float32
 	norm       func(dst, x, weight unsafe.Pointer, runs int, share, epsilon float32)
+	layerNorm  func(dst, x, weight, bias unsafe.Pointer, runs int, share, epsilon float32)
+	gelu       func(dst, x unsafe.Pointer, runs int)
+	geluTanh   func(dst, x unsafe.Pointer, runs int)
+	addBias    func(dst, bias unsafe.Pointer, runs, tokens, stride int)
 	gate       func(dst, gate, up unsafe.Pointer, runs int)
 	blend      func(dst, x, y unsafe.Pointer, runs int, a, b float32)
 	ropeSplit  func(x, y, cos, sin unsafe.Pointer, runs int)

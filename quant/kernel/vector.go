@@ -58,6 +58,36 @@ func (t *Tier) Norm(dst, x, weight []float32, epsilon float32) {
 	t.norm(span(dst, n), span(x, n), span(weight, n), n/run, 1/float32(n), epsilon)
 }
 
+// LayerNorm sets dst to x less its mean, over its deviation, times weight, plus bias.
+func (t *Tier) LayerNorm(dst, x, weight, bias []float32, epsilon float32) {
+	n := len(x)
+	t.layerNorm(span(dst, n), span(x, n), span(weight, n), span(bias, n), n/run, 1/float32(n), epsilon)
+}
+
+// Activation is a function that is applied to each float.
+type Activation int
+
+// The activations.
+const (
+	GELU     Activation = iota // x × Φ(x)
+	GELUTanh                   // its usual approximation with tanh
+)
+
+// Activate applies a to x in place, on a multiple of 32 floats.
+func (t *Tier) Activate(a Activation, x []float32) {
+	routine := t.gelu
+	if a == GELUTanh {
+		routine = t.geluTanh
+	}
+	routine(span(x, len(x)), span(x, len(x)), len(x)/expRun)
+}
+
+// AddBias adds bias to the start of each token's row.
+func (t *Tier) AddBias(rows Rows, tokens int, bias []float32) {
+	n := len(bias)
+	t.addBias(span(rows.Data, (tokens-1)*rows.Stride+n), span(bias, n), n/run, tokens, 4*rows.Stride)
+}
+
 // Gate sets dst to SiLU(gate) × up, on a multiple of 32 floats.
 func (t *Tier) Gate(dst, gate, up []float32) {
 	n := len(gate)

@@ -54,41 +54,24 @@ func (m *Model) position(r roles) {
 
 func (m *Model) positionTask(task, worker int) {
 	g, head := m.groupAndHead(task)
-	c, l, s := &m.config, &m.layers[m.layer], &m.workers[worker]
+	c, l, s := &m.config, &m.layers[m.layer], &m.mergers[worker]
 	queries, page := m.queriesOf(g, head), m.page(g.sequence, g.position/pageSize, head)
 	for i := range g.count {
 		token, rotation := g.first+i, m.rotation(m.tokens[g.first+i])
 		for q := 0; m.roles&asks != 0 && q < m.sharers(); q++ {
-			queries.Set(i*m.sharers()+q, 0, m.rotate(m.headOf(token, head*m.sharers()+q), l.queryNorm, &rotation))
+			queries.Set(i*m.sharers()+q, 0, m.rotate(m.headOf(token, head*m.sharers()+q), &l.queryNorm, &rotation))
 		}
 		if m.roles&answers != 0 {
-			place := g.position%pageSize + i
-			s.key.Set(0, 0, m.rotate(m.headOf(token, c.Heads+head), l.keyNorm, &rotation))
-			page.keys.SetRow(place, &s.key, 0)
-			page.scales[place] = page.values.SetColumn(place, m.headOf(token, c.Heads+c.KVHeads+head))
+			key := m.rotate(m.headOf(token, c.Heads+head), &l.keyNorm, &rotation)
+			s.put(&page, g.position%pageSize+i, key, m.headOf(token, c.Heads+c.KVHeads+head))
 		}
 	}
 }
 
-func (m *Model) rotate(x, norm []float32, r *kernel.Rotation) []float32 {
-	if norm != nil {
-		m.tier.Norm(x, x, norm, m.config.NormEps)
-	}
+func (m *Model) rotate(x []float32, n *norm, r *kernel.Rotation) []float32 {
+	n.apply(m.tier, x, x)
 	m.tier.Rotate(x, r)
 	return x
-}
-
-// softmax is the state of a softmax over some products: the top one, and the sum of exp((product − top) × scoreScale).
-type softmax struct{ top, sum float32 }
-
-// partials is attention over a single page, for each row of a group, before the division by the sum.
-type partials struct {
-	outputs kernel.Rows
-	states  []softmax
-}
-
-func newPartials(a *kernel.Arena, rows, dim int) partials {
-	return partials{a.Rows(rows, dim), kernel.Slice[softmax](a, rows)}
 }
 
 // attend replaces each query with its attention's output. A decoding step may have fewer key heads than
@@ -108,7 +91,7 @@ func (m *Model) attend() {
 
 func (m *Model) attendTask(task, worker int) {
 	g, head := m.groupAndHead(task)
-	s := &m.workers[worker]
+	s := &m.mergers[worker]
 	for index := range g.pages() {
 		m.attendPage(g, head, index, s.part, s)
 		m.merge(g, head, index, s.part, s)
@@ -121,13 +104,13 @@ func (m *Model) attendPageTask(task, worker int) {
 	for ; index >= m.groups[i].pages(); i++ {
 		index -= m.groups[i].pages()
 	}
-	m.attendPage(&m.groups[i], head, index, m.savedPart(&m.groups[i], head, index), &m.workers[worker])
+	m.attendPage(&m.groups[i], head, index, m.savedPart(&m.groups[i], head, index), &m.mergers[worker])
 }
 
 func (m *Model) mergePagesTask(task, worker int) {
 	g, head := m.groupAndHead(task)
 	for index := range g.pages() {
-		m.merge(g, head, index, m.savedPart(g, head, index), &m.workers[worker])
+		m.merge(g, head, index, m.savedPart(g, head, index), &m.mergers[worker])
 	}
 }
 
@@ -136,32 +119,14 @@ func (m *Model) savedPart(g *group, head, index int) partials {
 	return partials{m.parts.outputs.From(row, 0), m.parts.states[row:]}
 }
 
-// attendPage attends to one page. Positions after a row's own get a weight of exactly
-// zero, so its result does not depend on how far the rest of its group reaches.
-func (m *Model) attendPage(g *group, head, index int, to partials, s *scratch) {
-	page, queries, sharers := m.page(g.sequence, index, head), m.queriesOf(g, head), m.sharers()
-	seen := func(i int) int { return min(pageSize, g.position+i+1-index*pageSize) }
-	page.keys.Rows = seen(g.count - 1)
-	page.values.Cols = kernel.RoundUp(page.keys.Rows, packing.Step)
-
-	rows := g.count * sharers
-	page.keys.Mul(s.scores, kernel.Replace, &queries, rows, s.panel)
-	for row := range rows {
-		scores := s.scores.Row(row, page.values.Cols)
-		future := scores[seen(row/sharers):]
-		for i := range future {
-			future[i] = kernel.MinusInfinity
-		}
-		top := m.tier.Max(scores)
-		to.states[row] = softmax{top, m.tier.Weigh(scores, page.scales, top, m.scoreScale)}
-		clear(future) // an earlier job may have left a scale there that is not finite
-		s.weights.Set(row, 0, scores)
-	}
-	page.values.Mul(to.outputs, kernel.Replace, &s.weights, rows, s.panel)
+func (m *Model) attendPage(g *group, head, index int, to partials, s *merger) {
+	queries, sharers := m.queriesOf(g, head), m.sharers()
+	seen := func(row int) int { return min(pageSize, g.position+row/sharers+1-index*pageSize) }
+	s.weigh(m.page(g.sequence, index, head), &queries, g.count*sharers, seen, to)
 }
 
 // merge adds a page's part to the output, and with the last page divides by the sum.
-func (m *Model) merge(g *group, head, index int, part partials, s *scratch) {
+func (m *Model) merge(g *group, head, index int, part partials, s *merger) {
 	sharers := m.sharers()
 	rows := g.count * sharers
 	if index > 0 {

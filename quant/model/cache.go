@@ -1,24 +1,15 @@
 package model
 
-import (
-	"math"
-
-	"github.com/pipit/pipit/quant"
-	"github.com/pipit/pipit/quant/kernel"
-	"github.com/pipit/pipit/quant/packing"
-)
+import "github.com/pipit/pipit/quant/kernel"
 
 // pageSize positions are attended to at a time. Pages are cut by absolute position,
 // so a token's attention is summed the same way in any batch.
 const pageSize = 256
 
-// cache holds every sequence's keys and values, packed as matrices so that attention is two
-// ordinary products. All layers' pages for the same positions lie together, so only the
-// part that a sequence has reached is ever resident, to the nearest huge page.
+// cache holds every sequence's keys and values. All layers' pages for the same positions lie together,
+// so only the part that a sequence has reached is ever resident, to the nearest huge page.
 type cache struct {
-	keyFormat, valueFormat *kernel.Format
-	keyEncoding            kernel.Encoding // of queries too
-	scoreScale             float32         // from a query's product with a key to its score
+	pageFormat
 
 	// pages has the first part of every page, with its scales. On a tier that reads
 	// matrices as two streams, all the second parts follow, so that both streams run on from page to page.
@@ -29,25 +20,11 @@ type cache struct {
 
 const scaleBytes = 4 * pageSize
 
-// page is the keys and values of one head of one layer.
-type page struct {
-	keys   kernel.Matrix // a row for each position
-	values kernel.Matrix // a column for each position
-	scales []float32     // of the columns of values
-}
-
-// newCache uses int8 unless float is set or the model rules it out. A bias, as in Qwen2, puts a
+// newCache uses int8 unless float16 was asked for or the model rules it out. A bias, as in Qwen2, puts a
 // constant on some key channels that can be hundreds of times the signal, which eight bits would lose.
-func newCache(m *Model, float bool) (c cache) {
+func newCache(m *Model) cache {
 	dim := m.config.HeadDim
-	c.keyFormat, c.valueFormat = m.tier.Format(quant.Q8_0), m.tier.Values()
-	if float || m.config.QKVBias || dim%packing.Step != 0 {
-		c.keyFormat = m.tier.Format(quant.F16)
-		c.valueFormat = c.keyFormat
-	}
-	encoding, gain := c.keyFormat.Encoding().Rotated()
-	c.keyEncoding, c.scoreScale = encoding, float32(1/math.Sqrt(float64(dim)))/gain
-
+	c := cache{pageFormat: growingPages(m.tier, dim, m.floatCache || m.config.QKVBias)}
 	parts := c.keyFormat.Streams()
 	c.keyBytes, c.valueBytes = int(c.keyFormat.Bytes(pageSize, dim))/parts, int(c.valueFormat.Bytes(dim, pageSize))/parts
 	c.pagesPerSequence = (m.limits.Context + pageSize - 1) / pageSize

@@ -68,7 +68,7 @@ func ReadConfig(c *checkpoint.Checkpoint) (Config, error) {
 	if err := keys.checkFeatures(config); err != nil {
 		return Config{}, err
 	}
-	if err := cmp.Or(config.checkSizes(), config.checkTensors(c), config.checkVocabulary(c.Meta)); err != nil {
+	if err := cmp.Or(config.checkSizes(), config.shapes().check(c, belongsToEncoder), config.checkVocabulary(c.Meta)); err != nil {
 		return Config{}, err
 	}
 	var err error

@@ -7,11 +7,7 @@ import (
 	"time"
 
 	"github.com/pipit/pipit/quant/kernel"
-	"github.com/pipit/pipit/quant/packing"
 )
-
-// fewTokens or fewer make a decoding step, which memory bounds rather than arithmetic.
-const fewTokens = packing.Tile
 
 // pass is what the pool's tasks read while a batch goes through the layers.
 // It lives in the model, and the jobs are bound once, so that a pass allocates nothing.
@@ -25,11 +21,9 @@ type pass struct {
 	stream  kernel.Rows // their residual stream
 	results [][]float32 // of Logits
 	layer   int
-	threads int
 
-	product
 	roles roles
-	jobs  struct{ embed, encode, multiply, gate, head, position, attend, attendPage, mergePages func(task, worker int) }
+	jobs  struct{ embed, head, position, attend, attendPage, mergePages func(task, worker int) }
 }
 
 // token is one row of a batch.
@@ -45,11 +39,9 @@ func (m *Model) bind() {
 	m.groups, m.results = make([]group, 0, m.limits.Batch), make([][]float32, m.limits.Outputs)
 	m.outputs = make([]output, 0, m.limits.Outputs)
 	j := &m.jobs
-	j.embed, j.encode, j.multiply, j.gate, j.head = m.embedTask, m.encodeTask, m.multiplyTask, m.gateTask, m.headTask
+	j.embed, j.head = m.embedTask, m.headTask
 	j.position, j.attend, j.attendPage, j.mergePages = m.positionTask, m.attendTask, m.attendPageTask, m.mergePagesTask
 }
-
-func (m *Model) run(tasks int, job func(task, worker int)) { m.pool.Run(m.threads, tasks, job) }
 
 // Forward takes the spans' tokens into their sequences. A sequence has at most one span,
 // which starts no later than where the sequence ends. It panics on spans outside the Limits.
@@ -98,7 +90,7 @@ func (m *Model) gather(spans []Span) {
 }
 
 func (m *Model) begin(tokens []token, stream kernel.Rows) {
-	m.tokens, m.stream, m.threads = tokens, stream, m.pool.Threads()
+	m.tokens, m.count, m.stream, m.threads = tokens, len(tokens), stream, m.pool.Threads()
 	if len(tokens) <= fewTokens {
 		m.threads = m.tuner.threads()
 	}
@@ -125,8 +117,7 @@ func (m *Model) runLayer(r roles) {
 	m.position(r)
 	if r&asks != 0 {
 		m.attend()
-		m.project(&l.output, l.output.parts, m.heads, m.stream, kernel.Add)
-		m.feedForward(l)
+		m.finishBlock(&l.block, m.heads, m.stream)
 	}
 }
 

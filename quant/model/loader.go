@@ -33,17 +33,23 @@ func newLoader(c *checkpoint.Checkpoint, tier *kernel.Tier, arena *kernel.Arena)
 	return &loader{from: c, tier: tier, arena: arena, formats: map[quant.Format]*kernel.Format{}}
 }
 
-// vector returns nil for a tensor that the checkpoint lacks.
-func (l *loader) vector(name string) []float32 {
+// floats gives all of a tensor, row after row, or nil if the checkpoint lacks it. It has room for padding to kernel.RowAlign.
+func (l *loader) floats(name string) []float32 {
 	t := l.from.Tensor(name)
 	if t == nil {
 		return nil
 	}
-	dst := l.arena.Floats(t.Cols())
-	l.pieces = append(l.pieces, func([]byte) error {
-		values, err := t.Floats()
-		copy(dst, values)
-		return err
+	cols, rowBytes := t.Cols(), int(t.Format.Size(int64(t.Cols())))
+	dst := l.arena.Floats(kernel.RoundUp(t.Rows()*cols, kernel.RowAlign))
+	l.largest = max(l.largest, rowBytes)
+	l.pieces = append(l.pieces, func(buffer []byte) error {
+		for row := range t.Rows() {
+			if _, err := t.ReadAt(buffer[:rowBytes], int64(row)*int64(rowBytes)); err != nil {
+				return err
+			}
+			quant.Dequantize(t.Format, dst[row*cols:][:cols], buffer[:rowBytes])
+		}
+		return nil
 	})
 	return dst
 }

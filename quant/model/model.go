@@ -1,4 +1,4 @@
-// Package model runs a decoder-only transformer on the kernels.
+// Package model runs transformers on the kernels: decoders, which are a [Model], and encoders.
 //
 // A prompt chunk, one step of many sequences and anything between are the same call, and a
 // token's logits are the same bit for bit in all of them, at any number of threads.
@@ -22,14 +22,13 @@ const (
 	MaxPositions = 1 << 24
 )
 
-// Model is a loaded model with the state of its sequences. Its methods are not for concurrent use.
+// Model is a loaded decoder with the state of its sequences. Its methods are not for concurrent use.
 type Model struct {
-	config Config
-	limits Limits
-	tier   *kernel.Tier
-	pool   *kernel.Pool
-	arena  *kernel.Arena
+	config     Config
+	limits     Limits
+	floatCache bool // was asked for
 
+	engine
 	weights
 	cache
 	workspace
@@ -39,56 +38,47 @@ type Model struct {
 
 // Measure returns the memory that Load would take. It reads nothing but the checkpoint's header.
 func Measure(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Options) (Footprint, error) {
-	_, footprint, err := plan(c, tier, pool, o)
-	return footprint, err
-}
-
-// plan lays the model out on an arena that only counts.
-func plan(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Options) (Config, Footprint, error) {
-	config, err := ReadConfig(c)
+	m, err := newModel(c, o)
 	if err != nil {
-		return Config{}, Footprint{}, err
+		return Footprint{}, err
 	}
-	if o.Context < 1 || o.Sequences < 1 || int64(o.Context)*int64(o.Sequences) > MaxPositions {
-		return Config{}, Footprint{}, fmt.Errorf("%d sequences of %d tokens cannot be kept: both must be positive, and their product at most %d",
-			o.Sequences, o.Context, MaxPositions)
-	}
-	m := &Model{config: config, tier: tier, pool: pool, arena: &kernel.Arena{}}
-	return config, m.allocate(newLoader(c, tier, m.arena), o), nil
+	return m.measure(c, tier, pool, m.allocate), nil
 }
 
 // Load reads and packs a model's weights. The checkpoint may be closed afterwards; the pool must stay open.
 func Load(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Options) (*Model, error) {
-	config, footprint, err := plan(c, tier, pool, o)
+	m, err := newModel(c, o)
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{config: config, tier: tier, pool: pool, tuner: newTuner(pool.Threads())}
-	if m.arena, err = kernel.NewArena(footprint.Total()); err != nil {
+	if err := m.load(c, tier, pool, m.allocate); err != nil {
 		return nil, err
 	}
-	l := newLoader(c, tier, m.arena)
-	m.allocate(l, o)
-	if err := l.read(pool.Threads()); err != nil {
-		m.Close()
-		return nil, err
-	}
+	m.tuner = newTuner(pool.Threads())
 	m.bind()
 	return m, nil
 }
 
-// allocate takes all the model's memory from its arena, which may be one that only counts.
-func (m *Model) allocate(l *loader, o Options) (f Footprint) {
+func newModel(c *checkpoint.Checkpoint, o Options) (*Model, error) {
+	config, err := ReadConfig(c)
+	if err != nil {
+		return nil, err
+	}
+	if o.Context < 1 || o.Sequences < 1 || int64(o.Context)*int64(o.Sequences) > MaxPositions {
+		return nil, fmt.Errorf("%d sequences of %d tokens cannot be kept: both must be positive, and their product at most %d",
+			o.Sequences, o.Context, MaxPositions)
+	}
 	batch := min(maxBatch, o.Context*o.Sequences)
-	m.limits = Limits{Vocab: m.config.Vocab, Width: m.config.Width, Context: o.Context, Sequences: o.Sequences,
-		Batch: batch, Outputs: min(max(o.Sequences, minOutputs), batch)}
+	return &Model{config: config, floatCache: o.FloatCache, limits: Limits{Vocab: config.Vocab, Width: config.Width,
+		Context: o.Context, Sequences: o.Sequences, Batch: batch, Outputs: min(max(o.Sequences, minOutputs), batch)}}, nil
+}
 
+func (m *Model) allocate(l *loader) (f Footprint) {
 	m.weights = l.decoder(m.config)
 	f.Weights = m.arena.Used()
-	m.cache = newCache(m, o.FloatCache)
+	m.cache = newCache(m)
 	f.KV, f.FloatCache = m.arena.Used()-f.Weights, m.keyFormat == m.valueFormat
 	m.workspace = newWorkspace(m)
-	f.Scratch = m.arena.Used() - f.Weights - f.KV + l.bufferBytes(m.pool.Threads())
 	return f
 }
 

@@ -19,10 +19,10 @@ type product struct {
 	from, to kernel.Rows
 	mode     kernel.Mode
 
-	active  []linear
-	encoded [3]kernel.Input // by the index of the encoding
-	down    [1]linear
-	gateOut kernel.Input
+	active     []linear
+	encoded    [3]kernel.Input // by the index of the encoding
+	activation kernel.Activation
+	activated  kernel.Input
 	division
 }
 
@@ -34,95 +34,108 @@ func (d division) rows(task int) (first, end int) {
 	return task * d.units / d.tasks * d.unit, (task + 1) * d.units / d.tasks * d.unit
 }
 
-// project multiplies the tokens' rows of from by some parts of a projection.
-func (m *Model) project(p *projection, parts []linear, from, to kernel.Rows, mode kernel.Mode) {
-	m.encode(p, from)
-	m.multiply(parts, to, mode)
+// project multiplies count rows of from by some parts of a projection.
+func (e *engine) project(p *projection, parts []linear, from, to kernel.Rows, mode kernel.Mode) {
+	e.encode(p, from)
+	e.multiply(parts, to, mode)
 }
 
-func (m *Model) encode(p *projection, from kernel.Rows) {
-	m.of, m.from = p, from
-	for i, e := range p.encodings {
-		m.encoded[i] = e.Input(m.inputs[i], p.parts[0].Cols)
+// projectAll is project for any number of tokens, of which it takes up to chunkTokens at once.
+func (e *engine) projectAll(p *projection, parts []linear, tokens int, from, to kernel.Rows, mode kernel.Mode) {
+	for first := range e.chunks(tokens) {
+		e.project(p, parts, from.From(first, 0), to.From(first, 0), mode)
 	}
-	m.run(len(m.tokens), m.jobs.encode)
 }
 
-func (m *Model) encodeTask(token, worker int) {
-	x := m.from.Row(token, m.of.parts[0].Cols)
-	if m.of.norm != nil {
-		normed := m.workers[worker].normed
-		m.tier.Norm(normed, x, m.of.norm, m.config.NormEps)
-		x = normed
+func (e *engine) encode(p *projection, from kernel.Rows) {
+	e.of, e.from = p, from
+	for i, encoding := range p.encodings {
+		e.encoded[i] = encoding.Input(e.inputs[i], p.parts[0].Cols)
 	}
-	for i := range m.of.encodings {
-		m.encoded[i].Set(token, 0, x)
+	e.run(e.count, e.steps.encode)
+}
+
+func (e *engine) encodeTask(token, worker int) {
+	x, normed := e.from.Row(token, e.of.parts[0].Cols), e.workers[worker].normed
+	if e.of.inPlace {
+		normed = x
+	}
+	x = e.of.norm.apply(e.tier, normed, x)
+	for i := range e.of.encodings {
+		e.encoded[i].Set(token, 0, x)
 	}
 }
 
 // divide cuts rows that hold so many bytes into the same number of tasks for each thread.
-func (m *Model) divide(rows, unit int, bytes int64) {
-	tasks := max((rows+taskRows-1)/taskRows, m.threads*tasksPerThread)
-	if len(m.tokens) <= fewTokens {
+func (e *engine) divide(rows, unit int, bytes int64) {
+	tasks := max((rows+taskRows-1)/taskRows, e.threads*tasksPerThread)
+	if e.count <= fewTokens {
 		tasks = int(bytes/taskBytes) + 1
 	}
 	units := (rows + unit - 1) / unit
-	m.division = division{unit, units, min(units, kernel.RoundUp(tasks, m.threads))}
+	e.division = division{unit, units, min(units, kernel.RoundUp(tasks, e.threads))}
 }
 
-func (m *Model) multiply(parts []linear, to kernel.Rows, mode kernel.Mode) {
-	m.active, m.to, m.mode = parts, to, mode
+func (e *engine) multiply(parts []linear, to kernel.Rows, mode kernel.Mode) {
+	e.active, e.to, e.mode = parts, to, mode
 	last := &parts[len(parts)-1]
 	rows := last.col + last.Rows - parts[0].col
-	m.divide(rows, kernel.RowAlign, last.Bytes(rows, last.Cols))
-	m.run(m.tasks, m.jobs.multiply)
+	e.divide(rows, kernel.RowAlign, last.Bytes(rows, last.Cols))
+	e.run(e.tasks, e.steps.multiply)
 }
 
-func (m *Model) multiplyTask(task, worker int) {
-	first, end := m.rows(task)
-	for i := range m.active {
-		part := &m.active[i]
+func (e *engine) multiplyTask(task, worker int) {
+	first, end := e.rows(task)
+	for i := range e.active {
+		part := &e.active[i]
 		if from := max(first, 0); from < min(end, part.Rows) {
-			m.apply(part, from, end, len(m.tokens), m.to.From(0, part.col+from), m.mode, &m.workers[worker])
+			e.apply(part, from, end, e.count, e.to.From(0, part.col+from), e.mode, &e.workers[worker])
 		}
 		first, end = first-part.Rows, end-part.Rows
 	}
 }
 
 // apply computes some rows of a part, for the first tokens.
-func (m *Model) apply(part *linear, first, end, tokens int, to kernel.Rows, mode kernel.Mode, s *scratch) {
+func (e *engine) apply(part *linear, first, end, tokens int, to kernel.Rows, mode kernel.Mode, s *scratch) {
 	rows := part.Slice(first, end-first)
-	rows.Mul(to, mode, &m.encoded[part.input], tokens, s.panel)
+	rows.Mul(to, mode, &e.encoded[part.input], tokens, s.panel)
 	if part.bias != nil {
-		for token := range tokens {
-			out := to.Row(token, rows.Rows)
-			m.tier.Blend(out, out, 1, part.bias[first:], 1)
-		}
+		e.tier.AddBias(to, tokens, part.bias[first:][:kernel.RoundUp(rows.Rows, kernel.RowAlign)])
 	}
 }
 
-// feedForward adds down(SiLU(gate(x)) × up(x)) to the stream.
-func (m *Model) feedForward(l *layer) {
-	m.encode(&l.gateUp, m.stream)
-	m.gateOut = l.down.Encoding().Input(m.gated, l.down.Cols)
-	gate := &l.gateUp.parts[0]
-	m.divide(gate.Rows, packing.Step, 2*gate.Bytes(gate.Rows, gate.Cols))
-	m.run(m.tasks, m.jobs.gate)
+// feedForward adds the layer's result to the stream.
+func (e *engine) feedForward(f *feedForward, stream kernel.Rows) {
+	e.encode(&f.up, stream)
+	up, down := &f.up.parts[0], &f.down[0]
+	e.activation, e.activated = f.activation, down.Encoding().Input(e.wide, down.Cols)
+	e.divide(up.Rows, packing.Step, int64(len(f.up.parts))*up.Bytes(up.Rows, up.Cols))
+	e.run(e.tasks, e.steps.activate)
 
-	m.encoded[0], m.down[0] = m.gateOut, linear{Matrix: l.down}
-	m.multiply(m.down[:], m.stream, kernel.Add)
+	e.encoded[0] = e.activated
+	e.multiply(f.down, stream, kernel.Add)
 }
 
-// gateTask takes the same rows of gate and up all the way to the down matrix's
-// input, so the wide activations never exist as floats outside a thread's cache.
-func (m *Model) gateTask(task, worker int) {
-	first, end := m.rows(task)
-	s, rows := &m.workers[worker], end-first
-	gate := kernel.Rows{Data: s.gate[:len(m.tokens)*rows], Stride: rows}
-	m.apply(&m.of.parts[0], first, end, len(m.tokens), gate, kernel.Replace, s)
-	m.apply(&m.of.parts[1], first, end, len(m.tokens), kernel.Rows{Data: s.up, Stride: rows}, kernel.Replace, s)
-	m.tier.Gate(gate.Data, gate.Data, s.up)
-	for token := range m.tokens {
-		m.gateOut.Set(token, first, gate.Row(token, rows))
+// activateTask takes some rows of up, and the same of a gate, all the way to the down
+// matrix's input, so the wide activations never exist as floats outside a thread's cache.
+func (e *engine) activateTask(task, worker int) {
+	first, end := e.rows(task)
+	s, rows := &e.workers[worker], end-first
+	out := kernel.Rows{Data: s.gate[:e.count*rows], Stride: rows}
+	e.apply(&e.of.parts[0], first, end, e.count, out, kernel.Replace, s)
+	if len(e.of.parts) == 1 {
+		e.tier.Activate(e.activation, out.Data)
+	} else {
+		e.apply(&e.of.parts[1], first, end, e.count, kernel.Rows{Data: s.up, Stride: rows}, kernel.Replace, s)
+		e.tier.Gate(out.Data, out.Data, s.up)
 	}
+	for token := range e.count {
+		e.activated.Set(token, first, out.Row(token, rows))
+	}
+}
+
+// finishBlock adds to the stream all of a layer that follows its attention.
+func (e *engine) finishBlock(b *block, attended, stream kernel.Rows) {
+	e.project(&b.output, b.output.parts, attended, stream, kernel.Add)
+	e.feedForward(&b.ffn, stream)
 }

@@ -2,63 +2,52 @@ package model
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/pipit/pipit/quant/checkpoint"
 )
 
-// shapes returns the name and shape, in GGUF order, of every tensor that the model must have.
-// It may also have checkpoint.Output and checkpoint.RopeFactors.
-func (c Config) shapes() map[string][]int {
-	shapes := map[string][]int{checkpoint.Embedding: {c.Width, c.Vocab}, "output_norm.weight": {c.Width}}
-	for name, shape := range c.layerShapes() {
-		for layer := range c.Layers {
-			shapes[fmt.Sprintf("blk.%d.%s", layer, name)] = shape
-		}
-	}
-	return shapes
+// shapes lists the tensors that a network must and may have, with their shapes in GGUF order.
+type shapes struct {
+	of     map[string][]int
+	needed []string
 }
 
-func (c Config) layerShapes() map[string][]int {
-	q, kv := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
-	shapes := map[string][]int{
-		"attn_norm.weight":   {c.Width},
-		"attn_q.weight":      {c.Width, q},
-		"attn_k.weight":      {c.Width, kv},
-		"attn_v.weight":      {c.Width, kv},
-		"attn_output.weight": {q, c.Width},
-		"ffn_norm.weight":    {c.Width},
-		"ffn_gate.weight":    {c.Width, c.FFN},
-		"ffn_up.weight":      {c.Width, c.FFN},
-		"ffn_down.weight":    {c.FFN, c.Width},
-	}
-	if c.QKVBias {
-		shapes["attn_q.bias"], shapes["attn_k.bias"], shapes["attn_v.bias"] = []int{q}, []int{kv}, []int{kv}
-	}
-	if c.OutputBias {
-		shapes["attn_output.bias"] = []int{c.Width}
-	}
-	if c.QKNorm {
-		shapes["attn_q_norm.weight"], shapes["attn_k_norm.weight"] = []int{c.HeadDim}, []int{c.HeadDim}
-	}
-	return shapes
+func newShapes() *shapes { return &shapes{of: map[string][]int{}} }
+
+func (s *shapes) allow(name string, shape ...int) { s.of[name] = shape }
+
+func (s *shapes) need(name string, shape ...int) {
+	s.allow(name, shape...)
+	s.needed = append(s.needed, name)
 }
 
-func (c Config) checkTensors(in *checkpoint.Checkpoint) error {
-	shapes := c.shapes()
-	for _, name := range slices.Sorted(maps.Keys(shapes)) {
+// linear lists a matrix that may have a bias.
+func (s *shapes) linear(name string, cols, rows int) {
+	s.need(name+".weight", cols, rows)
+	s.allow(name+".bias", rows)
+}
+
+func (s *shapes) layerNorm(name string, width int) {
+	s.need(name+".weight", width)
+	s.need(name+".bias", width)
+}
+
+// check compares a checkpoint's tensors with the list, but for those that are foreign, which may be nil.
+func (s *shapes) check(in *checkpoint.Checkpoint, foreign func(name string) bool) error {
+	for _, name := range slices.Sorted(slices.Values(s.needed)) {
 		if in.Tensor(name) == nil {
 			return fmt.Errorf("tensor %s is missing", name)
 		}
 	}
-	shapes[checkpoint.Output], shapes[checkpoint.RopeFactors] = []int{c.Width, c.Vocab}, []int{c.HeadDim / 2}
 	for _, t := range in.Tensors {
-		switch want := shapes[t.Name]; {
-		case belongsToEncoder(t.Name):
+		switch want := s.of[t.Name]; {
+		case foreign != nil && foreign(t.Name):
 		case want == nil:
-			return fmt.Errorf("tensor %q is not supported in a %s model of %d layers", t.Name, c.Architecture, c.Layers)
+			architecture, _ := in.Meta.String("general.architecture")
+			layers, _ := in.Meta.Int(architecture + ".block_count")
+			return fmt.Errorf("tensor %q is not supported in a %s model of %d layers", t.Name, architecture, layers)
 		case !slices.Equal(t.Shape, want):
 			return fmt.Errorf("tensor %s has shape %v, and the metadata calls for %v", t.Name, t.Shape, want)
 		}

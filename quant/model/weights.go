@@ -4,27 +4,19 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/kernel"
 )
 
-type weights struct {
-	embedding kernel.Matrix
-	layers    []layer
-	head      projection
-}
-
-type layer struct {
-	qkv                projection
-	queryNorm, keyNorm []float32 // nil in a model without them
-	output             projection
-	gateUp             projection
-	down               kernel.Matrix
+// block is a transformer layer, apart from its attention.
+type block struct {
+	qkv, output projection
+	ffn         feedForward
 }
 
 // projection is one or more matrices that read the same input, and write side by side.
 type projection struct {
-	norm      []float32 // applied to the input first, unless nil
+	norm      norm // applied to the input first
+	inPlace   bool // the norm's result replaces the input
 	parts     []linear
 	encodings []kernel.Encoding // that the parts need, each once
 }
@@ -36,34 +28,51 @@ type linear struct {
 	col   int       // where its output starts
 }
 
-// decoder lays out the weights of llama, qwen2 and qwen3, which differ only in the tensors
-// that they have. The order is the order of use, so that prefetching runs on from one to the next.
-func (l *loader) decoder(c Config) (w weights) {
-	for i := range c.Layers {
-		name := func(part string) string { return fmt.Sprintf("blk.%d.%s", i, part) }
-		w.layers = append(w.layers, layer{
-			queryNorm: l.vector(name("attn_q_norm.weight")),
-			keyNorm:   l.vector(name("attn_k_norm.weight")),
-			qkv:       l.projection(name("attn_norm"), name("attn_q"), name("attn_k"), name("attn_v")),
-			output:    l.projection("", name("attn_output")),
-			gateUp:    l.projection(name("ffn_norm"), name("ffn_gate"), name("ffn_up")),
-			down:      l.matrix(name("ffn_down.weight")),
-		})
-	}
-	if l.from.Tensor("output.weight") == nil {
-		w.head = l.projection("output_norm", "token_embd")
-		w.embedding = w.head.parts[0].Matrix
-	} else {
-		w.head = l.projection("output_norm", "output")
-		w.embedding = l.matrix(checkpoint.Embedding)
-	}
-	return w
+// feedForward is down(SiLU(gate(x)) × up(x)) if up has those two parts, and otherwise down(activation(up(x))).
+type feedForward struct {
+	up         projection
+	down       []linear
+	activation kernel.Activation
 }
 
-func (l *loader) projection(norm string, matrices ...string) projection {
-	p, col := projection{norm: l.vector(norm + ".weight")}, 0
+// norm is LayerNorm if it has a bias, and otherwise RMSNorm. The zero value is none.
+type norm struct {
+	width        int
+	weight, bias []float32
+	epsilon      float32
+}
+
+// apply returns x normalized, in dst unless there is no norm.
+func (n *norm) apply(t *kernel.Tier, dst, x []float32) []float32 {
+	switch {
+	case n.width == 0:
+		return x
+	case n.bias == nil:
+		t.Norm(dst, x, n.weight, n.epsilon)
+	default:
+		t.LayerNorm(dst, x, n.weight, n.bias, n.epsilon)
+	}
+	return dst[:len(x)]
+}
+
+// layerNames returns a function that gives the full name of a layer's part.
+func layerNames(prefix string, layer int) func(part string) string {
+	return func(part string) string { return fmt.Sprintf("%sblk.%d.%s", prefix, layer, part) }
+}
+
+// norm gives none if the checkpoint lacks it. Names here and below are without .weight and .bias.
+func (l *loader) norm(name string, epsilon float32) norm {
+	t := l.from.Tensor(name + ".weight")
+	if t == nil {
+		return norm{}
+	}
+	return norm{t.Cols(), l.floats(t.Name), l.floats(name + ".bias"), epsilon}
+}
+
+func (l *loader) projection(n norm, matrices ...string) projection {
+	p, col := projection{norm: n}, 0
 	for _, name := range matrices {
-		part := linear{bias: l.vector(name + ".bias"), Matrix: l.matrix(name + ".weight"), col: col}
+		part := linear{bias: l.floats(name + ".bias"), Matrix: l.matrix(name + ".weight"), col: col}
 		if !slices.Contains(p.encodings, part.Encoding()) {
 			p.encodings = append(p.encodings, part.Encoding())
 		}
@@ -71,4 +80,13 @@ func (l *loader) projection(norm string, matrices ...string) projection {
 		p.parts, col = append(p.parts, part), col+part.Rows
 	}
 	return p
+}
+
+// feedForward is gated if the layer has a gate, and then activation is not used.
+func (l *loader) feedForward(n norm, name func(part string) string, activation kernel.Activation) feedForward {
+	up := []string{name("ffn_gate"), name("ffn_up")}
+	if l.from.Tensor(up[0]+".weight") == nil {
+		up = up[1:]
+	}
+	return feedForward{l.projection(n, up...), l.projection(norm{}, name("ffn_down")).parts, activation}
 }

@@ -270,6 +270,345 @@ loop2:
 	VZEROUPPER
 	RET
 
+TEXT ·LayerNorm(SB), 0, $0-48
+	MOVQ x+8(FP), AX
+	VMOVUPS constants<>+64(SB), Y0
+	VMOVUPS constants<>+64(SB), Y1
+	MOVQ runs+32(FP), BX
+	PCALIGN $32
+loop1:
+	VADDPS 0(AX), Y0, Y0
+	VADDPS 32(AX), Y1, Y1
+	ADDQ $64, AX
+	DECQ BX
+	JNZ loop1
+	VADDPS Y1, Y0, Y2
+	VPERM2F128 $1, Y2, Y2, Y3
+	VADDPS Y3, Y2, Y4
+	VPSHUFD $78, Y4, Y5
+	VADDPS Y5, Y4, Y6
+	VPSHUFD $177, Y6, Y7
+	VADDPS Y7, Y6, Y8
+	VBROADCASTSS share+40(FP), Y9
+	VMULPS Y9, Y8, Y10
+	MOVQ x+8(FP), CX
+	VMOVUPS constants<>+64(SB), Y11
+	VMOVUPS constants<>+64(SB), Y12
+	MOVQ runs+32(FP), DX
+	PCALIGN $32
+loop2:
+	VSUBPS 0(CX), Y10, Y13
+	VFMADD231PS Y13, Y13, Y11
+	VSUBPS 32(CX), Y10, Y14
+	VFMADD231PS Y14, Y14, Y12
+	ADDQ $64, CX
+	DECQ DX
+	JNZ loop2
+	VADDPS Y12, Y11, Y15
+	VPERM2F128 $1, Y15, Y15, Y0
+	VADDPS Y0, Y15, Y1
+	VPSHUFD $78, Y1, Y2
+	VADDPS Y2, Y1, Y3
+	VPSHUFD $177, Y3, Y4
+	VADDPS Y4, Y3, Y5
+	VBROADCASTSS share+40(FP), Y6
+	VMULPS Y6, Y5, Y7
+	VBROADCASTSS epsilon+44(FP), Y8
+	VADDPS Y8, Y7, Y9
+	VSQRTPS Y9, Y13
+	VMOVUPS constants<>+320(SB), Y14
+	VDIVPS Y13, Y14, Y11
+	MOVQ dst+0(FP), SI
+	MOVQ x+8(FP), DI
+	MOVQ weight+16(FP), R8
+	MOVQ bias+24(FP), R9
+	MOVQ runs+32(FP), R10
+	PCALIGN $32
+loop3:
+	VSUBPS 0(DI), Y10, Y12
+	VMULPS Y11, Y12, Y15
+	VMOVUPS 0(R8), Y0
+	VFMADD213PS 0(R9), Y0, Y15
+	VMOVUPS Y15, 0(SI)
+	VSUBPS 32(DI), Y10, Y1
+	VMULPS Y11, Y1, Y2
+	VMOVUPS 32(R8), Y3
+	VFMADD213PS 32(R9), Y3, Y2
+	VMOVUPS Y2, 32(SI)
+	ADDQ $64, SI
+	ADDQ $64, DI
+	ADDQ $64, R8
+	ADDQ $64, R9
+	DECQ R10
+	JNZ loop3
+	VZEROUPPER
+	RET
+
+TEXT ·Gelu(SB), 0, $0-24
+	VMOVUPS constants<>+288(SB), Y0
+	VMOVUPS constants<>+32(SB), Y1
+	VMOVUPS constants<>+160(SB), Y2
+	VMOVUPS constants<>+192(SB), Y3
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), BX
+	MOVQ runs+16(FP), CX
+	PCALIGN $32
+loop1:
+	VMOVUPS 0(BX), Y4
+	VMULPS Y4, Y4, Y5
+	VMOVUPS constants<>+352(SB), Y6
+	VFMADD213PS constants<>+384(SB), Y5, Y6
+	VFMADD213PS constants<>+416(SB), Y5, Y6
+	VFMADD213PS constants<>+448(SB), Y5, Y6
+	VFMADD213PS constants<>+480(SB), Y5, Y6
+	VMULPS Y4, Y6, Y7
+	VMOVUPS constants<>+512(SB), Y8
+	VMINPS Y7, Y8, Y9
+	VMOVUPS 32(BX), Y10
+	VMULPS Y10, Y10, Y11
+	VMOVUPS constants<>+352(SB), Y12
+	VFMADD213PS constants<>+384(SB), Y11, Y12
+	VFMADD213PS constants<>+416(SB), Y11, Y12
+	VFMADD213PS constants<>+448(SB), Y11, Y12
+	VFMADD213PS constants<>+480(SB), Y11, Y12
+	VMULPS Y10, Y12, Y13
+	VMOVUPS constants<>+512(SB), Y14
+	VMINPS Y13, Y14, Y15
+	VMOVUPS 64(BX), Y5
+	VMULPS Y5, Y5, Y4
+	VMOVUPS constants<>+352(SB), Y6
+	VFMADD213PS constants<>+384(SB), Y4, Y6
+	VFMADD213PS constants<>+416(SB), Y4, Y6
+	VFMADD213PS constants<>+448(SB), Y4, Y6
+	VFMADD213PS constants<>+480(SB), Y4, Y6
+	VMULPS Y5, Y6, Y7
+	VMOVUPS constants<>+512(SB), Y8
+	VMINPS Y7, Y8, Y11
+	VMOVUPS 96(BX), Y10
+	VMULPS Y10, Y10, Y12
+	VMOVUPS constants<>+352(SB), Y13
+	VFMADD213PS constants<>+384(SB), Y12, Y13
+	VFMADD213PS constants<>+416(SB), Y12, Y13
+	VFMADD213PS constants<>+448(SB), Y12, Y13
+	VFMADD213PS constants<>+480(SB), Y12, Y13
+	VMULPS Y10, Y13, Y14
+	VMOVUPS constants<>+512(SB), Y4
+	VMINPS Y14, Y4, Y5
+	VMOVUPS constants<>+96(SB), Y6
+	VMAXPS Y9, Y6, Y7
+	VMOVUPS constants<>+96(SB), Y8
+	VMAXPS Y15, Y8, Y12
+	VMOVUPS constants<>+96(SB), Y10
+	VMAXPS Y11, Y10, Y13
+	VMOVUPS constants<>+96(SB), Y14
+	VMAXPS Y5, Y14, Y4
+	VADDPS Y1, Y7, Y9
+	VADDPS Y1, Y12, Y6
+	VADDPS Y1, Y13, Y15
+	VADDPS Y1, Y4, Y8
+	VSUBPS Y1, Y9, Y11
+	VSUBPS Y11, Y7, Y10
+	VSUBPS Y1, Y6, Y5
+	VSUBPS Y5, Y12, Y14
+	VSUBPS Y1, Y15, Y7
+	VSUBPS Y7, Y13, Y11
+	VSUBPS Y1, Y8, Y12
+	VSUBPS Y12, Y4, Y5
+	VMOVUPS constants<>+128(SB), Y13
+	VMOVUPS constants<>+128(SB), Y7
+	VMOVUPS constants<>+128(SB), Y4
+	VMOVUPS constants<>+128(SB), Y12
+	VFMADD213PS Y2, Y10, Y13
+	VFMADD213PS Y2, Y14, Y7
+	VFMADD213PS Y2, Y11, Y4
+	VFMADD213PS Y2, Y5, Y12
+	VFMADD213PS Y3, Y10, Y13
+	VFMADD213PS Y3, Y14, Y7
+	VFMADD213PS Y3, Y11, Y4
+	VFMADD213PS Y3, Y5, Y12
+	VFMADD213PS constants<>+224(SB), Y10, Y13
+	VFMADD213PS constants<>+224(SB), Y14, Y7
+	VFMADD213PS constants<>+224(SB), Y11, Y4
+	VFMADD213PS constants<>+224(SB), Y5, Y12
+	VFMADD213PS constants<>+256(SB), Y10, Y13
+	VFMADD213PS constants<>+256(SB), Y14, Y7
+	VFMADD213PS constants<>+256(SB), Y11, Y4
+	VFMADD213PS constants<>+256(SB), Y5, Y12
+	VFMADD213PS Y0, Y10, Y13
+	VFMADD213PS Y0, Y14, Y7
+	VFMADD213PS Y0, Y11, Y4
+	VFMADD213PS Y0, Y5, Y12
+	VPSLLD $23, Y9, Y10
+	VMULPS Y10, Y13, Y14
+	VPSLLD $23, Y6, Y11
+	VMULPS Y11, Y7, Y5
+	VPSLLD $23, Y15, Y9
+	VMULPS Y9, Y4, Y13
+	VPSLLD $23, Y8, Y10
+	VMULPS Y10, Y12, Y6
+	VADDPS Y0, Y14, Y7
+	VMOVUPS 0(BX), Y11
+	VDIVPS Y7, Y11, Y15
+	VMOVUPS Y15, 0(AX)
+	VADDPS Y0, Y5, Y4
+	VMOVUPS 32(BX), Y9
+	VDIVPS Y4, Y9, Y8
+	VMOVUPS Y8, 32(AX)
+	VADDPS Y0, Y13, Y12
+	VMOVUPS 64(BX), Y10
+	VDIVPS Y12, Y10, Y14
+	VMOVUPS Y14, 64(AX)
+	VADDPS Y0, Y6, Y7
+	VMOVUPS 96(BX), Y11
+	VDIVPS Y7, Y11, Y15
+	VMOVUPS Y15, 96(AX)
+	ADDQ $128, AX
+	ADDQ $128, BX
+	DECQ CX
+	JNZ loop1
+	VZEROUPPER
+	RET
+
+TEXT ·GeluTanh(SB), 0, $0-24
+	VMOVUPS constants<>+288(SB), Y0
+	VMOVUPS constants<>+32(SB), Y1
+	VMOVUPS constants<>+160(SB), Y2
+	VMOVUPS constants<>+192(SB), Y3
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), BX
+	MOVQ runs+16(FP), CX
+	PCALIGN $32
+loop1:
+	VMOVUPS 0(BX), Y4
+	VMULPS Y4, Y4, Y5
+	VMOVUPS constants<>+544(SB), Y6
+	VFMADD213PS constants<>+576(SB), Y5, Y6
+	VMULPS Y4, Y6, Y7
+	VMOVUPS constants<>+512(SB), Y8
+	VMINPS Y7, Y8, Y9
+	VMOVUPS 32(BX), Y10
+	VMULPS Y10, Y10, Y11
+	VMOVUPS constants<>+544(SB), Y12
+	VFMADD213PS constants<>+576(SB), Y11, Y12
+	VMULPS Y10, Y12, Y13
+	VMOVUPS constants<>+512(SB), Y14
+	VMINPS Y13, Y14, Y15
+	VMOVUPS 64(BX), Y5
+	VMULPS Y5, Y5, Y4
+	VMOVUPS constants<>+544(SB), Y6
+	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VMULPS Y5, Y6, Y7
+	VMOVUPS constants<>+512(SB), Y8
+	VMINPS Y7, Y8, Y11
+	VMOVUPS 96(BX), Y10
+	VMULPS Y10, Y10, Y12
+	VMOVUPS constants<>+544(SB), Y13
+	VFMADD213PS constants<>+576(SB), Y12, Y13
+	VMULPS Y10, Y13, Y14
+	VMOVUPS constants<>+512(SB), Y4
+	VMINPS Y14, Y4, Y5
+	VMOVUPS constants<>+96(SB), Y6
+	VMAXPS Y9, Y6, Y7
+	VMOVUPS constants<>+96(SB), Y8
+	VMAXPS Y15, Y8, Y12
+	VMOVUPS constants<>+96(SB), Y10
+	VMAXPS Y11, Y10, Y13
+	VMOVUPS constants<>+96(SB), Y14
+	VMAXPS Y5, Y14, Y4
+	VADDPS Y1, Y7, Y9
+	VADDPS Y1, Y12, Y6
+	VADDPS Y1, Y13, Y15
+	VADDPS Y1, Y4, Y8
+	VSUBPS Y1, Y9, Y11
+	VSUBPS Y11, Y7, Y10
+	VSUBPS Y1, Y6, Y5
+	VSUBPS Y5, Y12, Y14
+	VSUBPS Y1, Y15, Y7
+	VSUBPS Y7, Y13, Y11
+	VSUBPS Y1, Y8, Y12
+	VSUBPS Y12, Y4, Y5
+	VMOVUPS constants<>+128(SB), Y13
+	VMOVUPS constants<>+128(SB), Y7
+	VMOVUPS constants<>+128(SB), Y4
+	VMOVUPS constants<>+128(SB), Y12
+	VFMADD213PS Y2, Y10, Y13
+	VFMADD213PS Y2, Y14, Y7
+	VFMADD213PS Y2, Y11, Y4
+	VFMADD213PS Y2, Y5, Y12
+	VFMADD213PS Y3, Y10, Y13
+	VFMADD213PS Y3, Y14, Y7
+	VFMADD213PS Y3, Y11, Y4
+	VFMADD213PS Y3, Y5, Y12
+	VFMADD213PS constants<>+224(SB), Y10, Y13
+	VFMADD213PS constants<>+224(SB), Y14, Y7
+	VFMADD213PS constants<>+224(SB), Y11, Y4
+	VFMADD213PS constants<>+224(SB), Y5, Y12
+	VFMADD213PS constants<>+256(SB), Y10, Y13
+	VFMADD213PS constants<>+256(SB), Y14, Y7
+	VFMADD213PS constants<>+256(SB), Y11, Y4
+	VFMADD213PS constants<>+256(SB), Y5, Y12
+	VFMADD213PS Y0, Y10, Y13
+	VFMADD213PS Y0, Y14, Y7
+	VFMADD213PS Y0, Y11, Y4
+	VFMADD213PS Y0, Y5, Y12
+	VPSLLD $23, Y9, Y10
+	VMULPS Y10, Y13, Y14
+	VPSLLD $23, Y6, Y11
+	VMULPS Y11, Y7, Y5
+	VPSLLD $23, Y15, Y9
+	VMULPS Y9, Y4, Y13
+	VPSLLD $23, Y8, Y10
+	VMULPS Y10, Y12, Y6
+	VADDPS Y0, Y14, Y7
+	VMOVUPS 0(BX), Y11
+	VDIVPS Y7, Y11, Y15
+	VMOVUPS Y15, 0(AX)
+	VADDPS Y0, Y5, Y4
+	VMOVUPS 32(BX), Y9
+	VDIVPS Y4, Y9, Y8
+	VMOVUPS Y8, 32(AX)
+	VADDPS Y0, Y13, Y12
+	VMOVUPS 64(BX), Y10
+	VDIVPS Y12, Y10, Y14
+	VMOVUPS Y14, 64(AX)
+	VADDPS Y0, Y6, Y7
+	VMOVUPS 96(BX), Y11
+	VDIVPS Y7, Y11, Y15
+	VMOVUPS Y15, 96(AX)
+	ADDQ $128, AX
+	ADDQ $128, BX
+	DECQ CX
+	JNZ loop1
+	VZEROUPPER
+	RET
+
+TEXT ·AddBias(SB), 0, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ tokens+24(FP), BX
+	PCALIGN $32
+loop1:
+	MOVQ AX, CX
+	MOVQ bias+8(FP), DX
+	MOVQ runs+16(FP), SI
+	PCALIGN $32
+loop2:
+	VMOVUPS 0(CX), Y0
+	VADDPS 0(DX), Y0, Y1
+	VMOVUPS Y1, 0(CX)
+	VMOVUPS 32(CX), Y2
+	VADDPS 32(DX), Y2, Y3
+	VMOVUPS Y3, 32(CX)
+	ADDQ $64, CX
+	ADDQ $64, DX
+	DECQ SI
+	JNZ loop2
+	MOVQ stride+32(FP), DI
+	ADDQ DI, AX
+	DECQ BX
+	JNZ loop1
+	VZEROUPPER
+	RET
+
 TEXT ·Gate(SB), 0, $0-32
 	VMOVUPS constants<>+288(SB), Y0
 	VMOVUPS constants<>+32(SB), Y1
@@ -281,21 +620,21 @@ TEXT ·Gate(SB), 0, $0-32
 	MOVQ runs+24(FP), DX
 	PCALIGN $32
 loop1:
-	VMOVUPS constants<>+320(SB), Y4
+	VMOVUPS constants<>+608(SB), Y4
 	VMULPS 0(BX), Y4, Y5
-	VMOVUPS constants<>+352(SB), Y6
+	VMOVUPS constants<>+512(SB), Y6
 	VMINPS Y5, Y6, Y7
-	VMOVUPS constants<>+320(SB), Y8
+	VMOVUPS constants<>+608(SB), Y8
 	VMULPS 32(BX), Y8, Y9
-	VMOVUPS constants<>+352(SB), Y10
+	VMOVUPS constants<>+512(SB), Y10
 	VMINPS Y9, Y10, Y11
-	VMOVUPS constants<>+320(SB), Y12
+	VMOVUPS constants<>+608(SB), Y12
 	VMULPS 64(BX), Y12, Y13
-	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+512(SB), Y14
 	VMINPS Y13, Y14, Y15
-	VMOVUPS constants<>+320(SB), Y4
+	VMOVUPS constants<>+608(SB), Y4
 	VMULPS 96(BX), Y4, Y5
-	VMOVUPS constants<>+352(SB), Y6
+	VMOVUPS constants<>+512(SB), Y6
 	VMINPS Y5, Y6, Y8
 	VMOVUPS constants<>+96(SB), Y9
 	VMAXPS Y7, Y9, Y10
@@ -496,11 +835,11 @@ loop1:
 	RET
 
 TEXT ·Quantize0(SB), 0, $0-28
-	VMOVUPS constants<>+384(SB), Y0
-	VMOVUPS constants<>+416(SB), Y1
-	VMOVUPS constants<>+448(SB), Y2
-	VMOVUPS constants<>+480(SB), Y3
-	VMOVUPS constants<>+512(SB), Y4
+	VMOVUPS constants<>+640(SB), Y0
+	VMOVUPS constants<>+672(SB), Y1
+	VMOVUPS constants<>+704(SB), Y2
+	VMOVUPS constants<>+736(SB), Y3
+	VMOVUPS constants<>+768(SB), Y4
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), BX
 	MOVQ runs+16(FP), CX
@@ -548,11 +887,11 @@ loop1:
 	RET
 
 TEXT ·Quantize1(SB), 0, $0-28
-	VMOVUPS constants<>+384(SB), Y0
-	VMOVUPS constants<>+416(SB), Y1
-	VMOVUPS constants<>+448(SB), Y2
-	VMOVUPS constants<>+480(SB), Y3
-	VMOVUPS constants<>+512(SB), Y4
+	VMOVUPS constants<>+640(SB), Y0
+	VMOVUPS constants<>+672(SB), Y1
+	VMOVUPS constants<>+704(SB), Y2
+	VMOVUPS constants<>+736(SB), Y3
+	VMOVUPS constants<>+768(SB), Y4
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), BX
 	VBROADCASTSS minusZero+24(FP), Y5
@@ -623,11 +962,11 @@ loop1:
 	RET
 
 TEXT ·Quantize2(SB), 0, $0-28
-	VMOVUPS constants<>+384(SB), Y0
-	VMOVUPS constants<>+416(SB), Y1
-	VMOVUPS constants<>+448(SB), Y2
-	VMOVUPS constants<>+480(SB), Y3
-	VMOVUPS constants<>+512(SB), Y4
+	VMOVUPS constants<>+640(SB), Y0
+	VMOVUPS constants<>+672(SB), Y1
+	VMOVUPS constants<>+704(SB), Y2
+	VMOVUPS constants<>+736(SB), Y3
+	VMOVUPS constants<>+768(SB), Y4
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), BX
 	VBROADCASTSS minusZero+24(FP), Y5
@@ -716,12 +1055,12 @@ loop1:
 	RET
 
 TEXT ·QuantizeSigned(SB), 0, $0-28
-	VMOVUPS constants<>+384(SB), Y0
+	VMOVUPS constants<>+640(SB), Y0
 	VMOVUPS constants<>+64(SB), Y1
-	VMOVUPS constants<>+416(SB), Y2
-	VMOVUPS constants<>+448(SB), Y3
-	VMOVUPS constants<>+480(SB), Y4
-	VMOVUPS constants<>+512(SB), Y5
+	VMOVUPS constants<>+672(SB), Y2
+	VMOVUPS constants<>+704(SB), Y3
+	VMOVUPS constants<>+736(SB), Y4
+	VMOVUPS constants<>+768(SB), Y5
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), BX
 	MOVQ runs+16(FP), CX
@@ -779,14 +1118,14 @@ loop1:
 	RET
 
 TEXT ·QuantizeRotated(SB), 0, $0-28
-	VMOVUPS constants<>+544(SB), Y0
-	VMOVUPS constants<>+576(SB), Y1
-	VMOVUPS constants<>+608(SB), Y2
-	VMOVUPS constants<>+384(SB), Y3
+	VMOVUPS constants<>+800(SB), Y0
+	VMOVUPS constants<>+832(SB), Y1
+	VMOVUPS constants<>+864(SB), Y2
+	VMOVUPS constants<>+640(SB), Y3
 	VMOVUPS constants<>+64(SB), Y4
-	VMOVUPS constants<>+416(SB), Y5
-	VMOVUPS constants<>+448(SB), Y6
-	VMOVUPS constants<>+480(SB), Y7
+	VMOVUPS constants<>+672(SB), Y5
+	VMOVUPS constants<>+704(SB), Y6
+	VMOVUPS constants<>+736(SB), Y7
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), BX
 	MOVQ runs+16(FP), CX
@@ -841,7 +1180,7 @@ loop1:
 	VPMAXSD Y10, Y8, Y9
 	VPSHUFD $177, Y9, Y11
 	VPMAXSD Y11, Y9, Y8
-	VMOVUPS constants<>+512(SB), Y10
+	VMOVUPS constants<>+768(SB), Y10
 	VPMAXSD Y8, Y10, Y9
 	VMULPS Y6, Y9, Y11
 	VDIVPS Y9, Y7, Y8
@@ -877,8 +1216,8 @@ loop1:
 	RET
 
 TEXT ·Column(SB), 0, $0-52
-	VMOVUPS constants<>+384(SB), Y0
-	VMOVUPS constants<>+640(SB), Y1
+	VMOVUPS constants<>+640(SB), Y0
+	VMOVUPS constants<>+896(SB), Y1
 	MOVQ x+8(FP), AX
 	VMOVUPS constants<>+64(SB), Y2
 	MOVQ runs+16(FP), BX
@@ -897,10 +1236,10 @@ loop1:
 	VPMAXSD Y7, Y6, Y8
 	VPSHUFD $177, Y8, Y9
 	VPMAXSD Y9, Y8, Y10
-	VMOVUPS constants<>+512(SB), Y11
+	VMOVUPS constants<>+768(SB), Y11
 	VPMAXSD Y10, Y11, Y12
-	VMULPS constants<>+448(SB), Y12, Y13
-	VMOVUPS constants<>+480(SB), Y14
+	VMULPS constants<>+704(SB), Y12, Y13
+	VMOVUPS constants<>+736(SB), Y14
 	VDIVPS Y12, Y14, Y15
 	MOVQ dst+0(FP), CX
 	MOVQ apart+24(FP), DX
@@ -1831,7 +2170,7 @@ loop2:
 	RET
 
 TEXT ·PackF16(SB), 0, $0-40
-	VMOVUPS constants<>+672(SB), Y0
+	VMOVUPS constants<>+928(SB), Y0
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -2512,9 +2851,9 @@ loop1:
 	RET
 
 TEXT ·PackQ4_0(SB), 0, $0-40
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+736(SB), Y1
-	VMOVUPS constants<>+672(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+992(SB), Y1
+	VMOVUPS constants<>+928(SB), Y2
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -2614,8 +2953,8 @@ loop1:
 	RET
 
 TEXT ·StreamQ4_0x1(SB), 0, $0-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -2738,8 +3077,8 @@ loop2:
 	RET
 
 TEXT ·StreamQ4_0x2(SB), 0, $0-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -2964,9 +3303,9 @@ loop2:
 	PREFETCHT0 1088(DI)
 	PREFETCHT0 1152(DX)
 	PREFETCHT0 1152(DI)
-	VMOVUPS constants<>+704(SB), Y7
+	VMOVUPS constants<>+960(SB), Y7
 	VPAND 16(DX), Y7, Y8
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 16(DI), Y9, Y10
 	VBROADCASTSS 0(R8), Y11
 	VPMADDUBSW Y11, Y8, Y12
@@ -2988,10 +3327,10 @@ loop2:
 	VPADDW Y12, Y8, Y7
 	VMOVUPS 16(DX), Y10
 	VPSRLD $4, Y10, Y9
-	VPAND constants<>+704(SB), Y9, Y12
+	VPAND constants<>+960(SB), Y9, Y12
 	VMOVUPS 16(DI), Y8
 	VPSRLD $4, Y8, Y10
-	VPAND constants<>+704(SB), Y10, Y9
+	VPAND constants<>+960(SB), Y10, Y9
 	VBROADCASTSS 4(R8), Y8
 	VPMADDUBSW Y8, Y12, Y10
 	VPADDW Y14, Y10, Y14
@@ -3007,9 +3346,9 @@ loop2:
 	VPADDW Y13, Y10, Y12
 	VPMADDUBSW Y15, Y9, Y13
 	VPADDW Y7, Y13, Y10
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 48(DX), Y9, Y15
-	VMOVUPS constants<>+704(SB), Y7
+	VMOVUPS constants<>+960(SB), Y7
 	VPAND 48(DI), Y7, Y13
 	VBROADCASTSS 8(R8), Y9
 	VPMADDUBSW Y9, Y15, Y7
@@ -3028,10 +3367,10 @@ loop2:
 	VPADDW Y10, Y12, Y7
 	VMOVUPS 48(DX), Y13
 	VPSRLD $4, Y13, Y0
-	VPAND constants<>+704(SB), Y0, Y10
+	VPAND constants<>+960(SB), Y0, Y10
 	VMOVUPS 48(DI), Y12
 	VPSRLD $4, Y12, Y13
-	VPAND constants<>+704(SB), Y13, Y0
+	VPAND constants<>+960(SB), Y13, Y0
 	VBROADCASTSS 12(R8), Y12
 	VPMADDUBSW Y12, Y10, Y13
 	VPADDW Y14, Y13, Y14
@@ -3047,9 +3386,9 @@ loop2:
 	VPADDW Y15, Y13, Y10
 	VPMADDUBSW Y8, Y0, Y15
 	VPADDW Y7, Y15, Y13
-	VMOVUPS constants<>+704(SB), Y0
+	VMOVUPS constants<>+960(SB), Y0
 	VPAND 80(DX), Y0, Y8
-	VMOVUPS constants<>+704(SB), Y7
+	VMOVUPS constants<>+960(SB), Y7
 	VPAND 80(DI), Y7, Y15
 	VBROADCASTSS 16(R8), Y0
 	VPMADDUBSW Y0, Y8, Y7
@@ -3068,10 +3407,10 @@ loop2:
 	VPADDW Y13, Y10, Y7
 	VMOVUPS 80(DX), Y15
 	VPSRLD $4, Y15, Y9
-	VPAND constants<>+704(SB), Y9, Y13
+	VPAND constants<>+960(SB), Y9, Y13
 	VMOVUPS 80(DI), Y10
 	VPSRLD $4, Y10, Y15
-	VPAND constants<>+704(SB), Y15, Y9
+	VPAND constants<>+960(SB), Y15, Y9
 	VBROADCASTSS 20(R8), Y10
 	VPMADDUBSW Y10, Y13, Y15
 	VPADDW Y14, Y15, Y14
@@ -3087,9 +3426,9 @@ loop2:
 	VPADDW Y8, Y15, Y13
 	VPMADDUBSW Y12, Y9, Y8
 	VPADDW Y7, Y8, Y15
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 112(DX), Y9, Y12
-	VMOVUPS constants<>+704(SB), Y7
+	VMOVUPS constants<>+960(SB), Y7
 	VPAND 112(DI), Y7, Y8
 	VBROADCASTSS 24(R8), Y9
 	VPMADDUBSW Y9, Y12, Y7
@@ -3108,31 +3447,31 @@ loop2:
 	VPADDW Y15, Y13, Y7
 	VMOVUPS 112(DX), Y8
 	VPSRLD $4, Y8, Y0
-	VPAND constants<>+704(SB), Y0, Y15
+	VPAND constants<>+960(SB), Y0, Y15
 	VMOVUPS 112(DI), Y13
 	VPSRLD $4, Y13, Y8
-	VPAND constants<>+704(SB), Y8, Y0
+	VPAND constants<>+960(SB), Y8, Y0
 	VBROADCASTSS 28(R8), Y13
 	VPMADDUBSW Y13, Y15, Y8
 	VPADDW Y14, Y8, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y8
+	VPMADDWD constants<>+1024(SB), Y14, Y8
 	VPMADDUBSW Y13, Y0, Y14
 	VPADDW Y9, Y14, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y9
+	VPMADDWD constants<>+1024(SB), Y13, Y9
 	VBROADCASTSS 28(R10), Y14
 	VPMADDUBSW Y14, Y15, Y13
 	VPADDW Y11, Y13, Y11
-	VPMADDWD constants<>+768(SB), Y11, Y13
+	VPMADDWD constants<>+1024(SB), Y11, Y13
 	VPMADDUBSW Y14, Y0, Y11
 	VPADDW Y10, Y11, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y10
+	VPMADDWD constants<>+1024(SB), Y14, Y10
 	VBROADCASTSS 28(R12), Y11
 	VPMADDUBSW Y11, Y15, Y14
 	VPADDW Y12, Y14, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y12
+	VPMADDWD constants<>+1024(SB), Y15, Y12
 	VPMADDUBSW Y11, Y0, Y14
 	VPADDW Y7, Y14, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y0
+	VPMADDWD constants<>+1024(SB), Y15, Y0
 	VCVTPH2PS 0(DX), Y11
 	VCVTPH2PS 0(DI), Y7
 	VCVTDQ2PS Y8, Y14
@@ -3184,8 +3523,8 @@ loop2:
 	RET
 
 TEXT ·StreamQ4_0x4(SB), 0, $320-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -3526,7 +3865,7 @@ loop2:
 	RET
 
 TEXT ·UnpackQ4_0(SB), 0, $0-32
-	VMOVUPS constants<>+704(SB), Y0
+	VMOVUPS constants<>+960(SB), Y0
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -3602,7 +3941,7 @@ loop1:
 	RET
 
 TEXT ·TileQ4_0(SB), 0, $320-84
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ x+8(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ ahead+24(FP), CX
@@ -3933,9 +4272,9 @@ loop2:
 	RET
 
 TEXT ·PackQ4_1(SB), 0, $0-40
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+736(SB), Y1
-	VMOVUPS constants<>+672(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+992(SB), Y1
+	VMOVUPS constants<>+928(SB), Y2
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -4040,8 +4379,8 @@ loop1:
 	RET
 
 TEXT ·StreamQ4_1x1(SB), 0, $0-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -4166,8 +4505,8 @@ loop2:
 	RET
 
 TEXT ·StreamQ4_1x2(SB), 0, $0-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -4356,8 +4695,8 @@ loop2:
 	RET
 
 TEXT ·StreamQ4_1x3(SB), 0, $256-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -4630,8 +4969,8 @@ loop2:
 	RET
 
 TEXT ·StreamQ4_1x4(SB), 0, $320-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -4974,7 +5313,7 @@ loop2:
 	RET
 
 TEXT ·UnpackQ4_1(SB), 0, $0-32
-	VMOVUPS constants<>+704(SB), Y0
+	VMOVUPS constants<>+960(SB), Y0
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -5054,7 +5393,7 @@ loop1:
 	RET
 
 TEXT ·TileQ4_1(SB), 0, $320-84
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ x+8(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ ahead+24(FP), CX
@@ -5387,16 +5726,16 @@ loop2:
 	RET
 
 TEXT ·PackQ5_0(SB), 0, $0-40
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+736(SB), Y1
-	VMOVUPS constants<>+800(SB), Y2
-	VMOVUPS constants<>+832(SB), Y3
-	VMOVUPS constants<>+864(SB), Y4
-	VMOVUPS constants<>+896(SB), Y5
-	VMOVUPS constants<>+928(SB), Y6
-	VMOVUPS constants<>+960(SB), Y7
-	VMOVUPS constants<>+992(SB), Y8
-	VMOVUPS constants<>+1024(SB), Y9
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+992(SB), Y1
+	VMOVUPS constants<>+1056(SB), Y2
+	VMOVUPS constants<>+1088(SB), Y3
+	VMOVUPS constants<>+1120(SB), Y4
+	VMOVUPS constants<>+1152(SB), Y5
+	VMOVUPS constants<>+1184(SB), Y6
+	VMOVUPS constants<>+1216(SB), Y7
+	VMOVUPS constants<>+1248(SB), Y8
+	VMOVUPS constants<>+1280(SB), Y9
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -5440,7 +5779,7 @@ loop1:
 	VPUNPCKHQDQ Y11, Y14, Y12
 	VPUNPCKLQDQ Y13, Y10, Y14
 	VPUNPCKHQDQ Y13, Y10, Y11
-	VPAND constants<>+672(SB), Y15, Y12
+	VPAND constants<>+928(SB), Y15, Y12
 	VPACKUSDW Y12, Y12, Y14
 	VPERMQ $8, Y14, Y10
 	VMOVUPS X10, 0(BX)
@@ -5496,84 +5835,84 @@ loop1:
 	VPUNPCKHQDQ Y15, Y10, Y11
 	VPUNPCKLQDQ Y12, Y14, Y10
 	VPUNPCKHQDQ Y12, Y14, Y15
-	VPAND constants<>+1056(SB), Y13, Y11
+	VPAND constants<>+1312(SB), Y13, Y11
 	VPSLLD $7, Y13, Y10
-	VPAND constants<>+1088(SB), Y10, Y14
+	VPAND constants<>+1344(SB), Y10, Y14
 	VPOR Y14, Y11, Y12
 	VPSLLD $14, Y13, Y15
-	VPAND constants<>+1120(SB), Y15, Y10
+	VPAND constants<>+1376(SB), Y15, Y10
 	VPOR Y10, Y12, Y11
 	VPSLLD $21, Y13, Y14
 	VPAND Y9, Y14, Y15
 	VPOR Y15, Y11, Y12
 	VPSRLD $3, Y13, Y10
-	VPAND constants<>+1152(SB), Y10, Y14
+	VPAND constants<>+1408(SB), Y10, Y14
 	VPOR Y14, Y12, Y11
 	VPSLLD $4, Y13, Y15
-	VPAND constants<>+1184(SB), Y15, Y10
+	VPAND constants<>+1440(SB), Y15, Y10
 	VPOR Y10, Y11, Y12
 	VPSLLD $11, Y13, Y14
 	VPAND Y6, Y14, Y15
 	VPOR Y15, Y12, Y11
 	VPSLLD $18, Y13, Y10
-	VPAND constants<>+1216(SB), Y10, Y14
+	VPAND constants<>+1472(SB), Y10, Y14
 	VPOR Y14, Y11, Y12
 	VPSRLD $6, Y13, Y15
-	VPAND constants<>+1248(SB), Y15, Y10
+	VPAND constants<>+1504(SB), Y15, Y10
 	VPOR Y10, Y12, Y11
 	VPSLLD $1, Y13, Y14
 	VPAND Y2, Y14, Y15
 	VPOR Y15, Y11, Y12
 	VPSLLD $8, Y13, Y10
-	VPAND constants<>+1280(SB), Y10, Y14
+	VPAND constants<>+1536(SB), Y10, Y14
 	VPOR Y14, Y12, Y11
 	VPSLLD $15, Y13, Y15
-	VPAND constants<>+1312(SB), Y15, Y10
+	VPAND constants<>+1568(SB), Y15, Y10
 	VPOR Y10, Y11, Y12
 	VPSRLD $9, Y13, Y14
-	VPAND constants<>+1344(SB), Y14, Y15
+	VPAND constants<>+1600(SB), Y14, Y15
 	VPOR Y15, Y12, Y11
 	VPSRLD $2, Y13, Y10
-	VPAND constants<>+1376(SB), Y10, Y14
+	VPAND constants<>+1632(SB), Y10, Y14
 	VPOR Y14, Y11, Y12
 	VPSLLD $5, Y13, Y15
-	VPAND constants<>+1408(SB), Y15, Y10
+	VPAND constants<>+1664(SB), Y15, Y10
 	VPOR Y10, Y12, Y11
 	VPSLLD $12, Y13, Y14
 	VPAND Y7, Y14, Y15
 	VPOR Y15, Y11, Y12
 	VPSRLD $12, Y13, Y10
-	VPAND constants<>+1440(SB), Y10, Y14
+	VPAND constants<>+1696(SB), Y10, Y14
 	VPOR Y14, Y12, Y11
 	VPSRLD $5, Y13, Y15
-	VPAND constants<>+1472(SB), Y15, Y10
+	VPAND constants<>+1728(SB), Y15, Y10
 	VPOR Y10, Y11, Y12
 	VPSLLD $2, Y13, Y14
 	VPAND Y3, Y14, Y15
 	VPOR Y15, Y12, Y11
 	VPSLLD $9, Y13, Y10
-	VPAND constants<>+1504(SB), Y10, Y14
+	VPAND constants<>+1760(SB), Y10, Y14
 	VPOR Y14, Y11, Y12
 	VPSRLD $15, Y13, Y15
-	VPAND constants<>+1536(SB), Y15, Y10
+	VPAND constants<>+1792(SB), Y15, Y10
 	VPOR Y10, Y12, Y11
 	VPSRLD $8, Y13, Y14
-	VPAND constants<>+1568(SB), Y14, Y15
+	VPAND constants<>+1824(SB), Y14, Y15
 	VPOR Y15, Y11, Y12
 	VPSRLD $1, Y13, Y10
-	VPAND constants<>+1600(SB), Y10, Y14
+	VPAND constants<>+1856(SB), Y10, Y14
 	VPOR Y14, Y12, Y11
 	VPSLLD $6, Y13, Y15
-	VPAND constants<>+1632(SB), Y15, Y10
+	VPAND constants<>+1888(SB), Y15, Y10
 	VPOR Y10, Y11, Y12
 	VPSRLD $18, Y13, Y14
-	VPAND constants<>+1664(SB), Y14, Y15
+	VPAND constants<>+1920(SB), Y14, Y15
 	VPOR Y15, Y12, Y11
 	VPSRLD $11, Y13, Y10
 	VPAND Y8, Y10, Y14
 	VPOR Y14, Y11, Y12
 	VPSRLD $4, Y13, Y15
-	VPAND constants<>+1696(SB), Y15, Y10
+	VPAND constants<>+1952(SB), Y15, Y10
 	VPOR Y10, Y12, Y11
 	VPSLLD $3, Y13, Y14
 	VPAND Y4, Y14, Y15
@@ -5582,10 +5921,10 @@ loop1:
 	VPAND Y5, Y10, Y14
 	VPOR Y14, Y12, Y11
 	VPSRLD $14, Y13, Y15
-	VPAND constants<>+1728(SB), Y15, Y10
+	VPAND constants<>+1984(SB), Y15, Y10
 	VPOR Y10, Y11, Y12
 	VPSRLD $7, Y13, Y14
-	VPAND constants<>+1760(SB), Y14, Y15
+	VPAND constants<>+2016(SB), Y14, Y15
 	VPOR Y15, Y12, Y11
 	VMOVUPS Y11, 144(AX)
 	ADDQ $176, AX
@@ -5604,9 +5943,9 @@ loop1:
 	RET
 
 TEXT ·StreamQ5_0x1(SB), 0, $0-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -5789,9 +6128,9 @@ loop2:
 	RET
 
 TEXT ·StreamQ5_0x2(SB), 0, $0-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -6076,17 +6415,17 @@ loop2:
 	PREFETCHT0 1088(DI)
 	PREFETCHT0 1152(DX)
 	PREFETCHT0 1152(DI)
-	VMOVUPS constants<>+704(SB), Y7
+	VMOVUPS constants<>+960(SB), Y7
 	VPAND 16(DX), Y7, Y8
 	VMOVUPS 144(DX), Y9
 	VPSLLD $4, Y9, Y10
-	VPAND constants<>+1792(SB), Y10, Y11
+	VPAND constants<>+2048(SB), Y10, Y11
 	VPOR Y11, Y8, Y12
-	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+960(SB), Y13
 	VPAND 16(DI), Y13, Y14
 	VMOVUPS 144(DI), Y15
 	VPSLLD $4, Y15, Y0
-	VPAND constants<>+1792(SB), Y0, Y7
+	VPAND constants<>+2048(SB), Y0, Y7
 	VPOR Y7, Y14, Y9
 	VBROADCASTSS 0(R8), Y10
 	VPMADDUBSW Y10, Y12, Y8
@@ -6108,17 +6447,17 @@ loop2:
 	VPADDW Y8, Y12, Y14
 	VMOVUPS 16(DX), Y9
 	VPSRLD $4, Y9, Y7
-	VPAND constants<>+704(SB), Y7, Y8
+	VPAND constants<>+960(SB), Y7, Y8
 	VMOVUPS 144(DX), Y12
 	VPSLLD $3, Y12, Y9
-	VPAND constants<>+1792(SB), Y9, Y7
+	VPAND constants<>+2048(SB), Y9, Y7
 	VPOR Y7, Y8, Y12
 	VMOVUPS 16(DI), Y9
 	VPSRLD $4, Y9, Y8
-	VPAND constants<>+704(SB), Y8, Y7
+	VPAND constants<>+960(SB), Y8, Y7
 	VMOVUPS 144(DI), Y9
 	VPSLLD $3, Y9, Y8
-	VPAND constants<>+1792(SB), Y8, Y9
+	VPAND constants<>+2048(SB), Y8, Y9
 	VPOR Y9, Y7, Y8
 	VBROADCASTSS 4(R8), Y7
 	VPMADDUBSW Y7, Y12, Y9
@@ -6135,17 +6474,17 @@ loop2:
 	VPADDW Y11, Y9, Y12
 	VPMADDUBSW Y15, Y8, Y11
 	VPADDW Y14, Y11, Y9
-	VMOVUPS constants<>+704(SB), Y8
+	VMOVUPS constants<>+960(SB), Y8
 	VPAND 48(DX), Y8, Y15
 	VMOVUPS 144(DX), Y14
 	VPSLLD $2, Y14, Y11
-	VPAND constants<>+1792(SB), Y11, Y8
+	VPAND constants<>+2048(SB), Y11, Y8
 	VPOR Y8, Y15, Y14
-	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+960(SB), Y11
 	VPAND 48(DI), Y11, Y15
 	VMOVUPS 144(DI), Y8
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1792(SB), Y11, Y8
+	VPAND constants<>+2048(SB), Y11, Y8
 	VPOR Y8, Y15, Y11
 	VBROADCASTSS 8(R8), Y15
 	VPMADDUBSW Y15, Y14, Y8
@@ -6164,17 +6503,17 @@ loop2:
 	VPADDW Y9, Y12, Y8
 	VMOVUPS 48(DX), Y11
 	VPSRLD $4, Y11, Y0
-	VPAND constants<>+704(SB), Y0, Y9
+	VPAND constants<>+960(SB), Y0, Y9
 	VMOVUPS 144(DX), Y12
 	VPSLLD $1, Y12, Y11
-	VPAND constants<>+1792(SB), Y11, Y0
+	VPAND constants<>+2048(SB), Y11, Y0
 	VPOR Y0, Y9, Y12
 	VMOVUPS 48(DI), Y11
 	VPSRLD $4, Y11, Y9
-	VPAND constants<>+704(SB), Y9, Y0
+	VPAND constants<>+960(SB), Y9, Y0
 	VMOVUPS 144(DI), Y11
 	VPSLLD $1, Y11, Y9
-	VPAND constants<>+1792(SB), Y9, Y11
+	VPAND constants<>+2048(SB), Y9, Y11
 	VPOR Y11, Y0, Y9
 	VBROADCASTSS 12(R8), Y0
 	VPMADDUBSW Y0, Y12, Y11
@@ -6191,14 +6530,14 @@ loop2:
 	VPADDW Y14, Y11, Y12
 	VPMADDUBSW Y7, Y9, Y14
 	VPADDW Y8, Y14, Y11
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 80(DX), Y9, Y7
-	VMOVUPS constants<>+1792(SB), Y8
+	VMOVUPS constants<>+2048(SB), Y8
 	VPAND 144(DX), Y8, Y14
 	VPOR Y14, Y7, Y9
-	VMOVUPS constants<>+704(SB), Y8
+	VMOVUPS constants<>+960(SB), Y8
 	VPAND 80(DI), Y8, Y7
-	VMOVUPS constants<>+1792(SB), Y14
+	VMOVUPS constants<>+2048(SB), Y14
 	VPAND 144(DI), Y14, Y8
 	VPOR Y8, Y7, Y14
 	VBROADCASTSS 16(R8), Y7
@@ -6218,17 +6557,17 @@ loop2:
 	VPADDW Y11, Y12, Y8
 	VMOVUPS 80(DX), Y14
 	VPSRLD $4, Y14, Y15
-	VPAND constants<>+704(SB), Y15, Y11
+	VPAND constants<>+960(SB), Y15, Y11
 	VMOVUPS 144(DX), Y12
 	VPSRLD $1, Y12, Y14
-	VPAND constants<>+1792(SB), Y14, Y15
+	VPAND constants<>+2048(SB), Y14, Y15
 	VPOR Y15, Y11, Y12
 	VMOVUPS 80(DI), Y14
 	VPSRLD $4, Y14, Y11
-	VPAND constants<>+704(SB), Y11, Y15
+	VPAND constants<>+960(SB), Y11, Y15
 	VMOVUPS 144(DI), Y14
 	VPSRLD $1, Y14, Y11
-	VPAND constants<>+1792(SB), Y11, Y14
+	VPAND constants<>+2048(SB), Y11, Y14
 	VPOR Y14, Y15, Y11
 	VBROADCASTSS 20(R8), Y15
 	VPMADDUBSW Y15, Y12, Y14
@@ -6245,17 +6584,17 @@ loop2:
 	VPADDW Y9, Y14, Y12
 	VPMADDUBSW Y0, Y11, Y9
 	VPADDW Y8, Y9, Y14
-	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+960(SB), Y11
 	VPAND 112(DX), Y11, Y0
 	VMOVUPS 144(DX), Y8
 	VPSRLD $2, Y8, Y9
-	VPAND constants<>+1792(SB), Y9, Y11
+	VPAND constants<>+2048(SB), Y9, Y11
 	VPOR Y11, Y0, Y8
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 112(DI), Y9, Y0
 	VMOVUPS 144(DI), Y11
 	VPSRLD $2, Y11, Y9
-	VPAND constants<>+1792(SB), Y9, Y11
+	VPAND constants<>+2048(SB), Y9, Y11
 	VPOR Y11, Y0, Y9
 	VBROADCASTSS 24(R8), Y0
 	VPMADDUBSW Y0, Y8, Y11
@@ -6274,39 +6613,39 @@ loop2:
 	VPADDW Y14, Y12, Y11
 	VMOVUPS 112(DX), Y9
 	VPSRLD $4, Y9, Y7
-	VPAND constants<>+704(SB), Y7, Y14
+	VPAND constants<>+960(SB), Y7, Y14
 	VMOVUPS 144(DX), Y12
 	VPSRLD $3, Y12, Y9
-	VPAND constants<>+1792(SB), Y9, Y7
+	VPAND constants<>+2048(SB), Y9, Y7
 	VPOR Y7, Y14, Y12
 	VMOVUPS 112(DI), Y9
 	VPSRLD $4, Y9, Y14
-	VPAND constants<>+704(SB), Y14, Y7
+	VPAND constants<>+960(SB), Y14, Y7
 	VMOVUPS 144(DI), Y9
 	VPSRLD $3, Y9, Y14
-	VPAND constants<>+1792(SB), Y14, Y9
+	VPAND constants<>+2048(SB), Y14, Y9
 	VPOR Y9, Y7, Y14
 	VBROADCASTSS 28(R8), Y7
 	VPMADDUBSW Y7, Y12, Y9
 	VPADDW Y13, Y9, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y9
+	VPMADDWD constants<>+1024(SB), Y13, Y9
 	VPMADDUBSW Y7, Y14, Y13
 	VPADDW Y0, Y13, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y0
+	VPMADDWD constants<>+1024(SB), Y7, Y0
 	VBROADCASTSS 28(R10), Y13
 	VPMADDUBSW Y13, Y12, Y7
 	VPADDW Y10, Y7, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y7
+	VPMADDWD constants<>+1024(SB), Y10, Y7
 	VPMADDUBSW Y13, Y14, Y10
 	VPADDW Y15, Y10, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y15
+	VPMADDWD constants<>+1024(SB), Y13, Y15
 	VBROADCASTSS 28(R12), Y10
 	VPMADDUBSW Y10, Y12, Y13
 	VPADDW Y8, Y13, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y8
+	VPMADDWD constants<>+1024(SB), Y12, Y8
 	VPMADDUBSW Y10, Y14, Y13
 	VPADDW Y11, Y13, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y14
+	VPMADDWD constants<>+1024(SB), Y12, Y14
 	VCVTPH2PS 0(DX), Y10
 	VCVTPH2PS 0(DI), Y11
 	VCVTDQ2PS Y9, Y13
@@ -6358,9 +6697,9 @@ loop2:
 	RET
 
 TEXT ·StreamQ5_0x4(SB), 0, $320-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -6761,8 +7100,8 @@ loop2:
 	RET
 
 TEXT ·UnpackQ5_0(SB), 0, $0-32
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -6898,15 +7237,15 @@ loop1:
 	RET
 
 TEXT ·PackQ5_1(SB), 0, $0-40
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+736(SB), Y1
-	VMOVUPS constants<>+672(SB), Y2
-	VMOVUPS constants<>+800(SB), Y3
-	VMOVUPS constants<>+832(SB), Y4
-	VMOVUPS constants<>+864(SB), Y5
-	VMOVUPS constants<>+896(SB), Y6
-	VMOVUPS constants<>+928(SB), Y7
-	VMOVUPS constants<>+960(SB), Y8
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+992(SB), Y1
+	VMOVUPS constants<>+928(SB), Y2
+	VMOVUPS constants<>+1056(SB), Y3
+	VMOVUPS constants<>+1088(SB), Y4
+	VMOVUPS constants<>+1120(SB), Y5
+	VMOVUPS constants<>+1152(SB), Y6
+	VMOVUPS constants<>+1184(SB), Y7
+	VMOVUPS constants<>+1216(SB), Y8
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -6995,84 +7334,84 @@ loop1:
 	VPAND Y1, Y11, Y12
 	VPOR Y12, Y9, Y15
 	VMOVUPS Y15, 128(AX)
-	VPAND constants<>+1056(SB), Y14, Y10
+	VPAND constants<>+1312(SB), Y14, Y10
 	VPSLLD $7, Y14, Y13
-	VPAND constants<>+1088(SB), Y13, Y11
+	VPAND constants<>+1344(SB), Y13, Y11
 	VPOR Y11, Y10, Y9
 	VPSLLD $14, Y14, Y12
-	VPAND constants<>+1120(SB), Y12, Y15
+	VPAND constants<>+1376(SB), Y12, Y15
 	VPOR Y15, Y9, Y13
 	VPSLLD $21, Y14, Y10
-	VPAND constants<>+1024(SB), Y10, Y11
+	VPAND constants<>+1280(SB), Y10, Y11
 	VPOR Y11, Y13, Y12
 	VPSRLD $3, Y14, Y9
-	VPAND constants<>+1152(SB), Y9, Y15
+	VPAND constants<>+1408(SB), Y9, Y15
 	VPOR Y15, Y12, Y10
 	VPSLLD $4, Y14, Y13
-	VPAND constants<>+1184(SB), Y13, Y11
+	VPAND constants<>+1440(SB), Y13, Y11
 	VPOR Y11, Y10, Y9
 	VPSLLD $11, Y14, Y12
 	VPAND Y7, Y12, Y15
 	VPOR Y15, Y9, Y13
 	VPSLLD $18, Y14, Y10
-	VPAND constants<>+1216(SB), Y10, Y11
+	VPAND constants<>+1472(SB), Y10, Y11
 	VPOR Y11, Y13, Y12
 	VPSRLD $6, Y14, Y9
-	VPAND constants<>+1248(SB), Y9, Y15
+	VPAND constants<>+1504(SB), Y9, Y15
 	VPOR Y15, Y12, Y10
 	VPSLLD $1, Y14, Y13
 	VPAND Y3, Y13, Y11
 	VPOR Y11, Y10, Y9
 	VPSLLD $8, Y14, Y12
-	VPAND constants<>+1280(SB), Y12, Y15
+	VPAND constants<>+1536(SB), Y12, Y15
 	VPOR Y15, Y9, Y13
 	VPSLLD $15, Y14, Y10
-	VPAND constants<>+1312(SB), Y10, Y11
+	VPAND constants<>+1568(SB), Y10, Y11
 	VPOR Y11, Y13, Y12
 	VPSRLD $9, Y14, Y9
-	VPAND constants<>+1344(SB), Y9, Y15
+	VPAND constants<>+1600(SB), Y9, Y15
 	VPOR Y15, Y12, Y10
 	VPSRLD $2, Y14, Y13
-	VPAND constants<>+1376(SB), Y13, Y11
+	VPAND constants<>+1632(SB), Y13, Y11
 	VPOR Y11, Y10, Y9
 	VPSLLD $5, Y14, Y12
-	VPAND constants<>+1408(SB), Y12, Y15
+	VPAND constants<>+1664(SB), Y12, Y15
 	VPOR Y15, Y9, Y13
 	VPSLLD $12, Y14, Y10
 	VPAND Y8, Y10, Y11
 	VPOR Y11, Y13, Y12
 	VPSRLD $12, Y14, Y9
-	VPAND constants<>+1440(SB), Y9, Y15
+	VPAND constants<>+1696(SB), Y9, Y15
 	VPOR Y15, Y12, Y10
 	VPSRLD $5, Y14, Y13
-	VPAND constants<>+1472(SB), Y13, Y11
+	VPAND constants<>+1728(SB), Y13, Y11
 	VPOR Y11, Y10, Y9
 	VPSLLD $2, Y14, Y12
 	VPAND Y4, Y12, Y15
 	VPOR Y15, Y9, Y13
 	VPSLLD $9, Y14, Y10
-	VPAND constants<>+1504(SB), Y10, Y11
+	VPAND constants<>+1760(SB), Y10, Y11
 	VPOR Y11, Y13, Y12
 	VPSRLD $15, Y14, Y9
-	VPAND constants<>+1536(SB), Y9, Y15
+	VPAND constants<>+1792(SB), Y9, Y15
 	VPOR Y15, Y12, Y10
 	VPSRLD $8, Y14, Y13
-	VPAND constants<>+1568(SB), Y13, Y11
+	VPAND constants<>+1824(SB), Y13, Y11
 	VPOR Y11, Y10, Y9
 	VPSRLD $1, Y14, Y12
-	VPAND constants<>+1600(SB), Y12, Y15
+	VPAND constants<>+1856(SB), Y12, Y15
 	VPOR Y15, Y9, Y13
 	VPSLLD $6, Y14, Y10
-	VPAND constants<>+1632(SB), Y10, Y11
+	VPAND constants<>+1888(SB), Y10, Y11
 	VPOR Y11, Y13, Y12
 	VPSRLD $18, Y14, Y9
-	VPAND constants<>+1664(SB), Y9, Y15
+	VPAND constants<>+1920(SB), Y9, Y15
 	VPOR Y15, Y12, Y10
 	VPSRLD $11, Y14, Y13
-	VPAND constants<>+992(SB), Y13, Y11
+	VPAND constants<>+1248(SB), Y13, Y11
 	VPOR Y11, Y10, Y9
 	VPSRLD $4, Y14, Y12
-	VPAND constants<>+1696(SB), Y12, Y15
+	VPAND constants<>+1952(SB), Y12, Y15
 	VPOR Y15, Y9, Y13
 	VPSLLD $3, Y14, Y10
 	VPAND Y5, Y10, Y11
@@ -7081,10 +7420,10 @@ loop1:
 	VPAND Y6, Y9, Y15
 	VPOR Y15, Y12, Y10
 	VPSRLD $14, Y14, Y13
-	VPAND constants<>+1728(SB), Y13, Y11
+	VPAND constants<>+1984(SB), Y13, Y11
 	VPOR Y11, Y10, Y9
 	VPSRLD $7, Y14, Y12
-	VPAND constants<>+1760(SB), Y12, Y15
+	VPAND constants<>+2016(SB), Y12, Y15
 	VPOR Y15, Y9, Y13
 	VMOVUPS Y13, 160(AX)
 	ADDQ $192, AX
@@ -7103,9 +7442,9 @@ loop1:
 	RET
 
 TEXT ·StreamQ5_1x1(SB), 0, $0-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -7322,17 +7661,17 @@ loop2:
 	PREFETCHT0 1088(DI)
 	PREFETCHT0 1152(DX)
 	PREFETCHT0 1152(DI)
-	VMOVUPS constants<>+704(SB), Y5
+	VMOVUPS constants<>+960(SB), Y5
 	VPAND 32(DX), Y5, Y6
 	VMOVUPS 160(DX), Y7
 	VPSLLD $4, Y7, Y8
-	VPAND constants<>+1792(SB), Y8, Y9
+	VPAND constants<>+2048(SB), Y8, Y9
 	VPOR Y9, Y6, Y10
-	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+960(SB), Y11
 	VPAND 32(DI), Y11, Y12
 	VMOVUPS 160(DI), Y13
 	VPSLLD $4, Y13, Y14
-	VPAND constants<>+1792(SB), Y14, Y15
+	VPAND constants<>+2048(SB), Y14, Y15
 	VPOR Y15, Y12, Y0
 	VBROADCASTSS 0(R8), Y5
 	VPMADDUBSW Y5, Y10, Y7
@@ -7342,17 +7681,17 @@ loop2:
 	VPMADDUBSW Y6, Y0, Y11
 	VMOVUPS 32(DX), Y13
 	VPSRLD $4, Y13, Y14
-	VPAND constants<>+704(SB), Y14, Y12
+	VPAND constants<>+960(SB), Y14, Y12
 	VMOVUPS 160(DX), Y15
 	VPSLLD $3, Y15, Y5
-	VPAND constants<>+1792(SB), Y5, Y10
+	VPAND constants<>+2048(SB), Y5, Y10
 	VPOR Y10, Y12, Y0
 	VMOVUPS 32(DI), Y6
 	VPSRLD $4, Y6, Y13
-	VPAND constants<>+704(SB), Y13, Y14
+	VPAND constants<>+960(SB), Y13, Y14
 	VMOVUPS 160(DI), Y15
 	VPSLLD $3, Y15, Y5
-	VPAND constants<>+1792(SB), Y5, Y12
+	VPAND constants<>+2048(SB), Y5, Y12
 	VPOR Y12, Y14, Y10
 	VBROADCASTSS 4(R8), Y6
 	VPMADDUBSW Y6, Y0, Y13
@@ -7364,17 +7703,17 @@ loop2:
 	VPADDW Y9, Y7, Y13
 	VPMADDUBSW Y12, Y10, Y6
 	VPADDW Y11, Y6, Y8
-	VMOVUPS constants<>+704(SB), Y5
+	VMOVUPS constants<>+960(SB), Y5
 	VPAND 64(DX), Y5, Y0
 	VMOVUPS 160(DX), Y9
 	VPSLLD $2, Y9, Y7
-	VPAND constants<>+1792(SB), Y7, Y10
+	VPAND constants<>+2048(SB), Y7, Y10
 	VPOR Y10, Y0, Y12
-	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+960(SB), Y11
 	VPAND 64(DI), Y11, Y6
 	VMOVUPS 160(DI), Y5
 	VPSLLD $2, Y5, Y9
-	VPAND constants<>+1792(SB), Y9, Y7
+	VPAND constants<>+2048(SB), Y9, Y7
 	VPOR Y7, Y6, Y0
 	VBROADCASTSS 8(R8), Y10
 	VPMADDUBSW Y10, Y12, Y11
@@ -7388,40 +7727,40 @@ loop2:
 	VPADDW Y8, Y10, Y14
 	VMOVUPS 64(DX), Y9
 	VPSRLD $4, Y9, Y12
-	VPAND constants<>+704(SB), Y12, Y13
+	VPAND constants<>+960(SB), Y12, Y13
 	VMOVUPS 160(DX), Y15
 	VPSLLD $1, Y15, Y0
-	VPAND constants<>+1792(SB), Y0, Y7
+	VPAND constants<>+2048(SB), Y0, Y7
 	VPOR Y7, Y13, Y8
 	VMOVUPS 64(DI), Y10
 	VPSRLD $4, Y10, Y9
-	VPAND constants<>+704(SB), Y9, Y12
+	VPAND constants<>+960(SB), Y9, Y12
 	VMOVUPS 160(DI), Y15
 	VPSLLD $1, Y15, Y0
-	VPAND constants<>+1792(SB), Y0, Y13
+	VPAND constants<>+2048(SB), Y0, Y13
 	VPOR Y13, Y12, Y7
 	VBROADCASTSS 12(R8), Y10
 	VPMADDUBSW Y10, Y8, Y9
 	VPADDW Y5, Y9, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y0
+	VPMADDWD constants<>+1024(SB), Y15, Y0
 	VPMADDUBSW Y10, Y7, Y12
 	VPADDW Y6, Y12, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y5
+	VPMADDWD constants<>+1024(SB), Y13, Y5
 	VBROADCASTSS 12(R10), Y9
 	VPMADDUBSW Y9, Y8, Y15
 	VPADDW Y11, Y15, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y6
+	VPMADDWD constants<>+1024(SB), Y10, Y6
 	VPMADDUBSW Y9, Y7, Y12
 	VPADDW Y14, Y12, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y8
-	VMOVUPS constants<>+704(SB), Y11
+	VPMADDWD constants<>+1024(SB), Y13, Y8
+	VMOVUPS constants<>+960(SB), Y11
 	VPAND 96(DX), Y11, Y15
-	VMOVUPS constants<>+1792(SB), Y10
+	VMOVUPS constants<>+2048(SB), Y10
 	VPAND 160(DX), Y10, Y7
 	VPOR Y7, Y15, Y9
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+960(SB), Y14
 	VPAND 96(DI), Y14, Y12
-	VMOVUPS constants<>+1792(SB), Y13
+	VMOVUPS constants<>+2048(SB), Y13
 	VPAND 160(DI), Y13, Y11
 	VPOR Y11, Y12, Y10
 	VBROADCASTSS 16(R8), Y15
@@ -7432,17 +7771,17 @@ loop2:
 	VPMADDUBSW Y13, Y10, Y11
 	VMOVUPS 96(DX), Y15
 	VPSRLD $4, Y15, Y9
-	VPAND constants<>+704(SB), Y9, Y10
+	VPAND constants<>+960(SB), Y9, Y10
 	VMOVUPS 160(DX), Y13
 	VPSRLD $1, Y13, Y15
-	VPAND constants<>+1792(SB), Y15, Y9
+	VPAND constants<>+2048(SB), Y15, Y9
 	VPOR Y9, Y10, Y13
 	VMOVUPS 96(DI), Y15
 	VPSRLD $4, Y15, Y10
-	VPAND constants<>+704(SB), Y10, Y9
+	VPAND constants<>+960(SB), Y10, Y9
 	VMOVUPS 160(DI), Y15
 	VPSRLD $1, Y15, Y10
-	VPAND constants<>+1792(SB), Y10, Y15
+	VPAND constants<>+2048(SB), Y10, Y15
 	VPOR Y15, Y9, Y10
 	VBROADCASTSS 20(R8), Y9
 	VPMADDUBSW Y9, Y13, Y15
@@ -7454,17 +7793,17 @@ loop2:
 	VPADDW Y12, Y15, Y13
 	VPMADDUBSW Y14, Y10, Y12
 	VPADDW Y11, Y12, Y15
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 128(DX), Y10, Y14
 	VMOVUPS 160(DX), Y11
 	VPSRLD $2, Y11, Y12
-	VPAND constants<>+1792(SB), Y12, Y10
+	VPAND constants<>+2048(SB), Y12, Y10
 	VPOR Y10, Y14, Y11
-	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+960(SB), Y12
 	VPAND 128(DI), Y12, Y14
 	VMOVUPS 160(DI), Y10
 	VPSRLD $2, Y10, Y12
-	VPAND constants<>+1792(SB), Y12, Y10
+	VPAND constants<>+2048(SB), Y12, Y10
 	VPOR Y10, Y14, Y12
 	VBROADCASTSS 24(R8), Y14
 	VPMADDUBSW Y14, Y11, Y10
@@ -7478,35 +7817,35 @@ loop2:
 	VPADDW Y15, Y13, Y10
 	VMOVUPS 128(DX), Y12
 	VPSRLD $4, Y12, Y9
-	VPAND constants<>+704(SB), Y9, Y15
+	VPAND constants<>+960(SB), Y9, Y15
 	VMOVUPS 160(DX), Y13
 	VPSRLD $3, Y13, Y12
-	VPAND constants<>+1792(SB), Y12, Y9
+	VPAND constants<>+2048(SB), Y12, Y9
 	VPOR Y9, Y15, Y13
 	VMOVUPS 128(DI), Y12
 	VPSRLD $4, Y12, Y15
-	VPAND constants<>+704(SB), Y15, Y9
+	VPAND constants<>+960(SB), Y15, Y9
 	VMOVUPS 160(DI), Y12
 	VPSRLD $3, Y12, Y15
-	VPAND constants<>+1792(SB), Y15, Y12
+	VPAND constants<>+2048(SB), Y15, Y12
 	VPOR Y12, Y9, Y15
 	VBROADCASTSS 28(R8), Y9
 	VPMADDUBSW Y9, Y13, Y12
 	VPADDW Y7, Y12, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y12
+	VPMADDWD constants<>+1024(SB), Y7, Y12
 	VPADDD Y0, Y12, Y7
 	VPMADDUBSW Y9, Y15, Y0
 	VPADDW Y14, Y0, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y9
+	VPMADDWD constants<>+1024(SB), Y12, Y9
 	VPADDD Y5, Y9, Y14
 	VBROADCASTSS 28(R10), Y0
 	VPMADDUBSW Y0, Y13, Y12
 	VPADDW Y11, Y12, Y5
-	VPMADDWD constants<>+768(SB), Y5, Y9
+	VPMADDWD constants<>+1024(SB), Y5, Y9
 	VPADDD Y6, Y9, Y13
 	VPMADDUBSW Y0, Y15, Y11
 	VPADDW Y10, Y11, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y5
+	VPMADDWD constants<>+1024(SB), Y12, Y5
 	VPADDD Y8, Y5, Y6
 	VCVTPH2PS 0(DX), Y9
 	VCVTPH2PS 16(DX), Y15
@@ -7600,17 +7939,17 @@ loop2:
 	PREFETCHT0 1088(R8)
 	PREFETCHT0 1152(SI)
 	PREFETCHT0 1152(R8)
-	VMOVUPS constants<>+704(SB), Y7
+	VMOVUPS constants<>+960(SB), Y7
 	VPAND 32(SI), Y7, Y8
 	VMOVUPS 160(SI), Y9
 	VPSLLD $4, Y9, Y10
-	VPAND constants<>+1792(SB), Y10, Y11
+	VPAND constants<>+2048(SB), Y10, Y11
 	VPOR Y11, Y8, Y12
-	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+960(SB), Y13
 	VPAND 32(R8), Y13, Y14
 	VMOVUPS 160(R8), Y15
 	VPSLLD $4, Y15, Y1
-	VPAND constants<>+1792(SB), Y1, Y2
+	VPAND constants<>+2048(SB), Y1, Y2
 	VPOR Y2, Y14, Y3
 	VBROADCASTSS 0(R9), Y4
 	VPMADDUBSW Y4, Y12, Y5
@@ -7623,17 +7962,17 @@ loop2:
 	VPMADDUBSW Y10, Y3, Y11
 	VMOVUPS 32(SI), Y13
 	VPSRLD $4, Y13, Y15
-	VPAND constants<>+704(SB), Y15, Y1
+	VPAND constants<>+960(SB), Y15, Y1
 	VMOVUPS 160(SI), Y14
 	VPSLLD $3, Y14, Y2
-	VPAND constants<>+1792(SB), Y2, Y4
+	VPAND constants<>+2048(SB), Y2, Y4
 	VPOR Y4, Y1, Y6
 	VMOVUPS 32(R8), Y12
 	VPSRLD $4, Y12, Y3
-	VPAND constants<>+704(SB), Y3, Y10
+	VPAND constants<>+960(SB), Y3, Y10
 	VMOVUPS 160(R8), Y13
 	VPSLLD $3, Y13, Y15
-	VPAND constants<>+1792(SB), Y15, Y14
+	VPAND constants<>+2048(SB), Y15, Y14
 	VPOR Y14, Y10, Y2
 	VBROADCASTSS 4(R9), Y1
 	VPMADDUBSW Y1, Y6, Y4
@@ -7650,17 +7989,17 @@ loop2:
 	VPADDW Y8, Y0, Y3
 	VPMADDUBSW Y1, Y2, Y7
 	VPADDW Y11, Y7, Y10
-	VMOVUPS constants<>+704(SB), Y15
+	VMOVUPS constants<>+960(SB), Y15
 	VPAND 64(SI), Y15, Y9
 	VMOVUPS 160(SI), Y5
 	VPSLLD $2, Y5, Y6
-	VPAND constants<>+1792(SB), Y6, Y8
+	VPAND constants<>+2048(SB), Y6, Y8
 	VPOR Y8, Y9, Y0
-	VMOVUPS constants<>+704(SB), Y2
+	VMOVUPS constants<>+960(SB), Y2
 	VPAND 64(R8), Y2, Y1
 	VMOVUPS 160(R8), Y11
 	VPSLLD $2, Y11, Y7
-	VPAND constants<>+1792(SB), Y7, Y15
+	VPAND constants<>+2048(SB), Y7, Y15
 	VPOR Y15, Y1, Y5
 	VBROADCASTSS 8(R9), Y6
 	VPMADDUBSW Y6, Y0, Y9
@@ -7679,47 +8018,47 @@ loop2:
 	VPADDW Y10, Y14, Y1
 	VMOVUPS 64(SI), Y7
 	VPSRLD $4, Y7, Y4
-	VPAND constants<>+704(SB), Y4, Y12
+	VPAND constants<>+960(SB), Y4, Y12
 	VMOVUPS 160(SI), Y0
 	VPSLLD $1, Y0, Y3
-	VPAND constants<>+1792(SB), Y3, Y13
+	VPAND constants<>+2048(SB), Y3, Y13
 	VPOR Y13, Y12, Y5
 	VMOVUPS 64(R8), Y6
 	VPSRLD $4, Y6, Y10
-	VPAND constants<>+704(SB), Y10, Y14
+	VPAND constants<>+960(SB), Y10, Y14
 	VMOVUPS 160(R8), Y7
 	VPSLLD $1, Y7, Y4
-	VPAND constants<>+1792(SB), Y4, Y0
+	VPAND constants<>+2048(SB), Y4, Y0
 	VPOR Y0, Y14, Y3
 	VBROADCASTSS 12(R9), Y12
 	VPMADDUBSW Y12, Y5, Y13
 	VPADDW Y8, Y13, Y6
-	VPMADDWD constants<>+768(SB), Y6, Y10
+	VPMADDWD constants<>+1024(SB), Y6, Y10
 	VPMADDUBSW Y12, Y3, Y7
 	VPADDW Y11, Y7, Y4
-	VPMADDWD constants<>+768(SB), Y4, Y14
+	VPMADDWD constants<>+1024(SB), Y4, Y14
 	VBROADCASTSS 12(R11), Y0
 	VPMADDUBSW Y0, Y5, Y8
 	VPADDW Y15, Y8, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y6
+	VPMADDWD constants<>+1024(SB), Y13, Y6
 	VPMADDUBSW Y0, Y3, Y12
 	VPADDW Y9, Y12, Y11
-	VPMADDWD constants<>+768(SB), Y11, Y7
+	VPMADDWD constants<>+1024(SB), Y11, Y7
 	VBROADCASTSS 12(R13), Y4
 	VPMADDUBSW Y4, Y5, Y15
 	VPADDW Y2, Y15, Y8
-	VPMADDWD constants<>+768(SB), Y8, Y13
+	VPMADDWD constants<>+1024(SB), Y8, Y13
 	VPMADDUBSW Y4, Y3, Y0
 	VPADDW Y1, Y0, Y9
-	VPMADDWD constants<>+768(SB), Y9, Y12
-	VMOVUPS constants<>+704(SB), Y11
+	VPMADDWD constants<>+1024(SB), Y9, Y12
+	VMOVUPS constants<>+960(SB), Y11
 	VPAND 96(SI), Y11, Y5
-	VMOVUPS constants<>+1792(SB), Y2
+	VMOVUPS constants<>+2048(SB), Y2
 	VPAND 160(SI), Y2, Y15
 	VPOR Y15, Y5, Y8
-	VMOVUPS constants<>+704(SB), Y3
+	VMOVUPS constants<>+960(SB), Y3
 	VPAND 96(R8), Y3, Y4
-	VMOVUPS constants<>+1792(SB), Y1
+	VMOVUPS constants<>+2048(SB), Y1
 	VPAND 160(R8), Y1, Y0
 	VPOR Y0, Y4, Y9
 	VBROADCASTSS 16(R9), Y11
@@ -7733,17 +8072,17 @@ loop2:
 	VPMADDUBSW Y4, Y9, Y11
 	VMOVUPS 96(SI), Y15
 	VPSRLD $4, Y15, Y8
-	VPAND constants<>+704(SB), Y8, Y9
+	VPAND constants<>+960(SB), Y8, Y9
 	VMOVUPS 160(SI), Y4
 	VPSRLD $1, Y4, Y15
-	VPAND constants<>+1792(SB), Y15, Y8
+	VPAND constants<>+2048(SB), Y15, Y8
 	VPOR Y8, Y9, Y4
 	VMOVUPS 96(R8), Y15
 	VPSRLD $4, Y15, Y9
-	VPAND constants<>+704(SB), Y9, Y8
+	VPAND constants<>+960(SB), Y9, Y8
 	VMOVUPS 160(R8), Y15
 	VPSRLD $1, Y15, Y9
-	VPAND constants<>+1792(SB), Y9, Y15
+	VPAND constants<>+2048(SB), Y9, Y15
 	VPOR Y15, Y8, Y9
 	VBROADCASTSS 20(R9), Y8
 	VPMADDUBSW Y8, Y4, Y15
@@ -7760,17 +8099,17 @@ loop2:
 	VPADDW Y0, Y15, Y4
 	VPMADDUBSW Y1, Y9, Y0
 	VPADDW Y11, Y0, Y15
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 128(SI), Y9, Y1
 	VMOVUPS 160(SI), Y11
 	VPSRLD $2, Y11, Y0
-	VPAND constants<>+1792(SB), Y0, Y9
+	VPAND constants<>+2048(SB), Y0, Y9
 	VPOR Y9, Y1, Y11
-	VMOVUPS constants<>+704(SB), Y0
+	VMOVUPS constants<>+960(SB), Y0
 	VPAND 128(R8), Y0, Y1
 	VMOVUPS 160(R8), Y9
 	VPSRLD $2, Y9, Y0
-	VPAND constants<>+1792(SB), Y0, Y9
+	VPAND constants<>+2048(SB), Y0, Y9
 	VPOR Y9, Y1, Y0
 	VBROADCASTSS 24(R9), Y1
 	VPMADDUBSW Y1, Y11, Y9
@@ -7789,44 +8128,44 @@ loop2:
 	VPADDW Y15, Y4, Y9
 	VMOVUPS 128(SI), Y0
 	VPSRLD $4, Y0, Y5
-	VPAND constants<>+704(SB), Y5, Y15
+	VPAND constants<>+960(SB), Y5, Y15
 	VMOVUPS 160(SI), Y4
 	VPSRLD $3, Y4, Y0
-	VPAND constants<>+1792(SB), Y0, Y5
+	VPAND constants<>+2048(SB), Y0, Y5
 	VPOR Y5, Y15, Y4
 	VMOVUPS 128(R8), Y0
 	VPSRLD $4, Y0, Y15
-	VPAND constants<>+704(SB), Y15, Y5
+	VPAND constants<>+960(SB), Y15, Y5
 	VMOVUPS 160(R8), Y0
 	VPSRLD $3, Y0, Y15
-	VPAND constants<>+1792(SB), Y15, Y0
+	VPAND constants<>+2048(SB), Y15, Y0
 	VPOR Y0, Y5, Y15
 	VBROADCASTSS 28(R9), Y5
 	VPMADDUBSW Y5, Y4, Y0
 	VPADDW Y2, Y0, Y2
-	VPMADDWD constants<>+768(SB), Y2, Y0
+	VPMADDWD constants<>+1024(SB), Y2, Y0
 	VPADDD Y10, Y0, Y2
 	VPMADDUBSW Y5, Y15, Y10
 	VPADDW Y1, Y10, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y5
+	VPMADDWD constants<>+1024(SB), Y0, Y5
 	VPADDD Y14, Y5, Y1
 	VBROADCASTSS 28(R11), Y10
 	VPMADDUBSW Y10, Y4, Y0
 	VPADDW Y3, Y0, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y5
+	VPMADDWD constants<>+1024(SB), Y14, Y5
 	VPADDD Y6, Y5, Y3
 	VPMADDUBSW Y10, Y15, Y0
 	VPADDW Y8, Y0, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y6
+	VPMADDWD constants<>+1024(SB), Y14, Y6
 	VPADDD Y7, Y6, Y5
 	VBROADCASTSS 28(R13), Y10
 	VPMADDUBSW Y10, Y4, Y8
 	VPADDW Y11, Y8, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y14
+	VPMADDWD constants<>+1024(SB), Y0, Y14
 	VPADDD Y13, Y14, Y7
 	VPMADDUBSW Y10, Y15, Y6
 	VPADDW Y9, Y6, Y4
-	VPMADDWD constants<>+768(SB), Y4, Y11
+	VPMADDWD constants<>+1024(SB), Y4, Y11
 	VPADDD Y12, Y11, Y8
 	VCVTPH2PS 0(SI), Y0
 	VCVTPH2PS 16(SI), Y13
@@ -7902,9 +8241,9 @@ loop2:
 	RET
 
 TEXT ·StreamQ5_1x4(SB), 0, $320-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -8355,8 +8694,8 @@ loop2:
 	RET
 
 TEXT ·UnpackQ5_1(SB), 0, $0-32
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -8496,7 +8835,7 @@ loop1:
 	RET
 
 TEXT ·TileQ5_1(SB), 0, $320-84
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ x+8(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ ahead+24(FP), CX
@@ -8877,7 +9216,7 @@ loop2:
 	RET
 
 TEXT ·PackQ8_0(SB), 0, $0-40
-	VMOVUPS constants<>+672(SB), Y0
+	VMOVUPS constants<>+928(SB), Y0
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -8981,7 +9320,7 @@ loop1:
 	RET
 
 TEXT ·StreamQ8_0x1(SB), 0, $0-76
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -9130,7 +9469,7 @@ loop2:
 	RET
 
 TEXT ·StreamQ8_0x2(SB), 0, $0-76
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -9381,7 +9720,7 @@ loop2:
 	RET
 
 TEXT ·StreamQ8_0x3(SB), 0, $256-76
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -9754,7 +10093,7 @@ loop2:
 	RET
 
 TEXT ·StreamQ8_0x4(SB), 0, $320-76
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -10298,7 +10637,7 @@ loop1:
 	RET
 
 TEXT ·TileQ8_0(SB), 0, $320-84
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ x+8(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ ahead+24(FP), CX
@@ -10781,11 +11120,11 @@ loop2:
 	RET
 
 TEXT ·PackQ2_K(SB), 0, $0-40
-	VMOVUPS constants<>+1824(SB), Y0
-	VMOVUPS constants<>+1856(SB), Y1
-	VMOVUPS constants<>+1888(SB), Y2
-	VMOVUPS constants<>+1920(SB), Y3
-	VMOVUPS constants<>+672(SB), Y4
+	VMOVUPS constants<>+2080(SB), Y0
+	VMOVUPS constants<>+2112(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y2
+	VMOVUPS constants<>+2176(SB), Y3
+	VMOVUPS constants<>+928(SB), Y4
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -11306,11 +11645,11 @@ loop1:
 	RET
 
 TEXT ·StreamQ2_Kx1(SB), 0, $2112-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+640(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
-	VMOVUPS constants<>+704(SB), Y3
-	VMOVUPS constants<>+1952(SB), Y4
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+896(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
+	VMOVUPS constants<>+960(SB), Y3
+	VMOVUPS constants<>+320(SB), Y4
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -11796,9 +12135,9 @@ loop3:
 	RET
 
 TEXT ·StreamQ2_Kx2(SB), 0, $2112-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
-	VMOVUPS constants<>+640(SB), Y2
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
+	VMOVUPS constants<>+896(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -11832,7 +12171,7 @@ loop2:
 	PREFETCHT0 1152(SI)
 	PREFETCHT0 1152(R8)
 	VCVTPH2PS 0(SI), Y8
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 32(SI), Y9, Y10
 	VPAND Y2, Y10, Y11
 	VCVTDQ2PS Y11, Y12
@@ -11852,7 +12191,7 @@ loop2:
 	VCVTDQ2PS Y15, Y3
 	VMULPS Y8, Y3, Y9
 	VMOVUPS Y9, 384(CX)
-	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+960(SB), Y11
 	VPAND 64(SI), Y11, Y12
 	VPAND Y2, Y12, Y13
 	VCVTDQ2PS Y13, Y14
@@ -11872,7 +12211,7 @@ loop2:
 	VCVTDQ2PS Y3, Y9
 	VMULPS Y8, Y9, Y11
 	VMOVUPS Y11, 896(CX)
-	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+960(SB), Y13
 	VPAND 96(SI), Y13, Y14
 	VPAND Y2, Y14, Y10
 	VCVTDQ2PS Y10, Y15
@@ -11892,7 +12231,7 @@ loop2:
 	VCVTDQ2PS Y9, Y11
 	VMULPS Y8, Y11, Y13
 	VMOVUPS Y13, 1408(CX)
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 128(SI), Y10, Y15
 	VPAND Y2, Y15, Y12
 	VCVTDQ2PS Y12, Y3
@@ -11913,10 +12252,10 @@ loop2:
 	VMULPS Y8, Y13, Y10
 	VMOVUPS Y10, 1920(CX)
 	VCVTPH2PS 16(SI), Y12
-	VMULPS constants<>+1952(SB), Y12, Y3
+	VMULPS constants<>+320(SB), Y12, Y3
 	VMOVUPS 32(SI), Y14
 	VPSRLD $4, Y14, Y9
-	VPAND constants<>+704(SB), Y9, Y15
+	VPAND constants<>+960(SB), Y9, Y15
 	VPAND Y2, Y15, Y11
 	VCVTDQ2PS Y11, Y8
 	VMULPS Y3, Y8, Y13
@@ -11937,7 +12276,7 @@ loop2:
 	VMOVUPS Y9, 448(CX)
 	VMOVUPS 64(SI), Y11
 	VPSRLD $4, Y11, Y8
-	VPAND constants<>+704(SB), Y8, Y13
+	VPAND constants<>+960(SB), Y8, Y13
 	VPAND Y2, Y13, Y10
 	VCVTDQ2PS Y10, Y15
 	VMULPS Y3, Y15, Y12
@@ -11958,7 +12297,7 @@ loop2:
 	VMOVUPS Y8, 960(CX)
 	VMOVUPS 96(SI), Y10
 	VPSRLD $4, Y10, Y15
-	VPAND constants<>+704(SB), Y15, Y12
+	VPAND constants<>+960(SB), Y15, Y12
 	VPAND Y2, Y12, Y14
 	VCVTDQ2PS Y14, Y13
 	VMULPS Y3, Y13, Y9
@@ -11979,7 +12318,7 @@ loop2:
 	VMOVUPS Y15, 1472(CX)
 	VMOVUPS 128(SI), Y14
 	VPSRLD $4, Y14, Y13
-	VPAND constants<>+704(SB), Y13, Y9
+	VPAND constants<>+960(SB), Y13, Y9
 	VPAND Y2, Y9, Y11
 	VCVTDQ2PS Y11, Y12
 	VMULPS Y3, Y12, Y8
@@ -11999,7 +12338,7 @@ loop2:
 	VMULPS Y3, Y14, Y13
 	VMOVUPS Y13, 1984(CX)
 	VCVTPH2PS 0(R8), Y11
-	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+960(SB), Y12
 	VPAND 32(R8), Y12, Y8
 	VPAND Y2, Y8, Y10
 	VCVTDQ2PS Y10, Y9
@@ -12019,7 +12358,7 @@ loop2:
 	VCVTDQ2PS Y14, Y13
 	VMULPS Y11, Y13, Y12
 	VMOVUPS Y12, 416(CX)
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 64(R8), Y10, Y9
 	VPAND Y2, Y9, Y15
 	VCVTDQ2PS Y15, Y3
@@ -12039,7 +12378,7 @@ loop2:
 	VCVTDQ2PS Y13, Y12
 	VMULPS Y11, Y12, Y10
 	VMOVUPS Y10, 928(CX)
-	VMOVUPS constants<>+704(SB), Y15
+	VMOVUPS constants<>+960(SB), Y15
 	VPAND 96(R8), Y15, Y3
 	VPAND Y2, Y3, Y8
 	VCVTDQ2PS Y8, Y14
@@ -12059,7 +12398,7 @@ loop2:
 	VCVTDQ2PS Y12, Y10
 	VMULPS Y11, Y10, Y15
 	VMOVUPS Y15, 1440(CX)
-	VMOVUPS constants<>+704(SB), Y8
+	VMOVUPS constants<>+960(SB), Y8
 	VPAND 128(R8), Y8, Y14
 	VPAND Y2, Y14, Y9
 	VCVTDQ2PS Y9, Y13
@@ -12080,10 +12419,10 @@ loop2:
 	VMULPS Y11, Y15, Y8
 	VMOVUPS Y8, 1952(CX)
 	VCVTPH2PS 16(R8), Y9
-	VMULPS constants<>+1952(SB), Y9, Y13
+	VMULPS constants<>+320(SB), Y9, Y13
 	VMOVUPS 32(R8), Y3
 	VPSRLD $4, Y3, Y12
-	VPAND constants<>+704(SB), Y12, Y14
+	VPAND constants<>+960(SB), Y12, Y14
 	VPAND Y2, Y14, Y10
 	VCVTDQ2PS Y10, Y11
 	VMULPS Y13, Y11, Y15
@@ -12104,7 +12443,7 @@ loop2:
 	VMOVUPS Y12, 480(CX)
 	VMOVUPS 64(R8), Y10
 	VPSRLD $4, Y10, Y11
-	VPAND constants<>+704(SB), Y11, Y15
+	VPAND constants<>+960(SB), Y11, Y15
 	VPAND Y2, Y15, Y8
 	VCVTDQ2PS Y8, Y14
 	VMULPS Y13, Y14, Y9
@@ -12125,7 +12464,7 @@ loop2:
 	VMOVUPS Y11, 992(CX)
 	VMOVUPS 96(R8), Y8
 	VPSRLD $4, Y8, Y14
-	VPAND constants<>+704(SB), Y14, Y9
+	VPAND constants<>+960(SB), Y14, Y9
 	VPAND Y2, Y9, Y3
 	VCVTDQ2PS Y3, Y15
 	VMULPS Y13, Y15, Y12
@@ -12146,7 +12485,7 @@ loop2:
 	VMOVUPS Y14, 1504(CX)
 	VMOVUPS 128(R8), Y3
 	VPSRLD $4, Y3, Y15
-	VPAND constants<>+704(SB), Y15, Y12
+	VPAND constants<>+960(SB), Y15, Y12
 	VPAND Y2, Y12, Y10
 	VCVTDQ2PS Y10, Y9
 	VMULPS Y13, Y9, Y11
@@ -12366,10 +12705,10 @@ loop3:
 	RET
 
 TEXT ·StreamQ2_Kx3(SB), 0, $2304-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
-	VMOVUPS constants<>+640(SB), Y2
-	VMOVUPS constants<>+704(SB), Y3
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
+	VMOVUPS constants<>+896(SB), Y2
+	VMOVUPS constants<>+960(SB), Y3
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -12494,7 +12833,7 @@ loop2:
 	VMULPS Y11, Y8, Y9
 	VMOVUPS Y9, 2112(CX)
 	VCVTPH2PS 16(SI), Y4
-	VMULPS constants<>+1952(SB), Y4, Y13
+	VMULPS constants<>+320(SB), Y4, Y13
 	VMOVUPS 32(SI), Y10
 	VPSRLD $4, Y10, Y12
 	VPAND Y3, Y12, Y14
@@ -12657,7 +12996,7 @@ loop2:
 	VMULPS Y5, Y14, Y13
 	VMOVUPS Y13, 2144(CX)
 	VCVTPH2PS 16(R8), Y7
-	VMULPS constants<>+1952(SB), Y7, Y8
+	VMULPS constants<>+320(SB), Y7, Y8
 	VMOVUPS 32(R8), Y6
 	VPSRLD $4, Y6, Y11
 	VPAND Y3, Y11, Y4
@@ -13027,8 +13366,8 @@ loop3:
 	RET
 
 TEXT ·StreamQ2_Kx4(SB), 0, $2368-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -13086,19 +13425,19 @@ loop2:
 	PREFETCHT0 1152(SI)
 	PREFETCHT0 1152(R8)
 	VCVTPH2PS 0(SI), Y11
-	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+960(SB), Y12
 	VPAND 32(SI), Y12, Y13
-	VPAND constants<>+640(SB), Y13, Y14
+	VPAND constants<>+896(SB), Y13, Y14
 	VCVTDQ2PS Y14, Y15
 	VMULPS Y11, Y15, Y3
 	VMOVUPS Y3, 256(CX)
 	VPSRLD $8, Y13, Y4
-	VPAND constants<>+640(SB), Y4, Y5
+	VPAND constants<>+896(SB), Y4, Y5
 	VCVTDQ2PS Y5, Y6
 	VMULPS Y11, Y6, Y7
 	VMOVUPS Y7, 384(CX)
 	VPSRLD $16, Y13, Y8
-	VPAND constants<>+640(SB), Y8, Y9
+	VPAND constants<>+896(SB), Y8, Y9
 	VCVTDQ2PS Y9, Y2
 	VMULPS Y11, Y2, Y10
 	VMOVUPS Y10, 512(CX)
@@ -13106,19 +13445,19 @@ loop2:
 	VCVTDQ2PS Y12, Y14
 	VMULPS Y11, Y14, Y15
 	VMOVUPS Y15, 640(CX)
-	VMOVUPS constants<>+704(SB), Y3
+	VMOVUPS constants<>+960(SB), Y3
 	VPAND 64(SI), Y3, Y4
-	VPAND constants<>+640(SB), Y4, Y5
+	VPAND constants<>+896(SB), Y4, Y5
 	VCVTDQ2PS Y5, Y6
 	VMULPS Y11, Y6, Y7
 	VMOVUPS Y7, 768(CX)
 	VPSRLD $8, Y4, Y8
-	VPAND constants<>+640(SB), Y8, Y9
+	VPAND constants<>+896(SB), Y8, Y9
 	VCVTDQ2PS Y9, Y2
 	VMULPS Y11, Y2, Y10
 	VMOVUPS Y10, 896(CX)
 	VPSRLD $16, Y4, Y13
-	VPAND constants<>+640(SB), Y13, Y12
+	VPAND constants<>+896(SB), Y13, Y12
 	VCVTDQ2PS Y12, Y14
 	VMULPS Y11, Y14, Y15
 	VMOVUPS Y15, 1024(CX)
@@ -13126,19 +13465,19 @@ loop2:
 	VCVTDQ2PS Y3, Y5
 	VMULPS Y11, Y5, Y6
 	VMOVUPS Y6, 1152(CX)
-	VMOVUPS constants<>+704(SB), Y7
+	VMOVUPS constants<>+960(SB), Y7
 	VPAND 96(SI), Y7, Y8
-	VPAND constants<>+640(SB), Y8, Y9
+	VPAND constants<>+896(SB), Y8, Y9
 	VCVTDQ2PS Y9, Y2
 	VMULPS Y11, Y2, Y10
 	VMOVUPS Y10, 1280(CX)
 	VPSRLD $8, Y8, Y13
-	VPAND constants<>+640(SB), Y13, Y12
+	VPAND constants<>+896(SB), Y13, Y12
 	VCVTDQ2PS Y12, Y14
 	VMULPS Y11, Y14, Y15
 	VMOVUPS Y15, 1408(CX)
 	VPSRLD $16, Y8, Y4
-	VPAND constants<>+640(SB), Y4, Y3
+	VPAND constants<>+896(SB), Y4, Y3
 	VCVTDQ2PS Y3, Y5
 	VMULPS Y11, Y5, Y6
 	VMOVUPS Y6, 1536(CX)
@@ -13146,19 +13485,19 @@ loop2:
 	VCVTDQ2PS Y7, Y9
 	VMULPS Y11, Y9, Y2
 	VMOVUPS Y2, 1664(CX)
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 128(SI), Y10, Y13
-	VPAND constants<>+640(SB), Y13, Y12
+	VPAND constants<>+896(SB), Y13, Y12
 	VCVTDQ2PS Y12, Y14
 	VMULPS Y11, Y14, Y15
 	VMOVUPS Y15, 1792(CX)
 	VPSRLD $8, Y13, Y4
-	VPAND constants<>+640(SB), Y4, Y3
+	VPAND constants<>+896(SB), Y4, Y3
 	VCVTDQ2PS Y3, Y5
 	VMULPS Y11, Y5, Y6
 	VMOVUPS Y6, 1920(CX)
 	VPSRLD $16, Y13, Y8
-	VPAND constants<>+640(SB), Y8, Y7
+	VPAND constants<>+896(SB), Y8, Y7
 	VCVTDQ2PS Y7, Y9
 	VMULPS Y11, Y9, Y2
 	VMOVUPS Y2, 2048(CX)
@@ -13167,21 +13506,21 @@ loop2:
 	VMULPS Y11, Y12, Y14
 	VMOVUPS Y14, 2176(CX)
 	VCVTPH2PS 16(SI), Y15
-	VMULPS constants<>+1952(SB), Y15, Y4
+	VMULPS constants<>+320(SB), Y15, Y4
 	VMOVUPS 32(SI), Y3
 	VPSRLD $4, Y3, Y5
-	VPAND constants<>+704(SB), Y5, Y6
-	VPAND constants<>+640(SB), Y6, Y8
+	VPAND constants<>+960(SB), Y5, Y6
+	VPAND constants<>+896(SB), Y6, Y8
 	VCVTDQ2PS Y8, Y7
 	VMULPS Y4, Y7, Y9
 	VMOVUPS Y9, 320(CX)
 	VPSRLD $8, Y6, Y2
-	VPAND constants<>+640(SB), Y2, Y13
+	VPAND constants<>+896(SB), Y2, Y13
 	VCVTDQ2PS Y13, Y10
 	VMULPS Y4, Y10, Y11
 	VMOVUPS Y11, 448(CX)
 	VPSRLD $16, Y6, Y12
-	VPAND constants<>+640(SB), Y12, Y14
+	VPAND constants<>+896(SB), Y12, Y14
 	VCVTDQ2PS Y14, Y15
 	VMULPS Y4, Y15, Y3
 	VMOVUPS Y3, 576(CX)
@@ -13191,18 +13530,18 @@ loop2:
 	VMOVUPS Y7, 704(CX)
 	VMOVUPS 64(SI), Y9
 	VPSRLD $4, Y9, Y2
-	VPAND constants<>+704(SB), Y2, Y13
-	VPAND constants<>+640(SB), Y13, Y10
+	VPAND constants<>+960(SB), Y2, Y13
+	VPAND constants<>+896(SB), Y13, Y10
 	VCVTDQ2PS Y10, Y11
 	VMULPS Y4, Y11, Y12
 	VMOVUPS Y12, 832(CX)
 	VPSRLD $8, Y13, Y14
-	VPAND constants<>+640(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y14, Y15
 	VCVTDQ2PS Y15, Y3
 	VMULPS Y4, Y3, Y6
 	VMOVUPS Y6, 960(CX)
 	VPSRLD $16, Y13, Y5
-	VPAND constants<>+640(SB), Y5, Y8
+	VPAND constants<>+896(SB), Y5, Y8
 	VCVTDQ2PS Y8, Y7
 	VMULPS Y4, Y7, Y9
 	VMOVUPS Y9, 1088(CX)
@@ -13212,18 +13551,18 @@ loop2:
 	VMOVUPS Y11, 1216(CX)
 	VMOVUPS 96(SI), Y12
 	VPSRLD $4, Y12, Y14
-	VPAND constants<>+704(SB), Y14, Y15
-	VPAND constants<>+640(SB), Y15, Y3
+	VPAND constants<>+960(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y15, Y3
 	VCVTDQ2PS Y3, Y6
 	VMULPS Y4, Y6, Y5
 	VMOVUPS Y5, 1344(CX)
 	VPSRLD $8, Y15, Y8
-	VPAND constants<>+640(SB), Y8, Y7
+	VPAND constants<>+896(SB), Y8, Y7
 	VCVTDQ2PS Y7, Y9
 	VMULPS Y4, Y9, Y13
 	VMOVUPS Y13, 1472(CX)
 	VPSRLD $16, Y15, Y2
-	VPAND constants<>+640(SB), Y2, Y10
+	VPAND constants<>+896(SB), Y2, Y10
 	VCVTDQ2PS Y10, Y11
 	VMULPS Y4, Y11, Y12
 	VMOVUPS Y12, 1600(CX)
@@ -13233,18 +13572,18 @@ loop2:
 	VMOVUPS Y6, 1728(CX)
 	VMOVUPS 128(SI), Y5
 	VPSRLD $4, Y5, Y8
-	VPAND constants<>+704(SB), Y8, Y7
-	VPAND constants<>+640(SB), Y7, Y9
+	VPAND constants<>+960(SB), Y8, Y7
+	VPAND constants<>+896(SB), Y7, Y9
 	VCVTDQ2PS Y9, Y13
 	VMULPS Y4, Y13, Y2
 	VMOVUPS Y2, 1856(CX)
 	VPSRLD $8, Y7, Y10
-	VPAND constants<>+640(SB), Y10, Y11
+	VPAND constants<>+896(SB), Y10, Y11
 	VCVTDQ2PS Y11, Y12
 	VMULPS Y4, Y12, Y15
 	VMOVUPS Y15, 1984(CX)
 	VPSRLD $16, Y7, Y14
-	VPAND constants<>+640(SB), Y14, Y3
+	VPAND constants<>+896(SB), Y14, Y3
 	VCVTDQ2PS Y3, Y6
 	VMULPS Y4, Y6, Y5
 	VMOVUPS Y5, 2112(CX)
@@ -13253,19 +13592,19 @@ loop2:
 	VMULPS Y4, Y9, Y13
 	VMOVUPS Y13, 2240(CX)
 	VCVTPH2PS 0(R8), Y2
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 32(R8), Y10, Y11
-	VPAND constants<>+640(SB), Y11, Y12
+	VPAND constants<>+896(SB), Y11, Y12
 	VCVTDQ2PS Y12, Y15
 	VMULPS Y2, Y15, Y14
 	VMOVUPS Y14, 288(CX)
 	VPSRLD $8, Y11, Y3
-	VPAND constants<>+640(SB), Y3, Y6
+	VPAND constants<>+896(SB), Y3, Y6
 	VCVTDQ2PS Y6, Y5
 	VMULPS Y2, Y5, Y7
 	VMOVUPS Y7, 416(CX)
 	VPSRLD $16, Y11, Y8
-	VPAND constants<>+640(SB), Y8, Y4
+	VPAND constants<>+896(SB), Y8, Y4
 	VCVTDQ2PS Y4, Y9
 	VMULPS Y2, Y9, Y13
 	VMOVUPS Y13, 544(CX)
@@ -13273,19 +13612,19 @@ loop2:
 	VCVTDQ2PS Y10, Y12
 	VMULPS Y2, Y12, Y15
 	VMOVUPS Y15, 672(CX)
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+960(SB), Y14
 	VPAND 64(R8), Y14, Y3
-	VPAND constants<>+640(SB), Y3, Y6
+	VPAND constants<>+896(SB), Y3, Y6
 	VCVTDQ2PS Y6, Y5
 	VMULPS Y2, Y5, Y7
 	VMOVUPS Y7, 800(CX)
 	VPSRLD $8, Y3, Y8
-	VPAND constants<>+640(SB), Y8, Y4
+	VPAND constants<>+896(SB), Y8, Y4
 	VCVTDQ2PS Y4, Y9
 	VMULPS Y2, Y9, Y13
 	VMOVUPS Y13, 928(CX)
 	VPSRLD $16, Y3, Y11
-	VPAND constants<>+640(SB), Y11, Y10
+	VPAND constants<>+896(SB), Y11, Y10
 	VCVTDQ2PS Y10, Y12
 	VMULPS Y2, Y12, Y15
 	VMOVUPS Y15, 1056(CX)
@@ -13293,19 +13632,19 @@ loop2:
 	VCVTDQ2PS Y14, Y6
 	VMULPS Y2, Y6, Y5
 	VMOVUPS Y5, 1184(CX)
-	VMOVUPS constants<>+704(SB), Y7
+	VMOVUPS constants<>+960(SB), Y7
 	VPAND 96(R8), Y7, Y8
-	VPAND constants<>+640(SB), Y8, Y4
+	VPAND constants<>+896(SB), Y8, Y4
 	VCVTDQ2PS Y4, Y9
 	VMULPS Y2, Y9, Y13
 	VMOVUPS Y13, 1312(CX)
 	VPSRLD $8, Y8, Y11
-	VPAND constants<>+640(SB), Y11, Y10
+	VPAND constants<>+896(SB), Y11, Y10
 	VCVTDQ2PS Y10, Y12
 	VMULPS Y2, Y12, Y15
 	VMOVUPS Y15, 1440(CX)
 	VPSRLD $16, Y8, Y3
-	VPAND constants<>+640(SB), Y3, Y14
+	VPAND constants<>+896(SB), Y3, Y14
 	VCVTDQ2PS Y14, Y6
 	VMULPS Y2, Y6, Y5
 	VMOVUPS Y5, 1568(CX)
@@ -13313,19 +13652,19 @@ loop2:
 	VCVTDQ2PS Y7, Y4
 	VMULPS Y2, Y4, Y9
 	VMOVUPS Y9, 1696(CX)
-	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+960(SB), Y13
 	VPAND 128(R8), Y13, Y11
-	VPAND constants<>+640(SB), Y11, Y10
+	VPAND constants<>+896(SB), Y11, Y10
 	VCVTDQ2PS Y10, Y12
 	VMULPS Y2, Y12, Y15
 	VMOVUPS Y15, 1824(CX)
 	VPSRLD $8, Y11, Y3
-	VPAND constants<>+640(SB), Y3, Y14
+	VPAND constants<>+896(SB), Y3, Y14
 	VCVTDQ2PS Y14, Y6
 	VMULPS Y2, Y6, Y5
 	VMOVUPS Y5, 1952(CX)
 	VPSRLD $16, Y11, Y8
-	VPAND constants<>+640(SB), Y8, Y7
+	VPAND constants<>+896(SB), Y8, Y7
 	VCVTDQ2PS Y7, Y4
 	VMULPS Y2, Y4, Y9
 	VMOVUPS Y9, 2080(CX)
@@ -13334,21 +13673,21 @@ loop2:
 	VMULPS Y2, Y10, Y12
 	VMOVUPS Y12, 2208(CX)
 	VCVTPH2PS 16(R8), Y15
-	VMULPS constants<>+1952(SB), Y15, Y3
+	VMULPS constants<>+320(SB), Y15, Y3
 	VMOVUPS 32(R8), Y14
 	VPSRLD $4, Y14, Y6
-	VPAND constants<>+704(SB), Y6, Y5
-	VPAND constants<>+640(SB), Y5, Y8
+	VPAND constants<>+960(SB), Y6, Y5
+	VPAND constants<>+896(SB), Y5, Y8
 	VCVTDQ2PS Y8, Y7
 	VMULPS Y3, Y7, Y4
 	VMOVUPS Y4, 352(CX)
 	VPSRLD $8, Y5, Y9
-	VPAND constants<>+640(SB), Y9, Y11
+	VPAND constants<>+896(SB), Y9, Y11
 	VCVTDQ2PS Y11, Y13
 	VMULPS Y3, Y13, Y2
 	VMOVUPS Y2, 480(CX)
 	VPSRLD $16, Y5, Y10
-	VPAND constants<>+640(SB), Y10, Y12
+	VPAND constants<>+896(SB), Y10, Y12
 	VCVTDQ2PS Y12, Y15
 	VMULPS Y3, Y15, Y14
 	VMOVUPS Y14, 608(CX)
@@ -13358,18 +13697,18 @@ loop2:
 	VMOVUPS Y7, 736(CX)
 	VMOVUPS 64(R8), Y4
 	VPSRLD $4, Y4, Y9
-	VPAND constants<>+704(SB), Y9, Y11
-	VPAND constants<>+640(SB), Y11, Y13
+	VPAND constants<>+960(SB), Y9, Y11
+	VPAND constants<>+896(SB), Y11, Y13
 	VCVTDQ2PS Y13, Y2
 	VMULPS Y3, Y2, Y10
 	VMOVUPS Y10, 864(CX)
 	VPSRLD $8, Y11, Y12
-	VPAND constants<>+640(SB), Y12, Y15
+	VPAND constants<>+896(SB), Y12, Y15
 	VCVTDQ2PS Y15, Y14
 	VMULPS Y3, Y14, Y5
 	VMOVUPS Y5, 992(CX)
 	VPSRLD $16, Y11, Y6
-	VPAND constants<>+640(SB), Y6, Y8
+	VPAND constants<>+896(SB), Y6, Y8
 	VCVTDQ2PS Y8, Y7
 	VMULPS Y3, Y7, Y4
 	VMOVUPS Y4, 1120(CX)
@@ -13379,18 +13718,18 @@ loop2:
 	VMOVUPS Y2, 1248(CX)
 	VMOVUPS 96(R8), Y10
 	VPSRLD $4, Y10, Y12
-	VPAND constants<>+704(SB), Y12, Y15
-	VPAND constants<>+640(SB), Y15, Y14
+	VPAND constants<>+960(SB), Y12, Y15
+	VPAND constants<>+896(SB), Y15, Y14
 	VCVTDQ2PS Y14, Y5
 	VMULPS Y3, Y5, Y6
 	VMOVUPS Y6, 1376(CX)
 	VPSRLD $8, Y15, Y8
-	VPAND constants<>+640(SB), Y8, Y7
+	VPAND constants<>+896(SB), Y8, Y7
 	VCVTDQ2PS Y7, Y4
 	VMULPS Y3, Y4, Y11
 	VMOVUPS Y11, 1504(CX)
 	VPSRLD $16, Y15, Y9
-	VPAND constants<>+640(SB), Y9, Y13
+	VPAND constants<>+896(SB), Y9, Y13
 	VCVTDQ2PS Y13, Y2
 	VMULPS Y3, Y2, Y10
 	VMOVUPS Y10, 1632(CX)
@@ -13400,18 +13739,18 @@ loop2:
 	VMOVUPS Y5, 1760(CX)
 	VMOVUPS 128(R8), Y6
 	VPSRLD $4, Y6, Y8
-	VPAND constants<>+704(SB), Y8, Y7
-	VPAND constants<>+640(SB), Y7, Y4
+	VPAND constants<>+960(SB), Y8, Y7
+	VPAND constants<>+896(SB), Y7, Y4
 	VCVTDQ2PS Y4, Y11
 	VMULPS Y3, Y11, Y9
 	VMOVUPS Y9, 1888(CX)
 	VPSRLD $8, Y7, Y13
-	VPAND constants<>+640(SB), Y13, Y2
+	VPAND constants<>+896(SB), Y13, Y2
 	VCVTDQ2PS Y2, Y10
 	VMULPS Y3, Y10, Y15
 	VMOVUPS Y15, 2016(CX)
 	VPSRLD $16, Y7, Y12
-	VPAND constants<>+640(SB), Y12, Y14
+	VPAND constants<>+896(SB), Y12, Y14
 	VCVTDQ2PS Y14, Y5
 	VMULPS Y3, Y5, Y6
 	VMOVUPS Y6, 2144(CX)
@@ -13776,10 +14115,10 @@ loop3:
 	RET
 
 TEXT ·UnpackQ2_K(SB), 0, $2112-32
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+640(SB), Y1
-	VMOVUPS constants<>+704(SB), Y2
-	VMOVUPS constants<>+1952(SB), Y3
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+896(SB), Y1
+	VMOVUPS constants<>+960(SB), Y2
+	VMOVUPS constants<>+320(SB), Y3
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -14214,7 +14553,7 @@ loop2:
 	RET
 
 TEXT ·TileQ2_K(SB), 0, $320-84
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ x+8(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ ahead+24(FP), CX
@@ -14599,16 +14938,16 @@ loop2:
 	RET
 
 TEXT ·PackQ3_K(SB), 0, $0-40
-	VMOVUPS constants<>+1824(SB), Y0
-	VMOVUPS constants<>+1856(SB), Y1
-	VMOVUPS constants<>+1888(SB), Y2
-	VMOVUPS constants<>+1920(SB), Y3
-	VMOVUPS constants<>+1984(SB), Y4
-	VMOVUPS constants<>+2016(SB), Y5
-	VMOVUPS constants<>+2048(SB), Y6
-	VMOVUPS constants<>+2080(SB), Y7
-	VMOVUPS constants<>+1792(SB), Y8
-	VMOVUPS constants<>+2112(SB), Y9
+	VMOVUPS constants<>+2080(SB), Y0
+	VMOVUPS constants<>+2112(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y2
+	VMOVUPS constants<>+2176(SB), Y3
+	VMOVUPS constants<>+2208(SB), Y4
+	VMOVUPS constants<>+2240(SB), Y5
+	VMOVUPS constants<>+2272(SB), Y6
+	VMOVUPS constants<>+2304(SB), Y7
+	VMOVUPS constants<>+2048(SB), Y8
+	VMOVUPS constants<>+2336(SB), Y9
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -14653,7 +14992,7 @@ loop1:
 	VPUNPCKLQDQ Y13, Y10, Y15
 	VPUNPCKHQDQ Y13, Y10, Y14
 	VPSRLD $16, Y14, Y11
-	VPAND constants<>+672(SB), Y11, Y12
+	VPAND constants<>+928(SB), Y11, Y12
 	VPACKUSDW Y12, Y12, Y15
 	VPERMQ $8, Y15, Y10
 	VMOVUPS X10, 0(BX)
@@ -14751,7 +15090,7 @@ loop1:
 	VPAND Y9, Y12, Y10
 	VPOR Y10, Y14, Y11
 	VPSLLD $2, Y15, Y12
-	VPAND constants<>+2144(SB), Y12, Y14
+	VPAND constants<>+2368(SB), Y12, Y14
 	VPOR Y14, Y11, Y10
 	VPSLLD $3, Y13, Y15
 	VPAND Y5, Y15, Y12
@@ -14776,7 +15115,7 @@ loop1:
 	VPAND Y8, Y14, Y12
 	VPOR Y12, Y11, Y14
 	VPSLLD $5, Y15, Y11
-	VPAND constants<>+2176(SB), Y11, Y12
+	VPAND constants<>+2400(SB), Y11, Y12
 	VPOR Y12, Y14, Y15
 	VPSLLD $6, Y10, Y11
 	VPAND Y4, Y11, Y14
@@ -14860,7 +15199,7 @@ loop1:
 	VPAND Y9, Y10, Y12
 	VPOR Y12, Y14, Y15
 	VPSLLD $1, Y11, Y10
-	VPAND constants<>+2144(SB), Y10, Y14
+	VPAND constants<>+2368(SB), Y10, Y14
 	VPOR Y14, Y15, Y12
 	VPSLLD $2, Y13, Y11
 	VPAND Y5, Y11, Y10
@@ -14885,7 +15224,7 @@ loop1:
 	VPAND Y8, Y14, Y10
 	VPOR Y10, Y15, Y14
 	VPSLLD $4, Y11, Y15
-	VPAND constants<>+2176(SB), Y15, Y10
+	VPAND constants<>+2400(SB), Y15, Y10
 	VPOR Y10, Y14, Y11
 	VPSLLD $5, Y12, Y15
 	VPAND Y4, Y15, Y14
@@ -14969,7 +15308,7 @@ loop1:
 	VPSRLD $1, Y11, Y14
 	VPAND Y9, Y14, Y12
 	VPOR Y12, Y10, Y11
-	VPAND constants<>+2144(SB), Y15, Y14
+	VPAND constants<>+2368(SB), Y15, Y14
 	VPOR Y14, Y11, Y10
 	VPSLLD $1, Y13, Y12
 	VPAND Y5, Y12, Y15
@@ -14994,7 +15333,7 @@ loop1:
 	VPAND Y8, Y14, Y15
 	VPOR Y15, Y11, Y14
 	VPSLLD $3, Y12, Y11
-	VPAND constants<>+2176(SB), Y11, Y15
+	VPAND constants<>+2400(SB), Y11, Y15
 	VPOR Y15, Y14, Y12
 	VPSLLD $4, Y10, Y11
 	VPAND Y4, Y11, Y14
@@ -15079,7 +15418,7 @@ loop1:
 	VPAND Y9, Y12, Y13
 	VPOR Y13, Y10, Y15
 	VPSRLD $1, Y11, Y12
-	VPAND constants<>+2144(SB), Y12, Y10
+	VPAND constants<>+2368(SB), Y12, Y10
 	VPOR Y10, Y15, Y13
 	VPAND Y5, Y14, Y11
 	VPOR Y11, Y13, Y12
@@ -15103,7 +15442,7 @@ loop1:
 	VPAND Y8, Y15, Y11
 	VPOR Y11, Y12, Y15
 	VPSLLD $2, Y14, Y12
-	VPAND constants<>+2176(SB), Y12, Y11
+	VPAND constants<>+2400(SB), Y12, Y11
 	VPOR Y11, Y15, Y14
 	VPSLLD $3, Y13, Y12
 	VPAND Y4, Y12, Y15
@@ -15188,7 +15527,7 @@ loop1:
 	VPAND Y9, Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSRLD $2, Y14, Y12
-	VPAND constants<>+2144(SB), Y12, Y13
+	VPAND constants<>+2368(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSRLD $1, Y10, Y14
 	VPAND Y5, Y14, Y12
@@ -15212,7 +15551,7 @@ loop1:
 	VPAND Y8, Y12, Y13
 	VPOR Y13, Y11, Y12
 	VPSLLD $1, Y14, Y11
-	VPAND constants<>+2176(SB), Y11, Y13
+	VPAND constants<>+2400(SB), Y11, Y13
 	VPOR Y13, Y12, Y14
 	VPSLLD $2, Y15, Y11
 	VPAND Y4, Y11, Y12
@@ -15297,7 +15636,7 @@ loop1:
 	VPAND Y9, Y13, Y14
 	VPOR Y14, Y12, Y15
 	VPSRLD $3, Y11, Y13
-	VPAND constants<>+2144(SB), Y13, Y12
+	VPAND constants<>+2368(SB), Y13, Y12
 	VPOR Y12, Y15, Y14
 	VPSRLD $2, Y10, Y11
 	VPAND Y5, Y11, Y13
@@ -15321,7 +15660,7 @@ loop1:
 	VPSRLD $1, Y13, Y12
 	VPAND Y8, Y12, Y13
 	VPOR Y13, Y15, Y12
-	VPAND constants<>+2176(SB), Y11, Y15
+	VPAND constants<>+2400(SB), Y11, Y15
 	VPOR Y15, Y12, Y13
 	VPSLLD $1, Y14, Y11
 	VPAND Y4, Y11, Y12
@@ -15406,7 +15745,7 @@ loop1:
 	VPAND Y9, Y12, Y14
 	VPOR Y14, Y15, Y13
 	VPSRLD $4, Y11, Y12
-	VPAND constants<>+2144(SB), Y12, Y15
+	VPAND constants<>+2368(SB), Y12, Y15
 	VPOR Y15, Y13, Y14
 	VPSRLD $3, Y10, Y11
 	VPAND Y5, Y11, Y12
@@ -15431,7 +15770,7 @@ loop1:
 	VPAND Y8, Y15, Y12
 	VPOR Y12, Y13, Y15
 	VPSRLD $1, Y11, Y13
-	VPAND constants<>+2176(SB), Y13, Y12
+	VPAND constants<>+2400(SB), Y13, Y12
 	VPOR Y12, Y15, Y11
 	VPAND Y4, Y14, Y13
 	VPOR Y13, Y11, Y15
@@ -15515,7 +15854,7 @@ loop1:
 	VPAND Y9, Y11, Y10
 	VPOR Y10, Y12, Y15
 	VPSRLD $5, Y14, Y11
-	VPAND constants<>+2144(SB), Y11, Y12
+	VPAND constants<>+2368(SB), Y11, Y12
 	VPOR Y12, Y15, Y10
 	VPSRLD $4, Y13, Y14
 	VPAND Y5, Y14, Y11
@@ -15540,7 +15879,7 @@ loop1:
 	VPAND Y8, Y12, Y11
 	VPOR Y11, Y15, Y12
 	VPSRLD $2, Y14, Y15
-	VPAND constants<>+2176(SB), Y15, Y11
+	VPAND constants<>+2400(SB), Y15, Y11
 	VPOR Y11, Y12, Y14
 	VPSRLD $1, Y10, Y15
 	VPAND Y4, Y15, Y12
@@ -15564,13 +15903,13 @@ loop1:
 	RET
 
 TEXT ·StreamQ3_Kx1(SB), 0, $1088-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+2144(SB), Y1
-	VMOVUPS constants<>+2208(SB), Y2
-	VMOVUPS constants<>+768(SB), Y3
-	VMOVUPS constants<>+640(SB), Y4
-	VMOVUPS constants<>+704(SB), Y5
-	VMOVUPS constants<>+1920(SB), Y6
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+2368(SB), Y1
+	VMOVUPS constants<>+2432(SB), Y2
+	VMOVUPS constants<>+1024(SB), Y3
+	VMOVUPS constants<>+896(SB), Y4
+	VMOVUPS constants<>+960(SB), Y5
+	VMOVUPS constants<>+2176(SB), Y6
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -16008,10 +16347,10 @@ loop3:
 	RET
 
 TEXT ·StreamQ3_Kx2(SB), 0, $1088-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+2144(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
-	VMOVUPS constants<>+2208(SB), Y3
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+2368(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
+	VMOVUPS constants<>+2432(SB), Y3
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -16043,25 +16382,25 @@ loop2:
 	PREFETCHT0 1088(SI)
 	PREFETCHT0 1088(R8)
 	VCVTPH2PS 0(SI), Y9
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 16(SI), Y10, Y11
 	VMOVUPS 80(SI), Y12
 	VPSLLD $4, Y12, Y13
-	VPAND constants<>+1920(SB), Y13, Y14
+	VPAND constants<>+2176(SB), Y13, Y14
 	VPOR Y14, Y11, Y15
-	VPAND constants<>+640(SB), Y15, Y4
+	VPAND constants<>+896(SB), Y15, Y4
 	VPADDD Y3, Y4, Y10
 	VCVTDQ2PS Y10, Y12
 	VMULPS Y9, Y12, Y13
 	VMOVUPS Y13, 0(CX)
 	VPSRLD $8, Y15, Y11
-	VPAND constants<>+640(SB), Y11, Y14
+	VPAND constants<>+896(SB), Y11, Y14
 	VPADDD Y3, Y14, Y4
 	VCVTDQ2PS Y4, Y10
 	VMULPS Y9, Y10, Y12
 	VMOVUPS Y12, 64(CX)
 	VPSRLD $16, Y15, Y13
-	VPAND constants<>+640(SB), Y13, Y11
+	VPAND constants<>+896(SB), Y13, Y11
 	VPADDD Y3, Y11, Y14
 	VCVTDQ2PS Y14, Y4
 	VMULPS Y9, Y4, Y10
@@ -16071,25 +16410,25 @@ loop2:
 	VCVTDQ2PS Y13, Y11
 	VMULPS Y9, Y11, Y14
 	VMOVUPS Y14, 192(CX)
-	VMOVUPS constants<>+704(SB), Y4
+	VMOVUPS constants<>+960(SB), Y4
 	VPAND 48(SI), Y4, Y10
 	VMOVUPS 80(SI), Y15
 	VPSLLD $2, Y15, Y12
-	VPAND constants<>+1920(SB), Y12, Y13
+	VPAND constants<>+2176(SB), Y12, Y13
 	VPOR Y13, Y10, Y11
-	VPAND constants<>+640(SB), Y11, Y14
+	VPAND constants<>+896(SB), Y11, Y14
 	VPADDD Y3, Y14, Y4
 	VCVTDQ2PS Y4, Y15
 	VMULPS Y9, Y15, Y12
 	VMOVUPS Y12, 256(CX)
 	VPSRLD $8, Y11, Y10
-	VPAND constants<>+640(SB), Y10, Y13
+	VPAND constants<>+896(SB), Y10, Y13
 	VPADDD Y3, Y13, Y14
 	VCVTDQ2PS Y14, Y4
 	VMULPS Y9, Y4, Y15
 	VMOVUPS Y15, 320(CX)
 	VPSRLD $16, Y11, Y12
-	VPAND constants<>+640(SB), Y12, Y10
+	VPAND constants<>+896(SB), Y12, Y10
 	VPADDD Y3, Y10, Y13
 	VCVTDQ2PS Y13, Y14
 	VMULPS Y9, Y14, Y4
@@ -16101,23 +16440,23 @@ loop2:
 	VMOVUPS Y13, 448(CX)
 	VMOVUPS 16(SI), Y14
 	VPSRLD $4, Y14, Y4
-	VPAND constants<>+704(SB), Y4, Y11
-	VMOVUPS constants<>+1920(SB), Y15
+	VPAND constants<>+960(SB), Y4, Y11
+	VMOVUPS constants<>+2176(SB), Y15
 	VPAND 80(SI), Y15, Y12
 	VPOR Y12, Y11, Y10
-	VPAND constants<>+640(SB), Y10, Y13
+	VPAND constants<>+896(SB), Y10, Y13
 	VPADDD Y3, Y13, Y14
 	VCVTDQ2PS Y14, Y4
 	VMULPS Y9, Y4, Y15
 	VMOVUPS Y15, 512(CX)
 	VPSRLD $8, Y10, Y11
-	VPAND constants<>+640(SB), Y11, Y12
+	VPAND constants<>+896(SB), Y11, Y12
 	VPADDD Y3, Y12, Y13
 	VCVTDQ2PS Y13, Y14
 	VMULPS Y9, Y14, Y4
 	VMOVUPS Y4, 576(CX)
 	VPSRLD $16, Y10, Y15
-	VPAND constants<>+640(SB), Y15, Y11
+	VPAND constants<>+896(SB), Y15, Y11
 	VPADDD Y3, Y11, Y12
 	VCVTDQ2PS Y12, Y13
 	VMULPS Y9, Y13, Y14
@@ -16129,24 +16468,24 @@ loop2:
 	VMOVUPS Y12, 704(CX)
 	VMOVUPS 48(SI), Y13
 	VPSRLD $4, Y13, Y14
-	VPAND constants<>+704(SB), Y14, Y10
+	VPAND constants<>+960(SB), Y14, Y10
 	VMOVUPS 80(SI), Y4
 	VPSRLD $2, Y4, Y15
-	VPAND constants<>+1920(SB), Y15, Y11
+	VPAND constants<>+2176(SB), Y15, Y11
 	VPOR Y11, Y10, Y12
-	VPAND constants<>+640(SB), Y12, Y13
+	VPAND constants<>+896(SB), Y12, Y13
 	VPADDD Y3, Y13, Y14
 	VCVTDQ2PS Y14, Y4
 	VMULPS Y9, Y4, Y15
 	VMOVUPS Y15, 768(CX)
 	VPSRLD $8, Y12, Y10
-	VPAND constants<>+640(SB), Y10, Y11
+	VPAND constants<>+896(SB), Y10, Y11
 	VPADDD Y3, Y11, Y13
 	VCVTDQ2PS Y13, Y14
 	VMULPS Y9, Y14, Y4
 	VMOVUPS Y4, 832(CX)
 	VPSRLD $16, Y12, Y15
-	VPAND constants<>+640(SB), Y15, Y10
+	VPAND constants<>+896(SB), Y15, Y10
 	VPADDD Y3, Y10, Y11
 	VCVTDQ2PS Y11, Y13
 	VMULPS Y9, Y13, Y14
@@ -16157,25 +16496,25 @@ loop2:
 	VMULPS Y9, Y10, Y11
 	VMOVUPS Y11, 960(CX)
 	VCVTPH2PS 0(R8), Y13
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+960(SB), Y14
 	VPAND 16(R8), Y14, Y12
 	VMOVUPS 80(R8), Y4
 	VPSLLD $4, Y4, Y15
-	VPAND constants<>+1920(SB), Y15, Y9
+	VPAND constants<>+2176(SB), Y15, Y9
 	VPOR Y9, Y12, Y10
-	VPAND constants<>+640(SB), Y10, Y11
+	VPAND constants<>+896(SB), Y10, Y11
 	VPADDD Y3, Y11, Y14
 	VCVTDQ2PS Y14, Y4
 	VMULPS Y13, Y4, Y15
 	VMOVUPS Y15, 32(CX)
 	VPSRLD $8, Y10, Y12
-	VPAND constants<>+640(SB), Y12, Y9
+	VPAND constants<>+896(SB), Y12, Y9
 	VPADDD Y3, Y9, Y11
 	VCVTDQ2PS Y11, Y14
 	VMULPS Y13, Y14, Y4
 	VMOVUPS Y4, 96(CX)
 	VPSRLD $16, Y10, Y15
-	VPAND constants<>+640(SB), Y15, Y12
+	VPAND constants<>+896(SB), Y15, Y12
 	VPADDD Y3, Y12, Y9
 	VCVTDQ2PS Y9, Y11
 	VMULPS Y13, Y11, Y14
@@ -16185,25 +16524,25 @@ loop2:
 	VCVTDQ2PS Y15, Y12
 	VMULPS Y13, Y12, Y9
 	VMOVUPS Y9, 224(CX)
-	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+960(SB), Y11
 	VPAND 48(R8), Y11, Y14
 	VMOVUPS 80(R8), Y10
 	VPSLLD $2, Y10, Y4
-	VPAND constants<>+1920(SB), Y4, Y15
+	VPAND constants<>+2176(SB), Y4, Y15
 	VPOR Y15, Y14, Y12
-	VPAND constants<>+640(SB), Y12, Y9
+	VPAND constants<>+896(SB), Y12, Y9
 	VPADDD Y3, Y9, Y11
 	VCVTDQ2PS Y11, Y10
 	VMULPS Y13, Y10, Y4
 	VMOVUPS Y4, 288(CX)
 	VPSRLD $8, Y12, Y14
-	VPAND constants<>+640(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y14, Y15
 	VPADDD Y3, Y15, Y9
 	VCVTDQ2PS Y9, Y11
 	VMULPS Y13, Y11, Y10
 	VMOVUPS Y10, 352(CX)
 	VPSRLD $16, Y12, Y4
-	VPAND constants<>+640(SB), Y4, Y14
+	VPAND constants<>+896(SB), Y4, Y14
 	VPADDD Y3, Y14, Y15
 	VCVTDQ2PS Y15, Y9
 	VMULPS Y13, Y9, Y11
@@ -16215,23 +16554,23 @@ loop2:
 	VMOVUPS Y15, 480(CX)
 	VMOVUPS 16(R8), Y9
 	VPSRLD $4, Y9, Y11
-	VPAND constants<>+704(SB), Y11, Y12
-	VMOVUPS constants<>+1920(SB), Y10
+	VPAND constants<>+960(SB), Y11, Y12
+	VMOVUPS constants<>+2176(SB), Y10
 	VPAND 80(R8), Y10, Y4
 	VPOR Y4, Y12, Y14
-	VPAND constants<>+640(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y14, Y15
 	VPADDD Y3, Y15, Y9
 	VCVTDQ2PS Y9, Y11
 	VMULPS Y13, Y11, Y10
 	VMOVUPS Y10, 544(CX)
 	VPSRLD $8, Y14, Y12
-	VPAND constants<>+640(SB), Y12, Y4
+	VPAND constants<>+896(SB), Y12, Y4
 	VPADDD Y3, Y4, Y15
 	VCVTDQ2PS Y15, Y9
 	VMULPS Y13, Y9, Y11
 	VMOVUPS Y11, 608(CX)
 	VPSRLD $16, Y14, Y10
-	VPAND constants<>+640(SB), Y10, Y12
+	VPAND constants<>+896(SB), Y10, Y12
 	VPADDD Y3, Y12, Y4
 	VCVTDQ2PS Y4, Y15
 	VMULPS Y13, Y15, Y9
@@ -16243,24 +16582,24 @@ loop2:
 	VMOVUPS Y4, 736(CX)
 	VMOVUPS 48(R8), Y15
 	VPSRLD $4, Y15, Y9
-	VPAND constants<>+704(SB), Y9, Y14
+	VPAND constants<>+960(SB), Y9, Y14
 	VMOVUPS 80(R8), Y11
 	VPSRLD $2, Y11, Y10
-	VPAND constants<>+1920(SB), Y10, Y12
+	VPAND constants<>+2176(SB), Y10, Y12
 	VPOR Y12, Y14, Y4
-	VPAND constants<>+640(SB), Y4, Y15
+	VPAND constants<>+896(SB), Y4, Y15
 	VPADDD Y3, Y15, Y9
 	VCVTDQ2PS Y9, Y11
 	VMULPS Y13, Y11, Y10
 	VMOVUPS Y10, 800(CX)
 	VPSRLD $8, Y4, Y14
-	VPAND constants<>+640(SB), Y14, Y12
+	VPAND constants<>+896(SB), Y14, Y12
 	VPADDD Y3, Y12, Y15
 	VCVTDQ2PS Y15, Y9
 	VMULPS Y13, Y9, Y11
 	VMOVUPS Y11, 864(CX)
 	VPSRLD $16, Y4, Y10
-	VPAND constants<>+640(SB), Y10, Y14
+	VPAND constants<>+896(SB), Y10, Y14
 	VPADDD Y3, Y14, Y12
 	VCVTDQ2PS Y12, Y15
 	VMULPS Y13, Y15, Y9
@@ -16568,230 +16907,230 @@ loop2:
 	PREFETCHT0 1088(SI)
 	PREFETCHT0 1088(R8)
 	VCVTPH2PS 0(SI), Y7
-	VMOVUPS constants<>+704(SB), Y8
+	VMOVUPS constants<>+960(SB), Y8
 	VPAND 16(SI), Y8, Y9
 	VMOVUPS 80(SI), Y10
 	VPSLLD $4, Y10, Y11
-	VPAND constants<>+1920(SB), Y11, Y12
+	VPAND constants<>+2176(SB), Y11, Y12
 	VPOR Y12, Y9, Y13
-	VPAND constants<>+640(SB), Y13, Y14
-	VPADDD constants<>+2208(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y13, Y14
+	VPADDD constants<>+2432(SB), Y14, Y15
 	VCVTDQ2PS Y15, Y0
 	VMULPS Y7, Y0, Y8
 	VMOVUPS Y8, 0(CX)
 	VPSRLD $8, Y13, Y10
-	VPAND constants<>+640(SB), Y10, Y11
-	VPADDD constants<>+2208(SB), Y11, Y9
+	VPAND constants<>+896(SB), Y10, Y11
+	VPADDD constants<>+2432(SB), Y11, Y9
 	VCVTDQ2PS Y9, Y12
 	VMULPS Y7, Y12, Y14
 	VMOVUPS Y14, 64(CX)
 	VPSRLD $16, Y13, Y15
-	VPAND constants<>+640(SB), Y15, Y0
-	VPADDD constants<>+2208(SB), Y0, Y8
+	VPAND constants<>+896(SB), Y15, Y0
+	VPADDD constants<>+2432(SB), Y0, Y8
 	VCVTDQ2PS Y8, Y10
 	VMULPS Y7, Y10, Y11
 	VMOVUPS Y11, 128(CX)
 	VPSRLD $24, Y13, Y9
-	VPADDD constants<>+2208(SB), Y9, Y12
+	VPADDD constants<>+2432(SB), Y9, Y12
 	VCVTDQ2PS Y12, Y14
 	VMULPS Y7, Y14, Y15
 	VMOVUPS Y15, 192(CX)
-	VMOVUPS constants<>+704(SB), Y0
+	VMOVUPS constants<>+960(SB), Y0
 	VPAND 48(SI), Y0, Y8
 	VMOVUPS 80(SI), Y10
 	VPSLLD $2, Y10, Y11
-	VPAND constants<>+1920(SB), Y11, Y13
+	VPAND constants<>+2176(SB), Y11, Y13
 	VPOR Y13, Y8, Y9
-	VPAND constants<>+640(SB), Y9, Y12
-	VPADDD constants<>+2208(SB), Y12, Y14
+	VPAND constants<>+896(SB), Y9, Y12
+	VPADDD constants<>+2432(SB), Y12, Y14
 	VCVTDQ2PS Y14, Y15
 	VMULPS Y7, Y15, Y0
 	VMOVUPS Y0, 256(CX)
 	VPSRLD $8, Y9, Y10
-	VPAND constants<>+640(SB), Y10, Y11
-	VPADDD constants<>+2208(SB), Y11, Y8
+	VPAND constants<>+896(SB), Y10, Y11
+	VPADDD constants<>+2432(SB), Y11, Y8
 	VCVTDQ2PS Y8, Y13
 	VMULPS Y7, Y13, Y12
 	VMOVUPS Y12, 320(CX)
 	VPSRLD $16, Y9, Y14
-	VPAND constants<>+640(SB), Y14, Y15
-	VPADDD constants<>+2208(SB), Y15, Y0
+	VPAND constants<>+896(SB), Y14, Y15
+	VPADDD constants<>+2432(SB), Y15, Y0
 	VCVTDQ2PS Y0, Y10
 	VMULPS Y7, Y10, Y11
 	VMOVUPS Y11, 384(CX)
 	VPSRLD $24, Y9, Y8
-	VPADDD constants<>+2208(SB), Y8, Y13
+	VPADDD constants<>+2432(SB), Y8, Y13
 	VCVTDQ2PS Y13, Y12
 	VMULPS Y7, Y12, Y14
 	VMOVUPS Y14, 448(CX)
 	VMOVUPS 16(SI), Y15
 	VPSRLD $4, Y15, Y0
-	VPAND constants<>+704(SB), Y0, Y10
-	VMOVUPS constants<>+1920(SB), Y11
+	VPAND constants<>+960(SB), Y0, Y10
+	VMOVUPS constants<>+2176(SB), Y11
 	VPAND 80(SI), Y11, Y9
 	VPOR Y9, Y10, Y8
-	VPAND constants<>+640(SB), Y8, Y13
-	VPADDD constants<>+2208(SB), Y13, Y12
+	VPAND constants<>+896(SB), Y8, Y13
+	VPADDD constants<>+2432(SB), Y13, Y12
 	VCVTDQ2PS Y12, Y14
 	VMULPS Y7, Y14, Y15
 	VMOVUPS Y15, 512(CX)
 	VPSRLD $8, Y8, Y0
-	VPAND constants<>+640(SB), Y0, Y11
-	VPADDD constants<>+2208(SB), Y11, Y10
+	VPAND constants<>+896(SB), Y0, Y11
+	VPADDD constants<>+2432(SB), Y11, Y10
 	VCVTDQ2PS Y10, Y9
 	VMULPS Y7, Y9, Y13
 	VMOVUPS Y13, 576(CX)
 	VPSRLD $16, Y8, Y12
-	VPAND constants<>+640(SB), Y12, Y14
-	VPADDD constants<>+2208(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y12, Y14
+	VPADDD constants<>+2432(SB), Y14, Y15
 	VCVTDQ2PS Y15, Y0
 	VMULPS Y7, Y0, Y11
 	VMOVUPS Y11, 640(CX)
 	VPSRLD $24, Y8, Y10
-	VPADDD constants<>+2208(SB), Y10, Y9
+	VPADDD constants<>+2432(SB), Y10, Y9
 	VCVTDQ2PS Y9, Y13
 	VMULPS Y7, Y13, Y12
 	VMOVUPS Y12, 704(CX)
 	VMOVUPS 48(SI), Y14
 	VPSRLD $4, Y14, Y15
-	VPAND constants<>+704(SB), Y15, Y0
+	VPAND constants<>+960(SB), Y15, Y0
 	VMOVUPS 80(SI), Y11
 	VPSRLD $2, Y11, Y8
-	VPAND constants<>+1920(SB), Y8, Y10
+	VPAND constants<>+2176(SB), Y8, Y10
 	VPOR Y10, Y0, Y9
-	VPAND constants<>+640(SB), Y9, Y13
-	VPADDD constants<>+2208(SB), Y13, Y12
+	VPAND constants<>+896(SB), Y9, Y13
+	VPADDD constants<>+2432(SB), Y13, Y12
 	VCVTDQ2PS Y12, Y14
 	VMULPS Y7, Y14, Y15
 	VMOVUPS Y15, 768(CX)
 	VPSRLD $8, Y9, Y11
-	VPAND constants<>+640(SB), Y11, Y8
-	VPADDD constants<>+2208(SB), Y8, Y0
+	VPAND constants<>+896(SB), Y11, Y8
+	VPADDD constants<>+2432(SB), Y8, Y0
 	VCVTDQ2PS Y0, Y10
 	VMULPS Y7, Y10, Y13
 	VMOVUPS Y13, 832(CX)
 	VPSRLD $16, Y9, Y12
-	VPAND constants<>+640(SB), Y12, Y14
-	VPADDD constants<>+2208(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y12, Y14
+	VPADDD constants<>+2432(SB), Y14, Y15
 	VCVTDQ2PS Y15, Y11
 	VMULPS Y7, Y11, Y8
 	VMOVUPS Y8, 896(CX)
 	VPSRLD $24, Y9, Y0
-	VPADDD constants<>+2208(SB), Y0, Y10
+	VPADDD constants<>+2432(SB), Y0, Y10
 	VCVTDQ2PS Y10, Y13
 	VMULPS Y7, Y13, Y12
 	VMOVUPS Y12, 960(CX)
 	VCVTPH2PS 0(R8), Y14
-	VMOVUPS constants<>+704(SB), Y15
+	VMOVUPS constants<>+960(SB), Y15
 	VPAND 16(R8), Y15, Y11
 	VMOVUPS 80(R8), Y8
 	VPSLLD $4, Y8, Y9
-	VPAND constants<>+1920(SB), Y9, Y0
+	VPAND constants<>+2176(SB), Y9, Y0
 	VPOR Y0, Y11, Y10
-	VPAND constants<>+640(SB), Y10, Y7
-	VPADDD constants<>+2208(SB), Y7, Y13
+	VPAND constants<>+896(SB), Y10, Y7
+	VPADDD constants<>+2432(SB), Y7, Y13
 	VCVTDQ2PS Y13, Y12
 	VMULPS Y14, Y12, Y15
 	VMOVUPS Y15, 32(CX)
 	VPSRLD $8, Y10, Y8
-	VPAND constants<>+640(SB), Y8, Y9
-	VPADDD constants<>+2208(SB), Y9, Y11
+	VPAND constants<>+896(SB), Y8, Y9
+	VPADDD constants<>+2432(SB), Y9, Y11
 	VCVTDQ2PS Y11, Y0
 	VMULPS Y14, Y0, Y7
 	VMOVUPS Y7, 96(CX)
 	VPSRLD $16, Y10, Y13
-	VPAND constants<>+640(SB), Y13, Y12
-	VPADDD constants<>+2208(SB), Y12, Y15
+	VPAND constants<>+896(SB), Y13, Y12
+	VPADDD constants<>+2432(SB), Y12, Y15
 	VCVTDQ2PS Y15, Y8
 	VMULPS Y14, Y8, Y9
 	VMOVUPS Y9, 160(CX)
 	VPSRLD $24, Y10, Y11
-	VPADDD constants<>+2208(SB), Y11, Y0
+	VPADDD constants<>+2432(SB), Y11, Y0
 	VCVTDQ2PS Y0, Y7
 	VMULPS Y14, Y7, Y13
 	VMOVUPS Y13, 224(CX)
-	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+960(SB), Y12
 	VPAND 48(R8), Y12, Y15
 	VMOVUPS 80(R8), Y8
 	VPSLLD $2, Y8, Y9
-	VPAND constants<>+1920(SB), Y9, Y10
+	VPAND constants<>+2176(SB), Y9, Y10
 	VPOR Y10, Y15, Y11
-	VPAND constants<>+640(SB), Y11, Y0
-	VPADDD constants<>+2208(SB), Y0, Y7
+	VPAND constants<>+896(SB), Y11, Y0
+	VPADDD constants<>+2432(SB), Y0, Y7
 	VCVTDQ2PS Y7, Y13
 	VMULPS Y14, Y13, Y12
 	VMOVUPS Y12, 288(CX)
 	VPSRLD $8, Y11, Y8
-	VPAND constants<>+640(SB), Y8, Y9
-	VPADDD constants<>+2208(SB), Y9, Y15
+	VPAND constants<>+896(SB), Y8, Y9
+	VPADDD constants<>+2432(SB), Y9, Y15
 	VCVTDQ2PS Y15, Y10
 	VMULPS Y14, Y10, Y0
 	VMOVUPS Y0, 352(CX)
 	VPSRLD $16, Y11, Y7
-	VPAND constants<>+640(SB), Y7, Y13
-	VPADDD constants<>+2208(SB), Y13, Y12
+	VPAND constants<>+896(SB), Y7, Y13
+	VPADDD constants<>+2432(SB), Y13, Y12
 	VCVTDQ2PS Y12, Y8
 	VMULPS Y14, Y8, Y9
 	VMOVUPS Y9, 416(CX)
 	VPSRLD $24, Y11, Y15
-	VPADDD constants<>+2208(SB), Y15, Y10
+	VPADDD constants<>+2432(SB), Y15, Y10
 	VCVTDQ2PS Y10, Y0
 	VMULPS Y14, Y0, Y7
 	VMOVUPS Y7, 480(CX)
 	VMOVUPS 16(R8), Y13
 	VPSRLD $4, Y13, Y12
-	VPAND constants<>+704(SB), Y12, Y8
-	VMOVUPS constants<>+1920(SB), Y9
+	VPAND constants<>+960(SB), Y12, Y8
+	VMOVUPS constants<>+2176(SB), Y9
 	VPAND 80(R8), Y9, Y11
 	VPOR Y11, Y8, Y15
-	VPAND constants<>+640(SB), Y15, Y10
-	VPADDD constants<>+2208(SB), Y10, Y0
+	VPAND constants<>+896(SB), Y15, Y10
+	VPADDD constants<>+2432(SB), Y10, Y0
 	VCVTDQ2PS Y0, Y7
 	VMULPS Y14, Y7, Y13
 	VMOVUPS Y13, 544(CX)
 	VPSRLD $8, Y15, Y12
-	VPAND constants<>+640(SB), Y12, Y9
-	VPADDD constants<>+2208(SB), Y9, Y8
+	VPAND constants<>+896(SB), Y12, Y9
+	VPADDD constants<>+2432(SB), Y9, Y8
 	VCVTDQ2PS Y8, Y11
 	VMULPS Y14, Y11, Y10
 	VMOVUPS Y10, 608(CX)
 	VPSRLD $16, Y15, Y0
-	VPAND constants<>+640(SB), Y0, Y7
-	VPADDD constants<>+2208(SB), Y7, Y13
+	VPAND constants<>+896(SB), Y0, Y7
+	VPADDD constants<>+2432(SB), Y7, Y13
 	VCVTDQ2PS Y13, Y12
 	VMULPS Y14, Y12, Y9
 	VMOVUPS Y9, 672(CX)
 	VPSRLD $24, Y15, Y8
-	VPADDD constants<>+2208(SB), Y8, Y11
+	VPADDD constants<>+2432(SB), Y8, Y11
 	VCVTDQ2PS Y11, Y10
 	VMULPS Y14, Y10, Y0
 	VMOVUPS Y0, 736(CX)
 	VMOVUPS 48(R8), Y7
 	VPSRLD $4, Y7, Y13
-	VPAND constants<>+704(SB), Y13, Y12
+	VPAND constants<>+960(SB), Y13, Y12
 	VMOVUPS 80(R8), Y9
 	VPSRLD $2, Y9, Y15
-	VPAND constants<>+1920(SB), Y15, Y8
+	VPAND constants<>+2176(SB), Y15, Y8
 	VPOR Y8, Y12, Y11
-	VPAND constants<>+640(SB), Y11, Y10
-	VPADDD constants<>+2208(SB), Y10, Y0
+	VPAND constants<>+896(SB), Y11, Y10
+	VPADDD constants<>+2432(SB), Y10, Y0
 	VCVTDQ2PS Y0, Y7
 	VMULPS Y14, Y7, Y13
 	VMOVUPS Y13, 800(CX)
 	VPSRLD $8, Y11, Y9
-	VPAND constants<>+640(SB), Y9, Y15
-	VPADDD constants<>+2208(SB), Y15, Y12
+	VPAND constants<>+896(SB), Y9, Y15
+	VPADDD constants<>+2432(SB), Y15, Y12
 	VCVTDQ2PS Y12, Y8
 	VMULPS Y14, Y8, Y10
 	VMOVUPS Y10, 864(CX)
 	VPSRLD $16, Y11, Y0
-	VPAND constants<>+640(SB), Y0, Y7
-	VPADDD constants<>+2208(SB), Y7, Y13
+	VPAND constants<>+896(SB), Y0, Y7
+	VPADDD constants<>+2432(SB), Y7, Y13
 	VCVTDQ2PS Y13, Y9
 	VMULPS Y14, Y9, Y15
 	VMOVUPS Y15, 928(CX)
 	VPSRLD $24, Y11, Y12
-	VPADDD constants<>+2208(SB), Y12, Y8
+	VPADDD constants<>+2432(SB), Y12, Y8
 	VCVTDQ2PS Y8, Y10
 	VMULPS Y14, Y10, Y0
 	VMOVUPS Y0, 992(CX)
@@ -16805,17 +17144,17 @@ loop3:
 	PREFETCHT0 1024(R8)
 	PREFETCHT0 1088(SI)
 	PREFETCHT0 1088(R8)
-	VMOVUPS constants<>+1888(SB), Y7
+	VMOVUPS constants<>+2144(SB), Y7
 	VPAND 0(SI), Y7, Y13
 	VMOVUPS 64(SI), Y9
 	VPSLLD $2, Y9, Y15
-	VPAND constants<>+2144(SB), Y15, Y11
+	VPAND constants<>+2368(SB), Y15, Y11
 	VPOR Y11, Y13, Y12
-	VMOVUPS constants<>+1888(SB), Y8
+	VMOVUPS constants<>+2144(SB), Y8
 	VPAND 0(R8), Y8, Y14
 	VMOVUPS 64(R8), Y10
 	VPSLLD $2, Y10, Y0
-	VPAND constants<>+2144(SB), Y0, Y7
+	VPAND constants<>+2368(SB), Y0, Y7
 	VPOR Y7, Y14, Y9
 	VBROADCASTSS 0(R9), Y15
 	VPMADDUBSW Y15, Y12, Y13
@@ -16837,17 +17176,17 @@ loop3:
 	VPADDW Y13, Y12, Y14
 	VMOVUPS 0(SI), Y9
 	VPSRLD $2, Y9, Y7
-	VPAND constants<>+1888(SB), Y7, Y13
+	VPAND constants<>+2144(SB), Y7, Y13
 	VMOVUPS 64(SI), Y12
 	VPSLLD $1, Y12, Y9
-	VPAND constants<>+2144(SB), Y9, Y7
+	VPAND constants<>+2368(SB), Y9, Y7
 	VPOR Y7, Y13, Y12
 	VMOVUPS 0(R8), Y9
 	VPSRLD $2, Y9, Y13
-	VPAND constants<>+1888(SB), Y13, Y7
+	VPAND constants<>+2144(SB), Y13, Y7
 	VMOVUPS 64(R8), Y9
 	VPSLLD $1, Y9, Y13
-	VPAND constants<>+2144(SB), Y13, Y9
+	VPAND constants<>+2368(SB), Y13, Y9
 	VPOR Y9, Y7, Y13
 	VBROADCASTSS 4(R9), Y7
 	VPMADDUBSW Y7, Y12, Y9
@@ -16866,14 +17205,14 @@ loop3:
 	VPADDW Y14, Y11, Y9
 	VMOVUPS 0(SI), Y13
 	VPSRLD $4, Y13, Y10
-	VPAND constants<>+1888(SB), Y10, Y14
-	VMOVUPS constants<>+2144(SB), Y11
+	VPAND constants<>+2144(SB), Y10, Y14
+	VMOVUPS constants<>+2368(SB), Y11
 	VPAND 64(SI), Y11, Y13
 	VPOR Y13, Y14, Y10
 	VMOVUPS 0(R8), Y11
 	VPSRLD $4, Y11, Y14
-	VPAND constants<>+1888(SB), Y14, Y13
-	VMOVUPS constants<>+2144(SB), Y11
+	VPAND constants<>+2144(SB), Y14, Y13
+	VMOVUPS constants<>+2368(SB), Y11
 	VPAND 64(R8), Y11, Y14
 	VPOR Y14, Y13, Y11
 	VBROADCASTSS 8(R9), Y13
@@ -16893,39 +17232,39 @@ loop3:
 	VPADDW Y9, Y12, Y14
 	VMOVUPS 0(SI), Y11
 	VPSRLD $6, Y11, Y0
-	VPAND constants<>+1888(SB), Y0, Y9
+	VPAND constants<>+2144(SB), Y0, Y9
 	VMOVUPS 64(SI), Y12
 	VPSRLD $1, Y12, Y11
-	VPAND constants<>+2144(SB), Y11, Y0
+	VPAND constants<>+2368(SB), Y11, Y0
 	VPOR Y0, Y9, Y12
 	VMOVUPS 0(R8), Y11
 	VPSRLD $6, Y11, Y9
-	VPAND constants<>+1888(SB), Y9, Y0
+	VPAND constants<>+2144(SB), Y9, Y0
 	VMOVUPS 64(R8), Y11
 	VPSRLD $1, Y11, Y9
-	VPAND constants<>+2144(SB), Y9, Y11
+	VPAND constants<>+2368(SB), Y9, Y11
 	VPOR Y11, Y0, Y9
 	VBROADCASTSS 12(R9), Y0
 	VPMADDUBSW Y0, Y12, Y11
 	VPADDW Y8, Y11, Y8
-	VPMADDWD constants<>+768(SB), Y8, Y11
+	VPMADDWD constants<>+1024(SB), Y8, Y11
 	VPMADDUBSW Y0, Y9, Y8
 	VPADDW Y13, Y8, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y13
+	VPMADDWD constants<>+1024(SB), Y0, Y13
 	VBROADCASTSS 12(R11), Y8
 	VPMADDUBSW Y8, Y12, Y0
 	VPADDW Y15, Y0, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y0
+	VPMADDWD constants<>+1024(SB), Y15, Y0
 	VPMADDUBSW Y8, Y9, Y15
 	VPADDW Y7, Y15, Y8
-	VPMADDWD constants<>+768(SB), Y8, Y7
+	VPMADDWD constants<>+1024(SB), Y8, Y7
 	VBROADCASTSS 12(R13), Y15
 	VPMADDUBSW Y15, Y12, Y8
 	VPADDW Y10, Y8, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y10
+	VPMADDWD constants<>+1024(SB), Y12, Y10
 	VPMADDUBSW Y15, Y9, Y8
 	VPADDW Y14, Y8, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y9
+	VPMADDWD constants<>+1024(SB), Y12, Y9
 	VMOVUPS 0(R14), Y15
 	VMOVUPS 32(R14), Y14
 	VCVTDQ2PS Y11, Y8
@@ -16949,17 +17288,17 @@ loop3:
 	VCVTDQ2PS Y9, Y12
 	VMULPS Y14, Y12, Y11
 	VFMADD231PS Y7, Y11, Y6
-	VMOVUPS constants<>+1888(SB), Y0
+	VMOVUPS constants<>+2144(SB), Y0
 	VPAND 32(SI), Y0, Y10
 	VMOVUPS 64(SI), Y15
 	VPSRLD $2, Y15, Y13
-	VPAND constants<>+2144(SB), Y13, Y8
+	VPAND constants<>+2368(SB), Y13, Y8
 	VPOR Y8, Y10, Y9
-	VMOVUPS constants<>+1888(SB), Y14
+	VMOVUPS constants<>+2144(SB), Y14
 	VPAND 32(R8), Y14, Y12
 	VMOVUPS 64(R8), Y7
 	VPSRLD $2, Y7, Y11
-	VPAND constants<>+2144(SB), Y11, Y0
+	VPAND constants<>+2368(SB), Y11, Y0
 	VPOR Y0, Y12, Y15
 	VBROADCASTSS 16(R9), Y13
 	VPMADDUBSW Y13, Y9, Y10
@@ -16981,17 +17320,17 @@ loop3:
 	VPADDW Y10, Y9, Y12
 	VMOVUPS 32(SI), Y15
 	VPSRLD $2, Y15, Y0
-	VPAND constants<>+1888(SB), Y0, Y10
+	VPAND constants<>+2144(SB), Y0, Y10
 	VMOVUPS 64(SI), Y9
 	VPSRLD $3, Y9, Y15
-	VPAND constants<>+2144(SB), Y15, Y0
+	VPAND constants<>+2368(SB), Y15, Y0
 	VPOR Y0, Y10, Y9
 	VMOVUPS 32(R8), Y15
 	VPSRLD $2, Y15, Y10
-	VPAND constants<>+1888(SB), Y10, Y0
+	VPAND constants<>+2144(SB), Y10, Y0
 	VMOVUPS 64(R8), Y15
 	VPSRLD $3, Y15, Y10
-	VPAND constants<>+2144(SB), Y10, Y15
+	VPAND constants<>+2368(SB), Y10, Y15
 	VPOR Y15, Y0, Y10
 	VBROADCASTSS 20(R9), Y0
 	VPMADDUBSW Y0, Y9, Y15
@@ -17010,17 +17349,17 @@ loop3:
 	VPADDW Y12, Y8, Y15
 	VMOVUPS 32(SI), Y10
 	VPSRLD $4, Y10, Y7
-	VPAND constants<>+1888(SB), Y7, Y12
+	VPAND constants<>+2144(SB), Y7, Y12
 	VMOVUPS 64(SI), Y8
 	VPSRLD $4, Y8, Y10
-	VPAND constants<>+2144(SB), Y10, Y7
+	VPAND constants<>+2368(SB), Y10, Y7
 	VPOR Y7, Y12, Y8
 	VMOVUPS 32(R8), Y10
 	VPSRLD $4, Y10, Y12
-	VPAND constants<>+1888(SB), Y12, Y7
+	VPAND constants<>+2144(SB), Y12, Y7
 	VMOVUPS 64(R8), Y10
 	VPSRLD $4, Y10, Y12
-	VPAND constants<>+2144(SB), Y12, Y10
+	VPAND constants<>+2368(SB), Y12, Y10
 	VPOR Y10, Y7, Y12
 	VBROADCASTSS 24(R9), Y7
 	VPMADDUBSW Y7, Y8, Y10
@@ -17039,39 +17378,39 @@ loop3:
 	VPADDW Y15, Y9, Y10
 	VMOVUPS 32(SI), Y12
 	VPSRLD $6, Y12, Y11
-	VPAND constants<>+1888(SB), Y11, Y15
+	VPAND constants<>+2144(SB), Y11, Y15
 	VMOVUPS 64(SI), Y9
 	VPSRLD $5, Y9, Y12
-	VPAND constants<>+2144(SB), Y12, Y11
+	VPAND constants<>+2368(SB), Y12, Y11
 	VPOR Y11, Y15, Y9
 	VMOVUPS 32(R8), Y12
 	VPSRLD $6, Y12, Y15
-	VPAND constants<>+1888(SB), Y15, Y11
+	VPAND constants<>+2144(SB), Y15, Y11
 	VMOVUPS 64(R8), Y12
 	VPSRLD $5, Y12, Y15
-	VPAND constants<>+2144(SB), Y15, Y12
+	VPAND constants<>+2368(SB), Y15, Y12
 	VPOR Y12, Y11, Y15
 	VBROADCASTSS 28(R9), Y11
 	VPMADDUBSW Y11, Y9, Y12
 	VPADDW Y14, Y12, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y12
+	VPMADDWD constants<>+1024(SB), Y14, Y12
 	VPMADDUBSW Y11, Y15, Y14
 	VPADDW Y7, Y14, Y11
-	VPMADDWD constants<>+768(SB), Y11, Y7
+	VPMADDWD constants<>+1024(SB), Y11, Y7
 	VBROADCASTSS 28(R11), Y14
 	VPMADDUBSW Y14, Y9, Y11
 	VPADDW Y13, Y11, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y11
+	VPMADDWD constants<>+1024(SB), Y13, Y11
 	VPMADDUBSW Y14, Y15, Y13
 	VPADDW Y0, Y13, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y0
+	VPMADDWD constants<>+1024(SB), Y14, Y0
 	VBROADCASTSS 28(R13), Y13
 	VPMADDUBSW Y13, Y9, Y14
 	VPADDW Y8, Y14, Y9
-	VPMADDWD constants<>+768(SB), Y9, Y8
+	VPMADDWD constants<>+1024(SB), Y9, Y8
 	VPMADDUBSW Y13, Y15, Y14
 	VPADDW Y10, Y14, Y9
-	VPMADDWD constants<>+768(SB), Y9, Y15
+	VPMADDWD constants<>+1024(SB), Y9, Y15
 	VMOVUPS 64(R14), Y13
 	VMOVUPS 96(R14), Y10
 	VCVTDQ2PS Y12, Y14
@@ -17126,10 +17465,10 @@ loop3:
 	RET
 
 TEXT ·StreamQ3_Kx4(SB), 0, $1344-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
-	VMOVUPS constants<>+2144(SB), Y2
-	VMOVUPS constants<>+2208(SB), Y3
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
+	VMOVUPS constants<>+2368(SB), Y2
+	VMOVUPS constants<>+2432(SB), Y3
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -17185,25 +17524,25 @@ loop2:
 	PREFETCHT0 1088(SI)
 	PREFETCHT0 1088(R8)
 	VCVTPH2PS 0(SI), Y13
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+960(SB), Y14
 	VPAND 16(SI), Y14, Y15
 	VMOVUPS 80(SI), Y5
 	VPSLLD $4, Y5, Y6
-	VPAND constants<>+1920(SB), Y6, Y7
+	VPAND constants<>+2176(SB), Y6, Y7
 	VPOR Y7, Y15, Y8
-	VPAND constants<>+640(SB), Y8, Y9
+	VPAND constants<>+896(SB), Y8, Y9
 	VPADDD Y3, Y9, Y10
 	VCVTDQ2PS Y10, Y11
 	VMULPS Y13, Y11, Y4
 	VMOVUPS Y4, 256(CX)
 	VPSRLD $8, Y8, Y12
-	VPAND constants<>+640(SB), Y12, Y14
+	VPAND constants<>+896(SB), Y12, Y14
 	VPADDD Y3, Y14, Y5
 	VCVTDQ2PS Y5, Y6
 	VMULPS Y13, Y6, Y15
 	VMOVUPS Y15, 320(CX)
 	VPSRLD $16, Y8, Y7
-	VPAND constants<>+640(SB), Y7, Y9
+	VPAND constants<>+896(SB), Y7, Y9
 	VPADDD Y3, Y9, Y10
 	VCVTDQ2PS Y10, Y11
 	VMULPS Y13, Y11, Y4
@@ -17213,25 +17552,25 @@ loop2:
 	VCVTDQ2PS Y14, Y5
 	VMULPS Y13, Y5, Y6
 	VMOVUPS Y6, 448(CX)
-	VMOVUPS constants<>+704(SB), Y15
+	VMOVUPS constants<>+960(SB), Y15
 	VPAND 48(SI), Y15, Y7
 	VMOVUPS 80(SI), Y9
 	VPSLLD $2, Y9, Y10
-	VPAND constants<>+1920(SB), Y10, Y11
+	VPAND constants<>+2176(SB), Y10, Y11
 	VPOR Y11, Y7, Y4
-	VPAND constants<>+640(SB), Y4, Y8
+	VPAND constants<>+896(SB), Y4, Y8
 	VPADDD Y3, Y8, Y12
 	VCVTDQ2PS Y12, Y14
 	VMULPS Y13, Y14, Y5
 	VMOVUPS Y5, 512(CX)
 	VPSRLD $8, Y4, Y6
-	VPAND constants<>+640(SB), Y6, Y15
+	VPAND constants<>+896(SB), Y6, Y15
 	VPADDD Y3, Y15, Y9
 	VCVTDQ2PS Y9, Y10
 	VMULPS Y13, Y10, Y7
 	VMOVUPS Y7, 576(CX)
 	VPSRLD $16, Y4, Y11
-	VPAND constants<>+640(SB), Y11, Y8
+	VPAND constants<>+896(SB), Y11, Y8
 	VPADDD Y3, Y8, Y12
 	VCVTDQ2PS Y12, Y14
 	VMULPS Y13, Y14, Y5
@@ -17243,23 +17582,23 @@ loop2:
 	VMOVUPS Y10, 704(CX)
 	VMOVUPS 16(SI), Y7
 	VPSRLD $4, Y7, Y11
-	VPAND constants<>+704(SB), Y11, Y8
-	VMOVUPS constants<>+1920(SB), Y12
+	VPAND constants<>+960(SB), Y11, Y8
+	VMOVUPS constants<>+2176(SB), Y12
 	VPAND 80(SI), Y12, Y14
 	VPOR Y14, Y8, Y5
-	VPAND constants<>+640(SB), Y5, Y4
+	VPAND constants<>+896(SB), Y5, Y4
 	VPADDD Y3, Y4, Y6
 	VCVTDQ2PS Y6, Y15
 	VMULPS Y13, Y15, Y9
 	VMOVUPS Y9, 768(CX)
 	VPSRLD $8, Y5, Y10
-	VPAND constants<>+640(SB), Y10, Y7
+	VPAND constants<>+896(SB), Y10, Y7
 	VPADDD Y3, Y7, Y11
 	VCVTDQ2PS Y11, Y12
 	VMULPS Y13, Y12, Y8
 	VMOVUPS Y8, 832(CX)
 	VPSRLD $16, Y5, Y14
-	VPAND constants<>+640(SB), Y14, Y4
+	VPAND constants<>+896(SB), Y14, Y4
 	VPADDD Y3, Y4, Y6
 	VCVTDQ2PS Y6, Y15
 	VMULPS Y13, Y15, Y9
@@ -17271,24 +17610,24 @@ loop2:
 	VMOVUPS Y12, 960(CX)
 	VMOVUPS 48(SI), Y8
 	VPSRLD $4, Y8, Y14
-	VPAND constants<>+704(SB), Y14, Y4
+	VPAND constants<>+960(SB), Y14, Y4
 	VMOVUPS 80(SI), Y6
 	VPSRLD $2, Y6, Y15
-	VPAND constants<>+1920(SB), Y15, Y9
+	VPAND constants<>+2176(SB), Y15, Y9
 	VPOR Y9, Y4, Y5
-	VPAND constants<>+640(SB), Y5, Y10
+	VPAND constants<>+896(SB), Y5, Y10
 	VPADDD Y3, Y10, Y7
 	VCVTDQ2PS Y7, Y11
 	VMULPS Y13, Y11, Y12
 	VMOVUPS Y12, 1024(CX)
 	VPSRLD $8, Y5, Y8
-	VPAND constants<>+640(SB), Y8, Y14
+	VPAND constants<>+896(SB), Y8, Y14
 	VPADDD Y3, Y14, Y6
 	VCVTDQ2PS Y6, Y15
 	VMULPS Y13, Y15, Y4
 	VMOVUPS Y4, 1088(CX)
 	VPSRLD $16, Y5, Y9
-	VPAND constants<>+640(SB), Y9, Y10
+	VPAND constants<>+896(SB), Y9, Y10
 	VPADDD Y3, Y10, Y7
 	VCVTDQ2PS Y7, Y11
 	VMULPS Y13, Y11, Y12
@@ -17299,25 +17638,25 @@ loop2:
 	VMULPS Y13, Y6, Y15
 	VMOVUPS Y15, 1216(CX)
 	VCVTPH2PS 0(R8), Y4
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 16(R8), Y9, Y10
 	VMOVUPS 80(R8), Y7
 	VPSLLD $4, Y7, Y11
-	VPAND constants<>+1920(SB), Y11, Y12
+	VPAND constants<>+2176(SB), Y11, Y12
 	VPOR Y12, Y10, Y5
-	VPAND constants<>+640(SB), Y5, Y8
+	VPAND constants<>+896(SB), Y5, Y8
 	VPADDD Y3, Y8, Y14
 	VCVTDQ2PS Y14, Y13
 	VMULPS Y4, Y13, Y6
 	VMOVUPS Y6, 288(CX)
 	VPSRLD $8, Y5, Y15
-	VPAND constants<>+640(SB), Y15, Y9
+	VPAND constants<>+896(SB), Y15, Y9
 	VPADDD Y3, Y9, Y7
 	VCVTDQ2PS Y7, Y11
 	VMULPS Y4, Y11, Y10
 	VMOVUPS Y10, 352(CX)
 	VPSRLD $16, Y5, Y12
-	VPAND constants<>+640(SB), Y12, Y8
+	VPAND constants<>+896(SB), Y12, Y8
 	VPADDD Y3, Y8, Y14
 	VCVTDQ2PS Y14, Y13
 	VMULPS Y4, Y13, Y6
@@ -17327,25 +17666,25 @@ loop2:
 	VCVTDQ2PS Y9, Y7
 	VMULPS Y4, Y7, Y11
 	VMOVUPS Y11, 480(CX)
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 48(R8), Y10, Y12
 	VMOVUPS 80(R8), Y8
 	VPSLLD $2, Y8, Y14
-	VPAND constants<>+1920(SB), Y14, Y13
+	VPAND constants<>+2176(SB), Y14, Y13
 	VPOR Y13, Y12, Y6
-	VPAND constants<>+640(SB), Y6, Y5
+	VPAND constants<>+896(SB), Y6, Y5
 	VPADDD Y3, Y5, Y15
 	VCVTDQ2PS Y15, Y9
 	VMULPS Y4, Y9, Y7
 	VMOVUPS Y7, 544(CX)
 	VPSRLD $8, Y6, Y11
-	VPAND constants<>+640(SB), Y11, Y10
+	VPAND constants<>+896(SB), Y11, Y10
 	VPADDD Y3, Y10, Y8
 	VCVTDQ2PS Y8, Y14
 	VMULPS Y4, Y14, Y12
 	VMOVUPS Y12, 608(CX)
 	VPSRLD $16, Y6, Y13
-	VPAND constants<>+640(SB), Y13, Y5
+	VPAND constants<>+896(SB), Y13, Y5
 	VPADDD Y3, Y5, Y15
 	VCVTDQ2PS Y15, Y9
 	VMULPS Y4, Y9, Y7
@@ -17357,23 +17696,23 @@ loop2:
 	VMOVUPS Y14, 736(CX)
 	VMOVUPS 16(R8), Y12
 	VPSRLD $4, Y12, Y13
-	VPAND constants<>+704(SB), Y13, Y5
-	VMOVUPS constants<>+1920(SB), Y15
+	VPAND constants<>+960(SB), Y13, Y5
+	VMOVUPS constants<>+2176(SB), Y15
 	VPAND 80(R8), Y15, Y9
 	VPOR Y9, Y5, Y7
-	VPAND constants<>+640(SB), Y7, Y6
+	VPAND constants<>+896(SB), Y7, Y6
 	VPADDD Y3, Y6, Y11
 	VCVTDQ2PS Y11, Y10
 	VMULPS Y4, Y10, Y8
 	VMOVUPS Y8, 800(CX)
 	VPSRLD $8, Y7, Y14
-	VPAND constants<>+640(SB), Y14, Y12
+	VPAND constants<>+896(SB), Y14, Y12
 	VPADDD Y3, Y12, Y13
 	VCVTDQ2PS Y13, Y15
 	VMULPS Y4, Y15, Y5
 	VMOVUPS Y5, 864(CX)
 	VPSRLD $16, Y7, Y9
-	VPAND constants<>+640(SB), Y9, Y6
+	VPAND constants<>+896(SB), Y9, Y6
 	VPADDD Y3, Y6, Y11
 	VCVTDQ2PS Y11, Y10
 	VMULPS Y4, Y10, Y8
@@ -17385,24 +17724,24 @@ loop2:
 	VMOVUPS Y15, 992(CX)
 	VMOVUPS 48(R8), Y5
 	VPSRLD $4, Y5, Y9
-	VPAND constants<>+704(SB), Y9, Y6
+	VPAND constants<>+960(SB), Y9, Y6
 	VMOVUPS 80(R8), Y11
 	VPSRLD $2, Y11, Y10
-	VPAND constants<>+1920(SB), Y10, Y8
+	VPAND constants<>+2176(SB), Y10, Y8
 	VPOR Y8, Y6, Y7
-	VPAND constants<>+640(SB), Y7, Y14
+	VPAND constants<>+896(SB), Y7, Y14
 	VPADDD Y3, Y14, Y12
 	VCVTDQ2PS Y12, Y13
 	VMULPS Y4, Y13, Y15
 	VMOVUPS Y15, 1056(CX)
 	VPSRLD $8, Y7, Y5
-	VPAND constants<>+640(SB), Y5, Y9
+	VPAND constants<>+896(SB), Y5, Y9
 	VPADDD Y3, Y9, Y11
 	VCVTDQ2PS Y11, Y10
 	VMULPS Y4, Y10, Y6
 	VMOVUPS Y6, 1120(CX)
 	VPSRLD $16, Y7, Y8
-	VPAND constants<>+640(SB), Y8, Y14
+	VPAND constants<>+896(SB), Y8, Y14
 	VPADDD Y3, Y14, Y12
 	VCVTDQ2PS Y12, Y13
 	VMULPS Y4, Y13, Y15
@@ -17827,12 +18166,12 @@ loop3:
 	RET
 
 TEXT ·UnpackQ3_K(SB), 0, $1088-32
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+2144(SB), Y1
-	VMOVUPS constants<>+2208(SB), Y2
-	VMOVUPS constants<>+640(SB), Y3
-	VMOVUPS constants<>+704(SB), Y4
-	VMOVUPS constants<>+1920(SB), Y5
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+2368(SB), Y1
+	VMOVUPS constants<>+2432(SB), Y2
+	VMOVUPS constants<>+896(SB), Y3
+	VMOVUPS constants<>+960(SB), Y4
+	VMOVUPS constants<>+2176(SB), Y5
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -18215,7 +18554,7 @@ loop2:
 	RET
 
 TEXT ·TileQ3_K(SB), 0, $320-84
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ x+8(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ ahead+24(FP), CX
@@ -18596,9 +18935,9 @@ loop2:
 	RET
 
 TEXT ·PackQ4_K(SB), 0, $0-40
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+736(SB), Y1
-	VMOVUPS constants<>+672(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+992(SB), Y1
+	VMOVUPS constants<>+928(SB), Y2
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -19086,12 +19425,12 @@ loop1:
 	RET
 
 TEXT ·StreamQ4_Kx1(SB), 0, $1088-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+640(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
-	VMOVUPS constants<>+2240(SB), Y3
-	VMOVUPS constants<>+1920(SB), Y4
-	VMOVUPS constants<>+1952(SB), Y5
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+896(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
+	VMOVUPS constants<>+2464(SB), Y3
+	VMOVUPS constants<>+2176(SB), Y4
+	VMOVUPS constants<>+320(SB), Y5
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -19407,9 +19746,9 @@ loop3:
 	RET
 
 TEXT ·StreamQ4_Kx2(SB), 0, $1088-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
-	VMOVUPS constants<>+640(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
+	VMOVUPS constants<>+896(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -19441,7 +19780,7 @@ loop2:
 	PREFETCHT0 1088(SI)
 	PREFETCHT0 1088(R8)
 	VCVTPH2PS 0(SI), Y8
-	VMOVUPS constants<>+2240(SB), Y9
+	VMOVUPS constants<>+2464(SB), Y9
 	VPAND 32(SI), Y9, Y10
 	VPAND Y2, Y10, Y11
 	VCVTDQ2PS Y11, Y12
@@ -19464,7 +19803,7 @@ loop2:
 	VPAND 96(SI), Y0, Y11
 	VMOVUPS 32(SI), Y12
 	VPSRLD $2, Y12, Y13
-	VPAND constants<>+1920(SB), Y13, Y14
+	VPAND constants<>+2176(SB), Y13, Y14
 	VPOR Y14, Y11, Y10
 	VPAND Y2, Y10, Y15
 	VCVTDQ2PS Y15, Y3
@@ -19485,8 +19824,8 @@ loop2:
 	VMULPS Y8, Y11, Y14
 	VMOVUPS Y14, 896(CX)
 	VCVTPH2PS 16(SI), Y15
-	VMULPS constants<>+1952(SB), Y15, Y3
-	VMOVUPS constants<>+2240(SB), Y9
+	VMULPS constants<>+320(SB), Y15, Y3
+	VMOVUPS constants<>+2464(SB), Y9
 	VPAND 64(SI), Y9, Y12
 	VPAND Y2, Y12, Y10
 	VCVTDQ2PS Y10, Y13
@@ -19511,7 +19850,7 @@ loop2:
 	VPAND Y0, Y13, Y8
 	VMOVUPS 64(SI), Y11
 	VPSRLD $2, Y11, Y12
-	VPAND constants<>+1920(SB), Y12, Y14
+	VPAND constants<>+2176(SB), Y12, Y14
 	VPOR Y14, Y8, Y15
 	VPAND Y2, Y15, Y9
 	VCVTDQ2PS Y9, Y10
@@ -19532,7 +19871,7 @@ loop2:
 	VMULPS Y3, Y8, Y14
 	VMOVUPS Y14, 960(CX)
 	VCVTPH2PS 0(R8), Y9
-	VMOVUPS constants<>+2240(SB), Y10
+	VMOVUPS constants<>+2464(SB), Y10
 	VPAND 32(R8), Y10, Y13
 	VPAND Y2, Y13, Y11
 	VCVTDQ2PS Y11, Y15
@@ -19555,7 +19894,7 @@ loop2:
 	VPAND 96(R8), Y0, Y11
 	VMOVUPS 32(R8), Y15
 	VPSRLD $2, Y15, Y12
-	VPAND constants<>+1920(SB), Y12, Y3
+	VPAND constants<>+2176(SB), Y12, Y3
 	VPOR Y3, Y11, Y13
 	VPAND Y2, Y13, Y8
 	VCVTDQ2PS Y8, Y14
@@ -19576,8 +19915,8 @@ loop2:
 	VMULPS Y9, Y11, Y3
 	VMOVUPS Y3, 928(CX)
 	VCVTPH2PS 16(R8), Y8
-	VMULPS constants<>+1952(SB), Y8, Y14
-	VMOVUPS constants<>+2240(SB), Y10
+	VMULPS constants<>+320(SB), Y8, Y14
+	VMOVUPS constants<>+2464(SB), Y10
 	VPAND 64(R8), Y10, Y15
 	VPAND Y2, Y15, Y13
 	VCVTDQ2PS Y13, Y12
@@ -19602,7 +19941,7 @@ loop2:
 	VPAND Y0, Y12, Y9
 	VMOVUPS 64(R8), Y11
 	VPSRLD $2, Y11, Y15
-	VPAND constants<>+1920(SB), Y15, Y3
+	VPAND constants<>+2176(SB), Y15, Y3
 	VPOR Y3, Y9, Y8
 	VPAND Y2, Y8, Y10
 	VCVTDQ2PS Y10, Y13
@@ -19793,10 +20132,10 @@ loop3:
 	RET
 
 TEXT ·StreamQ4_Kx3(SB), 0, $1280-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
-	VMOVUPS constants<>+640(SB), Y2
-	VMOVUPS constants<>+2240(SB), Y3
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
+	VMOVUPS constants<>+896(SB), Y2
+	VMOVUPS constants<>+2464(SB), Y3
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -19864,7 +20203,7 @@ loop2:
 	VPAND 96(SI), Y0, Y6
 	VMOVUPS 32(SI), Y7
 	VPSRLD $2, Y7, Y8
-	VPAND constants<>+1920(SB), Y8, Y9
+	VPAND constants<>+2176(SB), Y8, Y9
 	VPOR Y9, Y6, Y4
 	VPAND Y2, Y4, Y10
 	VCVTDQ2PS Y10, Y13
@@ -19885,7 +20224,7 @@ loop2:
 	VMULPS Y11, Y12, Y14
 	VMOVUPS Y14, 1088(CX)
 	VCVTPH2PS 16(SI), Y15
-	VMULPS constants<>+1952(SB), Y15, Y5
+	VMULPS constants<>+320(SB), Y15, Y5
 	VPAND 64(SI), Y3, Y7
 	VPAND Y2, Y7, Y8
 	VCVTDQ2PS Y8, Y6
@@ -19910,7 +20249,7 @@ loop2:
 	VPAND Y0, Y13, Y11
 	VMOVUPS 64(SI), Y12
 	VPSRLD $2, Y12, Y14
-	VPAND constants<>+1920(SB), Y14, Y15
+	VPAND constants<>+2176(SB), Y14, Y15
 	VPOR Y15, Y11, Y8
 	VPAND Y2, Y8, Y7
 	VCVTDQ2PS Y7, Y6
@@ -19953,7 +20292,7 @@ loop2:
 	VPAND 96(R8), Y0, Y7
 	VMOVUPS 32(R8), Y8
 	VPSRLD $2, Y8, Y6
-	VPAND constants<>+1920(SB), Y6, Y5
+	VPAND constants<>+2176(SB), Y6, Y5
 	VPOR Y5, Y7, Y9
 	VPAND Y2, Y9, Y10
 	VCVTDQ2PS Y10, Y12
@@ -19974,7 +20313,7 @@ loop2:
 	VMULPS Y4, Y13, Y14
 	VMOVUPS Y14, 1120(CX)
 	VCVTPH2PS 16(R8), Y11
-	VMULPS constants<>+1952(SB), Y11, Y15
+	VMULPS constants<>+320(SB), Y11, Y15
 	VPAND 64(R8), Y3, Y8
 	VPAND Y2, Y8, Y6
 	VCVTDQ2PS Y6, Y7
@@ -19999,7 +20338,7 @@ loop2:
 	VPAND Y0, Y12, Y4
 	VMOVUPS 64(R8), Y13
 	VPSRLD $2, Y13, Y14
-	VPAND constants<>+1920(SB), Y14, Y11
+	VPAND constants<>+2176(SB), Y14, Y11
 	VPOR Y11, Y4, Y6
 	VPAND Y2, Y6, Y8
 	VCVTDQ2PS Y8, Y7
@@ -20258,8 +20597,8 @@ loop3:
 	RET
 
 TEXT ·StreamQ4_Kx4(SB), 0, $1344-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -20315,19 +20654,19 @@ loop2:
 	PREFETCHT0 1088(SI)
 	PREFETCHT0 1088(R8)
 	VCVTPH2PS 0(SI), Y11
-	VMOVUPS constants<>+2240(SB), Y12
+	VMOVUPS constants<>+2464(SB), Y12
 	VPAND 32(SI), Y12, Y13
-	VPAND constants<>+640(SB), Y13, Y14
+	VPAND constants<>+896(SB), Y13, Y14
 	VCVTDQ2PS Y14, Y15
 	VMULPS Y11, Y15, Y3
 	VMOVUPS Y3, 256(CX)
 	VPSRLD $8, Y13, Y4
-	VPAND constants<>+640(SB), Y4, Y5
+	VPAND constants<>+896(SB), Y4, Y5
 	VCVTDQ2PS Y5, Y6
 	VMULPS Y11, Y6, Y7
 	VMOVUPS Y7, 384(CX)
 	VPSRLD $16, Y13, Y8
-	VPAND constants<>+640(SB), Y8, Y9
+	VPAND constants<>+896(SB), Y8, Y9
 	VCVTDQ2PS Y9, Y2
 	VMULPS Y11, Y2, Y10
 	VMOVUPS Y10, 512(CX)
@@ -20338,19 +20677,19 @@ loop2:
 	VPAND 96(SI), Y0, Y3
 	VMOVUPS 32(SI), Y4
 	VPSRLD $2, Y4, Y5
-	VPAND constants<>+1920(SB), Y5, Y6
+	VPAND constants<>+2176(SB), Y5, Y6
 	VPOR Y6, Y3, Y7
-	VPAND constants<>+640(SB), Y7, Y8
+	VPAND constants<>+896(SB), Y7, Y8
 	VCVTDQ2PS Y8, Y9
 	VMULPS Y11, Y9, Y2
 	VMOVUPS Y2, 768(CX)
 	VPSRLD $8, Y7, Y10
-	VPAND constants<>+640(SB), Y10, Y13
+	VPAND constants<>+896(SB), Y10, Y13
 	VCVTDQ2PS Y13, Y12
 	VMULPS Y11, Y12, Y14
 	VMOVUPS Y14, 896(CX)
 	VPSRLD $16, Y7, Y15
-	VPAND constants<>+640(SB), Y15, Y4
+	VPAND constants<>+896(SB), Y15, Y4
 	VCVTDQ2PS Y4, Y5
 	VMULPS Y11, Y5, Y3
 	VMOVUPS Y3, 1024(CX)
@@ -20359,20 +20698,20 @@ loop2:
 	VMULPS Y11, Y8, Y9
 	VMOVUPS Y9, 1152(CX)
 	VCVTPH2PS 16(SI), Y2
-	VMULPS constants<>+1952(SB), Y2, Y10
-	VMOVUPS constants<>+2240(SB), Y13
+	VMULPS constants<>+320(SB), Y2, Y10
+	VMOVUPS constants<>+2464(SB), Y13
 	VPAND 64(SI), Y13, Y12
-	VPAND constants<>+640(SB), Y12, Y14
+	VPAND constants<>+896(SB), Y12, Y14
 	VCVTDQ2PS Y14, Y15
 	VMULPS Y10, Y15, Y4
 	VMOVUPS Y4, 320(CX)
 	VPSRLD $8, Y12, Y5
-	VPAND constants<>+640(SB), Y5, Y3
+	VPAND constants<>+896(SB), Y5, Y3
 	VCVTDQ2PS Y3, Y7
 	VMULPS Y10, Y7, Y6
 	VMOVUPS Y6, 448(CX)
 	VPSRLD $16, Y12, Y11
-	VPAND constants<>+640(SB), Y11, Y8
+	VPAND constants<>+896(SB), Y11, Y8
 	VCVTDQ2PS Y8, Y9
 	VMULPS Y10, Y9, Y2
 	VMOVUPS Y2, 576(CX)
@@ -20385,19 +20724,19 @@ loop2:
 	VPAND Y0, Y5, Y3
 	VMOVUPS 64(SI), Y7
 	VPSRLD $2, Y7, Y6
-	VPAND constants<>+1920(SB), Y6, Y11
+	VPAND constants<>+2176(SB), Y6, Y11
 	VPOR Y11, Y3, Y8
-	VPAND constants<>+640(SB), Y8, Y9
+	VPAND constants<>+896(SB), Y8, Y9
 	VCVTDQ2PS Y9, Y2
 	VMULPS Y10, Y2, Y12
 	VMOVUPS Y12, 832(CX)
 	VPSRLD $8, Y8, Y13
-	VPAND constants<>+640(SB), Y13, Y14
+	VPAND constants<>+896(SB), Y13, Y14
 	VCVTDQ2PS Y14, Y15
 	VMULPS Y10, Y15, Y4
 	VMOVUPS Y4, 960(CX)
 	VPSRLD $16, Y8, Y5
-	VPAND constants<>+640(SB), Y5, Y7
+	VPAND constants<>+896(SB), Y5, Y7
 	VCVTDQ2PS Y7, Y6
 	VMULPS Y10, Y6, Y3
 	VMOVUPS Y3, 1088(CX)
@@ -20406,19 +20745,19 @@ loop2:
 	VMULPS Y10, Y9, Y2
 	VMOVUPS Y2, 1216(CX)
 	VCVTPH2PS 0(R8), Y12
-	VMOVUPS constants<>+2240(SB), Y13
+	VMOVUPS constants<>+2464(SB), Y13
 	VPAND 32(R8), Y13, Y14
-	VPAND constants<>+640(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y14, Y15
 	VCVTDQ2PS Y15, Y4
 	VMULPS Y12, Y4, Y5
 	VMOVUPS Y5, 288(CX)
 	VPSRLD $8, Y14, Y7
-	VPAND constants<>+640(SB), Y7, Y6
+	VPAND constants<>+896(SB), Y7, Y6
 	VCVTDQ2PS Y6, Y3
 	VMULPS Y12, Y3, Y8
 	VMOVUPS Y8, 416(CX)
 	VPSRLD $16, Y14, Y11
-	VPAND constants<>+640(SB), Y11, Y10
+	VPAND constants<>+896(SB), Y11, Y10
 	VCVTDQ2PS Y10, Y9
 	VMULPS Y12, Y9, Y2
 	VMOVUPS Y2, 544(CX)
@@ -20429,19 +20768,19 @@ loop2:
 	VPAND 96(R8), Y0, Y5
 	VMOVUPS 32(R8), Y7
 	VPSRLD $2, Y7, Y6
-	VPAND constants<>+1920(SB), Y6, Y3
+	VPAND constants<>+2176(SB), Y6, Y3
 	VPOR Y3, Y5, Y8
-	VPAND constants<>+640(SB), Y8, Y11
+	VPAND constants<>+896(SB), Y8, Y11
 	VCVTDQ2PS Y11, Y10
 	VMULPS Y12, Y10, Y9
 	VMOVUPS Y9, 800(CX)
 	VPSRLD $8, Y8, Y2
-	VPAND constants<>+640(SB), Y2, Y14
+	VPAND constants<>+896(SB), Y2, Y14
 	VCVTDQ2PS Y14, Y13
 	VMULPS Y12, Y13, Y15
 	VMOVUPS Y15, 928(CX)
 	VPSRLD $16, Y8, Y4
-	VPAND constants<>+640(SB), Y4, Y7
+	VPAND constants<>+896(SB), Y4, Y7
 	VCVTDQ2PS Y7, Y6
 	VMULPS Y12, Y6, Y5
 	VMOVUPS Y5, 1056(CX)
@@ -20450,20 +20789,20 @@ loop2:
 	VMULPS Y12, Y11, Y10
 	VMOVUPS Y10, 1184(CX)
 	VCVTPH2PS 16(R8), Y9
-	VMULPS constants<>+1952(SB), Y9, Y2
-	VMOVUPS constants<>+2240(SB), Y14
+	VMULPS constants<>+320(SB), Y9, Y2
+	VMOVUPS constants<>+2464(SB), Y14
 	VPAND 64(R8), Y14, Y13
-	VPAND constants<>+640(SB), Y13, Y15
+	VPAND constants<>+896(SB), Y13, Y15
 	VCVTDQ2PS Y15, Y4
 	VMULPS Y2, Y4, Y7
 	VMOVUPS Y7, 352(CX)
 	VPSRLD $8, Y13, Y6
-	VPAND constants<>+640(SB), Y6, Y5
+	VPAND constants<>+896(SB), Y6, Y5
 	VCVTDQ2PS Y5, Y8
 	VMULPS Y2, Y8, Y3
 	VMOVUPS Y3, 480(CX)
 	VPSRLD $16, Y13, Y12
-	VPAND constants<>+640(SB), Y12, Y11
+	VPAND constants<>+896(SB), Y12, Y11
 	VCVTDQ2PS Y11, Y10
 	VMULPS Y2, Y10, Y9
 	VMOVUPS Y9, 608(CX)
@@ -20476,19 +20815,19 @@ loop2:
 	VPAND Y0, Y6, Y5
 	VMOVUPS 64(R8), Y8
 	VPSRLD $2, Y8, Y3
-	VPAND constants<>+1920(SB), Y3, Y12
+	VPAND constants<>+2176(SB), Y3, Y12
 	VPOR Y12, Y5, Y11
-	VPAND constants<>+640(SB), Y11, Y10
+	VPAND constants<>+896(SB), Y11, Y10
 	VCVTDQ2PS Y10, Y9
 	VMULPS Y2, Y9, Y13
 	VMOVUPS Y13, 864(CX)
 	VPSRLD $8, Y11, Y14
-	VPAND constants<>+640(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y14, Y15
 	VCVTDQ2PS Y15, Y4
 	VMULPS Y2, Y4, Y7
 	VMOVUPS Y7, 992(CX)
 	VPSRLD $16, Y11, Y6
-	VPAND constants<>+640(SB), Y6, Y8
+	VPAND constants<>+896(SB), Y6, Y8
 	VCVTDQ2PS Y8, Y3
 	VMULPS Y2, Y3, Y5
 	VMOVUPS Y5, 1120(CX)
@@ -20795,11 +21134,11 @@ loop3:
 	RET
 
 TEXT ·UnpackQ4_K(SB), 0, $1088-32
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+640(SB), Y1
-	VMOVUPS constants<>+2240(SB), Y2
-	VMOVUPS constants<>+1920(SB), Y3
-	VMOVUPS constants<>+1952(SB), Y4
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+896(SB), Y1
+	VMOVUPS constants<>+2464(SB), Y2
+	VMOVUPS constants<>+2176(SB), Y3
+	VMOVUPS constants<>+320(SB), Y4
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -21070,16 +21409,16 @@ loop2:
 	RET
 
 TEXT ·PackQ5_K(SB), 0, $0-40
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+736(SB), Y1
-	VMOVUPS constants<>+1984(SB), Y2
-	VMOVUPS constants<>+2016(SB), Y3
-	VMOVUPS constants<>+2048(SB), Y4
-	VMOVUPS constants<>+2080(SB), Y5
-	VMOVUPS constants<>+1792(SB), Y6
-	VMOVUPS constants<>+2112(SB), Y7
-	VMOVUPS constants<>+2176(SB), Y8
-	VMOVUPS constants<>+2144(SB), Y9
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+992(SB), Y1
+	VMOVUPS constants<>+2208(SB), Y2
+	VMOVUPS constants<>+2240(SB), Y3
+	VMOVUPS constants<>+2272(SB), Y4
+	VMOVUPS constants<>+2304(SB), Y5
+	VMOVUPS constants<>+2048(SB), Y6
+	VMOVUPS constants<>+2336(SB), Y7
+	VMOVUPS constants<>+2400(SB), Y8
+	VMOVUPS constants<>+2368(SB), Y9
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -21123,12 +21462,12 @@ loop1:
 	VPUNPCKHQDQ Y11, Y14, Y12
 	VPUNPCKLQDQ Y13, Y10, Y14
 	VPUNPCKHQDQ Y13, Y10, Y11
-	VPAND constants<>+672(SB), Y15, Y10
+	VPAND constants<>+928(SB), Y15, Y10
 	VPACKUSDW Y10, Y10, Y13
 	VPERMQ $8, Y13, Y10
 	VMOVUPS X10, 0(BX)
 	VPSRLD $16, Y15, Y13
-	VPAND constants<>+672(SB), Y13, Y10
+	VPAND constants<>+928(SB), Y13, Y10
 	VPACKUSDW Y10, Y10, Y15
 	VPERMQ $8, Y15, Y13
 	VMOVUPS X13, 16(BX)
@@ -22007,13 +22346,13 @@ loop1:
 	RET
 
 TEXT ·StreamQ5_Kx1(SB), 0, $1088-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
-	VMOVUPS constants<>+640(SB), Y3
-	VMOVUPS constants<>+2240(SB), Y4
-	VMOVUPS constants<>+1920(SB), Y5
-	VMOVUPS constants<>+1952(SB), Y6
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
+	VMOVUPS constants<>+896(SB), Y3
+	VMOVUPS constants<>+2464(SB), Y4
+	VMOVUPS constants<>+2176(SB), Y5
+	VMOVUPS constants<>+320(SB), Y6
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -22424,19 +22763,19 @@ loop2:
 	PREFETCHT0 1088(SI)
 	PREFETCHT0 1088(R8)
 	VCVTPH2PS 0(SI), Y5
-	VMOVUPS constants<>+2240(SB), Y6
+	VMOVUPS constants<>+2464(SB), Y6
 	VPAND 32(SI), Y6, Y7
-	VPAND constants<>+640(SB), Y7, Y8
+	VPAND constants<>+896(SB), Y7, Y8
 	VCVTDQ2PS Y8, Y9
 	VMULPS Y5, Y9, Y10
 	VMOVUPS Y10, 0(CX)
 	VPSRLD $8, Y7, Y11
-	VPAND constants<>+640(SB), Y11, Y12
+	VPAND constants<>+896(SB), Y11, Y12
 	VCVTDQ2PS Y12, Y13
 	VMULPS Y5, Y13, Y14
 	VMOVUPS Y14, 128(CX)
 	VPSRLD $16, Y7, Y15
-	VPAND constants<>+640(SB), Y15, Y0
+	VPAND constants<>+896(SB), Y15, Y0
 	VCVTDQ2PS Y0, Y6
 	VMULPS Y5, Y6, Y8
 	VMOVUPS Y8, 256(CX)
@@ -22444,23 +22783,23 @@ loop2:
 	VCVTDQ2PS Y9, Y10
 	VMULPS Y5, Y10, Y11
 	VMOVUPS Y11, 384(CX)
-	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+960(SB), Y12
 	VPAND 96(SI), Y12, Y13
 	VMOVUPS 32(SI), Y14
 	VPSRLD $2, Y14, Y15
-	VPAND constants<>+1920(SB), Y15, Y0
+	VPAND constants<>+2176(SB), Y15, Y0
 	VPOR Y0, Y13, Y6
-	VPAND constants<>+640(SB), Y6, Y8
+	VPAND constants<>+896(SB), Y6, Y8
 	VCVTDQ2PS Y8, Y7
 	VMULPS Y5, Y7, Y9
 	VMOVUPS Y9, 512(CX)
 	VPSRLD $8, Y6, Y10
-	VPAND constants<>+640(SB), Y10, Y11
+	VPAND constants<>+896(SB), Y10, Y11
 	VCVTDQ2PS Y11, Y12
 	VMULPS Y5, Y12, Y14
 	VMOVUPS Y14, 640(CX)
 	VPSRLD $16, Y6, Y15
-	VPAND constants<>+640(SB), Y15, Y13
+	VPAND constants<>+896(SB), Y15, Y13
 	VCVTDQ2PS Y13, Y0
 	VMULPS Y5, Y0, Y8
 	VMOVUPS Y8, 768(CX)
@@ -22469,20 +22808,20 @@ loop2:
 	VMULPS Y5, Y9, Y10
 	VMOVUPS Y10, 896(CX)
 	VCVTPH2PS 16(SI), Y11
-	VMULPS constants<>+1952(SB), Y11, Y12
-	VMOVUPS constants<>+2240(SB), Y14
+	VMULPS constants<>+320(SB), Y11, Y12
+	VMOVUPS constants<>+2464(SB), Y14
 	VPAND 64(SI), Y14, Y15
-	VPAND constants<>+640(SB), Y15, Y13
+	VPAND constants<>+896(SB), Y15, Y13
 	VCVTDQ2PS Y13, Y0
 	VMULPS Y12, Y0, Y8
 	VMOVUPS Y8, 64(CX)
 	VPSRLD $8, Y15, Y6
-	VPAND constants<>+640(SB), Y6, Y7
+	VPAND constants<>+896(SB), Y6, Y7
 	VCVTDQ2PS Y7, Y5
 	VMULPS Y12, Y5, Y9
 	VMOVUPS Y9, 192(CX)
 	VPSRLD $16, Y15, Y10
-	VPAND constants<>+640(SB), Y10, Y11
+	VPAND constants<>+896(SB), Y10, Y11
 	VCVTDQ2PS Y11, Y14
 	VMULPS Y12, Y14, Y13
 	VMOVUPS Y13, 320(CX)
@@ -22492,22 +22831,22 @@ loop2:
 	VMOVUPS Y6, 448(CX)
 	VMOVUPS 96(SI), Y7
 	VPSRLD $4, Y7, Y5
-	VPAND constants<>+704(SB), Y5, Y9
+	VPAND constants<>+960(SB), Y5, Y9
 	VMOVUPS 64(SI), Y10
 	VPSRLD $2, Y10, Y11
-	VPAND constants<>+1920(SB), Y11, Y14
+	VPAND constants<>+2176(SB), Y11, Y14
 	VPOR Y14, Y9, Y13
-	VPAND constants<>+640(SB), Y13, Y15
+	VPAND constants<>+896(SB), Y13, Y15
 	VCVTDQ2PS Y15, Y0
 	VMULPS Y12, Y0, Y8
 	VMOVUPS Y8, 576(CX)
 	VPSRLD $8, Y13, Y6
-	VPAND constants<>+640(SB), Y6, Y7
+	VPAND constants<>+896(SB), Y6, Y7
 	VCVTDQ2PS Y7, Y5
 	VMULPS Y12, Y5, Y10
 	VMOVUPS Y10, 704(CX)
 	VPSRLD $16, Y13, Y11
-	VPAND constants<>+640(SB), Y11, Y9
+	VPAND constants<>+896(SB), Y11, Y9
 	VCVTDQ2PS Y9, Y14
 	VMULPS Y12, Y14, Y15
 	VMOVUPS Y15, 832(CX)
@@ -22516,19 +22855,19 @@ loop2:
 	VMULPS Y12, Y8, Y6
 	VMOVUPS Y6, 960(CX)
 	VCVTPH2PS 0(R8), Y7
-	VMOVUPS constants<>+2240(SB), Y5
+	VMOVUPS constants<>+2464(SB), Y5
 	VPAND 32(R8), Y5, Y10
-	VPAND constants<>+640(SB), Y10, Y11
+	VPAND constants<>+896(SB), Y10, Y11
 	VCVTDQ2PS Y11, Y9
 	VMULPS Y7, Y9, Y14
 	VMOVUPS Y14, 32(CX)
 	VPSRLD $8, Y10, Y15
-	VPAND constants<>+640(SB), Y15, Y13
+	VPAND constants<>+896(SB), Y15, Y13
 	VCVTDQ2PS Y13, Y0
 	VMULPS Y7, Y0, Y12
 	VMOVUPS Y12, 160(CX)
 	VPSRLD $16, Y10, Y8
-	VPAND constants<>+640(SB), Y8, Y6
+	VPAND constants<>+896(SB), Y8, Y6
 	VCVTDQ2PS Y6, Y5
 	VMULPS Y7, Y5, Y11
 	VMOVUPS Y11, 288(CX)
@@ -22536,23 +22875,23 @@ loop2:
 	VCVTDQ2PS Y9, Y14
 	VMULPS Y7, Y14, Y15
 	VMOVUPS Y15, 416(CX)
-	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+960(SB), Y13
 	VPAND 96(R8), Y13, Y0
 	VMOVUPS 32(R8), Y12
 	VPSRLD $2, Y12, Y8
-	VPAND constants<>+1920(SB), Y8, Y6
+	VPAND constants<>+2176(SB), Y8, Y6
 	VPOR Y6, Y0, Y5
-	VPAND constants<>+640(SB), Y5, Y11
+	VPAND constants<>+896(SB), Y5, Y11
 	VCVTDQ2PS Y11, Y10
 	VMULPS Y7, Y10, Y9
 	VMOVUPS Y9, 544(CX)
 	VPSRLD $8, Y5, Y14
-	VPAND constants<>+640(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y14, Y15
 	VCVTDQ2PS Y15, Y13
 	VMULPS Y7, Y13, Y12
 	VMOVUPS Y12, 672(CX)
 	VPSRLD $16, Y5, Y8
-	VPAND constants<>+640(SB), Y8, Y0
+	VPAND constants<>+896(SB), Y8, Y0
 	VCVTDQ2PS Y0, Y6
 	VMULPS Y7, Y6, Y11
 	VMOVUPS Y11, 800(CX)
@@ -22561,20 +22900,20 @@ loop2:
 	VMULPS Y7, Y9, Y14
 	VMOVUPS Y14, 928(CX)
 	VCVTPH2PS 16(R8), Y15
-	VMULPS constants<>+1952(SB), Y15, Y13
-	VMOVUPS constants<>+2240(SB), Y12
+	VMULPS constants<>+320(SB), Y15, Y13
+	VMOVUPS constants<>+2464(SB), Y12
 	VPAND 64(R8), Y12, Y8
-	VPAND constants<>+640(SB), Y8, Y0
+	VPAND constants<>+896(SB), Y8, Y0
 	VCVTDQ2PS Y0, Y6
 	VMULPS Y13, Y6, Y11
 	VMOVUPS Y11, 96(CX)
 	VPSRLD $8, Y8, Y5
-	VPAND constants<>+640(SB), Y5, Y10
+	VPAND constants<>+896(SB), Y5, Y10
 	VCVTDQ2PS Y10, Y7
 	VMULPS Y13, Y7, Y9
 	VMOVUPS Y9, 224(CX)
 	VPSRLD $16, Y8, Y14
-	VPAND constants<>+640(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y14, Y15
 	VCVTDQ2PS Y15, Y12
 	VMULPS Y13, Y12, Y0
 	VMOVUPS Y0, 352(CX)
@@ -22584,22 +22923,22 @@ loop2:
 	VMOVUPS Y5, 480(CX)
 	VMOVUPS 96(R8), Y10
 	VPSRLD $4, Y10, Y7
-	VPAND constants<>+704(SB), Y7, Y9
+	VPAND constants<>+960(SB), Y7, Y9
 	VMOVUPS 64(R8), Y14
 	VPSRLD $2, Y14, Y15
-	VPAND constants<>+1920(SB), Y15, Y12
+	VPAND constants<>+2176(SB), Y15, Y12
 	VPOR Y12, Y9, Y0
-	VPAND constants<>+640(SB), Y0, Y8
+	VPAND constants<>+896(SB), Y0, Y8
 	VCVTDQ2PS Y8, Y6
 	VMULPS Y13, Y6, Y11
 	VMOVUPS Y11, 608(CX)
 	VPSRLD $8, Y0, Y5
-	VPAND constants<>+640(SB), Y5, Y10
+	VPAND constants<>+896(SB), Y5, Y10
 	VCVTDQ2PS Y10, Y7
 	VMULPS Y13, Y7, Y14
 	VMOVUPS Y14, 736(CX)
 	VPSRLD $16, Y0, Y15
-	VPAND constants<>+640(SB), Y15, Y9
+	VPAND constants<>+896(SB), Y15, Y9
 	VCVTDQ2PS Y9, Y12
 	VMULPS Y13, Y12, Y8
 	VMOVUPS Y8, 864(CX)
@@ -22619,17 +22958,17 @@ loop3:
 	PREFETCHT0 1088(R8)
 	PREFETCHT0 1152(SI)
 	PREFETCHT0 1152(R8)
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 0(SI), Y10, Y7
 	VMOVUPS 128(SI), Y14
 	VPSLLD $4, Y14, Y15
-	VPAND constants<>+1792(SB), Y15, Y9
+	VPAND constants<>+2048(SB), Y15, Y9
 	VPOR Y9, Y7, Y12
-	VMOVUPS constants<>+704(SB), Y8
+	VMOVUPS constants<>+960(SB), Y8
 	VPAND 0(R8), Y8, Y0
 	VMOVUPS 128(R8), Y6
 	VPSLLD $4, Y6, Y13
-	VPAND constants<>+1792(SB), Y13, Y11
+	VPAND constants<>+2048(SB), Y13, Y11
 	VPOR Y11, Y0, Y5
 	VBROADCASTSS 0(R9), Y10
 	VPMADDUBSW Y10, Y12, Y14
@@ -22639,17 +22978,17 @@ loop3:
 	VPMADDUBSW Y7, Y5, Y8
 	VMOVUPS 0(SI), Y6
 	VPSRLD $4, Y6, Y13
-	VPAND constants<>+704(SB), Y13, Y0
+	VPAND constants<>+960(SB), Y13, Y0
 	VMOVUPS 128(SI), Y11
 	VPSLLD $3, Y11, Y10
-	VPAND constants<>+1792(SB), Y10, Y12
+	VPAND constants<>+2048(SB), Y10, Y12
 	VPOR Y12, Y0, Y5
 	VMOVUPS 0(R8), Y7
 	VPSRLD $4, Y7, Y6
-	VPAND constants<>+704(SB), Y6, Y13
+	VPAND constants<>+960(SB), Y6, Y13
 	VMOVUPS 128(R8), Y11
 	VPSLLD $3, Y11, Y10
-	VPAND constants<>+1792(SB), Y10, Y0
+	VPAND constants<>+2048(SB), Y10, Y0
 	VPOR Y0, Y13, Y12
 	VBROADCASTSS 4(R9), Y7
 	VPMADDUBSW Y7, Y5, Y6
@@ -22661,17 +23000,17 @@ loop3:
 	VPADDW Y9, Y14, Y6
 	VPMADDUBSW Y0, Y12, Y7
 	VPADDW Y8, Y7, Y15
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 32(SI), Y10, Y5
 	VMOVUPS 128(SI), Y9
 	VPSLLD $2, Y9, Y14
-	VPAND constants<>+1792(SB), Y14, Y12
+	VPAND constants<>+2048(SB), Y14, Y12
 	VPOR Y12, Y5, Y0
-	VMOVUPS constants<>+704(SB), Y8
+	VMOVUPS constants<>+960(SB), Y8
 	VPAND 32(R8), Y8, Y7
 	VMOVUPS 128(R8), Y10
 	VPSLLD $2, Y10, Y9
-	VPAND constants<>+1792(SB), Y9, Y14
+	VPAND constants<>+2048(SB), Y9, Y14
 	VPOR Y14, Y7, Y5
 	VBROADCASTSS 8(R9), Y12
 	VPMADDUBSW Y12, Y0, Y8
@@ -22685,40 +23024,40 @@ loop3:
 	VPADDW Y15, Y12, Y13
 	VMOVUPS 32(SI), Y9
 	VPSRLD $4, Y9, Y0
-	VPAND constants<>+704(SB), Y0, Y6
+	VPAND constants<>+960(SB), Y0, Y6
 	VMOVUPS 128(SI), Y11
 	VPSLLD $1, Y11, Y5
-	VPAND constants<>+1792(SB), Y5, Y14
+	VPAND constants<>+2048(SB), Y5, Y14
 	VPOR Y14, Y6, Y15
 	VMOVUPS 32(R8), Y12
 	VPSRLD $4, Y12, Y9
-	VPAND constants<>+704(SB), Y9, Y0
+	VPAND constants<>+960(SB), Y9, Y0
 	VMOVUPS 128(R8), Y11
 	VPSLLD $1, Y11, Y5
-	VPAND constants<>+1792(SB), Y5, Y6
+	VPAND constants<>+2048(SB), Y5, Y6
 	VPOR Y6, Y0, Y14
 	VBROADCASTSS 12(R9), Y12
 	VPMADDUBSW Y12, Y15, Y9
 	VPADDW Y10, Y9, Y11
-	VPMADDWD constants<>+768(SB), Y11, Y5
+	VPMADDWD constants<>+1024(SB), Y11, Y5
 	VPMADDUBSW Y12, Y14, Y0
 	VPADDW Y7, Y0, Y6
-	VPMADDWD constants<>+768(SB), Y6, Y10
+	VPMADDWD constants<>+1024(SB), Y6, Y10
 	VBROADCASTSS 12(R11), Y9
 	VPMADDUBSW Y9, Y15, Y11
 	VPADDW Y8, Y11, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y7
+	VPMADDWD constants<>+1024(SB), Y12, Y7
 	VPMADDUBSW Y9, Y14, Y0
 	VPADDW Y13, Y0, Y6
-	VPMADDWD constants<>+768(SB), Y6, Y15
-	VMOVUPS constants<>+704(SB), Y8
+	VPMADDWD constants<>+1024(SB), Y6, Y15
+	VMOVUPS constants<>+960(SB), Y8
 	VPAND 64(SI), Y8, Y11
-	VMOVUPS constants<>+1792(SB), Y12
+	VMOVUPS constants<>+2048(SB), Y12
 	VPAND 128(SI), Y12, Y14
 	VPOR Y14, Y11, Y9
-	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+960(SB), Y13
 	VPAND 64(R8), Y13, Y0
-	VMOVUPS constants<>+1792(SB), Y6
+	VMOVUPS constants<>+2048(SB), Y6
 	VPAND 128(R8), Y6, Y8
 	VPOR Y8, Y0, Y12
 	VBROADCASTSS 16(R9), Y11
@@ -22729,17 +23068,17 @@ loop3:
 	VPMADDUBSW Y6, Y12, Y8
 	VMOVUPS 64(SI), Y11
 	VPSRLD $4, Y11, Y9
-	VPAND constants<>+704(SB), Y9, Y12
+	VPAND constants<>+960(SB), Y9, Y12
 	VMOVUPS 128(SI), Y6
 	VPSRLD $1, Y6, Y11
-	VPAND constants<>+1792(SB), Y11, Y9
+	VPAND constants<>+2048(SB), Y11, Y9
 	VPOR Y9, Y12, Y6
 	VMOVUPS 64(R8), Y11
 	VPSRLD $4, Y11, Y12
-	VPAND constants<>+704(SB), Y12, Y9
+	VPAND constants<>+960(SB), Y12, Y9
 	VMOVUPS 128(R8), Y11
 	VPSRLD $1, Y11, Y12
-	VPAND constants<>+1792(SB), Y12, Y11
+	VPAND constants<>+2048(SB), Y12, Y11
 	VPOR Y11, Y9, Y12
 	VBROADCASTSS 20(R9), Y9
 	VPMADDUBSW Y9, Y6, Y11
@@ -22751,17 +23090,17 @@ loop3:
 	VPADDW Y0, Y11, Y6
 	VPMADDUBSW Y13, Y12, Y0
 	VPADDW Y8, Y0, Y11
-	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+960(SB), Y12
 	VPAND 96(SI), Y12, Y13
 	VMOVUPS 128(SI), Y8
 	VPSRLD $2, Y8, Y0
-	VPAND constants<>+1792(SB), Y0, Y12
+	VPAND constants<>+2048(SB), Y0, Y12
 	VPOR Y12, Y13, Y8
-	VMOVUPS constants<>+704(SB), Y0
+	VMOVUPS constants<>+960(SB), Y0
 	VPAND 96(R8), Y0, Y13
 	VMOVUPS 128(R8), Y12
 	VPSRLD $2, Y12, Y0
-	VPAND constants<>+1792(SB), Y0, Y12
+	VPAND constants<>+2048(SB), Y0, Y12
 	VPOR Y12, Y13, Y0
 	VBROADCASTSS 24(R9), Y13
 	VPMADDUBSW Y13, Y8, Y12
@@ -22775,35 +23114,35 @@ loop3:
 	VPADDW Y11, Y6, Y12
 	VMOVUPS 96(SI), Y0
 	VPSRLD $4, Y0, Y9
-	VPAND constants<>+704(SB), Y9, Y11
+	VPAND constants<>+960(SB), Y9, Y11
 	VMOVUPS 128(SI), Y6
 	VPSRLD $3, Y6, Y0
-	VPAND constants<>+1792(SB), Y0, Y9
+	VPAND constants<>+2048(SB), Y0, Y9
 	VPOR Y9, Y11, Y6
 	VMOVUPS 96(R8), Y0
 	VPSRLD $4, Y0, Y11
-	VPAND constants<>+704(SB), Y11, Y9
+	VPAND constants<>+960(SB), Y11, Y9
 	VMOVUPS 128(R8), Y0
 	VPSRLD $3, Y0, Y11
-	VPAND constants<>+1792(SB), Y11, Y0
+	VPAND constants<>+2048(SB), Y11, Y0
 	VPOR Y0, Y9, Y11
 	VBROADCASTSS 28(R9), Y9
 	VPMADDUBSW Y9, Y6, Y0
 	VPADDW Y14, Y0, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y0
+	VPMADDWD constants<>+1024(SB), Y14, Y0
 	VPADDD Y5, Y0, Y14
 	VPMADDUBSW Y9, Y11, Y5
 	VPADDW Y13, Y5, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y9
+	VPMADDWD constants<>+1024(SB), Y0, Y9
 	VPADDD Y10, Y9, Y13
 	VBROADCASTSS 28(R11), Y5
 	VPMADDUBSW Y5, Y6, Y0
 	VPADDW Y8, Y0, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y9
+	VPMADDWD constants<>+1024(SB), Y10, Y9
 	VPADDD Y7, Y9, Y6
 	VPMADDUBSW Y5, Y11, Y8
 	VPADDW Y12, Y8, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y10
+	VPMADDWD constants<>+1024(SB), Y0, Y10
 	VPADDD Y15, Y10, Y7
 	VMOVUPS 0(R15), Y9
 	VMOVUPS 64(R15), Y11
@@ -22899,19 +23238,19 @@ loop2:
 	PREFETCHT0 1088(SI)
 	PREFETCHT0 1088(R8)
 	VCVTPH2PS 0(SI), Y7
-	VMOVUPS constants<>+2240(SB), Y8
+	VMOVUPS constants<>+2464(SB), Y8
 	VPAND 32(SI), Y8, Y9
-	VPAND constants<>+640(SB), Y9, Y10
+	VPAND constants<>+896(SB), Y9, Y10
 	VCVTDQ2PS Y10, Y11
 	VMULPS Y7, Y11, Y12
 	VMOVUPS Y12, 192(CX)
 	VPSRLD $8, Y9, Y13
-	VPAND constants<>+640(SB), Y13, Y14
+	VPAND constants<>+896(SB), Y13, Y14
 	VCVTDQ2PS Y14, Y15
 	VMULPS Y7, Y15, Y1
 	VMOVUPS Y1, 320(CX)
 	VPSRLD $16, Y9, Y2
-	VPAND constants<>+640(SB), Y2, Y3
+	VPAND constants<>+896(SB), Y2, Y3
 	VCVTDQ2PS Y3, Y4
 	VMULPS Y7, Y4, Y5
 	VMOVUPS Y5, 448(CX)
@@ -22919,23 +23258,23 @@ loop2:
 	VCVTDQ2PS Y0, Y6
 	VMULPS Y7, Y6, Y8
 	VMOVUPS Y8, 576(CX)
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 96(SI), Y10, Y11
 	VMOVUPS 32(SI), Y12
 	VPSRLD $2, Y12, Y13
-	VPAND constants<>+1920(SB), Y13, Y14
+	VPAND constants<>+2176(SB), Y13, Y14
 	VPOR Y14, Y11, Y15
-	VPAND constants<>+640(SB), Y15, Y1
+	VPAND constants<>+896(SB), Y15, Y1
 	VCVTDQ2PS Y1, Y2
 	VMULPS Y7, Y2, Y3
 	VMOVUPS Y3, 704(CX)
 	VPSRLD $8, Y15, Y4
-	VPAND constants<>+640(SB), Y4, Y5
+	VPAND constants<>+896(SB), Y4, Y5
 	VCVTDQ2PS Y5, Y9
 	VMULPS Y7, Y9, Y0
 	VMOVUPS Y0, 832(CX)
 	VPSRLD $16, Y15, Y6
-	VPAND constants<>+640(SB), Y6, Y8
+	VPAND constants<>+896(SB), Y6, Y8
 	VCVTDQ2PS Y8, Y10
 	VMULPS Y7, Y10, Y12
 	VMOVUPS Y12, 960(CX)
@@ -22944,20 +23283,20 @@ loop2:
 	VMULPS Y7, Y11, Y14
 	VMOVUPS Y14, 1088(CX)
 	VCVTPH2PS 16(SI), Y1
-	VMULPS constants<>+1952(SB), Y1, Y2
-	VMOVUPS constants<>+2240(SB), Y3
+	VMULPS constants<>+320(SB), Y1, Y2
+	VMOVUPS constants<>+2464(SB), Y3
 	VPAND 64(SI), Y3, Y4
-	VPAND constants<>+640(SB), Y4, Y5
+	VPAND constants<>+896(SB), Y4, Y5
 	VCVTDQ2PS Y5, Y9
 	VMULPS Y2, Y9, Y0
 	VMOVUPS Y0, 256(CX)
 	VPSRLD $8, Y4, Y6
-	VPAND constants<>+640(SB), Y6, Y8
+	VPAND constants<>+896(SB), Y6, Y8
 	VCVTDQ2PS Y8, Y10
 	VMULPS Y2, Y10, Y12
 	VMOVUPS Y12, 384(CX)
 	VPSRLD $16, Y4, Y15
-	VPAND constants<>+640(SB), Y15, Y13
+	VPAND constants<>+896(SB), Y15, Y13
 	VCVTDQ2PS Y13, Y7
 	VMULPS Y2, Y7, Y11
 	VMOVUPS Y11, 512(CX)
@@ -22967,22 +23306,22 @@ loop2:
 	VMOVUPS Y3, 640(CX)
 	VMOVUPS 96(SI), Y5
 	VPSRLD $4, Y5, Y9
-	VPAND constants<>+704(SB), Y9, Y0
+	VPAND constants<>+960(SB), Y9, Y0
 	VMOVUPS 64(SI), Y6
 	VPSRLD $2, Y6, Y8
-	VPAND constants<>+1920(SB), Y8, Y10
+	VPAND constants<>+2176(SB), Y8, Y10
 	VPOR Y10, Y0, Y12
-	VPAND constants<>+640(SB), Y12, Y15
+	VPAND constants<>+896(SB), Y12, Y15
 	VCVTDQ2PS Y15, Y13
 	VMULPS Y2, Y13, Y7
 	VMOVUPS Y7, 768(CX)
 	VPSRLD $8, Y12, Y11
-	VPAND constants<>+640(SB), Y11, Y4
+	VPAND constants<>+896(SB), Y11, Y4
 	VCVTDQ2PS Y4, Y14
 	VMULPS Y2, Y14, Y1
 	VMOVUPS Y1, 896(CX)
 	VPSRLD $16, Y12, Y3
-	VPAND constants<>+640(SB), Y3, Y5
+	VPAND constants<>+896(SB), Y3, Y5
 	VCVTDQ2PS Y5, Y9
 	VMULPS Y2, Y9, Y6
 	VMOVUPS Y6, 1024(CX)
@@ -22991,19 +23330,19 @@ loop2:
 	VMULPS Y2, Y0, Y10
 	VMOVUPS Y10, 1152(CX)
 	VCVTPH2PS 0(R8), Y15
-	VMOVUPS constants<>+2240(SB), Y13
+	VMOVUPS constants<>+2464(SB), Y13
 	VPAND 32(R8), Y13, Y7
-	VPAND constants<>+640(SB), Y7, Y11
+	VPAND constants<>+896(SB), Y7, Y11
 	VCVTDQ2PS Y11, Y4
 	VMULPS Y15, Y4, Y14
 	VMOVUPS Y14, 224(CX)
 	VPSRLD $8, Y7, Y1
-	VPAND constants<>+640(SB), Y1, Y3
+	VPAND constants<>+896(SB), Y1, Y3
 	VCVTDQ2PS Y3, Y5
 	VMULPS Y15, Y5, Y9
 	VMOVUPS Y9, 352(CX)
 	VPSRLD $16, Y7, Y6
-	VPAND constants<>+640(SB), Y6, Y12
+	VPAND constants<>+896(SB), Y6, Y12
 	VCVTDQ2PS Y12, Y8
 	VMULPS Y15, Y8, Y2
 	VMOVUPS Y2, 480(CX)
@@ -23011,23 +23350,23 @@ loop2:
 	VCVTDQ2PS Y0, Y10
 	VMULPS Y15, Y10, Y13
 	VMOVUPS Y13, 608(CX)
-	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+960(SB), Y11
 	VPAND 96(R8), Y11, Y4
 	VMOVUPS 32(R8), Y14
 	VPSRLD $2, Y14, Y1
-	VPAND constants<>+1920(SB), Y1, Y3
+	VPAND constants<>+2176(SB), Y1, Y3
 	VPOR Y3, Y4, Y5
-	VPAND constants<>+640(SB), Y5, Y9
+	VPAND constants<>+896(SB), Y5, Y9
 	VCVTDQ2PS Y9, Y6
 	VMULPS Y15, Y6, Y12
 	VMOVUPS Y12, 736(CX)
 	VPSRLD $8, Y5, Y8
-	VPAND constants<>+640(SB), Y8, Y2
+	VPAND constants<>+896(SB), Y8, Y2
 	VCVTDQ2PS Y2, Y7
 	VMULPS Y15, Y7, Y0
 	VMOVUPS Y0, 864(CX)
 	VPSRLD $16, Y5, Y10
-	VPAND constants<>+640(SB), Y10, Y13
+	VPAND constants<>+896(SB), Y10, Y13
 	VCVTDQ2PS Y13, Y11
 	VMULPS Y15, Y11, Y14
 	VMOVUPS Y14, 992(CX)
@@ -23036,20 +23375,20 @@ loop2:
 	VMULPS Y15, Y4, Y3
 	VMOVUPS Y3, 1120(CX)
 	VCVTPH2PS 16(R8), Y9
-	VMULPS constants<>+1952(SB), Y9, Y6
-	VMOVUPS constants<>+2240(SB), Y12
+	VMULPS constants<>+320(SB), Y9, Y6
+	VMOVUPS constants<>+2464(SB), Y12
 	VPAND 64(R8), Y12, Y8
-	VPAND constants<>+640(SB), Y8, Y2
+	VPAND constants<>+896(SB), Y8, Y2
 	VCVTDQ2PS Y2, Y7
 	VMULPS Y6, Y7, Y0
 	VMOVUPS Y0, 288(CX)
 	VPSRLD $8, Y8, Y10
-	VPAND constants<>+640(SB), Y10, Y13
+	VPAND constants<>+896(SB), Y10, Y13
 	VCVTDQ2PS Y13, Y11
 	VMULPS Y6, Y11, Y14
 	VMOVUPS Y14, 416(CX)
 	VPSRLD $16, Y8, Y5
-	VPAND constants<>+640(SB), Y5, Y1
+	VPAND constants<>+896(SB), Y5, Y1
 	VCVTDQ2PS Y1, Y15
 	VMULPS Y6, Y15, Y4
 	VMOVUPS Y4, 544(CX)
@@ -23059,22 +23398,22 @@ loop2:
 	VMOVUPS Y12, 672(CX)
 	VMOVUPS 96(R8), Y2
 	VPSRLD $4, Y2, Y7
-	VPAND constants<>+704(SB), Y7, Y0
+	VPAND constants<>+960(SB), Y7, Y0
 	VMOVUPS 64(R8), Y10
 	VPSRLD $2, Y10, Y13
-	VPAND constants<>+1920(SB), Y13, Y11
+	VPAND constants<>+2176(SB), Y13, Y11
 	VPOR Y11, Y0, Y14
-	VPAND constants<>+640(SB), Y14, Y5
+	VPAND constants<>+896(SB), Y14, Y5
 	VCVTDQ2PS Y5, Y1
 	VMULPS Y6, Y1, Y15
 	VMOVUPS Y15, 800(CX)
 	VPSRLD $8, Y14, Y4
-	VPAND constants<>+640(SB), Y4, Y8
+	VPAND constants<>+896(SB), Y4, Y8
 	VCVTDQ2PS Y8, Y3
 	VMULPS Y6, Y3, Y9
 	VMOVUPS Y9, 928(CX)
 	VPSRLD $16, Y14, Y12
-	VPAND constants<>+640(SB), Y12, Y2
+	VPAND constants<>+896(SB), Y12, Y2
 	VCVTDQ2PS Y2, Y7
 	VMULPS Y6, Y7, Y10
 	VMOVUPS Y10, 1056(CX)
@@ -23094,17 +23433,17 @@ loop3:
 	PREFETCHT0 1088(R8)
 	PREFETCHT0 1152(SI)
 	PREFETCHT0 1152(R8)
-	VMOVUPS constants<>+704(SB), Y5
+	VMOVUPS constants<>+960(SB), Y5
 	VPAND 0(SI), Y5, Y1
 	VMOVUPS 128(SI), Y15
 	VPSLLD $4, Y15, Y4
-	VPAND constants<>+1792(SB), Y4, Y8
+	VPAND constants<>+2048(SB), Y4, Y8
 	VPOR Y8, Y1, Y3
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 0(R8), Y9, Y12
 	VMOVUPS 128(R8), Y2
 	VPSLLD $4, Y2, Y7
-	VPAND constants<>+1792(SB), Y7, Y10
+	VPAND constants<>+2048(SB), Y7, Y10
 	VPOR Y10, Y12, Y14
 	VBROADCASTSS 0(R9), Y13
 	VPMADDUBSW Y13, Y3, Y6
@@ -23117,17 +23456,17 @@ loop3:
 	VPMADDUBSW Y4, Y14, Y8
 	VMOVUPS 0(SI), Y9
 	VPSRLD $4, Y9, Y2
-	VPAND constants<>+704(SB), Y2, Y7
+	VPAND constants<>+960(SB), Y2, Y7
 	VMOVUPS 128(SI), Y12
 	VPSLLD $3, Y12, Y10
-	VPAND constants<>+1792(SB), Y10, Y13
+	VPAND constants<>+2048(SB), Y10, Y13
 	VPOR Y13, Y7, Y11
 	VMOVUPS 0(R8), Y3
 	VPSRLD $4, Y3, Y14
-	VPAND constants<>+704(SB), Y14, Y4
+	VPAND constants<>+960(SB), Y14, Y4
 	VMOVUPS 128(R8), Y9
 	VPSLLD $3, Y9, Y2
-	VPAND constants<>+1792(SB), Y2, Y12
+	VPAND constants<>+2048(SB), Y2, Y12
 	VPOR Y12, Y4, Y10
 	VBROADCASTSS 4(R9), Y7
 	VPMADDUBSW Y7, Y11, Y13
@@ -23144,17 +23483,17 @@ loop3:
 	VPADDW Y1, Y0, Y14
 	VPMADDUBSW Y7, Y10, Y5
 	VPADDW Y8, Y5, Y4
-	VMOVUPS constants<>+704(SB), Y2
+	VMOVUPS constants<>+960(SB), Y2
 	VPAND 32(SI), Y2, Y15
 	VMOVUPS 128(SI), Y6
 	VPSLLD $2, Y6, Y11
-	VPAND constants<>+1792(SB), Y11, Y1
+	VPAND constants<>+2048(SB), Y11, Y1
 	VPOR Y1, Y15, Y0
-	VMOVUPS constants<>+704(SB), Y10
+	VMOVUPS constants<>+960(SB), Y10
 	VPAND 32(R8), Y10, Y7
 	VMOVUPS 128(R8), Y8
 	VPSLLD $2, Y8, Y5
-	VPAND constants<>+1792(SB), Y5, Y2
+	VPAND constants<>+2048(SB), Y5, Y2
 	VPOR Y2, Y7, Y6
 	VBROADCASTSS 8(R9), Y11
 	VPMADDUBSW Y11, Y0, Y15
@@ -23173,47 +23512,47 @@ loop3:
 	VPADDW Y4, Y12, Y7
 	VMOVUPS 32(SI), Y5
 	VPSRLD $4, Y5, Y13
-	VPAND constants<>+704(SB), Y13, Y3
+	VPAND constants<>+960(SB), Y13, Y3
 	VMOVUPS 128(SI), Y0
 	VPSLLD $1, Y0, Y14
-	VPAND constants<>+1792(SB), Y14, Y9
+	VPAND constants<>+2048(SB), Y14, Y9
 	VPOR Y9, Y3, Y6
 	VMOVUPS 32(R8), Y11
 	VPSRLD $4, Y11, Y4
-	VPAND constants<>+704(SB), Y4, Y12
+	VPAND constants<>+960(SB), Y4, Y12
 	VMOVUPS 128(R8), Y5
 	VPSLLD $1, Y5, Y13
-	VPAND constants<>+1792(SB), Y13, Y0
+	VPAND constants<>+2048(SB), Y13, Y0
 	VPOR Y0, Y12, Y14
 	VBROADCASTSS 12(R9), Y3
 	VPMADDUBSW Y3, Y6, Y9
 	VPADDW Y1, Y9, Y11
-	VPMADDWD constants<>+768(SB), Y11, Y4
+	VPMADDWD constants<>+1024(SB), Y11, Y4
 	VPMADDUBSW Y3, Y14, Y5
 	VPADDW Y8, Y5, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y12
+	VPMADDWD constants<>+1024(SB), Y13, Y12
 	VBROADCASTSS 12(R11), Y0
 	VPMADDUBSW Y0, Y6, Y1
 	VPADDW Y2, Y1, Y9
-	VPMADDWD constants<>+768(SB), Y9, Y11
+	VPMADDWD constants<>+1024(SB), Y9, Y11
 	VPMADDUBSW Y0, Y14, Y3
 	VPADDW Y15, Y3, Y8
-	VPMADDWD constants<>+768(SB), Y8, Y5
+	VPMADDWD constants<>+1024(SB), Y8, Y5
 	VBROADCASTSS 12(R13), Y13
 	VPMADDUBSW Y13, Y6, Y2
 	VPADDW Y10, Y2, Y1
-	VPMADDWD constants<>+768(SB), Y1, Y9
+	VPMADDWD constants<>+1024(SB), Y1, Y9
 	VPMADDUBSW Y13, Y14, Y0
 	VPADDW Y7, Y0, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y3
-	VMOVUPS constants<>+704(SB), Y8
+	VPMADDWD constants<>+1024(SB), Y15, Y3
+	VMOVUPS constants<>+960(SB), Y8
 	VPAND 64(SI), Y8, Y6
-	VMOVUPS constants<>+1792(SB), Y10
+	VMOVUPS constants<>+2048(SB), Y10
 	VPAND 128(SI), Y10, Y2
 	VPOR Y2, Y6, Y1
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+960(SB), Y14
 	VPAND 64(R8), Y14, Y13
-	VMOVUPS constants<>+1792(SB), Y7
+	VMOVUPS constants<>+2048(SB), Y7
 	VPAND 128(R8), Y7, Y0
 	VPOR Y0, Y13, Y15
 	VBROADCASTSS 16(R9), Y8
@@ -23227,17 +23566,17 @@ loop3:
 	VPMADDUBSW Y13, Y15, Y8
 	VMOVUPS 64(SI), Y2
 	VPSRLD $4, Y2, Y1
-	VPAND constants<>+704(SB), Y1, Y15
+	VPAND constants<>+960(SB), Y1, Y15
 	VMOVUPS 128(SI), Y13
 	VPSRLD $1, Y13, Y2
-	VPAND constants<>+1792(SB), Y2, Y1
+	VPAND constants<>+2048(SB), Y2, Y1
 	VPOR Y1, Y15, Y13
 	VMOVUPS 64(R8), Y2
 	VPSRLD $4, Y2, Y15
-	VPAND constants<>+704(SB), Y15, Y1
+	VPAND constants<>+960(SB), Y15, Y1
 	VMOVUPS 128(R8), Y2
 	VPSRLD $1, Y2, Y15
-	VPAND constants<>+1792(SB), Y15, Y2
+	VPAND constants<>+2048(SB), Y15, Y2
 	VPOR Y2, Y1, Y15
 	VBROADCASTSS 20(R9), Y1
 	VPMADDUBSW Y1, Y13, Y2
@@ -23254,17 +23593,17 @@ loop3:
 	VPADDW Y0, Y2, Y13
 	VPMADDUBSW Y7, Y15, Y0
 	VPADDW Y8, Y0, Y2
-	VMOVUPS constants<>+704(SB), Y15
+	VMOVUPS constants<>+960(SB), Y15
 	VPAND 96(SI), Y15, Y7
 	VMOVUPS 128(SI), Y8
 	VPSRLD $2, Y8, Y0
-	VPAND constants<>+1792(SB), Y0, Y15
+	VPAND constants<>+2048(SB), Y0, Y15
 	VPOR Y15, Y7, Y8
-	VMOVUPS constants<>+704(SB), Y0
+	VMOVUPS constants<>+960(SB), Y0
 	VPAND 96(R8), Y0, Y7
 	VMOVUPS 128(R8), Y15
 	VPSRLD $2, Y15, Y0
-	VPAND constants<>+1792(SB), Y0, Y15
+	VPAND constants<>+2048(SB), Y0, Y15
 	VPOR Y15, Y7, Y0
 	VBROADCASTSS 24(R9), Y7
 	VPMADDUBSW Y7, Y8, Y15
@@ -23283,44 +23622,44 @@ loop3:
 	VPADDW Y2, Y13, Y15
 	VMOVUPS 96(SI), Y0
 	VPSRLD $4, Y0, Y6
-	VPAND constants<>+704(SB), Y6, Y2
+	VPAND constants<>+960(SB), Y6, Y2
 	VMOVUPS 128(SI), Y13
 	VPSRLD $3, Y13, Y0
-	VPAND constants<>+1792(SB), Y0, Y6
+	VPAND constants<>+2048(SB), Y0, Y6
 	VPOR Y6, Y2, Y13
 	VMOVUPS 96(R8), Y0
 	VPSRLD $4, Y0, Y2
-	VPAND constants<>+704(SB), Y2, Y6
+	VPAND constants<>+960(SB), Y2, Y6
 	VMOVUPS 128(R8), Y0
 	VPSRLD $3, Y0, Y2
-	VPAND constants<>+1792(SB), Y2, Y0
+	VPAND constants<>+2048(SB), Y2, Y0
 	VPOR Y0, Y6, Y2
 	VBROADCASTSS 28(R9), Y6
 	VPMADDUBSW Y6, Y13, Y0
 	VPADDW Y10, Y0, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y0
+	VPMADDWD constants<>+1024(SB), Y10, Y0
 	VPADDD Y4, Y0, Y10
 	VPMADDUBSW Y6, Y2, Y4
 	VPADDW Y7, Y4, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y6
+	VPMADDWD constants<>+1024(SB), Y0, Y6
 	VPADDD Y12, Y6, Y7
 	VBROADCASTSS 28(R11), Y4
 	VPMADDUBSW Y4, Y13, Y0
 	VPADDW Y14, Y0, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y6
+	VPMADDWD constants<>+1024(SB), Y12, Y6
 	VPADDD Y11, Y6, Y14
 	VPMADDUBSW Y4, Y2, Y0
 	VPADDW Y1, Y0, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y11
+	VPMADDWD constants<>+1024(SB), Y12, Y11
 	VPADDD Y5, Y11, Y6
 	VBROADCASTSS 28(R13), Y4
 	VPMADDUBSW Y4, Y13, Y1
 	VPADDW Y8, Y1, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y12
+	VPMADDWD constants<>+1024(SB), Y0, Y12
 	VPADDD Y9, Y12, Y5
 	VPMADDUBSW Y4, Y2, Y11
 	VPADDW Y15, Y11, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y8
+	VPMADDWD constants<>+1024(SB), Y13, Y8
 	VPADDD Y3, Y8, Y1
 	VMOVUPS 192(R14), Y0
 	VMOVUPS 256(R14), Y9
@@ -23399,12 +23738,12 @@ loop3:
 	RET
 
 TEXT ·StreamQ5_Kx4(SB), 0, $1344-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
-	VMOVUPS constants<>+640(SB), Y3
-	VMOVUPS constants<>+2240(SB), Y4
-	VMOVUPS constants<>+1920(SB), Y5
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
+	VMOVUPS constants<>+896(SB), Y3
+	VMOVUPS constants<>+2464(SB), Y4
+	VMOVUPS constants<>+2176(SB), Y5
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -23503,7 +23842,7 @@ loop2:
 	VMULPS Y15, Y14, Y8
 	VMOVUPS Y8, 1152(CX)
 	VCVTPH2PS 16(SI), Y6
-	VMULPS constants<>+1952(SB), Y6, Y9
+	VMULPS constants<>+320(SB), Y6, Y9
 	VPAND 64(SI), Y4, Y7
 	VPAND Y3, Y7, Y11
 	VCVTDQ2PS Y11, Y12
@@ -23592,7 +23931,7 @@ loop2:
 	VMULPS Y11, Y10, Y15
 	VMOVUPS Y15, 1184(CX)
 	VCVTPH2PS 16(R8), Y12
-	VMULPS constants<>+1952(SB), Y12, Y14
+	VMULPS constants<>+320(SB), Y12, Y14
 	VPAND 64(R8), Y4, Y7
 	VPAND Y3, Y7, Y13
 	VCVTDQ2PS Y13, Y6
@@ -24046,12 +24385,12 @@ loop3:
 	RET
 
 TEXT ·UnpackQ5_K(SB), 0, $1088-32
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1792(SB), Y1
-	VMOVUPS constants<>+640(SB), Y2
-	VMOVUPS constants<>+2240(SB), Y3
-	VMOVUPS constants<>+1920(SB), Y4
-	VMOVUPS constants<>+1952(SB), Y5
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2048(SB), Y1
+	VMOVUPS constants<>+896(SB), Y2
+	VMOVUPS constants<>+2464(SB), Y3
+	VMOVUPS constants<>+2176(SB), Y4
+	VMOVUPS constants<>+320(SB), Y5
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -24384,13 +24723,13 @@ loop2:
 	RET
 
 TEXT ·PackQ6_K(SB), 0, $0-40
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+736(SB), Y1
-	VMOVUPS constants<>+1824(SB), Y2
-	VMOVUPS constants<>+1856(SB), Y3
-	VMOVUPS constants<>+1888(SB), Y4
-	VMOVUPS constants<>+1920(SB), Y5
-	VMOVUPS constants<>+672(SB), Y6
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+992(SB), Y1
+	VMOVUPS constants<>+2080(SB), Y2
+	VMOVUPS constants<>+2112(SB), Y3
+	VMOVUPS constants<>+2144(SB), Y4
+	VMOVUPS constants<>+2176(SB), Y5
+	VMOVUPS constants<>+928(SB), Y6
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -25323,9 +25662,9 @@ loop1:
 	RET
 
 TEXT ·StreamQ6_Kx1(SB), 0, $1088-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1920(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2176(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -25719,9 +26058,9 @@ loop3:
 	RET
 
 TEXT ·StreamQ6_Kx2(SB), 0, $1088-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1920(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2176(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -26427,17 +26766,17 @@ loop3:
 	PREFETCHT0 1088(R8)
 	PREFETCHT0 1152(SI)
 	PREFETCHT0 1152(R8)
-	VMOVUPS constants<>+704(SB), Y8
+	VMOVUPS constants<>+960(SB), Y8
 	VPAND 0(SI), Y8, Y9
 	VMOVUPS 128(SI), Y7
 	VPSLLD $4, Y7, Y10
-	VPAND constants<>+1920(SB), Y10, Y11
+	VPAND constants<>+2176(SB), Y10, Y11
 	VPOR Y11, Y9, Y13
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+960(SB), Y14
 	VPAND 0(R8), Y14, Y12
 	VMOVUPS 128(R8), Y15
 	VPSLLD $4, Y15, Y0
-	VPAND constants<>+1920(SB), Y0, Y8
+	VPAND constants<>+2176(SB), Y0, Y8
 	VPOR Y8, Y12, Y7
 	VBROADCASTSS 0(R9), Y10
 	VPMADDUBSW Y10, Y13, Y9
@@ -26459,17 +26798,17 @@ loop3:
 	VPADDW Y9, Y13, Y12
 	VMOVUPS 0(SI), Y7
 	VPSRLD $4, Y7, Y8
-	VPAND constants<>+704(SB), Y8, Y9
+	VPAND constants<>+960(SB), Y8, Y9
 	VMOVUPS 128(SI), Y13
 	VPSLLD $2, Y13, Y7
-	VPAND constants<>+1920(SB), Y7, Y8
+	VPAND constants<>+2176(SB), Y7, Y8
 	VPOR Y8, Y9, Y13
 	VMOVUPS 0(R8), Y7
 	VPSRLD $4, Y7, Y9
-	VPAND constants<>+704(SB), Y9, Y8
+	VPAND constants<>+960(SB), Y9, Y8
 	VMOVUPS 128(R8), Y7
 	VPSLLD $2, Y7, Y9
-	VPAND constants<>+1920(SB), Y9, Y7
+	VPAND constants<>+2176(SB), Y9, Y7
 	VPOR Y7, Y8, Y9
 	VBROADCASTSS 4(R9), Y8
 	VPMADDUBSW Y8, Y13, Y7
@@ -26486,14 +26825,14 @@ loop3:
 	VPADDW Y11, Y7, Y13
 	VPMADDUBSW Y15, Y9, Y11
 	VPADDW Y12, Y11, Y7
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 32(SI), Y9, Y15
-	VMOVUPS constants<>+1920(SB), Y12
+	VMOVUPS constants<>+2176(SB), Y12
 	VPAND 128(SI), Y12, Y11
 	VPOR Y11, Y15, Y9
-	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+960(SB), Y12
 	VPAND 32(R8), Y12, Y15
-	VMOVUPS constants<>+1920(SB), Y11
+	VMOVUPS constants<>+2176(SB), Y11
 	VPAND 128(R8), Y11, Y12
 	VPOR Y12, Y15, Y11
 	VBROADCASTSS 8(R9), Y15
@@ -26513,39 +26852,39 @@ loop3:
 	VPADDW Y7, Y13, Y12
 	VMOVUPS 32(SI), Y11
 	VPSRLD $4, Y11, Y0
-	VPAND constants<>+704(SB), Y0, Y7
+	VPAND constants<>+960(SB), Y0, Y7
 	VMOVUPS 128(SI), Y13
 	VPSRLD $2, Y13, Y11
-	VPAND constants<>+1920(SB), Y11, Y0
+	VPAND constants<>+2176(SB), Y11, Y0
 	VPOR Y0, Y7, Y13
 	VMOVUPS 32(R8), Y11
 	VPSRLD $4, Y11, Y7
-	VPAND constants<>+704(SB), Y7, Y0
+	VPAND constants<>+960(SB), Y7, Y0
 	VMOVUPS 128(R8), Y11
 	VPSRLD $2, Y11, Y7
-	VPAND constants<>+1920(SB), Y7, Y11
+	VPAND constants<>+2176(SB), Y7, Y11
 	VPOR Y11, Y0, Y7
 	VBROADCASTSS 12(R9), Y0
 	VPMADDUBSW Y0, Y13, Y11
 	VPADDW Y14, Y11, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y11
+	VPMADDWD constants<>+1024(SB), Y14, Y11
 	VPMADDUBSW Y0, Y7, Y14
 	VPADDW Y15, Y14, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y15
+	VPMADDWD constants<>+1024(SB), Y0, Y15
 	VBROADCASTSS 12(R11), Y14
 	VPMADDUBSW Y14, Y13, Y0
 	VPADDW Y10, Y0, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y0
+	VPMADDWD constants<>+1024(SB), Y10, Y0
 	VPMADDUBSW Y14, Y7, Y10
 	VPADDW Y8, Y10, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y8
+	VPMADDWD constants<>+1024(SB), Y14, Y8
 	VBROADCASTSS 12(R13), Y10
 	VPMADDUBSW Y10, Y13, Y14
 	VPADDW Y9, Y14, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y9
+	VPMADDWD constants<>+1024(SB), Y13, Y9
 	VPMADDUBSW Y10, Y7, Y14
 	VPADDW Y12, Y14, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y7
+	VPMADDWD constants<>+1024(SB), Y13, Y7
 	VMOVUPS 0(R14), Y10
 	VMOVUPS 32(R14), Y12
 	VCVTDQ2PS Y11, Y14
@@ -26569,17 +26908,17 @@ loop3:
 	VCVTDQ2PS Y7, Y13
 	VMULPS Y12, Y13, Y11
 	VFMADD231PS Y8, Y11, Y6
-	VMOVUPS constants<>+704(SB), Y0
+	VMOVUPS constants<>+960(SB), Y0
 	VPAND 64(SI), Y0, Y9
 	VMOVUPS 160(SI), Y10
 	VPSLLD $4, Y10, Y15
-	VPAND constants<>+1920(SB), Y15, Y14
+	VPAND constants<>+2176(SB), Y15, Y14
 	VPOR Y14, Y9, Y7
-	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+960(SB), Y12
 	VPAND 64(R8), Y12, Y13
 	VMOVUPS 160(R8), Y8
 	VPSLLD $4, Y8, Y11
-	VPAND constants<>+1920(SB), Y11, Y0
+	VPAND constants<>+2176(SB), Y11, Y0
 	VPOR Y0, Y13, Y10
 	VBROADCASTSS 16(R9), Y15
 	VPMADDUBSW Y15, Y7, Y9
@@ -26601,17 +26940,17 @@ loop3:
 	VPADDW Y9, Y7, Y13
 	VMOVUPS 64(SI), Y10
 	VPSRLD $4, Y10, Y0
-	VPAND constants<>+704(SB), Y0, Y9
+	VPAND constants<>+960(SB), Y0, Y9
 	VMOVUPS 160(SI), Y7
 	VPSLLD $2, Y7, Y10
-	VPAND constants<>+1920(SB), Y10, Y0
+	VPAND constants<>+2176(SB), Y10, Y0
 	VPOR Y0, Y9, Y7
 	VMOVUPS 64(R8), Y10
 	VPSRLD $4, Y10, Y9
-	VPAND constants<>+704(SB), Y9, Y0
+	VPAND constants<>+960(SB), Y9, Y0
 	VMOVUPS 160(R8), Y10
 	VPSLLD $2, Y10, Y9
-	VPAND constants<>+1920(SB), Y9, Y10
+	VPAND constants<>+2176(SB), Y9, Y10
 	VPOR Y10, Y0, Y9
 	VBROADCASTSS 20(R9), Y0
 	VPMADDUBSW Y0, Y7, Y10
@@ -26628,14 +26967,14 @@ loop3:
 	VPADDW Y14, Y10, Y7
 	VPMADDUBSW Y8, Y9, Y14
 	VPADDW Y13, Y14, Y10
-	VMOVUPS constants<>+704(SB), Y9
+	VMOVUPS constants<>+960(SB), Y9
 	VPAND 96(SI), Y9, Y8
-	VMOVUPS constants<>+1920(SB), Y13
+	VMOVUPS constants<>+2176(SB), Y13
 	VPAND 160(SI), Y13, Y14
 	VPOR Y14, Y8, Y9
-	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+960(SB), Y13
 	VPAND 96(R8), Y13, Y8
-	VMOVUPS constants<>+1920(SB), Y14
+	VMOVUPS constants<>+2176(SB), Y14
 	VPAND 160(R8), Y14, Y13
 	VPOR Y13, Y8, Y14
 	VBROADCASTSS 24(R9), Y8
@@ -26655,39 +26994,39 @@ loop3:
 	VPADDW Y10, Y7, Y13
 	VMOVUPS 96(SI), Y14
 	VPSRLD $4, Y14, Y11
-	VPAND constants<>+704(SB), Y11, Y10
+	VPAND constants<>+960(SB), Y11, Y10
 	VMOVUPS 160(SI), Y7
 	VPSRLD $2, Y7, Y14
-	VPAND constants<>+1920(SB), Y14, Y11
+	VPAND constants<>+2176(SB), Y14, Y11
 	VPOR Y11, Y10, Y7
 	VMOVUPS 96(R8), Y14
 	VPSRLD $4, Y14, Y10
-	VPAND constants<>+704(SB), Y10, Y11
+	VPAND constants<>+960(SB), Y10, Y11
 	VMOVUPS 160(R8), Y14
 	VPSRLD $2, Y14, Y10
-	VPAND constants<>+1920(SB), Y10, Y14
+	VPAND constants<>+2176(SB), Y10, Y14
 	VPOR Y14, Y11, Y10
 	VBROADCASTSS 28(R9), Y11
 	VPMADDUBSW Y11, Y7, Y14
 	VPADDW Y12, Y14, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y14
+	VPMADDWD constants<>+1024(SB), Y12, Y14
 	VPMADDUBSW Y11, Y10, Y12
 	VPADDW Y8, Y12, Y11
-	VPMADDWD constants<>+768(SB), Y11, Y8
+	VPMADDWD constants<>+1024(SB), Y11, Y8
 	VBROADCASTSS 28(R11), Y12
 	VPMADDUBSW Y12, Y7, Y11
 	VPADDW Y15, Y11, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y11
+	VPMADDWD constants<>+1024(SB), Y15, Y11
 	VPMADDUBSW Y12, Y10, Y15
 	VPADDW Y0, Y15, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y0
+	VPMADDWD constants<>+1024(SB), Y12, Y0
 	VBROADCASTSS 28(R13), Y15
 	VPMADDUBSW Y15, Y7, Y12
 	VPADDW Y9, Y12, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y9
+	VPMADDWD constants<>+1024(SB), Y7, Y9
 	VPMADDUBSW Y15, Y10, Y12
 	VPADDW Y13, Y12, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y10
+	VPMADDWD constants<>+1024(SB), Y7, Y10
 	VMOVUPS 64(R14), Y15
 	VMOVUPS 96(R14), Y13
 	VCVTDQ2PS Y14, Y12
@@ -26742,9 +27081,9 @@ loop3:
 	RET
 
 TEXT ·StreamQ6_Kx4(SB), 0, $1344-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
-	VMOVUPS constants<>+1920(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
+	VMOVUPS constants<>+2176(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -27392,8 +27731,8 @@ loop3:
 	RET
 
 TEXT ·UnpackQ6_K(SB), 0, $1088-32
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+1920(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2176(SB), Y1
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -27732,9 +28071,9 @@ loop2:
 	RET
 
 TEXT ·StreamIQ4_NLx1(SB), 0, $0-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+2272(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2496(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -27911,9 +28250,9 @@ loop2:
 	RET
 
 TEXT ·StreamIQ4_NLx2(SB), 0, $0-76
-	VMOVUPS constants<>+768(SB), Y0
-	VMOVUPS constants<>+704(SB), Y1
-	VMOVUPS constants<>+2272(SB), Y2
+	VMOVUPS constants<>+1024(SB), Y0
+	VMOVUPS constants<>+960(SB), Y1
+	VMOVUPS constants<>+2496(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -28192,9 +28531,9 @@ loop2:
 	RET
 
 TEXT ·StreamIQ4_NLx3(SB), 0, $256-76
-	VMOVUPS constants<>+768(SB), Y0
-	VMOVUPS constants<>+704(SB), Y1
-	VMOVUPS constants<>+2272(SB), Y2
+	VMOVUPS constants<>+1024(SB), Y0
+	VMOVUPS constants<>+960(SB), Y1
+	VMOVUPS constants<>+2496(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -28595,9 +28934,9 @@ loop2:
 	RET
 
 TEXT ·StreamIQ4_NLx4(SB), 0, $320-76
-	VMOVUPS constants<>+768(SB), Y0
-	VMOVUPS constants<>+704(SB), Y1
-	VMOVUPS constants<>+2272(SB), Y2
+	VMOVUPS constants<>+1024(SB), Y0
+	VMOVUPS constants<>+960(SB), Y1
+	VMOVUPS constants<>+2496(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -29106,8 +29445,8 @@ loop2:
 	RET
 
 TEXT ·UnpackIQ4_NL(SB), 0, $0-32
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+2272(SB), Y1
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2496(SB), Y1
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -29199,9 +29538,9 @@ loop1:
 	RET
 
 TEXT ·PackIQ4_XS(SB), 0, $0-40
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+736(SB), Y1
-	VMOVUPS constants<>+672(SB), Y2
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+992(SB), Y1
+	VMOVUPS constants<>+928(SB), Y2
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -29571,14 +29910,14 @@ loop1:
 	RET
 
 TEXT ·StreamIQ4_XSx1(SB), 0, $576-76
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+2272(SB), Y1
-	VMOVUPS constants<>+768(SB), Y2
-	VMOVUPS constants<>+2208(SB), Y3
-	VMOVUPS constants<>+640(SB), Y4
-	VMOVUPS constants<>+2304(SB), Y5
-	VMOVUPS constants<>+2336(SB), Y6
-	VMOVUPS constants<>+2368(SB), Y7
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2496(SB), Y1
+	VMOVUPS constants<>+1024(SB), Y2
+	VMOVUPS constants<>+2432(SB), Y3
+	VMOVUPS constants<>+896(SB), Y4
+	VMOVUPS constants<>+2528(SB), Y5
+	VMOVUPS constants<>+2560(SB), Y6
+	VMOVUPS constants<>+2592(SB), Y7
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -29607,11 +29946,11 @@ loop2:
 	VPAND Y6, Y13, Y14
 	VMOVUPS 16(SI), Y15
 	VPSLLD $4, Y15, Y8
-	VPAND constants<>+2400(SB), Y8, Y12
+	VPAND constants<>+2624(SB), Y8, Y12
 	VPOR Y12, Y14, Y13
 	VMOVUPS 16(SI), Y15
 	VPSRLD $12, Y15, Y8
-	VPAND constants<>+2432(SB), Y8, Y14
+	VPAND constants<>+2656(SB), Y8, Y14
 	VPOR Y14, Y13, Y12
 	VMOVUPS 16(SI), Y15
 	VPSLLD $10, Y15, Y8
@@ -29619,11 +29958,11 @@ loop2:
 	VPOR Y13, Y12, Y14
 	VMOVUPS 16(SI), Y15
 	VPSRLD $8, Y15, Y8
-	VPAND constants<>+2464(SB), Y8, Y12
+	VPAND constants<>+2688(SB), Y8, Y12
 	VPOR Y12, Y14, Y13
 	VMOVUPS 16(SI), Y15
 	VPSLLD $16, Y15, Y8
-	VPAND constants<>+2496(SB), Y8, Y14
+	VPAND constants<>+2720(SB), Y8, Y14
 	VPOR Y14, Y13, Y12
 	VMOVUPS 16(SI), Y15
 	VPSRLD $4, Y15, Y8
@@ -29631,7 +29970,7 @@ loop2:
 	VPOR Y13, Y12, Y14
 	VMOVUPS 16(SI), Y15
 	VPSLLD $22, Y15, Y8
-	VPAND constants<>+2528(SB), Y8, Y12
+	VPAND constants<>+2752(SB), Y8, Y12
 	VPOR Y12, Y14, Y13
 	VPAND Y4, Y13, Y15
 	VPADDD Y3, Y15, Y8
@@ -29658,11 +29997,11 @@ loop2:
 	VPAND 48(SI), Y6, Y13
 	VMOVUPS 16(SI), Y14
 	VPSRLD $4, Y14, Y12
-	VPAND constants<>+2400(SB), Y12, Y15
+	VPAND constants<>+2624(SB), Y12, Y15
 	VPOR Y15, Y13, Y8
 	VMOVUPS 48(SI), Y14
 	VPSLLD $4, Y14, Y12
-	VPAND constants<>+2432(SB), Y12, Y13
+	VPAND constants<>+2656(SB), Y12, Y13
 	VPOR Y13, Y8, Y15
 	VMOVUPS 16(SI), Y14
 	VPSLLD $2, Y14, Y12
@@ -29670,11 +30009,11 @@ loop2:
 	VPOR Y8, Y15, Y13
 	VMOVUPS 48(SI), Y14
 	VPSLLD $8, Y14, Y12
-	VPAND constants<>+2464(SB), Y12, Y15
+	VPAND constants<>+2688(SB), Y12, Y15
 	VPOR Y15, Y13, Y8
 	VMOVUPS 16(SI), Y14
 	VPSLLD $8, Y14, Y12
-	VPAND constants<>+2496(SB), Y12, Y13
+	VPAND constants<>+2720(SB), Y12, Y13
 	VPOR Y13, Y8, Y15
 	VMOVUPS 48(SI), Y14
 	VPSLLD $12, Y14, Y12
@@ -29682,7 +30021,7 @@ loop2:
 	VPOR Y8, Y15, Y13
 	VMOVUPS 16(SI), Y14
 	VPSLLD $14, Y14, Y12
-	VPAND constants<>+2528(SB), Y12, Y15
+	VPAND constants<>+2752(SB), Y12, Y15
 	VPOR Y15, Y13, Y8
 	VPAND Y4, Y8, Y14
 	VPADDD Y3, Y14, Y12
@@ -29712,11 +30051,11 @@ loop2:
 	VPAND Y6, Y15, Y11
 	VMOVUPS 16(R8), Y14
 	VPSLLD $4, Y14, Y12
-	VPAND constants<>+2400(SB), Y12, Y13
+	VPAND constants<>+2624(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VMOVUPS 16(R8), Y14
 	VPSRLD $12, Y14, Y12
-	VPAND constants<>+2432(SB), Y12, Y11
+	VPAND constants<>+2656(SB), Y12, Y11
 	VPOR Y11, Y15, Y13
 	VMOVUPS 16(R8), Y14
 	VPSLLD $10, Y14, Y12
@@ -29724,11 +30063,11 @@ loop2:
 	VPOR Y15, Y13, Y11
 	VMOVUPS 16(R8), Y14
 	VPSRLD $8, Y14, Y12
-	VPAND constants<>+2464(SB), Y12, Y13
+	VPAND constants<>+2688(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VMOVUPS 16(R8), Y14
 	VPSLLD $16, Y14, Y12
-	VPAND constants<>+2496(SB), Y12, Y11
+	VPAND constants<>+2720(SB), Y12, Y11
 	VPOR Y11, Y15, Y13
 	VMOVUPS 16(R8), Y14
 	VPSRLD $4, Y14, Y12
@@ -29736,7 +30075,7 @@ loop2:
 	VPOR Y15, Y13, Y11
 	VMOVUPS 16(R8), Y14
 	VPSLLD $22, Y14, Y12
-	VPAND constants<>+2528(SB), Y12, Y13
+	VPAND constants<>+2752(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPAND Y4, Y15, Y14
 	VPADDD Y3, Y14, Y12
@@ -29763,11 +30102,11 @@ loop2:
 	VPAND 48(R8), Y6, Y15
 	VMOVUPS 16(R8), Y11
 	VPSRLD $4, Y11, Y13
-	VPAND constants<>+2400(SB), Y13, Y14
+	VPAND constants<>+2624(SB), Y13, Y14
 	VPOR Y14, Y15, Y12
 	VMOVUPS 48(R8), Y11
 	VPSLLD $4, Y11, Y13
-	VPAND constants<>+2432(SB), Y13, Y15
+	VPAND constants<>+2656(SB), Y13, Y15
 	VPOR Y15, Y12, Y14
 	VMOVUPS 16(R8), Y11
 	VPSLLD $2, Y11, Y13
@@ -29775,11 +30114,11 @@ loop2:
 	VPOR Y12, Y14, Y15
 	VMOVUPS 48(R8), Y11
 	VPSLLD $8, Y11, Y13
-	VPAND constants<>+2464(SB), Y13, Y14
+	VPAND constants<>+2688(SB), Y13, Y14
 	VPOR Y14, Y15, Y12
 	VMOVUPS 16(R8), Y11
 	VPSLLD $8, Y11, Y13
-	VPAND constants<>+2496(SB), Y13, Y15
+	VPAND constants<>+2720(SB), Y13, Y15
 	VPOR Y15, Y12, Y14
 	VMOVUPS 48(R8), Y11
 	VPSLLD $12, Y11, Y13
@@ -29787,7 +30126,7 @@ loop2:
 	VPOR Y12, Y14, Y15
 	VMOVUPS 16(R8), Y11
 	VPSLLD $14, Y11, Y13
-	VPAND constants<>+2528(SB), Y13, Y14
+	VPAND constants<>+2752(SB), Y13, Y14
 	VPOR Y14, Y15, Y12
 	VPAND Y4, Y12, Y11
 	VPADDD Y3, Y11, Y13
@@ -29978,9 +30317,9 @@ loop3:
 	RET
 
 TEXT ·StreamIQ4_XSx2(SB), 0, $576-76
-	VMOVUPS constants<>+768(SB), Y0
-	VMOVUPS constants<>+704(SB), Y1
-	VMOVUPS constants<>+2272(SB), Y2
+	VMOVUPS constants<>+1024(SB), Y0
+	VMOVUPS constants<>+960(SB), Y1
+	VMOVUPS constants<>+2496(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -30014,212 +30353,212 @@ loop2:
 	VCVTPH2PS 0(SI), Y8
 	VMOVUPS 16(SI), Y9
 	VPSRLD $16, Y9, Y10
-	VPAND constants<>+2336(SB), Y10, Y11
+	VPAND constants<>+2560(SB), Y10, Y11
 	VMOVUPS 16(SI), Y12
 	VPSLLD $4, Y12, Y13
-	VPAND constants<>+2400(SB), Y13, Y14
+	VPAND constants<>+2624(SB), Y13, Y14
 	VPOR Y14, Y11, Y15
 	VMOVUPS 16(SI), Y3
 	VPSRLD $12, Y3, Y9
-	VPAND constants<>+2432(SB), Y9, Y10
+	VPAND constants<>+2656(SB), Y9, Y10
 	VPOR Y10, Y15, Y12
 	VMOVUPS 16(SI), Y13
 	VPSLLD $10, Y13, Y11
-	VPAND constants<>+2304(SB), Y11, Y14
+	VPAND constants<>+2528(SB), Y11, Y14
 	VPOR Y14, Y12, Y3
 	VMOVUPS 16(SI), Y9
 	VPSRLD $8, Y9, Y15
-	VPAND constants<>+2464(SB), Y15, Y10
+	VPAND constants<>+2688(SB), Y15, Y10
 	VPOR Y10, Y3, Y13
 	VMOVUPS 16(SI), Y11
 	VPSLLD $16, Y11, Y12
-	VPAND constants<>+2496(SB), Y12, Y14
+	VPAND constants<>+2720(SB), Y12, Y14
 	VPOR Y14, Y13, Y9
 	VMOVUPS 16(SI), Y15
 	VPSRLD $4, Y15, Y3
-	VPAND constants<>+2368(SB), Y3, Y10
+	VPAND constants<>+2592(SB), Y3, Y10
 	VPOR Y10, Y9, Y11
 	VMOVUPS 16(SI), Y12
 	VPSLLD $22, Y12, Y13
-	VPAND constants<>+2528(SB), Y13, Y14
+	VPAND constants<>+2752(SB), Y13, Y14
 	VPOR Y14, Y11, Y15
-	VPAND constants<>+640(SB), Y15, Y3
-	VPADDD constants<>+2208(SB), Y3, Y9
+	VPAND constants<>+896(SB), Y15, Y3
+	VPADDD constants<>+2432(SB), Y3, Y9
 	VCVTDQ2PS Y9, Y10
 	VMULPS Y8, Y10, Y12
 	VMOVUPS Y12, 0(CX)
 	VPSRLD $8, Y15, Y13
-	VPAND constants<>+640(SB), Y13, Y11
-	VPADDD constants<>+2208(SB), Y11, Y14
+	VPAND constants<>+896(SB), Y13, Y11
+	VPADDD constants<>+2432(SB), Y11, Y14
 	VCVTDQ2PS Y14, Y3
 	VMULPS Y8, Y3, Y9
 	VMOVUPS Y9, 64(CX)
 	VPSRLD $16, Y15, Y10
-	VPAND constants<>+640(SB), Y10, Y12
-	VPADDD constants<>+2208(SB), Y12, Y13
+	VPAND constants<>+896(SB), Y10, Y12
+	VPADDD constants<>+2432(SB), Y12, Y13
 	VCVTDQ2PS Y13, Y11
 	VMULPS Y8, Y11, Y14
 	VMOVUPS Y14, 128(CX)
 	VPSRLD $24, Y15, Y3
-	VPADDD constants<>+2208(SB), Y3, Y9
+	VPADDD constants<>+2432(SB), Y3, Y9
 	VCVTDQ2PS Y9, Y10
 	VMULPS Y8, Y10, Y12
 	VMOVUPS Y12, 192(CX)
-	VMOVUPS constants<>+2336(SB), Y13
+	VMOVUPS constants<>+2560(SB), Y13
 	VPAND 48(SI), Y13, Y11
 	VMOVUPS 16(SI), Y14
 	VPSRLD $4, Y14, Y15
-	VPAND constants<>+2400(SB), Y15, Y3
+	VPAND constants<>+2624(SB), Y15, Y3
 	VPOR Y3, Y11, Y9
 	VMOVUPS 48(SI), Y10
 	VPSLLD $4, Y10, Y12
-	VPAND constants<>+2432(SB), Y12, Y13
+	VPAND constants<>+2656(SB), Y12, Y13
 	VPOR Y13, Y9, Y14
 	VMOVUPS 16(SI), Y15
 	VPSLLD $2, Y15, Y11
-	VPAND constants<>+2304(SB), Y11, Y3
+	VPAND constants<>+2528(SB), Y11, Y3
 	VPOR Y3, Y14, Y10
 	VMOVUPS 48(SI), Y12
 	VPSLLD $8, Y12, Y9
-	VPAND constants<>+2464(SB), Y9, Y13
+	VPAND constants<>+2688(SB), Y9, Y13
 	VPOR Y13, Y10, Y15
 	VMOVUPS 16(SI), Y11
 	VPSLLD $8, Y11, Y14
-	VPAND constants<>+2496(SB), Y14, Y3
+	VPAND constants<>+2720(SB), Y14, Y3
 	VPOR Y3, Y15, Y12
 	VMOVUPS 48(SI), Y9
 	VPSLLD $12, Y9, Y10
-	VPAND constants<>+2368(SB), Y10, Y13
+	VPAND constants<>+2592(SB), Y10, Y13
 	VPOR Y13, Y12, Y11
 	VMOVUPS 16(SI), Y14
 	VPSLLD $14, Y14, Y15
-	VPAND constants<>+2528(SB), Y15, Y3
+	VPAND constants<>+2752(SB), Y15, Y3
 	VPOR Y3, Y11, Y9
-	VPAND constants<>+640(SB), Y9, Y10
-	VPADDD constants<>+2208(SB), Y10, Y12
+	VPAND constants<>+896(SB), Y9, Y10
+	VPADDD constants<>+2432(SB), Y10, Y12
 	VCVTDQ2PS Y12, Y13
 	VMULPS Y8, Y13, Y14
 	VMOVUPS Y14, 256(CX)
 	VPSRLD $8, Y9, Y15
-	VPAND constants<>+640(SB), Y15, Y11
-	VPADDD constants<>+2208(SB), Y11, Y3
+	VPAND constants<>+896(SB), Y15, Y11
+	VPADDD constants<>+2432(SB), Y11, Y3
 	VCVTDQ2PS Y3, Y10
 	VMULPS Y8, Y10, Y12
 	VMOVUPS Y12, 320(CX)
 	VPSRLD $16, Y9, Y13
-	VPAND constants<>+640(SB), Y13, Y14
-	VPADDD constants<>+2208(SB), Y14, Y15
+	VPAND constants<>+896(SB), Y13, Y14
+	VPADDD constants<>+2432(SB), Y14, Y15
 	VCVTDQ2PS Y15, Y11
 	VMULPS Y8, Y11, Y3
 	VMOVUPS Y3, 384(CX)
 	VPSRLD $24, Y9, Y10
-	VPADDD constants<>+2208(SB), Y10, Y12
+	VPADDD constants<>+2432(SB), Y10, Y12
 	VCVTDQ2PS Y12, Y13
 	VMULPS Y8, Y13, Y14
 	VMOVUPS Y14, 448(CX)
 	VCVTPH2PS 0(R8), Y15
 	VMOVUPS 16(R8), Y11
 	VPSRLD $16, Y11, Y3
-	VPAND constants<>+2336(SB), Y3, Y9
+	VPAND constants<>+2560(SB), Y3, Y9
 	VMOVUPS 16(R8), Y10
 	VPSLLD $4, Y10, Y12
-	VPAND constants<>+2400(SB), Y12, Y8
+	VPAND constants<>+2624(SB), Y12, Y8
 	VPOR Y8, Y9, Y13
 	VMOVUPS 16(R8), Y14
 	VPSRLD $12, Y14, Y11
-	VPAND constants<>+2432(SB), Y11, Y3
+	VPAND constants<>+2656(SB), Y11, Y3
 	VPOR Y3, Y13, Y10
 	VMOVUPS 16(R8), Y12
 	VPSLLD $10, Y12, Y9
-	VPAND constants<>+2304(SB), Y9, Y8
+	VPAND constants<>+2528(SB), Y9, Y8
 	VPOR Y8, Y10, Y14
 	VMOVUPS 16(R8), Y11
 	VPSRLD $8, Y11, Y13
-	VPAND constants<>+2464(SB), Y13, Y3
+	VPAND constants<>+2688(SB), Y13, Y3
 	VPOR Y3, Y14, Y12
 	VMOVUPS 16(R8), Y9
 	VPSLLD $16, Y9, Y10
-	VPAND constants<>+2496(SB), Y10, Y8
+	VPAND constants<>+2720(SB), Y10, Y8
 	VPOR Y8, Y12, Y11
 	VMOVUPS 16(R8), Y13
 	VPSRLD $4, Y13, Y14
-	VPAND constants<>+2368(SB), Y14, Y3
+	VPAND constants<>+2592(SB), Y14, Y3
 	VPOR Y3, Y11, Y9
 	VMOVUPS 16(R8), Y10
 	VPSLLD $22, Y10, Y12
-	VPAND constants<>+2528(SB), Y12, Y8
+	VPAND constants<>+2752(SB), Y12, Y8
 	VPOR Y8, Y9, Y13
-	VPAND constants<>+640(SB), Y13, Y14
-	VPADDD constants<>+2208(SB), Y14, Y11
+	VPAND constants<>+896(SB), Y13, Y14
+	VPADDD constants<>+2432(SB), Y14, Y11
 	VCVTDQ2PS Y11, Y3
 	VMULPS Y15, Y3, Y10
 	VMOVUPS Y10, 32(CX)
 	VPSRLD $8, Y13, Y12
-	VPAND constants<>+640(SB), Y12, Y9
-	VPADDD constants<>+2208(SB), Y9, Y8
+	VPAND constants<>+896(SB), Y12, Y9
+	VPADDD constants<>+2432(SB), Y9, Y8
 	VCVTDQ2PS Y8, Y14
 	VMULPS Y15, Y14, Y11
 	VMOVUPS Y11, 96(CX)
 	VPSRLD $16, Y13, Y3
-	VPAND constants<>+640(SB), Y3, Y10
-	VPADDD constants<>+2208(SB), Y10, Y12
+	VPAND constants<>+896(SB), Y3, Y10
+	VPADDD constants<>+2432(SB), Y10, Y12
 	VCVTDQ2PS Y12, Y9
 	VMULPS Y15, Y9, Y8
 	VMOVUPS Y8, 160(CX)
 	VPSRLD $24, Y13, Y14
-	VPADDD constants<>+2208(SB), Y14, Y11
+	VPADDD constants<>+2432(SB), Y14, Y11
 	VCVTDQ2PS Y11, Y3
 	VMULPS Y15, Y3, Y10
 	VMOVUPS Y10, 224(CX)
-	VMOVUPS constants<>+2336(SB), Y12
+	VMOVUPS constants<>+2560(SB), Y12
 	VPAND 48(R8), Y12, Y9
 	VMOVUPS 16(R8), Y8
 	VPSRLD $4, Y8, Y13
-	VPAND constants<>+2400(SB), Y13, Y14
+	VPAND constants<>+2624(SB), Y13, Y14
 	VPOR Y14, Y9, Y11
 	VMOVUPS 48(R8), Y3
 	VPSLLD $4, Y3, Y10
-	VPAND constants<>+2432(SB), Y10, Y12
+	VPAND constants<>+2656(SB), Y10, Y12
 	VPOR Y12, Y11, Y8
 	VMOVUPS 16(R8), Y13
 	VPSLLD $2, Y13, Y9
-	VPAND constants<>+2304(SB), Y9, Y14
+	VPAND constants<>+2528(SB), Y9, Y14
 	VPOR Y14, Y8, Y3
 	VMOVUPS 48(R8), Y10
 	VPSLLD $8, Y10, Y11
-	VPAND constants<>+2464(SB), Y11, Y12
+	VPAND constants<>+2688(SB), Y11, Y12
 	VPOR Y12, Y3, Y13
 	VMOVUPS 16(R8), Y9
 	VPSLLD $8, Y9, Y8
-	VPAND constants<>+2496(SB), Y8, Y14
+	VPAND constants<>+2720(SB), Y8, Y14
 	VPOR Y14, Y13, Y10
 	VMOVUPS 48(R8), Y11
 	VPSLLD $12, Y11, Y3
-	VPAND constants<>+2368(SB), Y3, Y12
+	VPAND constants<>+2592(SB), Y3, Y12
 	VPOR Y12, Y10, Y9
 	VMOVUPS 16(R8), Y8
 	VPSLLD $14, Y8, Y13
-	VPAND constants<>+2528(SB), Y13, Y14
+	VPAND constants<>+2752(SB), Y13, Y14
 	VPOR Y14, Y9, Y11
-	VPAND constants<>+640(SB), Y11, Y3
-	VPADDD constants<>+2208(SB), Y3, Y10
+	VPAND constants<>+896(SB), Y11, Y3
+	VPADDD constants<>+2432(SB), Y3, Y10
 	VCVTDQ2PS Y10, Y12
 	VMULPS Y15, Y12, Y8
 	VMOVUPS Y8, 288(CX)
 	VPSRLD $8, Y11, Y13
-	VPAND constants<>+640(SB), Y13, Y9
-	VPADDD constants<>+2208(SB), Y9, Y14
+	VPAND constants<>+896(SB), Y13, Y9
+	VPADDD constants<>+2432(SB), Y9, Y14
 	VCVTDQ2PS Y14, Y3
 	VMULPS Y15, Y3, Y10
 	VMOVUPS Y10, 352(CX)
 	VPSRLD $16, Y11, Y12
-	VPAND constants<>+640(SB), Y12, Y8
-	VPADDD constants<>+2208(SB), Y8, Y13
+	VPAND constants<>+896(SB), Y12, Y8
+	VPADDD constants<>+2432(SB), Y8, Y13
 	VCVTDQ2PS Y13, Y9
 	VMULPS Y15, Y9, Y14
 	VMOVUPS Y14, 416(CX)
 	VPSRLD $24, Y11, Y3
-	VPADDD constants<>+2208(SB), Y3, Y10
+	VPADDD constants<>+2432(SB), Y3, Y10
 	VCVTDQ2PS Y10, Y12
 	VMULPS Y15, Y12, Y8
 	VMOVUPS Y8, 480(CX)
@@ -30484,11 +30823,11 @@ loop3:
 	RET
 
 TEXT ·StreamIQ4_XSx3(SB), 0, $768-76
-	VMOVUPS constants<>+768(SB), Y0
-	VMOVUPS constants<>+704(SB), Y1
-	VMOVUPS constants<>+2272(SB), Y2
-	VMOVUPS constants<>+2208(SB), Y3
-	VMOVUPS constants<>+640(SB), Y4
+	VMOVUPS constants<>+1024(SB), Y0
+	VMOVUPS constants<>+960(SB), Y1
+	VMOVUPS constants<>+2496(SB), Y2
+	VMOVUPS constants<>+2432(SB), Y3
+	VMOVUPS constants<>+896(SB), Y4
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -30536,34 +30875,34 @@ loop2:
 	VCVTPH2PS 0(SI), Y12
 	VMOVUPS 16(SI), Y13
 	VPSRLD $16, Y13, Y14
-	VPAND constants<>+2336(SB), Y14, Y15
+	VPAND constants<>+2560(SB), Y14, Y15
 	VMOVUPS 16(SI), Y6
 	VPSLLD $4, Y6, Y7
-	VPAND constants<>+2400(SB), Y7, Y8
+	VPAND constants<>+2624(SB), Y7, Y8
 	VPOR Y8, Y15, Y9
 	VMOVUPS 16(SI), Y10
 	VPSRLD $12, Y10, Y5
-	VPAND constants<>+2432(SB), Y5, Y11
+	VPAND constants<>+2656(SB), Y5, Y11
 	VPOR Y11, Y9, Y13
 	VMOVUPS 16(SI), Y14
 	VPSLLD $10, Y14, Y6
-	VPAND constants<>+2304(SB), Y6, Y7
+	VPAND constants<>+2528(SB), Y6, Y7
 	VPOR Y7, Y13, Y15
 	VMOVUPS 16(SI), Y8
 	VPSRLD $8, Y8, Y10
-	VPAND constants<>+2464(SB), Y10, Y5
+	VPAND constants<>+2688(SB), Y10, Y5
 	VPOR Y5, Y15, Y9
 	VMOVUPS 16(SI), Y11
 	VPSLLD $16, Y11, Y14
-	VPAND constants<>+2496(SB), Y14, Y6
+	VPAND constants<>+2720(SB), Y14, Y6
 	VPOR Y6, Y9, Y13
 	VMOVUPS 16(SI), Y7
 	VPSRLD $4, Y7, Y8
-	VPAND constants<>+2368(SB), Y8, Y10
+	VPAND constants<>+2592(SB), Y8, Y10
 	VPOR Y10, Y13, Y15
 	VMOVUPS 16(SI), Y5
 	VPSLLD $22, Y5, Y11
-	VPAND constants<>+2528(SB), Y11, Y14
+	VPAND constants<>+2752(SB), Y11, Y14
 	VPOR Y14, Y15, Y9
 	VPAND Y4, Y9, Y6
 	VPADDD Y3, Y6, Y7
@@ -30587,35 +30926,35 @@ loop2:
 	VCVTDQ2PS Y11, Y15
 	VMULPS Y12, Y15, Y14
 	VMOVUPS Y14, 384(CX)
-	VMOVUPS constants<>+2336(SB), Y6
+	VMOVUPS constants<>+2560(SB), Y6
 	VPAND 48(SI), Y6, Y7
 	VMOVUPS 16(SI), Y8
 	VPSRLD $4, Y8, Y13
-	VPAND constants<>+2400(SB), Y13, Y10
+	VPAND constants<>+2624(SB), Y13, Y10
 	VPOR Y10, Y7, Y9
 	VMOVUPS 48(SI), Y5
 	VPSLLD $4, Y5, Y11
-	VPAND constants<>+2432(SB), Y11, Y15
+	VPAND constants<>+2656(SB), Y11, Y15
 	VPOR Y15, Y9, Y14
 	VMOVUPS 16(SI), Y6
 	VPSLLD $2, Y6, Y8
-	VPAND constants<>+2304(SB), Y8, Y13
+	VPAND constants<>+2528(SB), Y8, Y13
 	VPOR Y13, Y14, Y7
 	VMOVUPS 48(SI), Y10
 	VPSLLD $8, Y10, Y5
-	VPAND constants<>+2464(SB), Y5, Y11
+	VPAND constants<>+2688(SB), Y5, Y11
 	VPOR Y11, Y7, Y9
 	VMOVUPS 16(SI), Y15
 	VPSLLD $8, Y15, Y6
-	VPAND constants<>+2496(SB), Y6, Y8
+	VPAND constants<>+2720(SB), Y6, Y8
 	VPOR Y8, Y9, Y14
 	VMOVUPS 48(SI), Y13
 	VPSLLD $12, Y13, Y10
-	VPAND constants<>+2368(SB), Y10, Y5
+	VPAND constants<>+2592(SB), Y10, Y5
 	VPOR Y5, Y14, Y7
 	VMOVUPS 16(SI), Y11
 	VPSLLD $14, Y11, Y15
-	VPAND constants<>+2528(SB), Y15, Y6
+	VPAND constants<>+2752(SB), Y15, Y6
 	VPOR Y6, Y7, Y9
 	VPAND Y4, Y9, Y8
 	VPADDD Y3, Y8, Y13
@@ -30642,34 +30981,34 @@ loop2:
 	VCVTPH2PS 0(R8), Y8
 	VMOVUPS 16(R8), Y13
 	VPSRLD $16, Y13, Y10
-	VPAND constants<>+2336(SB), Y10, Y14
+	VPAND constants<>+2560(SB), Y10, Y14
 	VMOVUPS 16(R8), Y5
 	VPSLLD $4, Y5, Y9
-	VPAND constants<>+2400(SB), Y9, Y11
+	VPAND constants<>+2624(SB), Y9, Y11
 	VPOR Y11, Y14, Y15
 	VMOVUPS 16(R8), Y12
 	VPSRLD $12, Y12, Y7
-	VPAND constants<>+2432(SB), Y7, Y6
+	VPAND constants<>+2656(SB), Y7, Y6
 	VPOR Y6, Y15, Y13
 	VMOVUPS 16(R8), Y10
 	VPSLLD $10, Y10, Y5
-	VPAND constants<>+2304(SB), Y5, Y9
+	VPAND constants<>+2528(SB), Y5, Y9
 	VPOR Y9, Y13, Y14
 	VMOVUPS 16(R8), Y11
 	VPSRLD $8, Y11, Y12
-	VPAND constants<>+2464(SB), Y12, Y7
+	VPAND constants<>+2688(SB), Y12, Y7
 	VPOR Y7, Y14, Y15
 	VMOVUPS 16(R8), Y6
 	VPSLLD $16, Y6, Y10
-	VPAND constants<>+2496(SB), Y10, Y5
+	VPAND constants<>+2720(SB), Y10, Y5
 	VPOR Y5, Y15, Y13
 	VMOVUPS 16(R8), Y9
 	VPSRLD $4, Y9, Y11
-	VPAND constants<>+2368(SB), Y11, Y12
+	VPAND constants<>+2592(SB), Y11, Y12
 	VPOR Y12, Y13, Y14
 	VMOVUPS 16(R8), Y7
 	VPSLLD $22, Y7, Y6
-	VPAND constants<>+2528(SB), Y6, Y10
+	VPAND constants<>+2752(SB), Y6, Y10
 	VPOR Y10, Y14, Y15
 	VPAND Y4, Y15, Y5
 	VPADDD Y3, Y5, Y9
@@ -30693,35 +31032,35 @@ loop2:
 	VCVTDQ2PS Y6, Y14
 	VMULPS Y8, Y14, Y10
 	VMOVUPS Y10, 416(CX)
-	VMOVUPS constants<>+2336(SB), Y5
+	VMOVUPS constants<>+2560(SB), Y5
 	VPAND 48(R8), Y5, Y9
 	VMOVUPS 16(R8), Y11
 	VPSRLD $4, Y11, Y13
-	VPAND constants<>+2400(SB), Y13, Y12
+	VPAND constants<>+2624(SB), Y13, Y12
 	VPOR Y12, Y9, Y15
 	VMOVUPS 48(R8), Y7
 	VPSLLD $4, Y7, Y6
-	VPAND constants<>+2432(SB), Y6, Y14
+	VPAND constants<>+2656(SB), Y6, Y14
 	VPOR Y14, Y15, Y10
 	VMOVUPS 16(R8), Y5
 	VPSLLD $2, Y5, Y11
-	VPAND constants<>+2304(SB), Y11, Y13
+	VPAND constants<>+2528(SB), Y11, Y13
 	VPOR Y13, Y10, Y9
 	VMOVUPS 48(R8), Y12
 	VPSLLD $8, Y12, Y7
-	VPAND constants<>+2464(SB), Y7, Y6
+	VPAND constants<>+2688(SB), Y7, Y6
 	VPOR Y6, Y9, Y15
 	VMOVUPS 16(R8), Y14
 	VPSLLD $8, Y14, Y5
-	VPAND constants<>+2496(SB), Y5, Y11
+	VPAND constants<>+2720(SB), Y5, Y11
 	VPOR Y11, Y15, Y10
 	VMOVUPS 48(R8), Y13
 	VPSLLD $12, Y13, Y12
-	VPAND constants<>+2368(SB), Y12, Y7
+	VPAND constants<>+2592(SB), Y12, Y7
 	VPOR Y7, Y10, Y9
 	VMOVUPS 16(R8), Y6
 	VPSLLD $14, Y6, Y14
-	VPAND constants<>+2528(SB), Y14, Y5
+	VPAND constants<>+2752(SB), Y14, Y5
 	VPOR Y5, Y9, Y15
 	VPAND Y4, Y15, Y11
 	VPADDD Y3, Y11, Y13
@@ -31112,9 +31451,9 @@ loop3:
 	RET
 
 TEXT ·StreamIQ4_XSx4(SB), 0, $832-76
-	VMOVUPS constants<>+768(SB), Y0
-	VMOVUPS constants<>+704(SB), Y1
-	VMOVUPS constants<>+2272(SB), Y2
+	VMOVUPS constants<>+1024(SB), Y0
+	VMOVUPS constants<>+960(SB), Y1
+	VMOVUPS constants<>+2496(SB), Y2
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -31172,212 +31511,212 @@ loop2:
 	VCVTPH2PS 0(SI), Y12
 	VMOVUPS 16(SI), Y13
 	VPSRLD $16, Y13, Y14
-	VPAND constants<>+2336(SB), Y14, Y15
+	VPAND constants<>+2560(SB), Y14, Y15
 	VMOVUPS 16(SI), Y4
 	VPSLLD $4, Y4, Y5
-	VPAND constants<>+2400(SB), Y5, Y6
+	VPAND constants<>+2624(SB), Y5, Y6
 	VPOR Y6, Y15, Y7
 	VMOVUPS 16(SI), Y8
 	VPSRLD $12, Y8, Y9
-	VPAND constants<>+2432(SB), Y9, Y10
+	VPAND constants<>+2656(SB), Y9, Y10
 	VPOR Y10, Y7, Y3
 	VMOVUPS 16(SI), Y11
 	VPSLLD $10, Y11, Y13
-	VPAND constants<>+2304(SB), Y13, Y14
+	VPAND constants<>+2528(SB), Y13, Y14
 	VPOR Y14, Y3, Y4
 	VMOVUPS 16(SI), Y5
 	VPSRLD $8, Y5, Y15
-	VPAND constants<>+2464(SB), Y15, Y6
+	VPAND constants<>+2688(SB), Y15, Y6
 	VPOR Y6, Y4, Y8
 	VMOVUPS 16(SI), Y9
 	VPSLLD $16, Y9, Y7
-	VPAND constants<>+2496(SB), Y7, Y10
+	VPAND constants<>+2720(SB), Y7, Y10
 	VPOR Y10, Y8, Y11
 	VMOVUPS 16(SI), Y13
 	VPSRLD $4, Y13, Y3
-	VPAND constants<>+2368(SB), Y3, Y14
+	VPAND constants<>+2592(SB), Y3, Y14
 	VPOR Y14, Y11, Y5
 	VMOVUPS 16(SI), Y15
 	VPSLLD $22, Y15, Y4
-	VPAND constants<>+2528(SB), Y4, Y6
+	VPAND constants<>+2752(SB), Y4, Y6
 	VPOR Y6, Y5, Y9
-	VPAND constants<>+640(SB), Y9, Y7
-	VPADDD constants<>+2208(SB), Y7, Y8
+	VPAND constants<>+896(SB), Y9, Y7
+	VPADDD constants<>+2432(SB), Y7, Y8
 	VCVTDQ2PS Y8, Y10
 	VMULPS Y12, Y10, Y13
 	VMOVUPS Y13, 256(CX)
 	VPSRLD $8, Y9, Y3
-	VPAND constants<>+640(SB), Y3, Y11
-	VPADDD constants<>+2208(SB), Y11, Y14
+	VPAND constants<>+896(SB), Y3, Y11
+	VPADDD constants<>+2432(SB), Y11, Y14
 	VCVTDQ2PS Y14, Y15
 	VMULPS Y12, Y15, Y4
 	VMOVUPS Y4, 320(CX)
 	VPSRLD $16, Y9, Y5
-	VPAND constants<>+640(SB), Y5, Y6
-	VPADDD constants<>+2208(SB), Y6, Y7
+	VPAND constants<>+896(SB), Y5, Y6
+	VPADDD constants<>+2432(SB), Y6, Y7
 	VCVTDQ2PS Y7, Y8
 	VMULPS Y12, Y8, Y10
 	VMOVUPS Y10, 384(CX)
 	VPSRLD $24, Y9, Y13
-	VPADDD constants<>+2208(SB), Y13, Y3
+	VPADDD constants<>+2432(SB), Y13, Y3
 	VCVTDQ2PS Y3, Y11
 	VMULPS Y12, Y11, Y14
 	VMOVUPS Y14, 448(CX)
-	VMOVUPS constants<>+2336(SB), Y15
+	VMOVUPS constants<>+2560(SB), Y15
 	VPAND 48(SI), Y15, Y4
 	VMOVUPS 16(SI), Y5
 	VPSRLD $4, Y5, Y6
-	VPAND constants<>+2400(SB), Y6, Y7
+	VPAND constants<>+2624(SB), Y6, Y7
 	VPOR Y7, Y4, Y8
 	VMOVUPS 48(SI), Y10
 	VPSLLD $4, Y10, Y9
-	VPAND constants<>+2432(SB), Y9, Y13
+	VPAND constants<>+2656(SB), Y9, Y13
 	VPOR Y13, Y8, Y3
 	VMOVUPS 16(SI), Y11
 	VPSLLD $2, Y11, Y14
-	VPAND constants<>+2304(SB), Y14, Y15
+	VPAND constants<>+2528(SB), Y14, Y15
 	VPOR Y15, Y3, Y5
 	VMOVUPS 48(SI), Y6
 	VPSLLD $8, Y6, Y4
-	VPAND constants<>+2464(SB), Y4, Y7
+	VPAND constants<>+2688(SB), Y4, Y7
 	VPOR Y7, Y5, Y10
 	VMOVUPS 16(SI), Y9
 	VPSLLD $8, Y9, Y8
-	VPAND constants<>+2496(SB), Y8, Y13
+	VPAND constants<>+2720(SB), Y8, Y13
 	VPOR Y13, Y10, Y11
 	VMOVUPS 48(SI), Y14
 	VPSLLD $12, Y14, Y3
-	VPAND constants<>+2368(SB), Y3, Y15
+	VPAND constants<>+2592(SB), Y3, Y15
 	VPOR Y15, Y11, Y6
 	VMOVUPS 16(SI), Y4
 	VPSLLD $14, Y4, Y5
-	VPAND constants<>+2528(SB), Y5, Y7
+	VPAND constants<>+2752(SB), Y5, Y7
 	VPOR Y7, Y6, Y9
-	VPAND constants<>+640(SB), Y9, Y8
-	VPADDD constants<>+2208(SB), Y8, Y10
+	VPAND constants<>+896(SB), Y9, Y8
+	VPADDD constants<>+2432(SB), Y8, Y10
 	VCVTDQ2PS Y10, Y13
 	VMULPS Y12, Y13, Y14
 	VMOVUPS Y14, 512(CX)
 	VPSRLD $8, Y9, Y3
-	VPAND constants<>+640(SB), Y3, Y11
-	VPADDD constants<>+2208(SB), Y11, Y15
+	VPAND constants<>+896(SB), Y3, Y11
+	VPADDD constants<>+2432(SB), Y11, Y15
 	VCVTDQ2PS Y15, Y4
 	VMULPS Y12, Y4, Y5
 	VMOVUPS Y5, 576(CX)
 	VPSRLD $16, Y9, Y6
-	VPAND constants<>+640(SB), Y6, Y7
-	VPADDD constants<>+2208(SB), Y7, Y8
+	VPAND constants<>+896(SB), Y6, Y7
+	VPADDD constants<>+2432(SB), Y7, Y8
 	VCVTDQ2PS Y8, Y10
 	VMULPS Y12, Y10, Y13
 	VMOVUPS Y13, 640(CX)
 	VPSRLD $24, Y9, Y14
-	VPADDD constants<>+2208(SB), Y14, Y3
+	VPADDD constants<>+2432(SB), Y14, Y3
 	VCVTDQ2PS Y3, Y11
 	VMULPS Y12, Y11, Y15
 	VMOVUPS Y15, 704(CX)
 	VCVTPH2PS 0(R8), Y4
 	VMOVUPS 16(R8), Y5
 	VPSRLD $16, Y5, Y6
-	VPAND constants<>+2336(SB), Y6, Y7
+	VPAND constants<>+2560(SB), Y6, Y7
 	VMOVUPS 16(R8), Y8
 	VPSLLD $4, Y8, Y10
-	VPAND constants<>+2400(SB), Y10, Y13
+	VPAND constants<>+2624(SB), Y10, Y13
 	VPOR Y13, Y7, Y9
 	VMOVUPS 16(R8), Y14
 	VPSRLD $12, Y14, Y3
-	VPAND constants<>+2432(SB), Y3, Y12
+	VPAND constants<>+2656(SB), Y3, Y12
 	VPOR Y12, Y9, Y11
 	VMOVUPS 16(R8), Y15
 	VPSLLD $10, Y15, Y5
-	VPAND constants<>+2304(SB), Y5, Y6
+	VPAND constants<>+2528(SB), Y5, Y6
 	VPOR Y6, Y11, Y8
 	VMOVUPS 16(R8), Y10
 	VPSRLD $8, Y10, Y7
-	VPAND constants<>+2464(SB), Y7, Y13
+	VPAND constants<>+2688(SB), Y7, Y13
 	VPOR Y13, Y8, Y14
 	VMOVUPS 16(R8), Y3
 	VPSLLD $16, Y3, Y9
-	VPAND constants<>+2496(SB), Y9, Y12
+	VPAND constants<>+2720(SB), Y9, Y12
 	VPOR Y12, Y14, Y15
 	VMOVUPS 16(R8), Y5
 	VPSRLD $4, Y5, Y11
-	VPAND constants<>+2368(SB), Y11, Y6
+	VPAND constants<>+2592(SB), Y11, Y6
 	VPOR Y6, Y15, Y10
 	VMOVUPS 16(R8), Y7
 	VPSLLD $22, Y7, Y8
-	VPAND constants<>+2528(SB), Y8, Y13
+	VPAND constants<>+2752(SB), Y8, Y13
 	VPOR Y13, Y10, Y3
-	VPAND constants<>+640(SB), Y3, Y9
-	VPADDD constants<>+2208(SB), Y9, Y14
+	VPAND constants<>+896(SB), Y3, Y9
+	VPADDD constants<>+2432(SB), Y9, Y14
 	VCVTDQ2PS Y14, Y12
 	VMULPS Y4, Y12, Y5
 	VMOVUPS Y5, 288(CX)
 	VPSRLD $8, Y3, Y11
-	VPAND constants<>+640(SB), Y11, Y15
-	VPADDD constants<>+2208(SB), Y15, Y6
+	VPAND constants<>+896(SB), Y11, Y15
+	VPADDD constants<>+2432(SB), Y15, Y6
 	VCVTDQ2PS Y6, Y7
 	VMULPS Y4, Y7, Y8
 	VMOVUPS Y8, 352(CX)
 	VPSRLD $16, Y3, Y10
-	VPAND constants<>+640(SB), Y10, Y13
-	VPADDD constants<>+2208(SB), Y13, Y9
+	VPAND constants<>+896(SB), Y10, Y13
+	VPADDD constants<>+2432(SB), Y13, Y9
 	VCVTDQ2PS Y9, Y14
 	VMULPS Y4, Y14, Y12
 	VMOVUPS Y12, 416(CX)
 	VPSRLD $24, Y3, Y5
-	VPADDD constants<>+2208(SB), Y5, Y11
+	VPADDD constants<>+2432(SB), Y5, Y11
 	VCVTDQ2PS Y11, Y15
 	VMULPS Y4, Y15, Y6
 	VMOVUPS Y6, 480(CX)
-	VMOVUPS constants<>+2336(SB), Y7
+	VMOVUPS constants<>+2560(SB), Y7
 	VPAND 48(R8), Y7, Y8
 	VMOVUPS 16(R8), Y10
 	VPSRLD $4, Y10, Y13
-	VPAND constants<>+2400(SB), Y13, Y9
+	VPAND constants<>+2624(SB), Y13, Y9
 	VPOR Y9, Y8, Y14
 	VMOVUPS 48(R8), Y12
 	VPSLLD $4, Y12, Y3
-	VPAND constants<>+2432(SB), Y3, Y5
+	VPAND constants<>+2656(SB), Y3, Y5
 	VPOR Y5, Y14, Y11
 	VMOVUPS 16(R8), Y15
 	VPSLLD $2, Y15, Y6
-	VPAND constants<>+2304(SB), Y6, Y7
+	VPAND constants<>+2528(SB), Y6, Y7
 	VPOR Y7, Y11, Y10
 	VMOVUPS 48(R8), Y13
 	VPSLLD $8, Y13, Y8
-	VPAND constants<>+2464(SB), Y8, Y9
+	VPAND constants<>+2688(SB), Y8, Y9
 	VPOR Y9, Y10, Y12
 	VMOVUPS 16(R8), Y3
 	VPSLLD $8, Y3, Y14
-	VPAND constants<>+2496(SB), Y14, Y5
+	VPAND constants<>+2720(SB), Y14, Y5
 	VPOR Y5, Y12, Y15
 	VMOVUPS 48(R8), Y6
 	VPSLLD $12, Y6, Y11
-	VPAND constants<>+2368(SB), Y11, Y7
+	VPAND constants<>+2592(SB), Y11, Y7
 	VPOR Y7, Y15, Y13
 	VMOVUPS 16(R8), Y8
 	VPSLLD $14, Y8, Y10
-	VPAND constants<>+2528(SB), Y10, Y9
+	VPAND constants<>+2752(SB), Y10, Y9
 	VPOR Y9, Y13, Y3
-	VPAND constants<>+640(SB), Y3, Y14
-	VPADDD constants<>+2208(SB), Y14, Y12
+	VPAND constants<>+896(SB), Y3, Y14
+	VPADDD constants<>+2432(SB), Y14, Y12
 	VCVTDQ2PS Y12, Y5
 	VMULPS Y4, Y5, Y6
 	VMOVUPS Y6, 544(CX)
 	VPSRLD $8, Y3, Y11
-	VPAND constants<>+640(SB), Y11, Y15
-	VPADDD constants<>+2208(SB), Y15, Y7
+	VPAND constants<>+896(SB), Y11, Y15
+	VPADDD constants<>+2432(SB), Y15, Y7
 	VCVTDQ2PS Y7, Y8
 	VMULPS Y4, Y8, Y10
 	VMOVUPS Y10, 608(CX)
 	VPSRLD $16, Y3, Y13
-	VPAND constants<>+640(SB), Y13, Y9
-	VPADDD constants<>+2208(SB), Y9, Y14
+	VPAND constants<>+896(SB), Y13, Y9
+	VPADDD constants<>+2432(SB), Y9, Y14
 	VCVTDQ2PS Y14, Y12
 	VMULPS Y4, Y12, Y5
 	VMOVUPS Y5, 672(CX)
 	VPSRLD $24, Y3, Y6
-	VPADDD constants<>+2208(SB), Y6, Y11
+	VPADDD constants<>+2432(SB), Y6, Y11
 	VCVTDQ2PS Y11, Y15
 	VMULPS Y4, Y15, Y7
 	VMOVUPS Y7, 736(CX)
@@ -31846,18 +32185,18 @@ loop3:
 	RET
 
 TEXT ·UnpackIQ4_XS(SB), 0, $576-32
-	VMOVUPS constants<>+704(SB), Y0
-	VMOVUPS constants<>+2272(SB), Y1
-	VMOVUPS constants<>+2208(SB), Y2
-	VMOVUPS constants<>+640(SB), Y3
-	VMOVUPS constants<>+2304(SB), Y4
-	VMOVUPS constants<>+2336(SB), Y5
-	VMOVUPS constants<>+2368(SB), Y6
-	VMOVUPS constants<>+2496(SB), Y7
-	VMOVUPS constants<>+2432(SB), Y8
-	VMOVUPS constants<>+2400(SB), Y9
-	VMOVUPS constants<>+2528(SB), Y10
-	VMOVUPS constants<>+2464(SB), Y11
+	VMOVUPS constants<>+960(SB), Y0
+	VMOVUPS constants<>+2496(SB), Y1
+	VMOVUPS constants<>+2432(SB), Y2
+	VMOVUPS constants<>+896(SB), Y3
+	VMOVUPS constants<>+2528(SB), Y4
+	VMOVUPS constants<>+2560(SB), Y5
+	VMOVUPS constants<>+2592(SB), Y6
+	VMOVUPS constants<>+2720(SB), Y7
+	VMOVUPS constants<>+2656(SB), Y8
+	VMOVUPS constants<>+2624(SB), Y9
+	VMOVUPS constants<>+2752(SB), Y10
+	VMOVUPS constants<>+2688(SB), Y11
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -32837,11 +33176,11 @@ loop1:
 	RET
 
 TEXT ·PackTQ2_0(SB), 0, $0-40
-	VMOVUPS constants<>+1824(SB), Y0
-	VMOVUPS constants<>+1856(SB), Y1
-	VMOVUPS constants<>+1888(SB), Y2
-	VMOVUPS constants<>+1920(SB), Y3
-	VMOVUPS constants<>+672(SB), Y4
+	VMOVUPS constants<>+2080(SB), Y0
+	VMOVUPS constants<>+2112(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y2
+	VMOVUPS constants<>+2176(SB), Y3
+	VMOVUPS constants<>+928(SB), Y4
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -33338,8 +33677,8 @@ loop1:
 	RET
 
 TEXT ·StreamTQ2_0x1(SB), 0, $0-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -33477,8 +33816,8 @@ loop3:
 	RET
 
 TEXT ·StreamTQ2_0x2(SB), 0, $0-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -33723,9 +34062,9 @@ loop2:
 loop3:
 	PREFETCHT0 1024(DX)
 	PREFETCHT0 1024(DI)
-	VMOVUPS constants<>+1888(SB), Y7
+	VMOVUPS constants<>+2144(SB), Y7
 	VPAND 0(DX), Y7, Y8
-	VMOVUPS constants<>+1888(SB), Y9
+	VMOVUPS constants<>+2144(SB), Y9
 	VPAND 0(DI), Y9, Y10
 	VBROADCASTSS 0(R8), Y11
 	VPMADDUBSW Y11, Y8, Y12
@@ -33747,10 +34086,10 @@ loop3:
 	VPADDW Y12, Y8, Y7
 	VMOVUPS 0(DX), Y10
 	VPSRLD $2, Y10, Y9
-	VPAND constants<>+1888(SB), Y9, Y12
+	VPAND constants<>+2144(SB), Y9, Y12
 	VMOVUPS 0(DI), Y8
 	VPSRLD $2, Y8, Y10
-	VPAND constants<>+1888(SB), Y10, Y9
+	VPAND constants<>+2144(SB), Y10, Y9
 	VBROADCASTSS 4(R8), Y8
 	VPMADDUBSW Y8, Y12, Y10
 	VPADDW Y14, Y10, Y14
@@ -33768,10 +34107,10 @@ loop3:
 	VPADDW Y7, Y13, Y10
 	VMOVUPS 0(DX), Y9
 	VPSRLD $4, Y9, Y15
-	VPAND constants<>+1888(SB), Y15, Y7
+	VPAND constants<>+2144(SB), Y15, Y7
 	VMOVUPS 0(DI), Y13
 	VPSRLD $4, Y13, Y9
-	VPAND constants<>+1888(SB), Y9, Y15
+	VPAND constants<>+2144(SB), Y9, Y15
 	VBROADCASTSS 8(R8), Y13
 	VPMADDUBSW Y13, Y7, Y9
 	VPADDW Y14, Y9, Y14
@@ -33789,10 +34128,10 @@ loop3:
 	VPADDW Y10, Y12, Y9
 	VMOVUPS 0(DX), Y15
 	VPSRLD $6, Y15, Y0
-	VPAND constants<>+1888(SB), Y0, Y10
+	VPAND constants<>+2144(SB), Y0, Y10
 	VMOVUPS 0(DI), Y12
 	VPSRLD $6, Y12, Y15
-	VPAND constants<>+1888(SB), Y15, Y0
+	VPAND constants<>+2144(SB), Y15, Y0
 	VBROADCASTSS 12(R8), Y12
 	VPMADDUBSW Y12, Y10, Y15
 	VPADDW Y14, Y15, Y14
@@ -33808,9 +34147,9 @@ loop3:
 	VPADDW Y7, Y15, Y10
 	VPMADDUBSW Y8, Y0, Y7
 	VPADDW Y9, Y7, Y15
-	VMOVUPS constants<>+1888(SB), Y0
+	VMOVUPS constants<>+2144(SB), Y0
 	VPAND 32(DX), Y0, Y8
-	VMOVUPS constants<>+1888(SB), Y9
+	VMOVUPS constants<>+2144(SB), Y9
 	VPAND 32(DI), Y9, Y7
 	VBROADCASTSS 16(R8), Y0
 	VPMADDUBSW Y0, Y8, Y9
@@ -33829,10 +34168,10 @@ loop3:
 	VPADDW Y15, Y10, Y9
 	VMOVUPS 32(DX), Y7
 	VPSRLD $2, Y7, Y13
-	VPAND constants<>+1888(SB), Y13, Y15
+	VPAND constants<>+2144(SB), Y13, Y15
 	VMOVUPS 32(DI), Y10
 	VPSRLD $2, Y10, Y7
-	VPAND constants<>+1888(SB), Y7, Y13
+	VPAND constants<>+2144(SB), Y7, Y13
 	VBROADCASTSS 20(R8), Y10
 	VPMADDUBSW Y10, Y15, Y7
 	VPADDW Y14, Y7, Y14
@@ -33850,10 +34189,10 @@ loop3:
 	VPADDW Y9, Y8, Y7
 	VMOVUPS 32(DX), Y13
 	VPSRLD $4, Y13, Y12
-	VPAND constants<>+1888(SB), Y12, Y9
+	VPAND constants<>+2144(SB), Y12, Y9
 	VMOVUPS 32(DI), Y8
 	VPSRLD $4, Y8, Y13
-	VPAND constants<>+1888(SB), Y13, Y12
+	VPAND constants<>+2144(SB), Y13, Y12
 	VBROADCASTSS 24(R8), Y8
 	VPMADDUBSW Y8, Y9, Y13
 	VPADDW Y14, Y13, Y14
@@ -33871,31 +34210,31 @@ loop3:
 	VPADDW Y7, Y15, Y13
 	VMOVUPS 32(DX), Y12
 	VPSRLD $6, Y12, Y0
-	VPAND constants<>+1888(SB), Y0, Y7
+	VPAND constants<>+2144(SB), Y0, Y7
 	VMOVUPS 32(DI), Y15
 	VPSRLD $6, Y15, Y12
-	VPAND constants<>+1888(SB), Y12, Y0
+	VPAND constants<>+2144(SB), Y12, Y0
 	VBROADCASTSS 28(R8), Y15
 	VPMADDUBSW Y15, Y7, Y12
 	VPADDW Y14, Y12, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y12
+	VPMADDWD constants<>+1024(SB), Y14, Y12
 	VPMADDUBSW Y15, Y0, Y14
 	VPADDW Y8, Y14, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y8
+	VPMADDWD constants<>+1024(SB), Y15, Y8
 	VBROADCASTSS 28(R10), Y14
 	VPMADDUBSW Y14, Y7, Y15
 	VPADDW Y11, Y15, Y11
-	VPMADDWD constants<>+768(SB), Y11, Y15
+	VPMADDWD constants<>+1024(SB), Y11, Y15
 	VPMADDUBSW Y14, Y0, Y11
 	VPADDW Y10, Y11, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y10
+	VPMADDWD constants<>+1024(SB), Y14, Y10
 	VBROADCASTSS 28(R12), Y11
 	VPMADDUBSW Y11, Y7, Y14
 	VPADDW Y9, Y14, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y9
+	VPMADDWD constants<>+1024(SB), Y7, Y9
 	VPMADDUBSW Y11, Y0, Y14
 	VPADDW Y13, Y14, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y0
+	VPMADDWD constants<>+1024(SB), Y7, Y0
 	VCVTPH2PS 0(R11), Y11
 	VCVTPH2PS 0(R13), Y13
 	VCVTDQ2PS Y12, Y14
@@ -33949,8 +34288,8 @@ loop3:
 	RET
 
 TEXT ·StreamTQ2_0x4(SB), 0, $320-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -34306,7 +34645,7 @@ loop3:
 	RET
 
 TEXT ·UnpackTQ2_0(SB), 0, $0-32
-	VMOVUPS constants<>+1888(SB), Y0
+	VMOVUPS constants<>+2144(SB), Y0
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -34397,17 +34736,17 @@ loop2:
 	RET
 
 TEXT ·PackQ1_0(SB), 0, $0-40
-	VMOVUPS constants<>+800(SB), Y0
-	VMOVUPS constants<>+832(SB), Y1
-	VMOVUPS constants<>+864(SB), Y2
-	VMOVUPS constants<>+896(SB), Y3
-	VMOVUPS constants<>+928(SB), Y4
-	VMOVUPS constants<>+960(SB), Y5
-	VMOVUPS constants<>+992(SB), Y6
-	VMOVUPS constants<>+1024(SB), Y7
-	VMOVUPS constants<>+1440(SB), Y8
-	VMOVUPS constants<>+1376(SB), Y9
-	VMOVUPS constants<>+1600(SB), Y10
+	VMOVUPS constants<>+1056(SB), Y0
+	VMOVUPS constants<>+1088(SB), Y1
+	VMOVUPS constants<>+1120(SB), Y2
+	VMOVUPS constants<>+1152(SB), Y3
+	VMOVUPS constants<>+1184(SB), Y4
+	VMOVUPS constants<>+1216(SB), Y5
+	VMOVUPS constants<>+1248(SB), Y6
+	VMOVUPS constants<>+1280(SB), Y7
+	VMOVUPS constants<>+1696(SB), Y8
+	VMOVUPS constants<>+1632(SB), Y9
+	VMOVUPS constants<>+1856(SB), Y10
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -34451,7 +34790,7 @@ loop1:
 	VPUNPCKHQDQ Y14, Y13, Y13
 	VPUNPCKLQDQ Y11, Y12, Y14
 	VPUNPCKHQDQ Y11, Y12, Y13
-	VPAND constants<>+672(SB), Y15, Y14
+	VPAND constants<>+928(SB), Y15, Y14
 	VPACKUSDW Y14, Y14, Y12
 	VPERMQ $8, Y12, Y11
 	VMOVUPS X11, 0(BX)
@@ -34471,48 +34810,48 @@ loop1:
 	VPUNPCKHQDQ Y12, Y14, Y14
 	VPUNPCKLQDQ Y13, Y15, Y12
 	VPUNPCKHQDQ Y13, Y15, Y14
-	VPAND constants<>+1056(SB), Y11, Y12
+	VPAND constants<>+1312(SB), Y11, Y12
 	VPSLLD $7, Y11, Y15
-	VPAND constants<>+1088(SB), Y15, Y13
+	VPAND constants<>+1344(SB), Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSLLD $14, Y11, Y15
-	VPAND constants<>+1120(SB), Y15, Y12
+	VPAND constants<>+1376(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSLLD $21, Y11, Y15
 	VPAND Y7, Y15, Y14
 	VPOR Y14, Y13, Y12
 	VPSRLD $3, Y11, Y15
-	VPAND constants<>+1152(SB), Y15, Y13
+	VPAND constants<>+1408(SB), Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSLLD $4, Y11, Y15
-	VPAND constants<>+1184(SB), Y15, Y12
+	VPAND constants<>+1440(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSLLD $11, Y11, Y15
 	VPAND Y4, Y15, Y14
 	VPOR Y14, Y13, Y12
 	VPSLLD $18, Y11, Y15
-	VPAND constants<>+1216(SB), Y15, Y13
+	VPAND constants<>+1472(SB), Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSRLD $6, Y11, Y15
-	VPAND constants<>+1248(SB), Y15, Y12
+	VPAND constants<>+1504(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSLLD $1, Y11, Y15
 	VPAND Y0, Y15, Y14
 	VPOR Y14, Y13, Y12
 	VPSLLD $8, Y11, Y15
-	VPAND constants<>+1280(SB), Y15, Y13
+	VPAND constants<>+1536(SB), Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSLLD $15, Y11, Y15
-	VPAND constants<>+1312(SB), Y15, Y12
+	VPAND constants<>+1568(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSRLD $9, Y11, Y15
-	VPAND constants<>+1344(SB), Y15, Y14
+	VPAND constants<>+1600(SB), Y15, Y14
 	VPOR Y14, Y13, Y12
 	VPSRLD $2, Y11, Y15
 	VPAND Y9, Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSLLD $5, Y11, Y15
-	VPAND constants<>+1408(SB), Y15, Y12
+	VPAND constants<>+1664(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSLLD $12, Y11, Y15
 	VPAND Y5, Y15, Y14
@@ -34521,34 +34860,34 @@ loop1:
 	VPAND Y8, Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSRLD $5, Y11, Y15
-	VPAND constants<>+1472(SB), Y15, Y12
+	VPAND constants<>+1728(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSLLD $2, Y11, Y15
 	VPAND Y1, Y15, Y14
 	VPOR Y14, Y13, Y12
 	VPSLLD $9, Y11, Y15
-	VPAND constants<>+1504(SB), Y15, Y13
+	VPAND constants<>+1760(SB), Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSRLD $15, Y11, Y15
-	VPAND constants<>+1536(SB), Y15, Y12
+	VPAND constants<>+1792(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSRLD $8, Y11, Y15
-	VPAND constants<>+1568(SB), Y15, Y14
+	VPAND constants<>+1824(SB), Y15, Y14
 	VPOR Y14, Y13, Y12
 	VPSRLD $1, Y11, Y15
 	VPAND Y10, Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSLLD $6, Y11, Y15
-	VPAND constants<>+1632(SB), Y15, Y12
+	VPAND constants<>+1888(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSRLD $18, Y11, Y15
-	VPAND constants<>+1664(SB), Y15, Y14
+	VPAND constants<>+1920(SB), Y15, Y14
 	VPOR Y14, Y13, Y12
 	VPSRLD $11, Y11, Y15
 	VPAND Y6, Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSRLD $4, Y11, Y15
-	VPAND constants<>+1696(SB), Y15, Y12
+	VPAND constants<>+1952(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSLLD $3, Y11, Y15
 	VPAND Y2, Y15, Y14
@@ -34557,10 +34896,10 @@ loop1:
 	VPAND Y3, Y15, Y13
 	VPOR Y13, Y12, Y14
 	VPSRLD $14, Y11, Y15
-	VPAND constants<>+1728(SB), Y15, Y12
+	VPAND constants<>+1984(SB), Y15, Y12
 	VPOR Y12, Y14, Y13
 	VPSRLD $7, Y11, Y15
-	VPAND constants<>+1760(SB), Y15, Y14
+	VPAND constants<>+2016(SB), Y15, Y14
 	VPOR Y14, Y13, Y12
 	VMOVUPS Y12, 16(AX)
 	VMOVUPS 2(CX), X11
@@ -34579,48 +34918,48 @@ loop1:
 	VPUNPCKHQDQ Y14, Y13, Y12
 	VPUNPCKLQDQ Y11, Y15, Y13
 	VPUNPCKHQDQ Y11, Y15, Y14
-	VPAND constants<>+1056(SB), Y12, Y13
+	VPAND constants<>+1312(SB), Y12, Y13
 	VPSLLD $7, Y12, Y15
-	VPAND constants<>+1088(SB), Y15, Y11
+	VPAND constants<>+1344(SB), Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSLLD $14, Y12, Y15
-	VPAND constants<>+1120(SB), Y15, Y13
+	VPAND constants<>+1376(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSLLD $21, Y12, Y15
 	VPAND Y7, Y15, Y14
 	VPOR Y14, Y11, Y13
 	VPSRLD $3, Y12, Y15
-	VPAND constants<>+1152(SB), Y15, Y11
+	VPAND constants<>+1408(SB), Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSLLD $4, Y12, Y15
-	VPAND constants<>+1184(SB), Y15, Y13
+	VPAND constants<>+1440(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSLLD $11, Y12, Y15
 	VPAND Y4, Y15, Y14
 	VPOR Y14, Y11, Y13
 	VPSLLD $18, Y12, Y15
-	VPAND constants<>+1216(SB), Y15, Y11
+	VPAND constants<>+1472(SB), Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSRLD $6, Y12, Y15
-	VPAND constants<>+1248(SB), Y15, Y13
+	VPAND constants<>+1504(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSLLD $1, Y12, Y15
 	VPAND Y0, Y15, Y14
 	VPOR Y14, Y11, Y13
 	VPSLLD $8, Y12, Y15
-	VPAND constants<>+1280(SB), Y15, Y11
+	VPAND constants<>+1536(SB), Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSLLD $15, Y12, Y15
-	VPAND constants<>+1312(SB), Y15, Y13
+	VPAND constants<>+1568(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSRLD $9, Y12, Y15
-	VPAND constants<>+1344(SB), Y15, Y14
+	VPAND constants<>+1600(SB), Y15, Y14
 	VPOR Y14, Y11, Y13
 	VPSRLD $2, Y12, Y15
 	VPAND Y9, Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSLLD $5, Y12, Y15
-	VPAND constants<>+1408(SB), Y15, Y13
+	VPAND constants<>+1664(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSLLD $12, Y12, Y15
 	VPAND Y5, Y15, Y14
@@ -34629,34 +34968,34 @@ loop1:
 	VPAND Y8, Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSRLD $5, Y12, Y15
-	VPAND constants<>+1472(SB), Y15, Y13
+	VPAND constants<>+1728(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSLLD $2, Y12, Y15
 	VPAND Y1, Y15, Y14
 	VPOR Y14, Y11, Y13
 	VPSLLD $9, Y12, Y15
-	VPAND constants<>+1504(SB), Y15, Y11
+	VPAND constants<>+1760(SB), Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSRLD $15, Y12, Y15
-	VPAND constants<>+1536(SB), Y15, Y13
+	VPAND constants<>+1792(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSRLD $8, Y12, Y15
-	VPAND constants<>+1568(SB), Y15, Y14
+	VPAND constants<>+1824(SB), Y15, Y14
 	VPOR Y14, Y11, Y13
 	VPSRLD $1, Y12, Y15
 	VPAND Y10, Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSLLD $6, Y12, Y15
-	VPAND constants<>+1632(SB), Y15, Y13
+	VPAND constants<>+1888(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSRLD $18, Y12, Y15
-	VPAND constants<>+1664(SB), Y15, Y14
+	VPAND constants<>+1920(SB), Y15, Y14
 	VPOR Y14, Y11, Y13
 	VPSRLD $11, Y12, Y15
 	VPAND Y6, Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSRLD $4, Y12, Y15
-	VPAND constants<>+1696(SB), Y15, Y13
+	VPAND constants<>+1952(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSLLD $3, Y12, Y15
 	VPAND Y2, Y15, Y14
@@ -34665,10 +35004,10 @@ loop1:
 	VPAND Y3, Y15, Y11
 	VPOR Y11, Y13, Y14
 	VPSRLD $14, Y12, Y15
-	VPAND constants<>+1728(SB), Y15, Y13
+	VPAND constants<>+1984(SB), Y15, Y13
 	VPOR Y13, Y14, Y11
 	VPSRLD $7, Y12, Y15
-	VPAND constants<>+1760(SB), Y15, Y14
+	VPAND constants<>+2016(SB), Y15, Y14
 	VPOR Y14, Y11, Y13
 	VMOVUPS Y13, 48(AX)
 	VMOVUPS 2(CX), X12
@@ -34687,48 +35026,48 @@ loop1:
 	VPUNPCKHQDQ Y14, Y11, Y13
 	VPUNPCKLQDQ Y12, Y15, Y11
 	VPUNPCKHQDQ Y12, Y15, Y14
-	VPAND constants<>+1056(SB), Y11, Y13
+	VPAND constants<>+1312(SB), Y11, Y13
 	VPSLLD $7, Y11, Y15
-	VPAND constants<>+1088(SB), Y15, Y12
+	VPAND constants<>+1344(SB), Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSLLD $14, Y11, Y15
-	VPAND constants<>+1120(SB), Y15, Y13
+	VPAND constants<>+1376(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSLLD $21, Y11, Y15
 	VPAND Y7, Y15, Y14
 	VPOR Y14, Y12, Y13
 	VPSRLD $3, Y11, Y15
-	VPAND constants<>+1152(SB), Y15, Y12
+	VPAND constants<>+1408(SB), Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSLLD $4, Y11, Y15
-	VPAND constants<>+1184(SB), Y15, Y13
+	VPAND constants<>+1440(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSLLD $11, Y11, Y15
 	VPAND Y4, Y15, Y14
 	VPOR Y14, Y12, Y13
 	VPSLLD $18, Y11, Y15
-	VPAND constants<>+1216(SB), Y15, Y12
+	VPAND constants<>+1472(SB), Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSRLD $6, Y11, Y15
-	VPAND constants<>+1248(SB), Y15, Y13
+	VPAND constants<>+1504(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSLLD $1, Y11, Y15
 	VPAND Y0, Y15, Y14
 	VPOR Y14, Y12, Y13
 	VPSLLD $8, Y11, Y15
-	VPAND constants<>+1280(SB), Y15, Y12
+	VPAND constants<>+1536(SB), Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSLLD $15, Y11, Y15
-	VPAND constants<>+1312(SB), Y15, Y13
+	VPAND constants<>+1568(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSRLD $9, Y11, Y15
-	VPAND constants<>+1344(SB), Y15, Y14
+	VPAND constants<>+1600(SB), Y15, Y14
 	VPOR Y14, Y12, Y13
 	VPSRLD $2, Y11, Y15
 	VPAND Y9, Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSLLD $5, Y11, Y15
-	VPAND constants<>+1408(SB), Y15, Y13
+	VPAND constants<>+1664(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSLLD $12, Y11, Y15
 	VPAND Y5, Y15, Y14
@@ -34737,34 +35076,34 @@ loop1:
 	VPAND Y8, Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSRLD $5, Y11, Y15
-	VPAND constants<>+1472(SB), Y15, Y13
+	VPAND constants<>+1728(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSLLD $2, Y11, Y15
 	VPAND Y1, Y15, Y14
 	VPOR Y14, Y12, Y13
 	VPSLLD $9, Y11, Y15
-	VPAND constants<>+1504(SB), Y15, Y12
+	VPAND constants<>+1760(SB), Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSRLD $15, Y11, Y15
-	VPAND constants<>+1536(SB), Y15, Y13
+	VPAND constants<>+1792(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSRLD $8, Y11, Y15
-	VPAND constants<>+1568(SB), Y15, Y14
+	VPAND constants<>+1824(SB), Y15, Y14
 	VPOR Y14, Y12, Y13
 	VPSRLD $1, Y11, Y15
 	VPAND Y10, Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSLLD $6, Y11, Y15
-	VPAND constants<>+1632(SB), Y15, Y13
+	VPAND constants<>+1888(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSRLD $18, Y11, Y15
-	VPAND constants<>+1664(SB), Y15, Y14
+	VPAND constants<>+1920(SB), Y15, Y14
 	VPOR Y14, Y12, Y13
 	VPSRLD $11, Y11, Y15
 	VPAND Y6, Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSRLD $4, Y11, Y15
-	VPAND constants<>+1696(SB), Y15, Y13
+	VPAND constants<>+1952(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSLLD $3, Y11, Y15
 	VPAND Y2, Y15, Y14
@@ -34773,10 +35112,10 @@ loop1:
 	VPAND Y3, Y15, Y12
 	VPOR Y12, Y13, Y14
 	VPSRLD $14, Y11, Y15
-	VPAND constants<>+1728(SB), Y15, Y13
+	VPAND constants<>+1984(SB), Y15, Y13
 	VPOR Y13, Y14, Y12
 	VPSRLD $7, Y11, Y15
-	VPAND constants<>+1760(SB), Y15, Y14
+	VPAND constants<>+2016(SB), Y15, Y14
 	VPOR Y14, Y12, Y13
 	VMOVUPS Y13, 80(AX)
 	VMOVUPS 2(CX), X11
@@ -34795,48 +35134,48 @@ loop1:
 	VPUNPCKHQDQ Y14, Y12, Y13
 	VPUNPCKLQDQ Y11, Y15, Y12
 	VPUNPCKHQDQ Y11, Y15, Y14
-	VPAND constants<>+1056(SB), Y14, Y13
+	VPAND constants<>+1312(SB), Y14, Y13
 	VPSLLD $7, Y14, Y12
-	VPAND constants<>+1088(SB), Y12, Y15
+	VPAND constants<>+1344(SB), Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSLLD $14, Y14, Y12
-	VPAND constants<>+1120(SB), Y12, Y13
+	VPAND constants<>+1376(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSLLD $21, Y14, Y12
 	VPAND Y7, Y12, Y11
 	VPOR Y11, Y15, Y13
 	VPSRLD $3, Y14, Y12
-	VPAND constants<>+1152(SB), Y12, Y15
+	VPAND constants<>+1408(SB), Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSLLD $4, Y14, Y12
-	VPAND constants<>+1184(SB), Y12, Y13
+	VPAND constants<>+1440(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSLLD $11, Y14, Y12
 	VPAND Y4, Y12, Y11
 	VPOR Y11, Y15, Y13
 	VPSLLD $18, Y14, Y12
-	VPAND constants<>+1216(SB), Y12, Y15
+	VPAND constants<>+1472(SB), Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSRLD $6, Y14, Y12
-	VPAND constants<>+1248(SB), Y12, Y13
+	VPAND constants<>+1504(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSLLD $1, Y14, Y12
 	VPAND Y0, Y12, Y11
 	VPOR Y11, Y15, Y13
 	VPSLLD $8, Y14, Y12
-	VPAND constants<>+1280(SB), Y12, Y15
+	VPAND constants<>+1536(SB), Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSLLD $15, Y14, Y12
-	VPAND constants<>+1312(SB), Y12, Y13
+	VPAND constants<>+1568(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSRLD $9, Y14, Y12
-	VPAND constants<>+1344(SB), Y12, Y11
+	VPAND constants<>+1600(SB), Y12, Y11
 	VPOR Y11, Y15, Y13
 	VPSRLD $2, Y14, Y12
 	VPAND Y9, Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSLLD $5, Y14, Y12
-	VPAND constants<>+1408(SB), Y12, Y13
+	VPAND constants<>+1664(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSLLD $12, Y14, Y12
 	VPAND Y5, Y12, Y11
@@ -34845,34 +35184,34 @@ loop1:
 	VPAND Y8, Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSRLD $5, Y14, Y12
-	VPAND constants<>+1472(SB), Y12, Y13
+	VPAND constants<>+1728(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSLLD $2, Y14, Y12
 	VPAND Y1, Y12, Y11
 	VPOR Y11, Y15, Y13
 	VPSLLD $9, Y14, Y12
-	VPAND constants<>+1504(SB), Y12, Y15
+	VPAND constants<>+1760(SB), Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSRLD $15, Y14, Y12
-	VPAND constants<>+1536(SB), Y12, Y13
+	VPAND constants<>+1792(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSRLD $8, Y14, Y12
-	VPAND constants<>+1568(SB), Y12, Y11
+	VPAND constants<>+1824(SB), Y12, Y11
 	VPOR Y11, Y15, Y13
 	VPSRLD $1, Y14, Y12
 	VPAND Y10, Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSLLD $6, Y14, Y12
-	VPAND constants<>+1632(SB), Y12, Y13
+	VPAND constants<>+1888(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSRLD $18, Y14, Y12
-	VPAND constants<>+1664(SB), Y12, Y11
+	VPAND constants<>+1920(SB), Y12, Y11
 	VPOR Y11, Y15, Y13
 	VPSRLD $11, Y14, Y12
 	VPAND Y6, Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSRLD $4, Y14, Y12
-	VPAND constants<>+1696(SB), Y12, Y13
+	VPAND constants<>+1952(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSLLD $3, Y14, Y12
 	VPAND Y2, Y12, Y11
@@ -34881,10 +35220,10 @@ loop1:
 	VPAND Y3, Y12, Y15
 	VPOR Y15, Y13, Y11
 	VPSRLD $14, Y14, Y12
-	VPAND constants<>+1728(SB), Y12, Y13
+	VPAND constants<>+1984(SB), Y12, Y13
 	VPOR Y13, Y11, Y15
 	VPSRLD $7, Y14, Y12
-	VPAND constants<>+1760(SB), Y12, Y11
+	VPAND constants<>+2016(SB), Y12, Y11
 	VPOR Y11, Y15, Y13
 	VMOVUPS Y13, 112(AX)
 	ADDQ $144, AX
@@ -34903,8 +35242,8 @@ loop1:
 	RET
 
 TEXT ·StreamQ1_0x1(SB), 0, $0-76
-	VMOVUPS constants<>+2112(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2336(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -35046,8 +35385,8 @@ loop3:
 	RET
 
 TEXT ·StreamQ1_0x2(SB), 0, $0-76
-	VMOVUPS constants<>+2112(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2336(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -35298,10 +35637,10 @@ loop3:
 	PREFETCHT0 1024(DI)
 	VMOVUPS 0(DX), Y7
 	VPSLLD $1, Y7, Y8
-	VPAND constants<>+2112(SB), Y8, Y9
+	VPAND constants<>+2336(SB), Y8, Y9
 	VMOVUPS 0(DI), Y10
 	VPSLLD $1, Y10, Y11
-	VPAND constants<>+2112(SB), Y11, Y12
+	VPAND constants<>+2336(SB), Y11, Y12
 	VBROADCASTSS 0(R8), Y13
 	VPMADDUBSW Y13, Y9, Y14
 	VBROADCASTSS 44(R8), Y15
@@ -35320,9 +35659,9 @@ loop3:
 	VPADDW Y14, Y10, Y15
 	VPMADDUBSW Y11, Y12, Y9
 	VPADDW Y14, Y9, Y10
-	VMOVUPS constants<>+2112(SB), Y12
+	VMOVUPS constants<>+2336(SB), Y12
 	VPAND 0(DX), Y12, Y11
-	VMOVUPS constants<>+2112(SB), Y14
+	VMOVUPS constants<>+2336(SB), Y14
 	VPAND 0(DI), Y14, Y9
 	VBROADCASTSS 4(R8), Y12
 	VPMADDUBSW Y12, Y11, Y14
@@ -35341,10 +35680,10 @@ loop3:
 	VPADDW Y10, Y15, Y14
 	VMOVUPS 0(DX), Y9
 	VPSRLD $1, Y9, Y7
-	VPAND constants<>+2112(SB), Y7, Y10
+	VPAND constants<>+2336(SB), Y7, Y10
 	VMOVUPS 0(DI), Y15
 	VPSRLD $1, Y15, Y9
-	VPAND constants<>+2112(SB), Y9, Y7
+	VPAND constants<>+2336(SB), Y9, Y7
 	VBROADCASTSS 8(R8), Y15
 	VPMADDUBSW Y15, Y10, Y9
 	VPADDW Y0, Y9, Y0
@@ -35362,10 +35701,10 @@ loop3:
 	VPADDW Y14, Y11, Y9
 	VMOVUPS 0(DX), Y7
 	VPSRLD $2, Y7, Y8
-	VPAND constants<>+2112(SB), Y8, Y14
+	VPAND constants<>+2336(SB), Y8, Y14
 	VMOVUPS 0(DI), Y11
 	VPSRLD $2, Y11, Y7
-	VPAND constants<>+2112(SB), Y7, Y8
+	VPAND constants<>+2336(SB), Y7, Y8
 	VBROADCASTSS 12(R8), Y11
 	VPMADDUBSW Y11, Y14, Y7
 	VPADDW Y0, Y7, Y0
@@ -35383,10 +35722,10 @@ loop3:
 	VPADDW Y9, Y10, Y7
 	VMOVUPS 0(DX), Y8
 	VPSRLD $3, Y8, Y12
-	VPAND constants<>+2112(SB), Y12, Y9
+	VPAND constants<>+2336(SB), Y12, Y9
 	VMOVUPS 0(DI), Y10
 	VPSRLD $3, Y10, Y8
-	VPAND constants<>+2112(SB), Y8, Y12
+	VPAND constants<>+2336(SB), Y8, Y12
 	VBROADCASTSS 16(R8), Y10
 	VPMADDUBSW Y10, Y9, Y8
 	VPADDW Y0, Y8, Y0
@@ -35404,10 +35743,10 @@ loop3:
 	VPADDW Y7, Y14, Y8
 	VMOVUPS 0(DX), Y12
 	VPSRLD $4, Y12, Y15
-	VPAND constants<>+2112(SB), Y15, Y7
+	VPAND constants<>+2336(SB), Y15, Y7
 	VMOVUPS 0(DI), Y14
 	VPSRLD $4, Y14, Y12
-	VPAND constants<>+2112(SB), Y12, Y15
+	VPAND constants<>+2336(SB), Y12, Y15
 	VBROADCASTSS 20(R8), Y14
 	VPMADDUBSW Y14, Y7, Y12
 	VPADDW Y0, Y12, Y0
@@ -35425,10 +35764,10 @@ loop3:
 	VPADDW Y8, Y9, Y12
 	VMOVUPS 0(DX), Y15
 	VPSRLD $5, Y15, Y11
-	VPAND constants<>+2112(SB), Y11, Y8
+	VPAND constants<>+2336(SB), Y11, Y8
 	VMOVUPS 0(DI), Y9
 	VPSRLD $5, Y9, Y15
-	VPAND constants<>+2112(SB), Y15, Y11
+	VPAND constants<>+2336(SB), Y15, Y11
 	VBROADCASTSS 24(R8), Y9
 	VPMADDUBSW Y9, Y8, Y15
 	VPADDW Y0, Y15, Y0
@@ -35446,31 +35785,31 @@ loop3:
 	VPADDW Y12, Y7, Y15
 	VMOVUPS 0(DX), Y11
 	VPSRLD $6, Y11, Y10
-	VPAND constants<>+2112(SB), Y10, Y12
+	VPAND constants<>+2336(SB), Y10, Y12
 	VMOVUPS 0(DI), Y7
 	VPSRLD $6, Y7, Y11
-	VPAND constants<>+2112(SB), Y11, Y10
+	VPAND constants<>+2336(SB), Y11, Y10
 	VBROADCASTSS 28(R8), Y7
 	VPMADDUBSW Y7, Y12, Y11
 	VPADDW Y0, Y11, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y11
+	VPMADDWD constants<>+1024(SB), Y0, Y11
 	VPMADDUBSW Y7, Y10, Y0
 	VPADDW Y9, Y0, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y9
+	VPMADDWD constants<>+1024(SB), Y7, Y9
 	VBROADCASTSS 28(R10), Y0
 	VPMADDUBSW Y0, Y12, Y7
 	VPADDW Y13, Y7, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y7
+	VPMADDWD constants<>+1024(SB), Y13, Y7
 	VPMADDUBSW Y0, Y10, Y13
 	VPADDW Y14, Y13, Y0
-	VPMADDWD constants<>+768(SB), Y0, Y14
+	VPMADDWD constants<>+1024(SB), Y0, Y14
 	VBROADCASTSS 28(R12), Y13
 	VPMADDUBSW Y13, Y12, Y0
 	VPADDW Y8, Y0, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y8
+	VPMADDWD constants<>+1024(SB), Y12, Y8
 	VPMADDUBSW Y13, Y10, Y0
 	VPADDW Y15, Y0, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y10
+	VPMADDWD constants<>+1024(SB), Y12, Y10
 	VCVTPH2PS 0(R11), Y13
 	VCVTPH2PS 0(R13), Y15
 	VCVTDQ2PS Y11, Y0
@@ -35524,8 +35863,8 @@ loop3:
 	RET
 
 TEXT ·StreamQ1_0x4(SB), 0, $320-76
-	VMOVUPS constants<>+2112(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2336(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -35885,7 +36224,7 @@ loop3:
 	RET
 
 TEXT ·UnpackQ1_0(SB), 0, $0-32
-	VMOVUPS constants<>+2112(SB), Y0
+	VMOVUPS constants<>+2336(SB), Y0
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -35980,14 +36319,14 @@ loop2:
 	RET
 
 TEXT ·PackQ2_0(SB), 0, $0-40
-	VMOVUPS constants<>+2560(SB), Y0
-	VMOVUPS constants<>+2592(SB), Y1
-	VMOVUPS constants<>+2624(SB), Y2
-	VMOVUPS constants<>+2656(SB), Y3
-	VMOVUPS constants<>+2688(SB), Y4
-	VMOVUPS constants<>+2720(SB), Y5
-	VMOVUPS constants<>+2752(SB), Y6
-	VMOVUPS constants<>+672(SB), Y7
+	VMOVUPS constants<>+2784(SB), Y0
+	VMOVUPS constants<>+2816(SB), Y1
+	VMOVUPS constants<>+2848(SB), Y2
+	VMOVUPS constants<>+2880(SB), Y3
+	VMOVUPS constants<>+2912(SB), Y4
+	VMOVUPS constants<>+2944(SB), Y5
+	VMOVUPS constants<>+2976(SB), Y6
+	VMOVUPS constants<>+928(SB), Y7
 	MOVQ words+0(FP), AX
 	MOVQ halves+8(FP), BX
 	MOVQ src+16(FP), CX
@@ -36163,8 +36502,8 @@ loop1:
 	RET
 
 TEXT ·StreamQ2_0x1(SB), 0, $0-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -36302,8 +36641,8 @@ loop3:
 	RET
 
 TEXT ·StreamQ2_0x2(SB), 0, $0-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -36548,9 +36887,9 @@ loop2:
 loop3:
 	PREFETCHT0 1024(DX)
 	PREFETCHT0 1024(DI)
-	VMOVUPS constants<>+1888(SB), Y7
+	VMOVUPS constants<>+2144(SB), Y7
 	VPAND 0(DX), Y7, Y8
-	VMOVUPS constants<>+1888(SB), Y9
+	VMOVUPS constants<>+2144(SB), Y9
 	VPAND 0(DI), Y9, Y10
 	VBROADCASTSS 0(R8), Y11
 	VPMADDUBSW Y11, Y8, Y12
@@ -36572,10 +36911,10 @@ loop3:
 	VPADDW Y12, Y8, Y7
 	VMOVUPS 0(DX), Y10
 	VPSRLD $2, Y10, Y9
-	VPAND constants<>+1888(SB), Y9, Y12
+	VPAND constants<>+2144(SB), Y9, Y12
 	VMOVUPS 0(DI), Y8
 	VPSRLD $2, Y8, Y10
-	VPAND constants<>+1888(SB), Y10, Y9
+	VPAND constants<>+2144(SB), Y10, Y9
 	VBROADCASTSS 4(R8), Y8
 	VPMADDUBSW Y8, Y12, Y10
 	VPADDW Y14, Y10, Y14
@@ -36593,10 +36932,10 @@ loop3:
 	VPADDW Y7, Y13, Y10
 	VMOVUPS 0(DX), Y9
 	VPSRLD $4, Y9, Y15
-	VPAND constants<>+1888(SB), Y15, Y7
+	VPAND constants<>+2144(SB), Y15, Y7
 	VMOVUPS 0(DI), Y13
 	VPSRLD $4, Y13, Y9
-	VPAND constants<>+1888(SB), Y9, Y15
+	VPAND constants<>+2144(SB), Y9, Y15
 	VBROADCASTSS 8(R8), Y13
 	VPMADDUBSW Y13, Y7, Y9
 	VPADDW Y14, Y9, Y14
@@ -36614,10 +36953,10 @@ loop3:
 	VPADDW Y10, Y12, Y9
 	VMOVUPS 0(DX), Y15
 	VPSRLD $6, Y15, Y0
-	VPAND constants<>+1888(SB), Y0, Y10
+	VPAND constants<>+2144(SB), Y0, Y10
 	VMOVUPS 0(DI), Y12
 	VPSRLD $6, Y12, Y15
-	VPAND constants<>+1888(SB), Y15, Y0
+	VPAND constants<>+2144(SB), Y15, Y0
 	VBROADCASTSS 12(R8), Y12
 	VPMADDUBSW Y12, Y10, Y15
 	VPADDW Y14, Y15, Y14
@@ -36633,9 +36972,9 @@ loop3:
 	VPADDW Y7, Y15, Y10
 	VPMADDUBSW Y8, Y0, Y7
 	VPADDW Y9, Y7, Y15
-	VMOVUPS constants<>+1888(SB), Y0
+	VMOVUPS constants<>+2144(SB), Y0
 	VPAND 32(DX), Y0, Y8
-	VMOVUPS constants<>+1888(SB), Y9
+	VMOVUPS constants<>+2144(SB), Y9
 	VPAND 32(DI), Y9, Y7
 	VBROADCASTSS 16(R8), Y0
 	VPMADDUBSW Y0, Y8, Y9
@@ -36654,10 +36993,10 @@ loop3:
 	VPADDW Y15, Y10, Y9
 	VMOVUPS 32(DX), Y7
 	VPSRLD $2, Y7, Y13
-	VPAND constants<>+1888(SB), Y13, Y15
+	VPAND constants<>+2144(SB), Y13, Y15
 	VMOVUPS 32(DI), Y10
 	VPSRLD $2, Y10, Y7
-	VPAND constants<>+1888(SB), Y7, Y13
+	VPAND constants<>+2144(SB), Y7, Y13
 	VBROADCASTSS 20(R8), Y10
 	VPMADDUBSW Y10, Y15, Y7
 	VPADDW Y14, Y7, Y14
@@ -36675,10 +37014,10 @@ loop3:
 	VPADDW Y9, Y8, Y7
 	VMOVUPS 32(DX), Y13
 	VPSRLD $4, Y13, Y12
-	VPAND constants<>+1888(SB), Y12, Y9
+	VPAND constants<>+2144(SB), Y12, Y9
 	VMOVUPS 32(DI), Y8
 	VPSRLD $4, Y8, Y13
-	VPAND constants<>+1888(SB), Y13, Y12
+	VPAND constants<>+2144(SB), Y13, Y12
 	VBROADCASTSS 24(R8), Y8
 	VPMADDUBSW Y8, Y9, Y13
 	VPADDW Y14, Y13, Y14
@@ -36696,31 +37035,31 @@ loop3:
 	VPADDW Y7, Y15, Y13
 	VMOVUPS 32(DX), Y12
 	VPSRLD $6, Y12, Y0
-	VPAND constants<>+1888(SB), Y0, Y7
+	VPAND constants<>+2144(SB), Y0, Y7
 	VMOVUPS 32(DI), Y15
 	VPSRLD $6, Y15, Y12
-	VPAND constants<>+1888(SB), Y12, Y0
+	VPAND constants<>+2144(SB), Y12, Y0
 	VBROADCASTSS 28(R8), Y15
 	VPMADDUBSW Y15, Y7, Y12
 	VPADDW Y14, Y12, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y12
+	VPMADDWD constants<>+1024(SB), Y14, Y12
 	VPMADDUBSW Y15, Y0, Y14
 	VPADDW Y8, Y14, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y8
+	VPMADDWD constants<>+1024(SB), Y15, Y8
 	VBROADCASTSS 28(R10), Y14
 	VPMADDUBSW Y14, Y7, Y15
 	VPADDW Y11, Y15, Y11
-	VPMADDWD constants<>+768(SB), Y11, Y15
+	VPMADDWD constants<>+1024(SB), Y11, Y15
 	VPMADDUBSW Y14, Y0, Y11
 	VPADDW Y10, Y11, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y10
+	VPMADDWD constants<>+1024(SB), Y14, Y10
 	VBROADCASTSS 28(R12), Y11
 	VPMADDUBSW Y11, Y7, Y14
 	VPADDW Y9, Y14, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y9
+	VPMADDWD constants<>+1024(SB), Y7, Y9
 	VPMADDUBSW Y11, Y0, Y14
 	VPADDW Y13, Y14, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y0
+	VPMADDWD constants<>+1024(SB), Y7, Y0
 	VCVTPH2PS 0(R11), Y11
 	VCVTPH2PS 0(R13), Y13
 	VCVTDQ2PS Y12, Y14
@@ -36774,8 +37113,8 @@ loop3:
 	RET
 
 TEXT ·StreamQ2_0x4(SB), 0, $320-76
-	VMOVUPS constants<>+1888(SB), Y0
-	VMOVUPS constants<>+768(SB), Y1
+	VMOVUPS constants<>+2144(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y1
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -37131,7 +37470,7 @@ loop3:
 	RET
 
 TEXT ·UnpackQ2_0(SB), 0, $0-32
-	VMOVUPS constants<>+1888(SB), Y0
+	VMOVUPS constants<>+2144(SB), Y0
 	MOVQ dst+0(FP), AX
 	MOVQ w+8(FP), BX
 	MOVQ apart+24(FP), CX
@@ -37222,7 +37561,7 @@ loop2:
 	RET
 
 TEXT ·StreamValuesx1(SB), 0, $0-76
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -37338,7 +37677,7 @@ loop2:
 	RET
 
 TEXT ·StreamValuesx2(SB), 0, $0-76
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ panels+32(FP), CX
@@ -37571,179 +37910,179 @@ loop2:
 	VMOVUPS 0(DI), Y8
 	VBROADCASTSS 0(R8), Y9
 	VPMADDUBSW Y7, Y9, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y11
+	VPMADDWD constants<>+1024(SB), Y10, Y11
 	VPMADDUBSW Y8, Y9, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y13
+	VPMADDWD constants<>+1024(SB), Y12, Y13
 	VBROADCASTSS 0(R10), Y14
 	VPMADDUBSW Y7, Y14, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y0
+	VPMADDWD constants<>+1024(SB), Y15, Y0
 	VPMADDUBSW Y8, Y14, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y9
+	VPMADDWD constants<>+1024(SB), Y10, Y9
 	VBROADCASTSS 0(R12), Y12
 	VPMADDUBSW Y7, Y12, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y14
+	VPMADDWD constants<>+1024(SB), Y15, Y14
 	VPMADDUBSW Y8, Y12, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y7
+	VPMADDWD constants<>+1024(SB), Y10, Y7
 	VMOVUPS 32(DX), Y15
 	VMOVUPS 32(DI), Y8
 	VBROADCASTSS 4(R8), Y12
 	VPMADDUBSW Y15, Y12, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y10
+	VPMADDWD constants<>+1024(SB), Y10, Y10
 	VPADDD Y11, Y10, Y11
 	VPMADDUBSW Y8, Y12, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y12
+	VPMADDWD constants<>+1024(SB), Y10, Y12
 	VPADDD Y13, Y12, Y10
 	VBROADCASTSS 4(R10), Y13
 	VPMADDUBSW Y15, Y13, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y12
+	VPMADDWD constants<>+1024(SB), Y12, Y12
 	VPADDD Y0, Y12, Y0
 	VPMADDUBSW Y8, Y13, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y13
+	VPMADDWD constants<>+1024(SB), Y12, Y13
 	VPADDD Y9, Y13, Y12
 	VBROADCASTSS 4(R12), Y9
 	VPMADDUBSW Y15, Y9, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y15
+	VPMADDWD constants<>+1024(SB), Y13, Y15
 	VPADDD Y14, Y15, Y13
 	VPMADDUBSW Y8, Y9, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y15
+	VPMADDWD constants<>+1024(SB), Y14, Y15
 	VPADDD Y7, Y15, Y8
 	VMOVUPS 64(DX), Y9
 	VMOVUPS 64(DI), Y14
 	VBROADCASTSS 8(R8), Y7
 	VPMADDUBSW Y9, Y7, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y15
+	VPMADDWD constants<>+1024(SB), Y15, Y15
 	VPADDD Y11, Y15, Y11
 	VPMADDUBSW Y14, Y7, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y7
+	VPMADDWD constants<>+1024(SB), Y15, Y7
 	VPADDD Y10, Y7, Y15
 	VBROADCASTSS 8(R10), Y10
 	VPMADDUBSW Y9, Y10, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y7
+	VPMADDWD constants<>+1024(SB), Y7, Y7
 	VPADDD Y0, Y7, Y0
 	VPMADDUBSW Y14, Y10, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y10
+	VPMADDWD constants<>+1024(SB), Y7, Y10
 	VPADDD Y12, Y10, Y7
 	VBROADCASTSS 8(R12), Y12
 	VPMADDUBSW Y9, Y12, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y9
+	VPMADDWD constants<>+1024(SB), Y10, Y9
 	VPADDD Y13, Y9, Y10
 	VPMADDUBSW Y14, Y12, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y9
+	VPMADDWD constants<>+1024(SB), Y13, Y9
 	VPADDD Y8, Y9, Y14
 	VMOVUPS 96(DX), Y12
 	VMOVUPS 96(DI), Y13
 	VBROADCASTSS 12(R8), Y8
 	VPMADDUBSW Y12, Y8, Y9
-	VPMADDWD constants<>+768(SB), Y9, Y9
+	VPMADDWD constants<>+1024(SB), Y9, Y9
 	VPADDD Y11, Y9, Y11
 	VPMADDUBSW Y13, Y8, Y9
-	VPMADDWD constants<>+768(SB), Y9, Y8
+	VPMADDWD constants<>+1024(SB), Y9, Y8
 	VPADDD Y15, Y8, Y9
 	VBROADCASTSS 12(R10), Y15
 	VPMADDUBSW Y12, Y15, Y8
-	VPMADDWD constants<>+768(SB), Y8, Y8
+	VPMADDWD constants<>+1024(SB), Y8, Y8
 	VPADDD Y0, Y8, Y0
 	VPMADDUBSW Y13, Y15, Y8
-	VPMADDWD constants<>+768(SB), Y8, Y15
+	VPMADDWD constants<>+1024(SB), Y8, Y15
 	VPADDD Y7, Y15, Y8
 	VBROADCASTSS 12(R12), Y7
 	VPMADDUBSW Y12, Y7, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y12
+	VPMADDWD constants<>+1024(SB), Y15, Y12
 	VPADDD Y10, Y12, Y15
 	VPMADDUBSW Y13, Y7, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y12
+	VPMADDWD constants<>+1024(SB), Y10, Y12
 	VPADDD Y14, Y12, Y13
 	VMOVUPS 128(DX), Y7
 	VMOVUPS 128(DI), Y10
 	VBROADCASTSS 16(R8), Y14
 	VPMADDUBSW Y7, Y14, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y12
+	VPMADDWD constants<>+1024(SB), Y12, Y12
 	VPADDD Y11, Y12, Y11
 	VPMADDUBSW Y10, Y14, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y14
+	VPMADDWD constants<>+1024(SB), Y12, Y14
 	VPADDD Y9, Y14, Y12
 	VBROADCASTSS 16(R10), Y9
 	VPMADDUBSW Y7, Y9, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y14
+	VPMADDWD constants<>+1024(SB), Y14, Y14
 	VPADDD Y0, Y14, Y0
 	VPMADDUBSW Y10, Y9, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y9
+	VPMADDWD constants<>+1024(SB), Y14, Y9
 	VPADDD Y8, Y9, Y14
 	VBROADCASTSS 16(R12), Y8
 	VPMADDUBSW Y7, Y8, Y9
-	VPMADDWD constants<>+768(SB), Y9, Y7
+	VPMADDWD constants<>+1024(SB), Y9, Y7
 	VPADDD Y15, Y7, Y9
 	VPMADDUBSW Y10, Y8, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y7
+	VPMADDWD constants<>+1024(SB), Y15, Y7
 	VPADDD Y13, Y7, Y10
 	VMOVUPS 160(DX), Y8
 	VMOVUPS 160(DI), Y15
 	VBROADCASTSS 20(R8), Y13
 	VPMADDUBSW Y8, Y13, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y7
+	VPMADDWD constants<>+1024(SB), Y7, Y7
 	VPADDD Y11, Y7, Y11
 	VPMADDUBSW Y15, Y13, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y13
+	VPMADDWD constants<>+1024(SB), Y7, Y13
 	VPADDD Y12, Y13, Y7
 	VBROADCASTSS 20(R10), Y12
 	VPMADDUBSW Y8, Y12, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y13
+	VPMADDWD constants<>+1024(SB), Y13, Y13
 	VPADDD Y0, Y13, Y0
 	VPMADDUBSW Y15, Y12, Y13
-	VPMADDWD constants<>+768(SB), Y13, Y12
+	VPMADDWD constants<>+1024(SB), Y13, Y12
 	VPADDD Y14, Y12, Y13
 	VBROADCASTSS 20(R12), Y14
 	VPMADDUBSW Y8, Y14, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y8
+	VPMADDWD constants<>+1024(SB), Y12, Y8
 	VPADDD Y9, Y8, Y12
 	VPMADDUBSW Y15, Y14, Y9
-	VPMADDWD constants<>+768(SB), Y9, Y8
+	VPMADDWD constants<>+1024(SB), Y9, Y8
 	VPADDD Y10, Y8, Y15
 	VMOVUPS 192(DX), Y14
 	VMOVUPS 192(DI), Y9
 	VBROADCASTSS 24(R8), Y10
 	VPMADDUBSW Y14, Y10, Y8
-	VPMADDWD constants<>+768(SB), Y8, Y8
+	VPMADDWD constants<>+1024(SB), Y8, Y8
 	VPADDD Y11, Y8, Y11
 	VPMADDUBSW Y9, Y10, Y8
-	VPMADDWD constants<>+768(SB), Y8, Y10
+	VPMADDWD constants<>+1024(SB), Y8, Y10
 	VPADDD Y7, Y10, Y8
 	VBROADCASTSS 24(R10), Y7
 	VPMADDUBSW Y14, Y7, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y10
+	VPMADDWD constants<>+1024(SB), Y10, Y10
 	VPADDD Y0, Y10, Y0
 	VPMADDUBSW Y9, Y7, Y10
-	VPMADDWD constants<>+768(SB), Y10, Y7
+	VPMADDWD constants<>+1024(SB), Y10, Y7
 	VPADDD Y13, Y7, Y10
 	VBROADCASTSS 24(R12), Y13
 	VPMADDUBSW Y14, Y13, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y14
+	VPMADDWD constants<>+1024(SB), Y7, Y14
 	VPADDD Y12, Y14, Y7
 	VPMADDUBSW Y9, Y13, Y12
-	VPMADDWD constants<>+768(SB), Y12, Y14
+	VPMADDWD constants<>+1024(SB), Y12, Y14
 	VPADDD Y15, Y14, Y9
 	VMOVUPS 224(DX), Y13
 	VMOVUPS 224(DI), Y12
 	VBROADCASTSS 28(R8), Y15
 	VPMADDUBSW Y13, Y15, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y14
+	VPMADDWD constants<>+1024(SB), Y14, Y14
 	VPADDD Y11, Y14, Y11
 	VPMADDUBSW Y12, Y15, Y14
-	VPMADDWD constants<>+768(SB), Y14, Y15
+	VPMADDWD constants<>+1024(SB), Y14, Y15
 	VPADDD Y8, Y15, Y14
 	VBROADCASTSS 28(R10), Y8
 	VPMADDUBSW Y13, Y8, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y15
+	VPMADDWD constants<>+1024(SB), Y15, Y15
 	VPADDD Y0, Y15, Y0
 	VPMADDUBSW Y12, Y8, Y15
-	VPMADDWD constants<>+768(SB), Y15, Y8
+	VPMADDWD constants<>+1024(SB), Y15, Y8
 	VPADDD Y10, Y8, Y15
 	VBROADCASTSS 28(R12), Y10
 	VPMADDUBSW Y13, Y10, Y8
-	VPMADDWD constants<>+768(SB), Y8, Y13
+	VPMADDWD constants<>+1024(SB), Y8, Y13
 	VPADDD Y7, Y13, Y8
 	VPMADDUBSW Y12, Y10, Y7
-	VPMADDWD constants<>+768(SB), Y7, Y13
+	VPMADDWD constants<>+1024(SB), Y7, Y13
 	VPADDD Y9, Y13, Y12
 	VCVTDQ2PS Y11, Y10
 	VBROADCASTSS 32(R8), Y7
@@ -37788,7 +38127,7 @@ loop2:
 	RET
 
 TEXT ·StreamValuesx4(SB), 0, $320-76
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ w+0(FP), AX
 	MOVQ out+16(FP), BX
 	LEAQ 63(SP), CX
@@ -38149,7 +38488,7 @@ loop2:
 	RET
 
 TEXT ·TileValues(SB), 0, $320-84
-	VMOVUPS constants<>+768(SB), Y0
+	VMOVUPS constants<>+1024(SB), Y0
 	MOVQ x+8(FP), AX
 	MOVQ out+16(FP), BX
 	MOVQ ahead+24(FP), CX
@@ -38553,312 +38892,340 @@ DATA constants<>+288(SB)/8, $0x3f8000003f800000
 DATA constants<>+296(SB)/8, $0x3f8000003f800000
 DATA constants<>+304(SB)/8, $0x3f8000003f800000
 DATA constants<>+312(SB)/8, $0x3f8000003f800000
-DATA constants<>+320(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+328(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+336(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+344(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+352(SB)/8, $0x42c8000042c80000
-DATA constants<>+360(SB)/8, $0x42c8000042c80000
-DATA constants<>+368(SB)/8, $0x42c8000042c80000
-DATA constants<>+376(SB)/8, $0x42c8000042c80000
-DATA constants<>+384(SB)/8, $0x7fffffff7fffffff
-DATA constants<>+392(SB)/8, $0x7fffffff7fffffff
-DATA constants<>+400(SB)/8, $0x7fffffff7fffffff
-DATA constants<>+408(SB)/8, $0x7fffffff7fffffff
-DATA constants<>+416(SB)/8, $0x0000000400000000
-DATA constants<>+424(SB)/8, $0x0000000500000001
-DATA constants<>+432(SB)/8, $0x0000000600000002
-DATA constants<>+440(SB)/8, $0x0000000700000003
-DATA constants<>+448(SB)/8, $0x3c0102043c010204
-DATA constants<>+456(SB)/8, $0x3c0102043c010204
-DATA constants<>+464(SB)/8, $0x3c0102043c010204
-DATA constants<>+472(SB)/8, $0x3c0102043c010204
-DATA constants<>+480(SB)/8, $0x42fe000042fe0000
-DATA constants<>+488(SB)/8, $0x42fe000042fe0000
-DATA constants<>+496(SB)/8, $0x42fe000042fe0000
-DATA constants<>+504(SB)/8, $0x42fe000042fe0000
-DATA constants<>+512(SB)/8, $0x0da242600da24260
-DATA constants<>+520(SB)/8, $0x0da242600da24260
-DATA constants<>+528(SB)/8, $0x0da242600da24260
-DATA constants<>+536(SB)/8, $0x0da242600da24260
-DATA constants<>+544(SB)/8, $0x3f8000003f800000
-DATA constants<>+552(SB)/8, $0x3f8000003f800000
-DATA constants<>+560(SB)/8, $0xbf800000bf800000
-DATA constants<>+568(SB)/8, $0xbf800000bf800000
-DATA constants<>+576(SB)/8, $0x3f8000003f800000
-DATA constants<>+584(SB)/8, $0xbf800000bf800000
-DATA constants<>+592(SB)/8, $0x3f8000003f800000
-DATA constants<>+600(SB)/8, $0xbf800000bf800000
-DATA constants<>+608(SB)/8, $0xbf8000003f800000
-DATA constants<>+616(SB)/8, $0xbf8000003f800000
-DATA constants<>+624(SB)/8, $0xbf8000003f800000
-DATA constants<>+632(SB)/8, $0xbf8000003f800000
-DATA constants<>+640(SB)/8, $0x000000ff000000ff
-DATA constants<>+648(SB)/8, $0x000000ff000000ff
-DATA constants<>+656(SB)/8, $0x000000ff000000ff
-DATA constants<>+664(SB)/8, $0x000000ff000000ff
-DATA constants<>+672(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+680(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+688(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+696(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+704(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constants<>+712(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constants<>+720(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constants<>+728(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA constants<>+736(SB)/8, $0xf0f0f0f0f0f0f0f0
-DATA constants<>+744(SB)/8, $0xf0f0f0f0f0f0f0f0
-DATA constants<>+752(SB)/8, $0xf0f0f0f0f0f0f0f0
-DATA constants<>+760(SB)/8, $0xf0f0f0f0f0f0f0f0
-DATA constants<>+768(SB)/8, $0x0001000100010001
-DATA constants<>+776(SB)/8, $0x0001000100010001
-DATA constants<>+784(SB)/8, $0x0001000100010001
-DATA constants<>+792(SB)/8, $0x0001000100010001
-DATA constants<>+800(SB)/8, $0x0000040000000400
-DATA constants<>+808(SB)/8, $0x0000040000000400
-DATA constants<>+816(SB)/8, $0x0000040000000400
-DATA constants<>+824(SB)/8, $0x0000040000000400
-DATA constants<>+832(SB)/8, $0x0010000000100000
-DATA constants<>+840(SB)/8, $0x0010000000100000
-DATA constants<>+848(SB)/8, $0x0010000000100000
-DATA constants<>+856(SB)/8, $0x0010000000100000
-DATA constants<>+864(SB)/8, $0x4000000040000000
-DATA constants<>+872(SB)/8, $0x4000000040000000
-DATA constants<>+880(SB)/8, $0x4000000040000000
-DATA constants<>+888(SB)/8, $0x4000000040000000
-DATA constants<>+896(SB)/8, $0x0000008000000080
-DATA constants<>+904(SB)/8, $0x0000008000000080
-DATA constants<>+912(SB)/8, $0x0000008000000080
-DATA constants<>+920(SB)/8, $0x0000008000000080
-DATA constants<>+928(SB)/8, $0x0002000000020000
-DATA constants<>+936(SB)/8, $0x0002000000020000
-DATA constants<>+944(SB)/8, $0x0002000000020000
-DATA constants<>+952(SB)/8, $0x0002000000020000
-DATA constants<>+960(SB)/8, $0x0800000008000000
-DATA constants<>+968(SB)/8, $0x0800000008000000
-DATA constants<>+976(SB)/8, $0x0800000008000000
-DATA constants<>+984(SB)/8, $0x0800000008000000
-DATA constants<>+992(SB)/8, $0x0000400000004000
-DATA constants<>+1000(SB)/8, $0x0000400000004000
-DATA constants<>+1008(SB)/8, $0x0000400000004000
-DATA constants<>+1016(SB)/8, $0x0000400000004000
-DATA constants<>+1024(SB)/8, $0x0100000001000000
-DATA constants<>+1032(SB)/8, $0x0100000001000000
-DATA constants<>+1040(SB)/8, $0x0100000001000000
-DATA constants<>+1048(SB)/8, $0x0100000001000000
-DATA constants<>+1056(SB)/8, $0x8000000180000001
-DATA constants<>+1064(SB)/8, $0x8000000180000001
-DATA constants<>+1072(SB)/8, $0x8000000180000001
-DATA constants<>+1080(SB)/8, $0x8000000180000001
-DATA constants<>+1088(SB)/8, $0x0000010000000100
-DATA constants<>+1096(SB)/8, $0x0000010000000100
-DATA constants<>+1104(SB)/8, $0x0000010000000100
-DATA constants<>+1112(SB)/8, $0x0000010000000100
-DATA constants<>+1120(SB)/8, $0x0001000000010000
-DATA constants<>+1128(SB)/8, $0x0001000000010000
-DATA constants<>+1136(SB)/8, $0x0001000000010000
-DATA constants<>+1144(SB)/8, $0x0001000000010000
-DATA constants<>+1152(SB)/8, $0x0000000200000002
-DATA constants<>+1160(SB)/8, $0x0000000200000002
-DATA constants<>+1168(SB)/8, $0x0000000200000002
-DATA constants<>+1176(SB)/8, $0x0000000200000002
-DATA constants<>+1184(SB)/8, $0x0000020000000200
-DATA constants<>+1192(SB)/8, $0x0000020000000200
-DATA constants<>+1200(SB)/8, $0x0000020000000200
-DATA constants<>+1208(SB)/8, $0x0000020000000200
-DATA constants<>+1216(SB)/8, $0x0200000002000000
-DATA constants<>+1224(SB)/8, $0x0200000002000000
-DATA constants<>+1232(SB)/8, $0x0200000002000000
-DATA constants<>+1240(SB)/8, $0x0200000002000000
-DATA constants<>+1248(SB)/8, $0x0000000400000004
-DATA constants<>+1256(SB)/8, $0x0000000400000004
-DATA constants<>+1264(SB)/8, $0x0000000400000004
-DATA constants<>+1272(SB)/8, $0x0000000400000004
-DATA constants<>+1280(SB)/8, $0x0004000000040000
-DATA constants<>+1288(SB)/8, $0x0004000000040000
-DATA constants<>+1296(SB)/8, $0x0004000000040000
-DATA constants<>+1304(SB)/8, $0x0004000000040000
-DATA constants<>+1312(SB)/8, $0x0400000004000000
-DATA constants<>+1320(SB)/8, $0x0400000004000000
-DATA constants<>+1328(SB)/8, $0x0400000004000000
-DATA constants<>+1336(SB)/8, $0x0400000004000000
-DATA constants<>+1344(SB)/8, $0x0000000800000008
-DATA constants<>+1352(SB)/8, $0x0000000800000008
-DATA constants<>+1360(SB)/8, $0x0000000800000008
-DATA constants<>+1368(SB)/8, $0x0000000800000008
-DATA constants<>+1376(SB)/8, $0x0000080000000800
-DATA constants<>+1384(SB)/8, $0x0000080000000800
-DATA constants<>+1392(SB)/8, $0x0000080000000800
-DATA constants<>+1400(SB)/8, $0x0000080000000800
-DATA constants<>+1408(SB)/8, $0x0008000000080000
-DATA constants<>+1416(SB)/8, $0x0008000000080000
-DATA constants<>+1424(SB)/8, $0x0008000000080000
-DATA constants<>+1432(SB)/8, $0x0008000000080000
-DATA constants<>+1440(SB)/8, $0x0000001000000010
-DATA constants<>+1448(SB)/8, $0x0000001000000010
-DATA constants<>+1456(SB)/8, $0x0000001000000010
-DATA constants<>+1464(SB)/8, $0x0000001000000010
-DATA constants<>+1472(SB)/8, $0x0000100000001000
-DATA constants<>+1480(SB)/8, $0x0000100000001000
-DATA constants<>+1488(SB)/8, $0x0000100000001000
-DATA constants<>+1496(SB)/8, $0x0000100000001000
-DATA constants<>+1504(SB)/8, $0x1000000010000000
-DATA constants<>+1512(SB)/8, $0x1000000010000000
-DATA constants<>+1520(SB)/8, $0x1000000010000000
-DATA constants<>+1528(SB)/8, $0x1000000010000000
-DATA constants<>+1536(SB)/8, $0x0000002000000020
-DATA constants<>+1544(SB)/8, $0x0000002000000020
-DATA constants<>+1552(SB)/8, $0x0000002000000020
-DATA constants<>+1560(SB)/8, $0x0000002000000020
-DATA constants<>+1568(SB)/8, $0x0000200000002000
-DATA constants<>+1576(SB)/8, $0x0000200000002000
-DATA constants<>+1584(SB)/8, $0x0000200000002000
-DATA constants<>+1592(SB)/8, $0x0000200000002000
-DATA constants<>+1600(SB)/8, $0x0020000000200000
-DATA constants<>+1608(SB)/8, $0x0020000000200000
-DATA constants<>+1616(SB)/8, $0x0020000000200000
-DATA constants<>+1624(SB)/8, $0x0020000000200000
-DATA constants<>+1632(SB)/8, $0x2000000020000000
-DATA constants<>+1640(SB)/8, $0x2000000020000000
-DATA constants<>+1648(SB)/8, $0x2000000020000000
-DATA constants<>+1656(SB)/8, $0x2000000020000000
-DATA constants<>+1664(SB)/8, $0x0000004000000040
-DATA constants<>+1672(SB)/8, $0x0000004000000040
-DATA constants<>+1680(SB)/8, $0x0000004000000040
-DATA constants<>+1688(SB)/8, $0x0000004000000040
-DATA constants<>+1696(SB)/8, $0x0040000000400000
-DATA constants<>+1704(SB)/8, $0x0040000000400000
-DATA constants<>+1712(SB)/8, $0x0040000000400000
-DATA constants<>+1720(SB)/8, $0x0040000000400000
-DATA constants<>+1728(SB)/8, $0x0000800000008000
-DATA constants<>+1736(SB)/8, $0x0000800000008000
-DATA constants<>+1744(SB)/8, $0x0000800000008000
-DATA constants<>+1752(SB)/8, $0x0000800000008000
-DATA constants<>+1760(SB)/8, $0x0080000000800000
-DATA constants<>+1768(SB)/8, $0x0080000000800000
-DATA constants<>+1776(SB)/8, $0x0080000000800000
-DATA constants<>+1784(SB)/8, $0x0080000000800000
-DATA constants<>+1792(SB)/8, $0x1010101010101010
-DATA constants<>+1800(SB)/8, $0x1010101010101010
-DATA constants<>+1808(SB)/8, $0x1010101010101010
-DATA constants<>+1816(SB)/8, $0x1010101010101010
-DATA constants<>+1824(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constants<>+1832(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constants<>+1840(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constants<>+1848(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA constants<>+1856(SB)/8, $0xc0c0c0c0c0c0c0c0
-DATA constants<>+1864(SB)/8, $0xc0c0c0c0c0c0c0c0
-DATA constants<>+1872(SB)/8, $0xc0c0c0c0c0c0c0c0
-DATA constants<>+1880(SB)/8, $0xc0c0c0c0c0c0c0c0
-DATA constants<>+1888(SB)/8, $0x0303030303030303
-DATA constants<>+1896(SB)/8, $0x0303030303030303
-DATA constants<>+1904(SB)/8, $0x0303030303030303
-DATA constants<>+1912(SB)/8, $0x0303030303030303
-DATA constants<>+1920(SB)/8, $0x3030303030303030
-DATA constants<>+1928(SB)/8, $0x3030303030303030
-DATA constants<>+1936(SB)/8, $0x3030303030303030
-DATA constants<>+1944(SB)/8, $0x3030303030303030
-DATA constants<>+1952(SB)/8, $0xbf800000bf800000
-DATA constants<>+1960(SB)/8, $0xbf800000bf800000
-DATA constants<>+1968(SB)/8, $0xbf800000bf800000
-DATA constants<>+1976(SB)/8, $0xbf800000bf800000
-DATA constants<>+1984(SB)/8, $0x4040404040404040
-DATA constants<>+1992(SB)/8, $0x4040404040404040
-DATA constants<>+2000(SB)/8, $0x4040404040404040
-DATA constants<>+2008(SB)/8, $0x4040404040404040
-DATA constants<>+2016(SB)/8, $0x0808080808080808
-DATA constants<>+2024(SB)/8, $0x0808080808080808
-DATA constants<>+2032(SB)/8, $0x0808080808080808
-DATA constants<>+2040(SB)/8, $0x0808080808080808
-DATA constants<>+2048(SB)/8, $0x0101010101010101
-DATA constants<>+2056(SB)/8, $0x0101010101010101
-DATA constants<>+2064(SB)/8, $0x0101010101010101
-DATA constants<>+2072(SB)/8, $0x0101010101010101
-DATA constants<>+2080(SB)/8, $0x8080808080808080
-DATA constants<>+2088(SB)/8, $0x8080808080808080
-DATA constants<>+2096(SB)/8, $0x8080808080808080
-DATA constants<>+2104(SB)/8, $0x8080808080808080
-DATA constants<>+2112(SB)/8, $0x0202020202020202
-DATA constants<>+2120(SB)/8, $0x0202020202020202
-DATA constants<>+2128(SB)/8, $0x0202020202020202
-DATA constants<>+2136(SB)/8, $0x0202020202020202
-DATA constants<>+2144(SB)/8, $0x0404040404040404
-DATA constants<>+2152(SB)/8, $0x0404040404040404
-DATA constants<>+2160(SB)/8, $0x0404040404040404
-DATA constants<>+2168(SB)/8, $0x0404040404040404
-DATA constants<>+2176(SB)/8, $0x2020202020202020
-DATA constants<>+2184(SB)/8, $0x2020202020202020
-DATA constants<>+2192(SB)/8, $0x2020202020202020
-DATA constants<>+2200(SB)/8, $0x2020202020202020
-DATA constants<>+2208(SB)/8, $0xffffffe0ffffffe0
-DATA constants<>+2216(SB)/8, $0xffffffe0ffffffe0
-DATA constants<>+2224(SB)/8, $0xffffffe0ffffffe0
-DATA constants<>+2232(SB)/8, $0xffffffe0ffffffe0
-DATA constants<>+2240(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constants<>+2248(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constants<>+2256(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constants<>+2264(SB)/8, $0x3f3f3f3f3f3f3f3f
-DATA constants<>+2272(SB)/8, $0xf6eaddcfbfad9881
-DATA constants<>+2280(SB)/8, $0x7159453526190d01
-DATA constants<>+2288(SB)/8, $0xf6eaddcfbfad9881
-DATA constants<>+2296(SB)/8, $0x7159453526190d01
-DATA constants<>+2304(SB)/8, $0x0000300000003000
-DATA constants<>+2312(SB)/8, $0x0000300000003000
-DATA constants<>+2320(SB)/8, $0x0000300000003000
-DATA constants<>+2328(SB)/8, $0x0000300000003000
-DATA constants<>+2336(SB)/8, $0x0000000f0000000f
-DATA constants<>+2344(SB)/8, $0x0000000f0000000f
-DATA constants<>+2352(SB)/8, $0x0000000f0000000f
-DATA constants<>+2360(SB)/8, $0x0000000f0000000f
-DATA constants<>+2368(SB)/8, $0x0f0000000f000000
-DATA constants<>+2376(SB)/8, $0x0f0000000f000000
-DATA constants<>+2384(SB)/8, $0x0f0000000f000000
-DATA constants<>+2392(SB)/8, $0x0f0000000f000000
-DATA constants<>+2400(SB)/8, $0x0000003000000030
-DATA constants<>+2408(SB)/8, $0x0000003000000030
-DATA constants<>+2416(SB)/8, $0x0000003000000030
-DATA constants<>+2424(SB)/8, $0x0000003000000030
-DATA constants<>+2432(SB)/8, $0x00000f0000000f00
-DATA constants<>+2440(SB)/8, $0x00000f0000000f00
-DATA constants<>+2448(SB)/8, $0x00000f0000000f00
-DATA constants<>+2456(SB)/8, $0x00000f0000000f00
-DATA constants<>+2464(SB)/8, $0x000f0000000f0000
-DATA constants<>+2472(SB)/8, $0x000f0000000f0000
-DATA constants<>+2480(SB)/8, $0x000f0000000f0000
-DATA constants<>+2488(SB)/8, $0x000f0000000f0000
-DATA constants<>+2496(SB)/8, $0x0030000000300000
-DATA constants<>+2504(SB)/8, $0x0030000000300000
-DATA constants<>+2512(SB)/8, $0x0030000000300000
-DATA constants<>+2520(SB)/8, $0x0030000000300000
-DATA constants<>+2528(SB)/8, $0x3000000030000000
-DATA constants<>+2536(SB)/8, $0x3000000030000000
-DATA constants<>+2544(SB)/8, $0x3000000030000000
-DATA constants<>+2552(SB)/8, $0x3000000030000000
-DATA constants<>+2560(SB)/8, $0x00c0300c00c0300c
-DATA constants<>+2568(SB)/8, $0x00c0300c00c0300c
-DATA constants<>+2576(SB)/8, $0x00c0300c00c0300c
-DATA constants<>+2584(SB)/8, $0x00c0300c00c0300c
-DATA constants<>+2592(SB)/8, $0x000000c0000000c0
-DATA constants<>+2600(SB)/8, $0x000000c0000000c0
-DATA constants<>+2608(SB)/8, $0x000000c0000000c0
-DATA constants<>+2616(SB)/8, $0x000000c0000000c0
-DATA constants<>+2624(SB)/8, $0x0c0300000c030000
-DATA constants<>+2632(SB)/8, $0x0c0300000c030000
-DATA constants<>+2640(SB)/8, $0x0c0300000c030000
-DATA constants<>+2648(SB)/8, $0x0c0300000c030000
-DATA constants<>+2656(SB)/8, $0xc0300c03c0300c03
-DATA constants<>+2664(SB)/8, $0xc0300c03c0300c03
-DATA constants<>+2672(SB)/8, $0xc0300c03c0300c03
-DATA constants<>+2680(SB)/8, $0xc0300c03c0300c03
-DATA constants<>+2688(SB)/8, $0x0000c0300000c030
-DATA constants<>+2696(SB)/8, $0x0000c0300000c030
-DATA constants<>+2704(SB)/8, $0x0000c0300000c030
-DATA constants<>+2712(SB)/8, $0x0000c0300000c030
-DATA constants<>+2720(SB)/8, $0x0300000003000000
-DATA constants<>+2728(SB)/8, $0x0300000003000000
-DATA constants<>+2736(SB)/8, $0x0300000003000000
-DATA constants<>+2744(SB)/8, $0x0300000003000000
-DATA constants<>+2752(SB)/8, $0x300c0300300c0300
-DATA constants<>+2760(SB)/8, $0x300c0300300c0300
-DATA constants<>+2768(SB)/8, $0x300c0300300c0300
-DATA constants<>+2776(SB)/8, $0x300c0300300c0300
-GLOBL constants<>(SB), RODATA|NOPTR, $2784
+DATA constants<>+320(SB)/8, $0xbf800000bf800000
+DATA constants<>+328(SB)/8, $0xbf800000bf800000
+DATA constants<>+336(SB)/8, $0xbf800000bf800000
+DATA constants<>+344(SB)/8, $0xbf800000bf800000
+DATA constants<>+352(SB)/8, $0xb65771deb65771de
+DATA constants<>+360(SB)/8, $0xb65771deb65771de
+DATA constants<>+368(SB)/8, $0xb65771deb65771de
+DATA constants<>+376(SB)/8, $0xb65771deb65771de
+DATA constants<>+384(SB)/8, $0x38b85c3338b85c33
+DATA constants<>+392(SB)/8, $0x38b85c3338b85c33
+DATA constants<>+400(SB)/8, $0x38b85c3338b85c33
+DATA constants<>+408(SB)/8, $0x38b85c3338b85c33
+DATA constants<>+416(SB)/8, $0x39bdd13739bdd137
+DATA constants<>+424(SB)/8, $0x39bdd13739bdd137
+DATA constants<>+432(SB)/8, $0x39bdd13739bdd137
+DATA constants<>+440(SB)/8, $0x39bdd13739bdd137
+DATA constants<>+448(SB)/8, $0xbdd782d0bdd782d0
+DATA constants<>+456(SB)/8, $0xbdd782d0bdd782d0
+DATA constants<>+464(SB)/8, $0xbdd782d0bdd782d0
+DATA constants<>+472(SB)/8, $0xbdd782d0bdd782d0
+DATA constants<>+480(SB)/8, $0xc01354afc01354af
+DATA constants<>+488(SB)/8, $0xc01354afc01354af
+DATA constants<>+496(SB)/8, $0xc01354afc01354af
+DATA constants<>+504(SB)/8, $0xc01354afc01354af
+DATA constants<>+512(SB)/8, $0x42c8000042c80000
+DATA constants<>+520(SB)/8, $0x42c8000042c80000
+DATA constants<>+528(SB)/8, $0x42c8000042c80000
+DATA constants<>+536(SB)/8, $0x42c8000042c80000
+DATA constants<>+544(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA constants<>+552(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA constants<>+560(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA constants<>+568(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA constants<>+576(SB)/8, $0xc0135761c0135761
+DATA constants<>+584(SB)/8, $0xc0135761c0135761
+DATA constants<>+592(SB)/8, $0xc0135761c0135761
+DATA constants<>+600(SB)/8, $0xc0135761c0135761
+DATA constants<>+608(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+616(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+624(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+632(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+640(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+648(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+656(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+664(SB)/8, $0x7fffffff7fffffff
+DATA constants<>+672(SB)/8, $0x0000000400000000
+DATA constants<>+680(SB)/8, $0x0000000500000001
+DATA constants<>+688(SB)/8, $0x0000000600000002
+DATA constants<>+696(SB)/8, $0x0000000700000003
+DATA constants<>+704(SB)/8, $0x3c0102043c010204
+DATA constants<>+712(SB)/8, $0x3c0102043c010204
+DATA constants<>+720(SB)/8, $0x3c0102043c010204
+DATA constants<>+728(SB)/8, $0x3c0102043c010204
+DATA constants<>+736(SB)/8, $0x42fe000042fe0000
+DATA constants<>+744(SB)/8, $0x42fe000042fe0000
+DATA constants<>+752(SB)/8, $0x42fe000042fe0000
+DATA constants<>+760(SB)/8, $0x42fe000042fe0000
+DATA constants<>+768(SB)/8, $0x0da242600da24260
+DATA constants<>+776(SB)/8, $0x0da242600da24260
+DATA constants<>+784(SB)/8, $0x0da242600da24260
+DATA constants<>+792(SB)/8, $0x0da242600da24260
+DATA constants<>+800(SB)/8, $0x3f8000003f800000
+DATA constants<>+808(SB)/8, $0x3f8000003f800000
+DATA constants<>+816(SB)/8, $0xbf800000bf800000
+DATA constants<>+824(SB)/8, $0xbf800000bf800000
+DATA constants<>+832(SB)/8, $0x3f8000003f800000
+DATA constants<>+840(SB)/8, $0xbf800000bf800000
+DATA constants<>+848(SB)/8, $0x3f8000003f800000
+DATA constants<>+856(SB)/8, $0xbf800000bf800000
+DATA constants<>+864(SB)/8, $0xbf8000003f800000
+DATA constants<>+872(SB)/8, $0xbf8000003f800000
+DATA constants<>+880(SB)/8, $0xbf8000003f800000
+DATA constants<>+888(SB)/8, $0xbf8000003f800000
+DATA constants<>+896(SB)/8, $0x000000ff000000ff
+DATA constants<>+904(SB)/8, $0x000000ff000000ff
+DATA constants<>+912(SB)/8, $0x000000ff000000ff
+DATA constants<>+920(SB)/8, $0x000000ff000000ff
+DATA constants<>+928(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+936(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+944(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+952(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+960(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constants<>+968(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constants<>+976(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constants<>+984(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA constants<>+992(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+1000(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+1008(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+1016(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+1024(SB)/8, $0x0001000100010001
+DATA constants<>+1032(SB)/8, $0x0001000100010001
+DATA constants<>+1040(SB)/8, $0x0001000100010001
+DATA constants<>+1048(SB)/8, $0x0001000100010001
+DATA constants<>+1056(SB)/8, $0x0000040000000400
+DATA constants<>+1064(SB)/8, $0x0000040000000400
+DATA constants<>+1072(SB)/8, $0x0000040000000400
+DATA constants<>+1080(SB)/8, $0x0000040000000400
+DATA constants<>+1088(SB)/8, $0x0010000000100000
+DATA constants<>+1096(SB)/8, $0x0010000000100000
+DATA constants<>+1104(SB)/8, $0x0010000000100000
+DATA constants<>+1112(SB)/8, $0x0010000000100000
+DATA constants<>+1120(SB)/8, $0x4000000040000000
+DATA constants<>+1128(SB)/8, $0x4000000040000000
+DATA constants<>+1136(SB)/8, $0x4000000040000000
+DATA constants<>+1144(SB)/8, $0x4000000040000000
+DATA constants<>+1152(SB)/8, $0x0000008000000080
+DATA constants<>+1160(SB)/8, $0x0000008000000080
+DATA constants<>+1168(SB)/8, $0x0000008000000080
+DATA constants<>+1176(SB)/8, $0x0000008000000080
+DATA constants<>+1184(SB)/8, $0x0002000000020000
+DATA constants<>+1192(SB)/8, $0x0002000000020000
+DATA constants<>+1200(SB)/8, $0x0002000000020000
+DATA constants<>+1208(SB)/8, $0x0002000000020000
+DATA constants<>+1216(SB)/8, $0x0800000008000000
+DATA constants<>+1224(SB)/8, $0x0800000008000000
+DATA constants<>+1232(SB)/8, $0x0800000008000000
+DATA constants<>+1240(SB)/8, $0x0800000008000000
+DATA constants<>+1248(SB)/8, $0x0000400000004000
+DATA constants<>+1256(SB)/8, $0x0000400000004000
+DATA constants<>+1264(SB)/8, $0x0000400000004000
+DATA constants<>+1272(SB)/8, $0x0000400000004000
+DATA constants<>+1280(SB)/8, $0x0100000001000000
+DATA constants<>+1288(SB)/8, $0x0100000001000000
+DATA constants<>+1296(SB)/8, $0x0100000001000000
+DATA constants<>+1304(SB)/8, $0x0100000001000000
+DATA constants<>+1312(SB)/8, $0x8000000180000001
+DATA constants<>+1320(SB)/8, $0x8000000180000001
+DATA constants<>+1328(SB)/8, $0x8000000180000001
+DATA constants<>+1336(SB)/8, $0x8000000180000001
+DATA constants<>+1344(SB)/8, $0x0000010000000100
+DATA constants<>+1352(SB)/8, $0x0000010000000100
+DATA constants<>+1360(SB)/8, $0x0000010000000100
+DATA constants<>+1368(SB)/8, $0x0000010000000100
+DATA constants<>+1376(SB)/8, $0x0001000000010000
+DATA constants<>+1384(SB)/8, $0x0001000000010000
+DATA constants<>+1392(SB)/8, $0x0001000000010000
+DATA constants<>+1400(SB)/8, $0x0001000000010000
+DATA constants<>+1408(SB)/8, $0x0000000200000002
+DATA constants<>+1416(SB)/8, $0x0000000200000002
+DATA constants<>+1424(SB)/8, $0x0000000200000002
+DATA constants<>+1432(SB)/8, $0x0000000200000002
+DATA constants<>+1440(SB)/8, $0x0000020000000200
+DATA constants<>+1448(SB)/8, $0x0000020000000200
+DATA constants<>+1456(SB)/8, $0x0000020000000200
+DATA constants<>+1464(SB)/8, $0x0000020000000200
+DATA constants<>+1472(SB)/8, $0x0200000002000000
+DATA constants<>+1480(SB)/8, $0x0200000002000000
+DATA constants<>+1488(SB)/8, $0x0200000002000000
+DATA constants<>+1496(SB)/8, $0x0200000002000000
+DATA constants<>+1504(SB)/8, $0x0000000400000004
+DATA constants<>+1512(SB)/8, $0x0000000400000004
+DATA constants<>+1520(SB)/8, $0x0000000400000004
+DATA constants<>+1528(SB)/8, $0x0000000400000004
+DATA constants<>+1536(SB)/8, $0x0004000000040000
+DATA constants<>+1544(SB)/8, $0x0004000000040000
+DATA constants<>+1552(SB)/8, $0x0004000000040000
+DATA constants<>+1560(SB)/8, $0x0004000000040000
+DATA constants<>+1568(SB)/8, $0x0400000004000000
+DATA constants<>+1576(SB)/8, $0x0400000004000000
+DATA constants<>+1584(SB)/8, $0x0400000004000000
+DATA constants<>+1592(SB)/8, $0x0400000004000000
+DATA constants<>+1600(SB)/8, $0x0000000800000008
+DATA constants<>+1608(SB)/8, $0x0000000800000008
+DATA constants<>+1616(SB)/8, $0x0000000800000008
+DATA constants<>+1624(SB)/8, $0x0000000800000008
+DATA constants<>+1632(SB)/8, $0x0000080000000800
+DATA constants<>+1640(SB)/8, $0x0000080000000800
+DATA constants<>+1648(SB)/8, $0x0000080000000800
+DATA constants<>+1656(SB)/8, $0x0000080000000800
+DATA constants<>+1664(SB)/8, $0x0008000000080000
+DATA constants<>+1672(SB)/8, $0x0008000000080000
+DATA constants<>+1680(SB)/8, $0x0008000000080000
+DATA constants<>+1688(SB)/8, $0x0008000000080000
+DATA constants<>+1696(SB)/8, $0x0000001000000010
+DATA constants<>+1704(SB)/8, $0x0000001000000010
+DATA constants<>+1712(SB)/8, $0x0000001000000010
+DATA constants<>+1720(SB)/8, $0x0000001000000010
+DATA constants<>+1728(SB)/8, $0x0000100000001000
+DATA constants<>+1736(SB)/8, $0x0000100000001000
+DATA constants<>+1744(SB)/8, $0x0000100000001000
+DATA constants<>+1752(SB)/8, $0x0000100000001000
+DATA constants<>+1760(SB)/8, $0x1000000010000000
+DATA constants<>+1768(SB)/8, $0x1000000010000000
+DATA constants<>+1776(SB)/8, $0x1000000010000000
+DATA constants<>+1784(SB)/8, $0x1000000010000000
+DATA constants<>+1792(SB)/8, $0x0000002000000020
+DATA constants<>+1800(SB)/8, $0x0000002000000020
+DATA constants<>+1808(SB)/8, $0x0000002000000020
+DATA constants<>+1816(SB)/8, $0x0000002000000020
+DATA constants<>+1824(SB)/8, $0x0000200000002000
+DATA constants<>+1832(SB)/8, $0x0000200000002000
+DATA constants<>+1840(SB)/8, $0x0000200000002000
+DATA constants<>+1848(SB)/8, $0x0000200000002000
+DATA constants<>+1856(SB)/8, $0x0020000000200000
+DATA constants<>+1864(SB)/8, $0x0020000000200000
+DATA constants<>+1872(SB)/8, $0x0020000000200000
+DATA constants<>+1880(SB)/8, $0x0020000000200000
+DATA constants<>+1888(SB)/8, $0x2000000020000000
+DATA constants<>+1896(SB)/8, $0x2000000020000000
+DATA constants<>+1904(SB)/8, $0x2000000020000000
+DATA constants<>+1912(SB)/8, $0x2000000020000000
+DATA constants<>+1920(SB)/8, $0x0000004000000040
+DATA constants<>+1928(SB)/8, $0x0000004000000040
+DATA constants<>+1936(SB)/8, $0x0000004000000040
+DATA constants<>+1944(SB)/8, $0x0000004000000040
+DATA constants<>+1952(SB)/8, $0x0040000000400000
+DATA constants<>+1960(SB)/8, $0x0040000000400000
+DATA constants<>+1968(SB)/8, $0x0040000000400000
+DATA constants<>+1976(SB)/8, $0x0040000000400000
+DATA constants<>+1984(SB)/8, $0x0000800000008000
+DATA constants<>+1992(SB)/8, $0x0000800000008000
+DATA constants<>+2000(SB)/8, $0x0000800000008000
+DATA constants<>+2008(SB)/8, $0x0000800000008000
+DATA constants<>+2016(SB)/8, $0x0080000000800000
+DATA constants<>+2024(SB)/8, $0x0080000000800000
+DATA constants<>+2032(SB)/8, $0x0080000000800000
+DATA constants<>+2040(SB)/8, $0x0080000000800000
+DATA constants<>+2048(SB)/8, $0x1010101010101010
+DATA constants<>+2056(SB)/8, $0x1010101010101010
+DATA constants<>+2064(SB)/8, $0x1010101010101010
+DATA constants<>+2072(SB)/8, $0x1010101010101010
+DATA constants<>+2080(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constants<>+2088(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constants<>+2096(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constants<>+2104(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA constants<>+2112(SB)/8, $0xc0c0c0c0c0c0c0c0
+DATA constants<>+2120(SB)/8, $0xc0c0c0c0c0c0c0c0
+DATA constants<>+2128(SB)/8, $0xc0c0c0c0c0c0c0c0
+DATA constants<>+2136(SB)/8, $0xc0c0c0c0c0c0c0c0
+DATA constants<>+2144(SB)/8, $0x0303030303030303
+DATA constants<>+2152(SB)/8, $0x0303030303030303
+DATA constants<>+2160(SB)/8, $0x0303030303030303
+DATA constants<>+2168(SB)/8, $0x0303030303030303
+DATA constants<>+2176(SB)/8, $0x3030303030303030
+DATA constants<>+2184(SB)/8, $0x3030303030303030
+DATA constants<>+2192(SB)/8, $0x3030303030303030
+DATA constants<>+2200(SB)/8, $0x3030303030303030
+DATA constants<>+2208(SB)/8, $0x4040404040404040
+DATA constants<>+2216(SB)/8, $0x4040404040404040
+DATA constants<>+2224(SB)/8, $0x4040404040404040
+DATA constants<>+2232(SB)/8, $0x4040404040404040
+DATA constants<>+2240(SB)/8, $0x0808080808080808
+DATA constants<>+2248(SB)/8, $0x0808080808080808
+DATA constants<>+2256(SB)/8, $0x0808080808080808
+DATA constants<>+2264(SB)/8, $0x0808080808080808
+DATA constants<>+2272(SB)/8, $0x0101010101010101
+DATA constants<>+2280(SB)/8, $0x0101010101010101
+DATA constants<>+2288(SB)/8, $0x0101010101010101
+DATA constants<>+2296(SB)/8, $0x0101010101010101
+DATA constants<>+2304(SB)/8, $0x8080808080808080
+DATA constants<>+2312(SB)/8, $0x8080808080808080
+DATA constants<>+2320(SB)/8, $0x8080808080808080
+DATA constants<>+2328(SB)/8, $0x8080808080808080
+DATA constants<>+2336(SB)/8, $0x0202020202020202
+DATA constants<>+2344(SB)/8, $0x0202020202020202
+DATA constants<>+2352(SB)/8, $0x0202020202020202
+DATA constants<>+2360(SB)/8, $0x0202020202020202
+DATA constants<>+2368(SB)/8, $0x0404040404040404
+DATA constants<>+2376(SB)/8, $0x0404040404040404
+DATA constants<>+2384(SB)/8, $0x0404040404040404
+DATA constants<>+2392(SB)/8, $0x0404040404040404
+DATA constants<>+2400(SB)/8, $0x2020202020202020
+DATA constants<>+2408(SB)/8, $0x2020202020202020
+DATA constants<>+2416(SB)/8, $0x2020202020202020
+DATA constants<>+2424(SB)/8, $0x2020202020202020
+DATA constants<>+2432(SB)/8, $0xffffffe0ffffffe0
+DATA constants<>+2440(SB)/8, $0xffffffe0ffffffe0
+DATA constants<>+2448(SB)/8, $0xffffffe0ffffffe0
+DATA constants<>+2456(SB)/8, $0xffffffe0ffffffe0
+DATA constants<>+2464(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constants<>+2472(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constants<>+2480(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constants<>+2488(SB)/8, $0x3f3f3f3f3f3f3f3f
+DATA constants<>+2496(SB)/8, $0xf6eaddcfbfad9881
+DATA constants<>+2504(SB)/8, $0x7159453526190d01
+DATA constants<>+2512(SB)/8, $0xf6eaddcfbfad9881
+DATA constants<>+2520(SB)/8, $0x7159453526190d01
+DATA constants<>+2528(SB)/8, $0x0000300000003000
+DATA constants<>+2536(SB)/8, $0x0000300000003000
+DATA constants<>+2544(SB)/8, $0x0000300000003000
+DATA constants<>+2552(SB)/8, $0x0000300000003000
+DATA constants<>+2560(SB)/8, $0x0000000f0000000f
+DATA constants<>+2568(SB)/8, $0x0000000f0000000f
+DATA constants<>+2576(SB)/8, $0x0000000f0000000f
+DATA constants<>+2584(SB)/8, $0x0000000f0000000f
+DATA constants<>+2592(SB)/8, $0x0f0000000f000000
+DATA constants<>+2600(SB)/8, $0x0f0000000f000000
+DATA constants<>+2608(SB)/8, $0x0f0000000f000000
+DATA constants<>+2616(SB)/8, $0x0f0000000f000000
+DATA constants<>+2624(SB)/8, $0x0000003000000030
+DATA constants<>+2632(SB)/8, $0x0000003000000030
+DATA constants<>+2640(SB)/8, $0x0000003000000030
+DATA constants<>+2648(SB)/8, $0x0000003000000030
+DATA constants<>+2656(SB)/8, $0x00000f0000000f00
+DATA constants<>+2664(SB)/8, $0x00000f0000000f00
+DATA constants<>+2672(SB)/8, $0x00000f0000000f00
+DATA constants<>+2680(SB)/8, $0x00000f0000000f00
+DATA constants<>+2688(SB)/8, $0x000f0000000f0000
+DATA constants<>+2696(SB)/8, $0x000f0000000f0000
+DATA constants<>+2704(SB)/8, $0x000f0000000f0000
+DATA constants<>+2712(SB)/8, $0x000f0000000f0000
+DATA constants<>+2720(SB)/8, $0x0030000000300000
+DATA constants<>+2728(SB)/8, $0x0030000000300000
+DATA constants<>+2736(SB)/8, $0x0030000000300000
+DATA constants<>+2744(SB)/8, $0x0030000000300000
+DATA constants<>+2752(SB)/8, $0x3000000030000000
+DATA constants<>+2760(SB)/8, $0x3000000030000000
+DATA constants<>+2768(SB)/8, $0x3000000030000000
+DATA constants<>+2776(SB)/8, $0x3000000030000000
+DATA constants<>+2784(SB)/8, $0x00c0300c00c0300c
+DATA constants<>+2792(SB)/8, $0x00c0300c00c0300c
+DATA constants<>+2800(SB)/8, $0x00c0300c00c0300c
+DATA constants<>+2808(SB)/8, $0x00c0300c00c0300c
+DATA constants<>+2816(SB)/8, $0x000000c0000000c0
+DATA constants<>+2824(SB)/8, $0x000000c0000000c0
+DATA constants<>+2832(SB)/8, $0x000000c0000000c0
+DATA constants<>+2840(SB)/8, $0x000000c0000000c0
+DATA constants<>+2848(SB)/8, $0x0c0300000c030000
+DATA constants<>+2856(SB)/8, $0x0c0300000c030000
+DATA constants<>+2864(SB)/8, $0x0c0300000c030000
+DATA constants<>+2872(SB)/8, $0x0c0300000c030000
+DATA constants<>+2880(SB)/8, $0xc0300c03c0300c03
+DATA constants<>+2888(SB)/8, $0xc0300c03c0300c03
+DATA constants<>+2896(SB)/8, $0xc0300c03c0300c03
+DATA constants<>+2904(SB)/8, $0xc0300c03c0300c03
+DATA constants<>+2912(SB)/8, $0x0000c0300000c030
+DATA constants<>+2920(SB)/8, $0x0000c0300000c030
+DATA constants<>+2928(SB)/8, $0x0000c0300000c030
+DATA constants<>+2936(SB)/8, $0x0000c0300000c030
+DATA constants<>+2944(SB)/8, $0x0300000003000000
+DATA constants<>+2952(SB)/8, $0x0300000003000000
+DATA constants<>+2960(SB)/8, $0x0300000003000000
+DATA constants<>+2968(SB)/8, $0x0300000003000000
+DATA constants<>+2976(SB)/8, $0x300c0300300c0300
+DATA constants<>+2984(SB)/8, $0x300c0300300c0300
+DATA constants<>+2992(SB)/8, $0x300c0300300c0300
+DATA constants<>+3000(SB)/8, $0x300c0300300c0300
+GLOBL constants<>(SB), RODATA|NOPTR, $3008

@@ -62,6 +62,59 @@ func (tr *trial) norm() {
 	}
 }
 
+func (tr *trial) layerNorm() {
+	const epsilon = 1e-12
+	for _, n := range lengths {
+		for _, c := range []struct{ mean, deviation float64 }{{0, 0}, {0, 1e-4}, {100, 1}, {0, 1e12}} {
+			x, weight, bias, got := tr.normal(n, c.deviation), tr.normal(n, 1), tr.normal(n, 1), tr.floats(n)
+			var mean, variance float64
+			for i := range x {
+				x[i] += float32(c.mean)
+				mean += float64(x[i]) / float64(n)
+			}
+			for _, v := range x {
+				variance += (float64(v) - mean) * (float64(v) - mean) / float64(n)
+			}
+			tr.LayerNorm(got, x, weight, bias, epsilon)
+			for i, v := range x {
+				expect("layer norm", i, got[i], (float64(v)-mean)/math.Sqrt(variance+epsilon)*float64(weight[i])+float64(bias[i]), 1e-4)
+			}
+		}
+	}
+}
+
+func (tr *trial) gelu() {
+	for activation, share := range []func(float64) float64{
+		kernel.GELU:     func(x float64) float64 { return math.Erf(x / math.Sqrt2) },
+		kernel.GELUTanh: func(x float64) float64 { return math.Tanh(math.Sqrt(2/math.Pi) * (x + 0.044715*x*x*x)) },
+	} {
+		got := tr.normal(288, 3)
+		copy(got, []float32{float32(math.NaN()), 0, 1e4, -1e4, 12, -12, 1e20, -1e20})
+		x := slices.Clone(got)
+		if tr.Activate(kernel.Activation(activation), got); !math.IsNaN(float64(got[0])) {
+			panic("gelu hides a NaN")
+		}
+		for i := 1; i < len(x); i++ {
+			expect("gelu", i, got[i], float64(x[i])*(1+share(float64(x[i])))/2, 6e-6)
+		}
+	}
+}
+
+func (tr *trial) bias() {
+	const rows, gap = 3, 16
+	for _, n := range lengths {
+		got, bias := tr.normal(rows*(n+gap)-gap, 1), tr.normal(n, 1)
+		want := slices.Clone(got)
+		tr.AddBias(kernel.Rows{Data: got, Stride: n + gap}, rows, bias)
+		for i, v := range want {
+			if col := i % (n + gap); col < n {
+				v += bias[col]
+			}
+			expect("bias", i, got[i], float64(v), 0)
+		}
+	}
+}
+
 func (tr *trial) gate() {
 	for _, n := range []int{32, 288} {
 		gate, up, got := tr.normal(n, 8), tr.normal(n, 1), tr.floats(n)

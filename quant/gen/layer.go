@@ -1,0 +1,66 @@
+package main
+
+import (
+	"math"
+
+	"github.com/pipit/pipit/quant/packing"
+)
+
+// average returns, in every lane, share times a sum over "x". term adds a vector's part to a total.
+func (k kit) average(term func(total, x *value)) *value {
+	x := k.arg("x")
+	totals := each(packing.Run/k.lanes(), func(int) *value { return k.hold(number(0)) })
+	k.elementwise([]*value{x}, func(offset int) { term(totals[offset/k.bytes()], load(x.at(offset))) })
+	return k.do(mul, k.across(add, k.fold(add, totals)), k.splatArg("share"))
+}
+
+// layerNorm takes the mean away before it squares, so that a large mean costs no precision. share is 1 over the length.
+func layerNorm(k kit) {
+	mean := k.average(func(total, x *value) { k.update(add, total, x) })
+	variance := k.average(func(total, x *value) {
+		gap := k.do(sub, mean, x)
+		k.addMul(total, gap, gap)
+	})
+	factor := k.do(div, number(-1), k.unary(sqrt, k.do(add, variance, k.splatArg("epsilon"))))
+	dst, x, weight, bias := k.arg("dst"), k.arg("x"), k.arg("weight"), k.arg("bias")
+	k.elementwise([]*value{dst, x, weight, bias}, func(offset int) {
+		normal := k.do(mul, k.do(sub, mean, load(x.at(offset))), factor)
+		k.store(dst.at(offset), k.mulAdd(normal, load(weight.at(offset)), load(bias.at(offset))))
+	})
+}
+
+// GELU is x × sigmoid(x × p(x²)). These are p's terms, highest power first. The first set is a minimax
+// fit to the form with erf, good to 4e-6; the second is the form with tanh, exactly.
+var (
+	geluTerms     = []float64{2.22526424e-06, -6.09344114e-05, -0.000250952324, 0.0729398614, 1.59565515}
+	geluTanhTerms = []float64{0.044715 * math.Sqrt(8/math.Pi), math.Sqrt(8 / math.Pi)}
+)
+
+func gelu(terms []float64) func(kit) {
+	term := func(i int) *value { return number(float32(-math.Log2E * terms[i])) }
+	return func(k kit) {
+		dst, x := k.arg("dst"), k.arg("x")
+		k.exponentials([]*value{dst, x}, func(offset int) *value {
+			v := k.hold(load(x.at(offset)))
+			square, p := k.do(mul, v, v), k.hold(term(0))
+			for i := 1; i < len(terms); i++ {
+				p = k.mulAdd(p, square, term(i))
+			}
+			return k.do(minimum, number(100), k.do(mul, p, v))
+		}, func(offset int, e *value) {
+			k.store(dst.at(offset), k.do(div, load(x.at(offset)), k.do(add, e, number(1))))
+		})
+	}
+}
+
+// addBias adds bias to each of "tokens" rows that are "stride" bytes apart.
+func addBias(k kit) {
+	row := k.arg("dst")
+	k.repeat(k.arg("tokens"), func() {
+		dst, bias := k.clone(row), k.arg("bias")
+		k.elementwise([]*value{dst, bias}, func(offset int) {
+			k.store(dst.at(offset), k.do(add, load(dst.at(offset)), load(bias.at(offset))))
+		})
+		k.advanceBy(row, k.arg("stride"))
+	})
+}

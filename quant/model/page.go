@@ -1,0 +1,136 @@
+package model
+
+import (
+	"math"
+
+	"github.com/pipit/pipit/quant"
+	"github.com/pipit/pipit/quant/kernel"
+	"github.com/pipit/pipit/quant/packing"
+)
+
+// page is the keys and values of one head, packed as matrices so that attention is two ordinary products.
+type page struct {
+	keys   kernel.Matrix // a row for each position
+	values kernel.Matrix // a column for each position
+	scales []float32     // of the columns of values
+}
+
+// pageFormat is how pages hold heads of one size.
+type pageFormat struct {
+	dim                    int
+	keyFormat, valueFormat *kernel.Format
+	keyEncoding            kernel.Encoding // of queries too
+	scoreScale             float32         // from a query's product with a key to its score
+}
+
+// growingPages are written a position at a time, with put. They are int8, unless float is set or dim rules that out.
+func growingPages(t *kernel.Tier, dim int, float bool) pageFormat {
+	if float || dim%packing.Step != 0 {
+		half := t.Format(quant.F16)
+		return newPageFormat(dim, half, half)
+	}
+	return newPageFormat(dim, t.Format(quant.Q8_0), t.Values())
+}
+
+// wholePages are written all at once, with fill.
+func wholePages(t *kernel.Tier, dim int, float bool) pageFormat { return growingPages(t, dim, float) }
+
+func newPageFormat(dim int, keys, values *kernel.Format) pageFormat {
+	encoding, gain := keys.Encoding().Rotated()
+	return pageFormat{dim, keys, values, encoding, float32(1/math.Sqrt(float64(dim))) / gain}
+}
+
+// newPage takes the memory for a page of up to so many positions.
+func (f *pageFormat) newPage(a *kernel.Arena, positions int) page {
+	n := kernel.RoundUp(positions, packing.Step)
+	return page{
+		keys:   f.keyFormat.Matrix(a.Bytes(f.keyFormat.Bytes(n, f.dim)), n, f.dim),
+		values: f.valueFormat.Matrix(a.Bytes(f.valueFormat.Bytes(f.dim, n)), f.dim, n),
+		scales: a.Floats(n),
+	}
+}
+
+// softmax is the state of a softmax over some products: the top one, and the sum of exp((product − top) × scoreScale).
+type softmax struct{ top, sum float32 }
+
+// partials is attention over a single page, for some queries, before the division by the sum.
+type partials struct {
+	outputs kernel.Rows
+	states  []softmax
+}
+
+func newPartials(a *kernel.Arena, rows, dim int) partials {
+	return partials{a.Rows(rows, dim), kernel.Slice[softmax](a, rows)}
+}
+
+// attender is what one thread needs to write pages and to attend to them.
+type attender struct {
+	pageFormat
+	tier    *kernel.Tier
+	panel   []byte
+	rows    int          // the most queries at once
+	heads   kernel.Input // a key or some queries, encoded
+	scores  kernel.Rows
+	weights kernel.Input // scores after the softmax
+	part    partials
+}
+
+// newAttenders gives each thread an attender for so many queries at once, and pages of so many positions. It follows reserve.
+func (e *engine) newAttenders(f pageFormat, rows, positions int) (all []attender) {
+	a, n := e.arena, kernel.RoundUp(positions, packing.Step)
+	input := func(e kernel.Encoding, cols int) kernel.Input {
+		return e.Input(a.Bytes(int64(e.Bytes(rows, cols))), cols)
+	}
+	for _, s := range e.workers {
+		all = append(all, attender{f, e.tier, s.panel, rows,
+			input(f.keyEncoding, f.dim), a.Rows(rows, n), input(f.valueFormat.Encoding(), n), newPartials(a, rows, f.dim)})
+	}
+	return all
+}
+
+// put writes one position of a growing page.
+func (a *attender) put(p *page, place int, key, value []float32) {
+	a.heads.Set(0, 0, key)
+	p.keys.SetRow(place, &a.heads, 0)
+	p.scales[place] = p.values.SetColumn(place, value)
+}
+
+// fill writes the first positions of a whole page, from rows that start with the head.
+func (a *attender) fill(p *page, keys, values kernel.Rows, positions int) {
+	for i := range positions {
+		a.put(p, i, keys.Row(i, a.dim), values.Row(i, a.dim))
+	}
+}
+
+// attend replaces queries, which are rows that start with the head, by their attention to a page's first positions.
+func (a *attender) attend(p *page, positions int, queries kernel.Rows, count int) {
+	for first := 0; first < count; first += a.rows {
+		rows := min(a.rows, count-first)
+		for row := range rows {
+			a.heads.Set(row, 0, queries.Row(first+row, a.dim))
+		}
+		a.weigh(*p, &a.heads, rows, func(int) int { return positions }, a.part)
+		for row := range rows {
+			sum := a.part.outputs.Row(row, a.dim)
+			a.tier.Blend(queries.Row(first+row, a.dim), sum, 0, sum, 1/a.part.states[row].sum)
+		}
+	}
+}
+
+// weigh attends to as much of a page as each row has seen, which is no less than the row before. Later
+// positions get a weight of exactly zero, so a row's result does not depend on how far the others reach.
+func (a *attender) weigh(p page, queries *kernel.Input, rows int, seen func(row int) int, to partials) {
+	p.keys.Rows = seen(rows - 1)
+	p.values.Cols = kernel.RoundUp(p.keys.Rows, packing.Step)
+	p.keys.Mul(a.scores, kernel.Replace, queries, rows, a.panel)
+	for row := range rows {
+		scores := a.scores.Row(row, p.values.Cols)
+		unseen := scores[seen(row):]
+		copy(unseen, excluded[:])
+		top := a.tier.Max(scores)
+		to.states[row] = softmax{top, a.tier.Weigh(scores, p.scales, top, a.scoreScale)}
+		clear(unseen) // an earlier job may have left a scale there that is not finite
+		a.weights.Set(row, 0, scores)
+	}
+	p.values.Mul(to.outputs, kernel.Replace, &a.weights, rows, a.panel)
+}
