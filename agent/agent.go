@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/pipit/pipit/agent/broker"
 	"github.com/pipit/pipit/agent/job"
@@ -25,7 +26,9 @@ type Config struct {
 	Store     *store.Store
 	Device    load.Device
 	Topics    mqtt.Topics
-	MaxResult int // bytes
+	MaxResult int           // bytes
+	History   int           // results to remember
+	Drain     time.Duration // how long unfinished jobs may go on after the order to stop
 	HTTP      HTTPConfig
 	Updates   UpdateConfig
 	Log       *slog.Logger
@@ -46,6 +49,22 @@ func Serve(ctx context.Context, c Config, link Link, online func(Endpoint)) erro
 		return err
 	}
 	defer claim.release()
+	s := service{Config: c, journal: c.Store.Journal(), models: models.New(c.Store, c.Device)}
+	defer s.models.Close()
+	s.journal.History = c.History
+	if err := s.reviewLastStop(); err != nil {
+		return err
+	}
+	if err := recordFaults(c.Data); err != nil {
+		return err
+	}
+	err = s.serve(ctx, claim, link, online)
+	recordCleanStop(c.Data) // not deferred, which a panic would reach too
+	return err
+}
+
+func (s *service) serve(ctx context.Context, claim claim, link Link, online func(Endpoint)) error {
+	c := s.Config
 	public, own, closeBroker, err := link.open(c)
 	if err != nil {
 		return err
@@ -55,8 +74,6 @@ func Serve(ctx context.Context, c Config, link Link, online func(Endpoint)) erro
 	if err := claim.announce(endpoint); err != nil {
 		return err
 	}
-	s := service{Config: c, journal: c.Store.Journal(), models: models.New(c.Store, c.Device)}
-	defer s.models.Close()
 	if err := s.recoverUpdates(ctx); err != nil {
 		return err
 	}
@@ -103,16 +120,17 @@ func ServePrivate(ctx context.Context, c Config, first job.Request, online func(
 
 type service struct {
 	Config
-	journal *store.Journal
-	models  *models.Models
-	queue   *queue.Queue
-	runner  job.Runner  // what adapters give jobs to
-	changed mqtt.Signal // raised when the state may differ
-	updater updater
-	bootID  string
+	journal  *store.Journal
+	models   *models.Models
+	queue    *queue.Queue
+	runner   job.Runner  // what adapters give jobs to
+	changed  mqtt.Signal // raised when the state may differ
+	updater  updater
+	bootID   string
+	lastStop stopKind
 }
 
-// run stops the queue before the connection, so that the last results go out.
+// run drains the queue before the connection, so that the last results go out.
 func (s *service) run(ctx context.Context, address broker.Address, online func()) error {
 	s.changed = mqtt.NewSignal()
 	s.bootID = rand.Text()
@@ -124,22 +142,22 @@ func (s *service) run(ctx context.Context, address broker.Address, online func()
 		return fmt.Errorf("read the job journal: %w", err)
 	}
 	s.runner = s.models.Metered(s.queue)
+	stopHTTP, err := s.startHTTP(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopHTTP()
 	adapter := mqtt.New(mqtt.Options{
 		Topics: s.Topics, Broker: address, Runner: s.runner, Journal: s.journal, Log: s.Log,
 		State: s.state, Gauges: s.gauges, Changed: s.changed, Online: sync.OnceFunc(online),
 	})
 	adapter.Resume(unfinished)
-	stopHTTP, err := s.startHTTP()
-	if err != nil {
-		return err
-	}
-	defer stopHTTP()
 	defer s.startUpdates(address)()
 	connection, disconnect := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() { s.models.Watch(connection, s.Log) })
 	defer watching.Wait()
 	defer disconnect()
-	defer context.AfterFunc(ctx, func() { s.queue.Close(); disconnect() })()
+	defer context.AfterFunc(ctx, func() { s.queue.Drain(s.Drain); disconnect() })()
 	return adapter.Serve(connection)
 }

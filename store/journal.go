@@ -1,24 +1,20 @@
 package store
 
 import (
-	"cmp"
-	"crypto/rand"
 	"database/sql"
 	"errors"
-	"fmt"
-	"io"
-	"os"
-	"path/filepath"
+	"slices"
 	"sync"
-
-	"github.com/pipit/pipit/hal"
 )
 
+// DefaultHistory is how many results a Journal remembers.
+const DefaultHistory = 10_000
+
 const (
-	historyJobs  = 10_000  // results that are remembered
-	historySlot  = 8 << 10 // a larger result counts as several
-	outboxBatch  = 16      // results read at once
-	ballastBytes = 4 << 20 // room for finishing jobs on a full disk
+	historySlot = 8 << 10  // a larger result counts as several
+	outboxBatch = 16       // results read at once
+	outboxBytes = 1 << 20  // and their size, but for the last one
+	pieceBytes  = 64 << 10 // of a request, in one row
 )
 
 // Journal records jobs and their results, both as opaque bytes. Only one
@@ -28,65 +24,90 @@ const (
 // delivers its outcome once it is on disk; writes that arrive during one sync
 // share the next.
 type Journal struct {
-	db      *sql.DB
-	ballast string // a file to remove when the disk is full, or ""
-	history int64  // bytes
+	History int // results to remember; set it before the first write
+
+	db  *sql.DB
+	dir string // empty for one in memory
 
 	mu      sync.Mutex
 	pending []journalWrite
 	writing bool
 }
 
-// JobRecord is a job in the journal: unfinished, with its request, or
-// finished, with its result.
+// JobRecord is a job in the journal, without its request. A finished one has
+// only its id, fingerprint and result.
 type JobRecord struct {
 	ID          string
 	Fingerprint []byte
-	Request     []byte
-	Starts      int // runs that neither finished nor were stopped in good order
+	Pool        string
+	Size        int // of the request
+	Runs        Runs
 	Result      []byte
 }
+
+// Runs is what has come of an unfinished job's runs.
+type Runs struct {
+	Starts  int     // those that neither finished nor were stopped in good order
+	Stalls  int     // the latest of those, during which nothing made progress
+	Faults  int     // those that ended in a recorded fault, with the job alone
+	Reached int     // the most steps that a run is known to have taken
+	Company Company // of the run under way
+}
+
+// Company tells whether a job runs, and with others.
+type Company int
+
+// The kinds of company.
+const (
+	NotRunning Company = iota
+	Alone
+	Together
+)
 
 // Outgoing is a result that has yet to be delivered.
 type Outgoing struct {
 	Seq    int64
 	ID     string
+	Pool   string
 	Result []byte
 }
 
-type journalWrite struct {
-	query string
-	args  []any
-	done  chan error
-}
-
 // Journal returns the data folder's journal.
-func (s *Store) Journal() *Journal {
-	return &Journal{db: s.db, ballast: filepath.Join(s.dir, "ballast"), history: historyJobs * historySlot}
-}
+func (s *Store) Journal() *Journal { return &Journal{History: DefaultHistory, db: s.db, dir: s.dir} }
 
 // MemoryJournal returns a journal that ends with the process.
 func MemoryJournal() (*Journal, error) {
-	schema, err := migrations.ReadFile("migrations/00002_journal.sql")
-	if err != nil {
-		return nil, err
-	}
 	db, err := sql.Open("sqlite", ":memory:")
 	if err != nil {
 		return nil, err
 	}
 	db.SetMaxOpenConns(1) // each connection would have a database of its own
-	_, err = db.Exec(string(schema))
-	return &Journal{db: db, history: historyJobs * historySlot}, err
+	for _, name := range []string{"00002_journal.sql", "00004_runs.sql"} {
+		schema, err := migrations.ReadFile("migrations/" + name)
+		if err == nil {
+			_, err = db.Exec(string(schema))
+		}
+		if err != nil {
+			return nil, errors.Join(err, db.Close())
+		}
+	}
+	return &Journal{History: DefaultHistory, db: db}, nil
+}
+
+const selectUnfinished = `
+	SELECT id, fingerprint, pool,
+		length(request) + (SELECT coalesce(sum(length(piece)), 0) FROM request_pieces WHERE id = u.id),
+		starts, stalls, faults, reached, company, NULL
+	FROM unfinished_jobs AS u `
+
+func (r *JobRecord) columns() []any {
+	return []any{&r.ID, &r.Fingerprint, &r.Pool, &r.Size, &r.Runs.Starts, &r.Runs.Stalls, &r.Runs.Faults, &r.Runs.Reached, &r.Runs.Company, &r.Result}
 }
 
 // Find returns the job with this id, if the journal has it.
 func (j *Journal) Find(id string) (r JobRecord, found bool, err error) {
-	r.ID = id
-	err = j.db.QueryRow(`
-		SELECT fingerprint, request, starts, NULL FROM unfinished_jobs WHERE id = ?1
-		UNION ALL SELECT fingerprint, NULL, 0, result FROM finished_jobs WHERE id = ?1`, id).
-		Scan(&r.Fingerprint, &r.Request, &r.Starts, &r.Result)
+	err = j.db.QueryRow(selectUnfinished+`WHERE id = ?1
+		UNION ALL SELECT id, fingerprint, '', 0, 0, 0, 0, 0, 0, result FROM finished_jobs WHERE id = ?1`, id).Scan(r.columns()...)
 	if errors.Is(err, sql.ErrNoRows) {
 		return r, false, nil
 	}
@@ -95,29 +116,52 @@ func (j *Journal) Find(id string) (r JobRecord, found bool, err error) {
 
 // Unfinished returns the jobs that have no result, oldest first.
 func (j *Journal) Unfinished() ([]JobRecord, error) {
-	return journalRows(j.db, func(r *JobRecord) []any { return []any{&r.ID, &r.Fingerprint, &r.Request, &r.Starts} },
-		`SELECT id, fingerprint, request, starts FROM unfinished_jobs ORDER BY seq`)
+	return journalRows(j.db, (*JobRecord).columns, selectUnfinished+`ORDER BY seq`)
+}
+
+// Request returns an unfinished job's request.
+func (j *Journal) Request(r JobRecord) ([]byte, error) {
+	var piece sql.RawBytes
+	request := make([]byte, 0, r.Size)
+	add := func() bool { request = append(request, piece...); return true }
+	err := eachRow(j.db, []any{&piece}, add, `SELECT request FROM unfinished_jobs WHERE id = ?`, r.ID)
+	if err == nil && len(request) < r.Size {
+		err = eachRow(j.db, []any{&piece}, add, `SELECT piece FROM request_pieces WHERE id = ? ORDER BY seq`, r.ID)
+	}
+	return request, err
 }
 
 // Outbox returns the next few results to deliver, after seq.
-func (j *Journal) Outbox(seq int64) ([]Outgoing, error) {
-	return journalRows(j.db, func(o *Outgoing) []any { return []any{&o.Seq, &o.ID, &o.Result} },
-		`SELECT seq, id, result FROM outbox WHERE seq > ? ORDER BY seq LIMIT ?`, seq, outboxBatch)
+func (j *Journal) Outbox(seq int64) (next []Outgoing, err error) {
+	var o Outgoing
+	bytes := 0
+	err = eachRow(j.db, []any{&o.Seq, &o.ID, &o.Pool, &o.Result}, func() bool {
+		next, bytes = append(next, o), bytes+len(o.Result)
+		return bytes < outboxBytes
+	}, `SELECT seq, id, pool, result FROM outbox WHERE seq > ? ORDER BY seq LIMIT ?`, seq, outboxBatch)
+	return next, err
 }
 
 // Accept records a new job. It fails while the disk has no room to spare.
-func (j *Journal) Accept(id string, fingerprint, request []byte) <-chan error {
-	if err := j.layBallast(); err != nil {
-		failed := make(chan error, 1)
-		failed <- err
-		return failed
+func (j *Journal) Accept(r JobRecord, request []byte) <-chan error {
+	w := journalWrite{refusable: true, done: make(chan error, 1)}
+	if err := j.checkRoom(len(request)); err != nil {
+		w.done <- err
+		return w.done
 	}
-	return j.exec(`INSERT INTO unfinished_jobs (id, fingerprint, request) VALUES (?, ?, ?)`, id, fingerprint, request)
+	first := min(len(request), pieceBytes)
+	w.statements = []statement{{`INSERT INTO unfinished_jobs (id, fingerprint, pool, request) VALUES (?, ?, ?, ?)`,
+		[]any{r.ID, r.Fingerprint, r.Pool, request[:first]}}}
+	for piece := range slices.Chunk(request[first:], pieceBytes) {
+		w.statements = append(w.statements, statement{`INSERT INTO request_pieces (id, piece) VALUES (?, ?)`, []any{r.ID, piece}})
+	}
+	return j.submit(w)
 }
 
-// SetStarts records JobRecord.Starts for an unfinished job.
-func (j *Journal) SetStarts(id string, starts int) <-chan error {
-	return j.exec(`UPDATE unfinished_jobs SET starts = ? WHERE id = ?`, starts, id)
+// SetRuns records JobRecord.Runs for an unfinished job.
+func (j *Journal) SetRuns(id string, r Runs) <-chan error {
+	return j.exec(`UPDATE unfinished_jobs SET starts = ?, stalls = ?, faults = ?, reached = ?, company = ? WHERE id = ?`,
+		r.Starts, r.Stalls, r.Faults, r.Reached, int(r.Company), id)
 }
 
 // Finish stores a job's result and puts it in the outbox, in one transaction.
@@ -126,10 +170,11 @@ func (j *Journal) Finish(id string, result []byte) <-chan error {
 		INSERT INTO finished_jobs (mark, id, fingerprint, result)
 			SELECT coalesce((SELECT max(mark) FROM finished_jobs), 0) + ?3, id, fingerprint, ?2
 			FROM unfinished_jobs WHERE id = ?1;
-		INSERT INTO outbox (id, result) SELECT id, ?2 FROM unfinished_jobs WHERE id = ?1;
+		INSERT INTO outbox (id, pool, result) SELECT id, pool, ?2 FROM unfinished_jobs WHERE id = ?1;
 		DELETE FROM unfinished_jobs WHERE id = ?1;
+		DELETE FROM request_pieces WHERE id = ?1;
 		DELETE FROM finished_jobs WHERE mark <= (SELECT max(mark) FROM finished_jobs) - ?4`,
-		id, result, max(len(result), historySlot), j.history)
+		id, result, max(len(result), historySlot), int64(j.History)*historySlot)
 }
 
 // Revise replaces a result in the outbox. The one that Find returns stays.
@@ -145,91 +190,23 @@ func (j *Journal) Delivered(seq int64) <-chan error {
 // Flush returns once every earlier write has its outcome.
 func (j *Journal) Flush() error { return <-j.exec(`SELECT 1`) }
 
-func journalRows[T any](db *sql.DB, columns func(*T) []any, query string, args ...any) ([]T, error) {
+func journalRows[T any](db *sql.DB, columns func(*T) []any, query string, args ...any) (all []T, err error) {
+	var row T
+	err = eachRow(db, columns(&row), func() bool { all = append(all, row); return true }, query, args...)
+	return all, err
+}
+
+// eachRow scans rows into columns, for as long as more returns true.
+func eachRow(db *sql.DB, columns []any, more func() bool, query string, args ...any) error {
 	rows, err := db.Query(query, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = rows.Close() }()
-	var all []T
-	for rows.Next() {
-		var row T
-		if err := rows.Scan(columns(&row)...); err != nil {
-			return nil, err
-		}
-		all = append(all, row)
-	}
-	return all, rows.Err()
-}
-
-func (j *Journal) exec(query string, args ...any) <-chan error {
-	w := journalWrite{query: query, args: args, done: make(chan error, 1)}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.pending = append(j.pending, w)
-	if !j.writing {
-		j.writing = true
-		go j.drain()
-	}
-	return w.done
-}
-
-func (j *Journal) drain() {
-	for batch := j.takePending(); len(batch) > 0; batch = j.takePending() {
-		err := j.commit(batch)
-		if databaseFull(err) && os.Remove(j.ballast) == nil {
-			err = j.commit(batch)
-		}
-		for _, w := range batch {
-			w.done <- err
-		}
-	}
-}
-
-func (j *Journal) takePending() []journalWrite {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	batch := j.pending
-	j.pending, j.writing = nil, len(batch) > 0
-	return batch
-}
-
-func (j *Journal) commit(batch []journalWrite) error {
-	tx, err := j.db.Begin()
 	if err != nil {
 		return err
 	}
-	for _, w := range batch {
-		if _, err := tx.Exec(w.query, w.args...); err != nil {
-			_ = tx.Rollback() // SQLite may have done so itself
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		if err := rows.Scan(columns...); err != nil || !more() {
 			return err
 		}
 	}
-	return tx.Commit()
-}
-
-// layBallast sets disk space aside. On a full disk even a DELETE fails, so
-// without it the jobs already accepted could not finish.
-func (j *Journal) layBallast() error {
-	if _, err := os.Stat(j.ballast); j.ballast == "" || err == nil {
-		return nil
-	}
-	if err := writeBallast(j.ballast); err != nil {
-		_ = os.Remove(j.ballast) // a part of it would pass for the whole
-		return fmt.Errorf("keep %d MiB of the disk in reserve: %w", ballastBytes>>20, err)
-	}
-	return nil
-}
-
-// writeBallast writes random bytes, which a file system cannot compress away.
-func writeBallast(path string) error {
-	if disk, err := hal.ReadDisk(filepath.Dir(path)); err != nil || disk.Free < 2*ballastBytes {
-		return cmp.Or(err, ErrDiskFull)
-	}
-	f, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	_, err = io.CopyN(f, rand.Reader, ballastBytes)
-	return errors.Join(err, f.Close())
+	return rows.Err()
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"testing"
 )
 
@@ -18,6 +19,10 @@ func openJournal(t testing.TB, dir string) *Journal {
 	return s.Journal()
 }
 
+func accept(j *Journal, id string) <-chan error {
+	return j.Accept(JobRecord{ID: id, Fingerprint: make([]byte, 32)}, make([]byte, 200))
+}
+
 func written(t testing.TB, writes ...<-chan error) {
 	t.Helper()
 	for _, w := range writes {
@@ -28,17 +33,25 @@ func written(t testing.TB, writes ...<-chan error) {
 }
 
 func TestJournalSurvivesReopening(t *testing.T) {
-	dir := t.TempDir()
+	dir, runs := t.TempDir(), Runs{Starts: 5, Stalls: 4, Faults: 3, Reached: 7, Company: Together}
+	request := func(id string) []byte { return bytes.Repeat([]byte("request "+id), pieceBytes/2) }
 	j := openJournal(t, dir)
 	for _, id := range []string{"c", "a", "b"} {
-		j.Accept(id, []byte("print "+id), []byte("request "+id))
+		j.Accept(JobRecord{ID: id, Fingerprint: []byte("print " + id), Pool: "pool " + id}, request(id))
 	}
-	written(t, j.SetStarts("b", 2), j.Finish("a", []byte("result")))
+	written(t, j.SetRuns("b", runs), j.Finish("a", []byte("result")))
 
 	j = openJournal(t, dir)
 	unfinished, err := j.Unfinished()
-	if err != nil || len(unfinished) != 2 || unfinished[0].ID != "c" || unfinished[1].Starts != 2 || string(unfinished[1].Request) != "request b" {
-		t.Errorf("unfinished: %+v, %v", unfinished, err)
+	if err != nil || len(unfinished) != 2 || unfinished[0].ID != "c" || unfinished[1].Runs != runs || unfinished[1].Pool != "pool b" {
+		t.Fatalf("unfinished: %+v, %v", unfinished, err)
+	}
+	if got, err := j.Request(unfinished[1]); !bytes.Equal(got, request("b")) {
+		t.Errorf("the request came back as %d bytes, %v", len(got), err)
+	}
+	var left int
+	if err := j.db.QueryRow(`SELECT count(*) FROM request_pieces WHERE id = 'a'`).Scan(&left); err != nil || left > 0 {
+		t.Errorf("%d pieces of a finished job are left, %v", left, err)
 	}
 	if r, found, err := j.Find("a"); !found || string(r.Result) != "result" || string(r.Fingerprint) != "print a" {
 		t.Errorf("finished: %+v, %v", r, err)
@@ -47,7 +60,7 @@ func TestJournalSurvivesReopening(t *testing.T) {
 		t.Errorf("another id: %v, %v", found, err)
 	}
 	out, err := j.Outbox(0)
-	if err != nil || len(out) != 1 || out[0].ID != "a" || string(out[0].Result) != "result" {
+	if err != nil || len(out) != 1 || out[0].ID != "a" || out[0].Pool != "pool a" || string(out[0].Result) != "result" {
 		t.Fatalf("outbox: %+v, %v", out, err)
 	}
 	written(t, j.Delivered(out[0].Seq), j.Finish("b", []byte("next")))
@@ -61,9 +74,9 @@ func TestJournalHistoryIsBounded(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	j.history = 3 * historySlot
+	j.History = 3
 	finish := func(id string, size int) {
-		written(t, j.Accept(id, []byte{0}, []byte{0}), j.Finish(id, make([]byte, size)))
+		written(t, accept(j, id), j.Finish(id, make([]byte, size)))
 	}
 	remembered := func() (ids string) {
 		for _, id := range "abcde" {
@@ -87,7 +100,7 @@ func TestJournalHistoryIsBounded(t *testing.T) {
 func TestJournalFinishesWholeOrNotAtAll(t *testing.T) {
 	j := openJournal(t, t.TempDir())
 	j.db.SetMaxOpenConns(1) // the page limit, which fails writes as a full disk does, is per connection
-	written(t, j.Accept("a", []byte{0}, []byte{0}), j.exec("PRAGMA max_page_count = 200"))
+	written(t, accept(j, "a"), j.exec("PRAGMA max_page_count = 200"))
 	result := bytes.Repeat([]byte{1}, 500<<10) // there is room for it once, not twice
 	if err := <-j.Finish("a", result); !databaseFull(err) {
 		t.Fatalf("got %v", err)
@@ -95,11 +108,11 @@ func TestJournalFinishesWholeOrNotAtAll(t *testing.T) {
 	if r, found, _ := j.Find("a"); !found || r.Result != nil {
 		t.Fatal("the result was stored without its outbox entry")
 	}
-	if _, err := os.Stat(j.ballast); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(filepath.Join(j.dir, ballastFile)); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the ballast was kept: %v", err)
 	}
-	written(t, j.exec("PRAGMA max_page_count = 10000"), j.Finish("a", result), j.Accept("b", []byte{0}, []byte{0}))
-	if info, err := os.Stat(j.ballast); err != nil || info.Size() != ballastBytes {
+	written(t, j.exec("PRAGMA max_page_count = 10000"), j.Finish("a", result), accept(j, "b"))
+	if info, err := os.Stat(filepath.Join(j.dir, ballastFile)); err != nil || info.Size() != ballastBytes {
 		t.Errorf("the ballast did not return: %v", err)
 	}
 }
@@ -107,7 +120,7 @@ func TestJournalFinishesWholeOrNotAtAll(t *testing.T) {
 func BenchmarkJournalBurst(b *testing.B) {
 	j := openJournal(b, b.TempDir())
 	for i := range b.N {
-		j.Accept(fmt.Sprint(i), make([]byte, 32), make([]byte, 200))
+		accept(j, fmt.Sprint(i))
 	}
 	if err := j.Flush(); err != nil {
 		b.Fatal(err)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 
 	paho "github.com/eclipse/paho.mqtt.golang"
@@ -18,8 +19,13 @@ var defaultPorts = map[string]string{
 	"tcp": "1883", "mqtt": "1883", "tls": "8883", "ssl": "8883", "mqtts": "8883", "ws": "80", "wss": "443",
 }
 
-// Credentials are a user name and a password. Both may be empty.
-type Credentials struct{ Username, Password string }
+var secureSchemes = []string{"tls", "ssl", "mqtts", "wss"}
+
+// Credentials let a client in. Each may be empty.
+type Credentials struct {
+	Username, Password string
+	TLS                *tls.Config // authorities to trust in place of the system's, and a client certificate
+}
 
 // Address is where a broker is and how to log in. It prints without the login.
 type Address struct {
@@ -45,7 +51,10 @@ func ParseAddress(raw string, login Credentials) (Address, error) {
 	}
 	if u.User != nil {
 		password, _ := u.User.Password()
-		login = Credentials{u.User.Username(), cmp.Or(password, login.Password)}
+		login.Username, login.Password = u.User.Username(), cmp.Or(password, login.Password)
+	}
+	if login.TLS != nil && !slices.Contains(secureSchemes, u.Scheme) {
+		return Address{}, fmt.Errorf("certificates are set, but %s:// is not encrypted; start the broker's URL with tls:// or wss://", u.Scheme)
 	}
 	u.User, u.Host = nil, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
 	return Address{url: *u, login: login}, nil
@@ -58,11 +67,11 @@ func (a Address) String() string {
 
 func (a Address) dial(ctx context.Context) (net.Conn, error) {
 	dialer := &net.Dialer{Timeout: connectTimeout}
-	switch a.url.Scheme {
-	case "ws", "wss":
-		return paho.NewWebsocket(a.url.String(), nil, connectTimeout, nil, nil)
-	case "tls", "ssl", "mqtts":
-		return (&tls.Dialer{NetDialer: dialer}).DialContext(ctx, "tcp", a.url.Host)
+	switch scheme := a.url.Scheme; {
+	case scheme == "ws" || scheme == "wss":
+		return paho.NewWebsocket(a.url.String(), a.login.TLS, connectTimeout, nil, nil)
+	case slices.Contains(secureSchemes, scheme):
+		return (&tls.Dialer{NetDialer: dialer, Config: a.login.TLS}).DialContext(ctx, "tcp", a.url.Host)
 	default:
 		return dialer.DialContext(ctx, "tcp", a.url.Host)
 	}

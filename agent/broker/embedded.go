@@ -69,7 +69,7 @@ func EmbedPrivate(log *slog.Logger) (*Embedded, error) {
 	if err != nil {
 		return nil, err
 	}
-	options := serverOptions(dir, Credentials{"pipit", rand.Text()})
+	options := serverOptions(dir, Credentials{Username: "pipit", Password: rand.Text()})
 	options.MQTT.ConsumerMemoryStorage = true // closing one in a file sleeps for 10 ms
 	e, err := start(options, log)
 	if err != nil {
@@ -101,7 +101,7 @@ func start(options *server.Options, log *slog.Logger) (*Embedded, error) {
 		s.Shutdown()
 		return nil, fmt.Errorf("start the embedded broker: %w", *err)
 	}
-	inside := localAddress(net.TCPAddr{IP: loopback, Port: options.MQTT.Port}, Credentials{options.MQTT.Username, options.MQTT.Password})
+	inside := localAddress(net.TCPAddr{IP: loopback, Port: options.MQTT.Port}, Credentials{Username: options.MQTT.Username, Password: options.MQTT.Password})
 	return &Embedded{server: s, address: inside, inside: inside}, nil
 }
 
@@ -133,6 +133,8 @@ func listenAddress(listen string, login Credentials) (*net.TCPAddr, error) {
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("--listen must be HOST:PORT, such as 127.0.0.1:1883: %w", err)
+	case login.TLS != nil:
+		return nil, errors.New("certificates are set, but the embedded broker has no TLS; use them with --broker tls://HOST")
 	case (login.Username == "") != (login.Password == ""):
 		return nil, errors.New("the embedded broker needs both --username and --password, or neither")
 	case !at.IP.IsLoopback() && login.Password == "":

@@ -19,7 +19,7 @@ func TestOnlyLoopbackGoesWithoutCredentials(t *testing.T) {
 		if _, err := listenAddress(listen, Credentials{Username: "ann"}); err == nil {
 			t.Errorf("%s without a password was allowed", listen)
 		}
-		if _, err := listenAddress(listen, Credentials{"ann", "secret"}); err != nil {
+		if _, err := listenAddress(listen, Credentials{Username: "ann", Password: "secret"}); err != nil {
 			t.Errorf("%s with credentials: %v", listen, err)
 		}
 	}

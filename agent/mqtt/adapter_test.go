@@ -11,6 +11,7 @@ import (
 
 	"github.com/pipit/pipit/agent/broker/brokertest"
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/store"
 )
 
 func eachBroker(t *testing.T, test func(*testing.T, *brokertest.Broker, *device, *brokertest.Watcher)) {
@@ -235,7 +236,7 @@ func TestALowerLimitClearsAResultThatTheBrokerHangsUpOn(t *testing.T) {
 	d.stop()
 	big := job.Request{ID: "big", Op: job.Generate, Prompt: "x"}
 	result := job.Result{Answer: &job.Answer{Text: strings.Repeat("x", 9000)}}.Ended(big.ID, nil)
-	if err := errors.Join(<-d.journal.Accept(big.ID, big.Fingerprint(), job.Encode(big)), <-d.journal.Finish(big.ID, job.Encode(result))); err != nil {
+	if err := errors.Join(<-d.journal.Accept(store.JobRecord{ID: big.ID, Fingerprint: big.Fingerprint()}, job.Encode(big)), <-d.journal.Finish(big.ID, job.Encode(result))); err != nil {
 		t.Fatal(err)
 	}
 	d.start()

@@ -27,6 +27,7 @@ type State struct {
 	Disk    hal.Disk     `json:"disk"`
 	Models  []ModelState `json:"models"`
 	Queue   QueueState   `json:"queue"`
+	Groups  []string     `json:"groups,omitempty"`
 	Updates []ota.Status `json:"updates,omitempty"`
 }
 

@@ -1,8 +1,8 @@
 package queue
 
 import (
+	"math"
 	"slices"
-	"sort"
 
 	"github.com/pipit/pipit/agent/job"
 )
@@ -21,7 +21,10 @@ func (l *line) add(e *entry) {
 		close(e.turn)
 		return
 	}
-	at := sort.Search(len(l.waiting), func(i int) bool { return l.waiting[i].request.Priority < e.request.Priority })
+	at := len(l.waiting)
+	for at > 0 && l.waiting[at-1].rank() < e.rank() {
+		at--
+	}
 	l.waiting = slices.Insert(l.waiting, at, e)
 	l.advance()
 }
@@ -30,6 +33,14 @@ func (l *line) remove(e *entry) {
 	is := func(other *entry) bool { return other == e }
 	l.waiting = slices.DeleteFunc(l.waiting, is)
 	l.running = slices.DeleteFunc(l.running, is)
+	l.advance()
+}
+
+// again puts a running job back before all that wait, to run alone.
+func (l *line) again(e *entry) {
+	e.suspect, e.turn = true, make(chan struct{})
+	l.running = slices.DeleteFunc(l.running, func(other *entry) bool { return other == e })
+	l.waiting = slices.Insert(l.waiting, 0, e)
 	l.advance()
 }
 
@@ -54,5 +65,12 @@ func (l *line) hasRoom(e *entry) bool {
 // shares tells whether other jobs may run beside this one. One that may have
 // brought the agent down runs alone, so that only the culprit is given up on.
 func (e *entry) shares() bool {
-	return e.request.Op == job.Generate && e.starts < aloneAfter
+	return !e.suspect && slices.Contains([]job.Op{job.Generate, job.Embed, job.Transcribe}, e.request.Op)
+}
+
+func (e *entry) rank() int64 {
+	if e.exclusive {
+		return math.MaxInt64
+	}
+	return int64(e.request.Priority)
 }

@@ -3,7 +3,6 @@
 package queue
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -20,11 +19,9 @@ import (
 // Limits on the unfinished jobs. Cancels, which empty the queue, have an
 // allowance beyond them.
 const (
-	MaxJobs     = 2000
-	MaxBytes    = 16 << 20
-	cancelRoom  = 100
-	aloneAfter  = 2 // unexplained stops, after which a job runs by itself
-	giveUpAfter = 5
+	MaxJobs    = 2000
+	MaxBytes   = 64 << 20
+	cancelRoom = 100
 )
 
 // Worker runs what the queue starts.
@@ -51,22 +48,27 @@ type Queue struct {
 	o    Options
 	life context.Context // ends with job.ErrStopped
 	stop context.CancelCauseFunc
-	runs sync.WaitGroup
 
-	mu      sync.Mutex
-	entries map[string]*entry // all unfinished jobs, by id
-	bytes   int               // their size
-	line    line
+	mu       sync.Mutex
+	entries  map[string]*entry // the journal's unfinished jobs, by id
+	stalled  map[*entry]bool   // those that may have stalls to forgive
+	count    int               // of all entries, transient ones too
+	bytes    int               // their size in the journal
+	left     sync.Cond         // count has fallen
+	draining bool
+	line     line
 }
 
-// An entry is an unfinished job.
+// An entry is an unfinished job, or an exclusive task.
 type entry struct {
 	request     job.Request // pinned and seeded
 	fingerprint []byte      // of the job as it was sent
 	size        int
-	starts      int // as in store.JobRecord
 	since       time.Time
 	target      *entry // of a cancel, if that was unfinished
+	exclusive   bool
+	suspect     bool       // it may have brought the agent down; guarded by Queue.mu
+	runs        store.Runs // likewise
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -75,9 +77,26 @@ type entry struct {
 	gone   chan struct{} // closed when it has left the queue
 }
 
+func newEntry(r job.Request, record store.JobRecord) *entry {
+	return &entry{
+		request: r, fingerprint: record.Fingerprint, size: record.Size, since: time.Now(),
+		runs: record.Runs, suspect: record.Runs.Starts >= aloneAfter,
+		saved: func() error { return nil }, turn: make(chan struct{}), gone: make(chan struct{}),
+	}
+}
+
+func (e *entry) awaitTurn() error {
+	select {
+	case <-e.turn:
+	case <-e.ctx.Done():
+	}
+	return context.Cause(e.ctx)
+}
+
 // New returns an empty queue. Give it the jobs from Unfinished before any other.
 func New(o Options) *Queue {
-	q := &Queue{o: o, entries: map[string]*entry{}, line: line{width: o.Worker.Width}}
+	q := &Queue{o: o, entries: map[string]*entry{}, stalled: map[*entry]bool{}, line: line{width: o.Worker.Width}}
+	q.left.L = &q.mu
 	q.life, q.stop = context.WithCancelCause(context.Background())
 	if err := q.fitOutbox(); err != nil {
 		o.Log.Error("cannot apply --max-result to the results that wait for the broker", "error", err)
@@ -94,9 +113,14 @@ func (q *Queue) Unfinished() ([]job.Request, error) {
 	}
 	requests := make([]job.Request, len(records))
 	for i, record := range records {
-		if err := json.Unmarshal(record.Request, &requests[i]); err != nil {
+		encoded, err := q.o.Journal.Request(record)
+		if err == nil {
+			err = json.Unmarshal(encoded, &requests[i])
+		}
+		if err != nil {
 			return nil, err
 		}
+		requests[i].Pool = record.Pool
 	}
 	slices.SortStableFunc(requests, func(a, b job.Request) int { return cmp.Compare(urgency(b), urgency(a)) })
 	return requests, nil
@@ -110,13 +134,30 @@ func urgency(r job.Request) int64 {
 	return int64(r.Priority)
 }
 
+// Drain takes no new job but a cancel, and waits until the unfinished ones have
+// ended or limit has passed. Then it closes the queue.
+func (q *Queue) Drain(limit time.Duration) {
+	defer time.AfterFunc(limit, q.Close).Stop()
+	q.mu.Lock()
+	q.draining = true
+	q.awaitEmpty()
+	q.mu.Unlock()
+	q.Close()
+}
+
 // Close interrupts the running jobs. They stay in the journal with the waiting
 // ones, and each Run returns job.ErrStopped.
 func (q *Queue) Close() {
 	q.mu.Lock()
+	defer q.mu.Unlock()
 	q.stop(job.ErrStopped)
-	q.mu.Unlock()
-	q.runs.Wait()
+	q.awaitEmpty()
+}
+
+func (q *Queue) awaitEmpty() {
+	for q.count > 0 {
+		q.left.Wait()
+	}
 }
 
 // Counts returns the numbers of waiting and running jobs.
@@ -129,6 +170,9 @@ func (q *Queue) Counts() (waiting, running int) {
 // Run accepts a job and returns its result, whatever its status; for an id that
 // has finished, the stored one. The end of ctx cancels the job. An error other
 // than job.ErrUnderway and job.ErrStopped is a refusal.
+//
+// A job that is run again after a fault reports job.Running again, and its
+// events start over.
 func (q *Queue) Run(ctx context.Context, r job.Request, emit func(job.Event)) (job.Result, error) {
 	a, err := q.admit(ctx, r)
 	if err != nil {
@@ -153,70 +197,37 @@ func (q *Queue) Run(ctx context.Context, r job.Request, emit func(job.Event)) (j
 	return q.complete(a.entry, emit)
 }
 
-// An admission is a job's new entry, the entry that it repeats, or its stored result.
-type admission struct {
-	*entry
-	repeat bool
-	result []byte
-}
-
-func (q *Queue) admit(ctx context.Context, r job.Request) (admission, error) {
-	fingerprint := r.Fingerprint()
+// Exclusive runs task once the jobs that run now have ended, and starts no other
+// until it returns. Cancels still work. The task's context ends with ctx, or when
+// the queue closes. It must not wait for a job of this queue.
+func (q *Queue) Exclusive(ctx context.Context, task func(context.Context) error) error {
+	e := newEntry(job.Request{Transient: true}, store.JobRecord{})
+	e.exclusive = true
 	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.life.Err() != nil {
-		return admission{}, job.ErrStopped
+	if q.draining || q.life.Err() != nil {
+		q.mu.Unlock()
+		return job.ErrStopped
 	}
-	if e := q.entries[r.ID]; e != nil {
-		return admission{entry: e, repeat: true}, sameJob(r.ID, e.fingerprint, fingerprint)
+	q.enter(e)
+	q.mu.Unlock()
+	defer q.leave(e)
+	defer context.AfterFunc(ctx, func() { e.cancel(context.Cause(ctx)) })()
+	if err := e.awaitTurn(); err != nil {
+		return err
 	}
-	record, found, err := q.o.Journal.Find(r.ID)
-	switch {
-	case err != nil:
-		return admission{}, storageFailed(err)
-	case !found:
-		return q.accept(ctx, r, fingerprint)
-	case record.Result != nil:
-		return admission{result: record.Result}, sameJob(r.ID, record.Fingerprint, fingerprint)
-	default:
-		return admission{entry: q.enter(r, record, func() error { return nil })}, nil
-	}
+	return task(e.ctx)
 }
 
-func (q *Queue) accept(ctx context.Context, r job.Request, fingerprint []byte) (admission, error) {
-	r, err := q.o.Worker.Pin(ctx, r.Seeded())
-	if err != nil {
-		return admission{}, err
-	}
-	record := store.JobRecord{Fingerprint: fingerprint, Request: job.Encode(r)}
-	if err := q.checkRoom(r.Op, len(record.Request)); err != nil {
-		return admission{}, err
-	}
-	written := q.o.Journal.Accept(r.ID, fingerprint, record.Request)
-	return admission{entry: q.enter(r, record, sync.OnceValue(func() error { return <-written }))}, nil
-}
-
-func (q *Queue) checkRoom(op job.Op, size int) error {
-	if op == job.Cancel && len(q.entries) < MaxJobs+cancelRoom {
-		return nil
-	}
-	if len(q.entries) >= MaxJobs || q.bytes+size > MaxBytes {
-		return job.Errorf(job.QueueFull, "the queue holds %d jobs in %d bytes, and its limits are %d jobs and %d bytes; send this one again later",
-			len(q.entries), q.bytes, MaxJobs, MaxBytes)
-	}
-	return nil
-}
-
-func (q *Queue) enter(r job.Request, record store.JobRecord, saved func() error) *entry {
-	e := &entry{
-		request: r, fingerprint: record.Fingerprint, size: len(record.Request), starts: record.Starts,
-		since: time.Now(), target: q.entries[r.Target],
-		saved: saved, turn: make(chan struct{}), gone: make(chan struct{}),
-	}
+func (q *Queue) enter(e *entry) *entry {
 	e.ctx, e.cancel = context.WithCancelCause(q.life)
-	q.entries[r.ID] = e
-	q.bytes += e.size
-	q.runs.Add(1)
+	e.target = q.entries[e.request.Target]
+	if !e.request.Transient {
+		q.entries[e.request.ID] = e
+	}
+	if e.runs.Stalls > 0 {
+		q.stalled[e] = true
+	}
+	q.count, q.bytes = q.count+1, q.bytes+e.size
 	q.line.add(e)
 	q.o.Changed()
 	return e
@@ -225,22 +236,14 @@ func (q *Queue) enter(r job.Request, record store.JobRecord, saved func() error)
 func (q *Queue) leave(e *entry) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	delete(q.entries, e.request.ID)
-	q.bytes -= e.size
+	if !e.request.Transient {
+		delete(q.entries, e.request.ID)
+	}
+	delete(q.stalled, e)
+	q.count, q.bytes = q.count-1, q.bytes-e.size
 	q.line.remove(e)
 	e.cancel(nil)
 	close(e.gone)
-	q.runs.Done()
+	q.left.Broadcast()
 	q.o.Changed()
-}
-
-func sameJob(id string, known, sent []byte) error {
-	if bytes.Equal(known, sent) {
-		return nil
-	}
-	return job.Errorf(job.IDConflict, "the id %q belongs to a different job; give this one a new id", id)
-}
-
-func storageFailed(err error) error {
-	return job.Errorf(job.StorageFailed, "the job could not be recorded: %v; check the data folder's disk, then send it again", err)
 }

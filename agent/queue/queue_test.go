@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,7 +24,8 @@ type rig struct {
 
 type running struct {
 	job.Request
-	end chan string // the answer
+	end  chan string // the answer; "panic" for a fault
+	emit func(job.Event)
 }
 
 type outcome struct {
@@ -42,11 +42,14 @@ func (w worker) Pin(_ context.Context, r job.Request) (job.Request, error) {
 	return r, nil
 }
 
-func (w worker) Run(ctx context.Context, r job.Request, _ func(job.Event)) (job.Result, error) {
+func (w worker) Run(ctx context.Context, r job.Request, emit func(job.Event)) (job.Result, error) {
 	end := make(chan string, 1)
-	w.started <- running{r, end}
+	w.started <- running{r, end, emit}
 	select {
 	case text := <-end:
+		if text == "panic" {
+			panic("a test's fault")
+		}
 		return job.Result{Answer: &job.Answer{Text: text}}, nil
 	case <-ctx.Done():
 		return job.Result{Answer: &job.Answer{Text: "partial"}}, ctx.Err()
@@ -63,7 +66,7 @@ func newRig(t *testing.T) *rig {
 
 func openRig(t *testing.T, journal *store.Journal, version string) *rig {
 	r := &rig{T: t, version: version, started: make(chan running, 16)}
-	r.Queue = New(Options{Journal: journal, Worker: worker{r}, MaxResult: 4096, Changed: func() {}, Log: slog.Default()})
+	r.Queue = New(Options{Journal: journal, Worker: worker{r}, MaxResult: 4096, Changed: func() {}, Log: slog.New(slog.DiscardHandler)})
 	t.Cleanup(r.Close)
 	return r
 }
@@ -98,7 +101,7 @@ func (r *rig) send(id, members string) <-chan outcome {
 func (r *rig) place(request job.Request) <-chan outcome {
 	placed, done := make(chan bool, 2), make(chan outcome, 1)
 	go func() {
-		result, err := r.Queue.Run(context.Background(), request, func(e job.Event) { r.observe(request.ID, e, placed) })
+		result, err := r.Queue.Run(context.Background(), request, func(e job.Event) { r.observe(request, e, placed) })
 		done <- outcome{result, err}
 		placed <- true
 	}()
@@ -107,13 +110,17 @@ func (r *rig) place(request job.Request) <-chan outcome {
 }
 
 // observe holds the queue to its word on what is in the journal.
-func (r *rig) observe(id string, e job.Event, placed chan bool) {
+func (r *rig) observe(request job.Request, e job.Event, placed chan bool) {
 	if e.Kind == job.Placed {
 		placed <- true
 		return
 	}
+	id := request.ID
 	record, found, _ := r.o.Journal.Find(id)
-	if !found || (e.Kind == job.Running && record.Starts == 0) || (e.Kind == job.Stored && record.Result == nil) {
+	if request.Transient {
+		return
+	}
+	if !found || (e.Kind == job.Running && record.Runs.Starts == 0) || (e.Kind == job.Stored && record.Result == nil) {
 		r.Errorf("job %s: event %d came before its record", id, e.Kind)
 	}
 }
@@ -237,7 +244,7 @@ func TestRestartKeepsSeedAndVersionAndIsNoCrash(t *testing.T) {
 	want := r.next("a").Request
 	var resumed map[string]<-chan outcome
 	var run running
-	for range giveUpAfter + 1 {
+	for range maxStalls + 1 {
 		r, resumed = r.restart()
 		if run = r.next("a"); !reflect.DeepEqual(run.Request, want) || run.Model != "m@1" || run.Seed == nil {
 			t.Fatalf("resumed as %s", job.Encode(run.Request))
@@ -249,38 +256,6 @@ func TestRestartKeepsSeedAndVersionAndIsNoCrash(t *testing.T) {
 	run.end <- ""
 	r.expect(resumed["a"], "done")
 	r.expect(r.send("a", `"model":"m"`), "done")
-}
-
-// crash restarts with the journal as it stands, as if the process had died.
-func (r *rig) crash() (*rig, map[string]<-chan outcome) {
-	before, _ := r.o.Journal.Unfinished()
-	r.Close()
-	for _, record := range before {
-		if err := <-r.o.Journal.SetStarts(record.ID, record.Starts); err != nil {
-			r.Fatal(err)
-		}
-	}
-	return r.restart()
-}
-
-func TestOnlyTheJobThatKillsTheAgentIsGivenUp(t *testing.T) {
-	r := newRig(t)
-	r.send("killer", "")
-	r.send("bystander", "")
-	var resumed map[string]<-chan outcome
-	var runs []string
-	for life := range giveUpAfter {
-		if runs = append(runs, r.next("").ID); life < aloneAfter {
-			runs = append(runs, r.next("").ID)
-		}
-		r, resumed = r.crash()
-	}
-	r.expect(resumed["killer"], "failed crashed")
-	r.next("bystander").end <- ""
-	r.expect(resumed["bystander"], "done")
-	if !slices.Equal(runs[2*aloneAfter:], []string{"killer", "killer", "killer"}) {
-		t.Errorf("runs: %v", runs)
-	}
 }
 
 func TestFullQueue(t *testing.T) {

@@ -3,20 +3,27 @@ package queue
 import (
 	"context"
 	"errors"
+	"fmt"
+	"runtime/debug"
 	"time"
 
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/store"
 )
 
 const diskRetry = 2 * time.Second
 
-// complete takes an accepted job to its stored result.
+// complete takes an accepted job to its result, which it stores unless the job is transient.
 func (q *Queue) complete(e *entry, emit func(job.Event)) (job.Result, error) {
 	result, err := q.attempt(e, emit)
 	if errors.Is(err, job.ErrStopped) {
 		return job.Result{}, err
 	}
-	result, encoded := q.fit(result.Ended(e.request.ID, err))
+	result = result.Ended(e.request.ID, err)
+	if q.finishing(e); e.request.Transient {
+		return result, nil
+	}
+	result, encoded := q.fit(result)
 	if err := q.persist(func() <-chan error { return q.o.Journal.Finish(result.ID, encoded) }); err != nil {
 		return job.Result{}, err
 	}
@@ -24,36 +31,39 @@ func (q *Queue) complete(e *entry, emit func(job.Event)) (job.Result, error) {
 	return result, nil
 }
 
+// attempt runs a job until a run ends without a fault, or the job is given up on.
+// A transient job's sender has seen its events, so that has one run only.
 func (q *Queue) attempt(e *entry, emit func(job.Event)) (job.Result, error) {
-	if e.starts >= giveUpAfter {
-		return job.Result{}, job.Errorf(job.Crashed,
-			"the agent died %d times while it ran this job; see its log, and check the device's power and memory", e.starts)
+	for {
+		if err := q.verdict(e); err != nil {
+			return job.Result{}, err
+		}
+		if err := e.awaitTurn(); err != nil {
+			return job.Result{}, err
+		}
+		if e.request.Op == job.Cancel {
+			return job.Result{}, q.cancelTarget(e)
+		}
+		result, err := q.start(e, emit)
+		if !errors.Is(err, job.Crashed) || e.request.Transient {
+			return result, err
+		}
+		q.revise(e, func(r *store.Runs) {
+			*r = ended(*r, true)
+			q.line.again(e)
+		})
 	}
-	select {
-	case <-e.turn:
-	case <-e.ctx.Done():
-	}
-	if err := context.Cause(e.ctx); err != nil {
-		return job.Result{}, err
-	}
-	if e.request.Op == job.Cancel {
-		return job.Result{}, q.cancelTarget(e)
-	}
-	return q.start(e, emit)
 }
 
-// start counts the run on disk first, and takes that back after an orderly
-// stop. What remains is the number of times that the agent died under the job.
 func (q *Queue) start(e *entry, emit func(job.Event)) (job.Result, error) {
-	id := e.request.ID
-	if err := q.persist(func() <-chan error { return q.o.Journal.SetStarts(id, e.starts+1) }); err != nil {
+	if err := q.begin(e); err != nil {
 		return job.Result{}, err
 	}
 	waited := time.Since(e.since)
 	emit(job.Event{Kind: job.Running})
 	result, err := q.work(e, emit)
 	if errors.Is(err, job.ErrStopped) {
-		return result, errors.Join(err, <-q.o.Journal.SetStarts(id, e.starts))
+		return result, errors.Join(err, <-q.revise(e, unbegin))
 	}
 	timings := job.Or(result.Timings, job.Timings{})
 	timings.QueueMS = waited.Milliseconds()
@@ -61,7 +71,13 @@ func (q *Queue) start(e *entry, emit func(job.Event)) (job.Result, error) {
 	return result, err
 }
 
-func (q *Queue) work(e *entry, emit func(job.Event)) (job.Result, error) {
+// work returns job.Crashed for a fault that the process has outlived.
+func (q *Queue) work(e *entry, emit func(job.Event)) (result job.Result, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = q.fault(e, fmt.Errorf("%v\n%s", cause, debug.Stack()))
+		}
+	}()
 	ctx := e.ctx
 	if limit := e.request.Timeout(); limit > 0 {
 		var cancel context.CancelFunc
@@ -69,16 +85,29 @@ func (q *Queue) work(e *entry, emit func(job.Event)) (job.Result, error) {
 			job.Errorf(job.Timeout, `the job did not finish in %v; raise "timeout_s" or lower "max_tokens"`, limit))
 		defer cancel()
 	}
-	result, err := q.o.Worker.Run(ctx, e.request, func(event job.Event) {
-		if event.Kind == job.Loaded {
-			q.widen()
-		}
-		emit(event)
-	})
+	result, err = q.o.Worker.Run(ctx, e.request, q.watch(e, emit))
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	return result, err
+}
+
+func (q *Queue) fault(e *entry, cause error) error {
+	q.o.Log.Error("fault during a job", "id", e.request.ID, "error", cause)
+	return job.Errorf(job.Crashed, "the agent faulted during this job; its log has the details")
+}
+
+// watch passes on a run's events, each of which is a step.
+func (q *Queue) watch(e *entry, emit func(job.Event)) func(job.Event) {
+	steps := 0
+	return func(event job.Event) {
+		if event.Kind == job.Loaded {
+			q.widen()
+		}
+		steps++
+		q.stepped(e, steps)
+		emit(event)
+	}
 }
 
 func (q *Queue) widen() {

@@ -94,7 +94,7 @@ func (a *app) execute(args []string) (err error) {
 	var line commandLine
 	sources := &settings{}
 	parser := kong.Must(&line, kong.Name("pipit"), kong.Resolvers(sources), kong.Bind(sources),
-		kong.Vars{"model": defaultModel, "listen": defaultListen, "prefix": defaultPrefix},
+		kong.Vars{"model": defaultModel, "listen": defaultListen, "prefix": defaultPrefix, "history": fmt.Sprint(store.DefaultHistory)},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Description("Runs language models on edge devices, and takes jobs over MQTT.\n\n"+
 			"Settings come from flags, then PIPIT_* variables, then a TOML file."))

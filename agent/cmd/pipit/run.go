@@ -112,7 +112,7 @@ func (c *runCommand) runningAgent(a *app) (mqtt.Client, bool) {
 	}
 	client := mqtt.Client{Topics: endpoint.Topics, Log: logger(slog.LevelWarn)}
 	var err error
-	if client.Broker, err = broker.ParseAddress(endpoint.Broker, broker.Credentials(c.login)); err == nil {
+	if client.Broker, err = c.address(endpoint.Broker); err == nil {
 		err = client.Reach(a.ctx)
 	}
 	if err != nil {

@@ -3,23 +3,22 @@ package main
 import (
 	"cmp"
 	"log/slog"
+	"time"
 
 	"github.com/pipit/pipit/agent"
-	"github.com/pipit/pipit/agent/broker"
 	"github.com/pipit/pipit/agent/mqtt"
 	"github.com/pipit/pipit/hal"
+	"github.com/pipit/pipit/store"
 )
 
 const (
 	defaultListen = "127.0.0.1:1883"
 	defaultPrefix = "pipit"
 	leastResult   = 4096 // holds any failure
+	mostResult    = 4 << 20
+	leastHistory  = 100
+	mostHistory   = 10_000_000
 )
-
-type login struct {
-	Username string `setting:"" placeholder:"NAME" help:"User name at the broker."`
-	Password string `setting:"" placeholder:"TEXT" help:"Its password. Prefer PIPIT_PASSWORD: other users can see flags."`
-}
 
 type naming struct {
 	Device string `setting:"" placeholder:"NAME" help:"The device's name in topics (default: this one's)."`
@@ -42,7 +41,21 @@ type serveCommand struct {
 	login
 	httpSettings
 	updateSettings
-	MaxResult size `setting:"" default:"1MB" placeholder:"SIZE" help:"Largest result that the broker carries (default: 1MB)."`
+	MaxResult size          `setting:"" default:"1MB" placeholder:"SIZE" help:"Largest result that the broker carries (default: 1MB)."`
+	History   int           `setting:"" default:"${history}" placeholder:"N" help:"Results to remember, so that a repeated id does not run (default: ${history})."`
+	Drain     time.Duration `setting:"" default:"20s" placeholder:"TIME" help:"How long accepted jobs may go on after SIGTERM (default: 20s)."`
+}
+
+func (c *serveCommand) check() error {
+	switch {
+	case c.MaxResult < leastResult || c.MaxResult > mostResult:
+		return usagef("--max-result must be from 4KiB to 4MiB")
+	case c.History < leastHistory || c.History > mostHistory:
+		return usagef("--history must be from %d to %d", leastHistory, mostHistory)
+	case c.Drain < 0:
+		return usagef("--drain must not be negative")
+	}
+	return nil
 }
 
 func (c *serveCommand) Run(a *app) error {
@@ -51,18 +64,25 @@ func (c *serveCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	if c.MaxResult < leastResult || c.MaxResult > broker.EmbeddedMaxPayload/2 {
-		return usagef("--max-result must be from 4KiB to 4MiB")
+	if err := c.check(); err != nil {
+		return err
+	}
+	credentials, err := c.credentials()
+	if err != nil {
+		return err
+	}
+	if data, err := a.dataFolder(); err == nil {
+		store.ReleaseReserve(data)
 	}
 	config, err := a.agentConfig(slog.LevelInfo)
 	if err != nil {
 		return err
 	}
-	config.Topics, config.MaxResult = topics, int(c.MaxResult)
+	config.Topics, config.MaxResult, config.History, config.Drain = topics, int(c.MaxResult), c.History, c.Drain
 	if err := cmp.Or(c.httpSettings.apply(&config), c.updateSettings.apply(&config)); err != nil {
 		return err
 	}
-	link := agent.Link{URL: c.Broker, Listen: cmp.Or(c.Listen, defaultListen), Login: broker.Credentials(c.login)}
+	link := agent.Link{URL: c.Broker, Listen: cmp.Or(c.Listen, defaultListen), Login: credentials}
 	return agent.Serve(a.ctx, config, link, func(e agent.Endpoint) {
 		config.Log.Info("online", "broker", e.Broker, "prefix", e.Prefix, "device", e.Device, "kernel", config.Device.Tier.Name(), "data", a.Data)
 		_ = a.print(e, "") // an agent does not stop for want of a reader

@@ -102,7 +102,7 @@ func TestStopAndRestart(t *testing.T) {
 
 func stopAndRestart(u *user, b *brokertest.Broker, signal syscall.Signal, status int) {
 	w := brokertest.Watch(u, b.URL)
-	first, _ := u.serve("--broker", b.URL, "--kernel", "go") // slow enough to be caught at work
+	first, _ := u.serve("--broker", b.URL, "--drain", "0s", "--kernel", "go") // slow enough to be caught at work
 	w.Publish("pipit/door/jobs", `{"id":"a","prompt":"x","temperature":1,"max_tokens":400,"ignore_eos":true,"stream":true}`, false)
 	before := w.Next("pipit/door/jobs/a/stream", nil)
 	first.signal(signal).exit(status)

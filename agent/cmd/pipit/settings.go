@@ -23,7 +23,7 @@ import (
 const maxConfigBytes = 1 << 20
 
 // rivals exclude each other, so one that is given hides the other's lower sources.
-var rivals = map[string]string{"broker": "listen", "listen": "broker"}
+var rivals = map[string]string{"broker": "listen", "listen": "broker", "password": "password-file", "password-file": "password"}
 
 // settings is a kong.Resolver for PIPIT_* variables and the TOML file.
 type settings struct {
@@ -111,17 +111,32 @@ func parseConfig(text []byte, known []string) (map[string]string, error) {
 		if _, twice := values[name]; twice {
 			return nil, fmt.Errorf("%q is set twice", key)
 		}
-		switch table[key].(type) {
-		case string, int64:
-			values[name] = fmt.Sprint(table[key])
-		default:
-			return nil, fmt.Errorf("%q must be a quoted text or a whole number; the file has no sections or lists", key)
+		var ok bool
+		if values[name], ok = flagText(table[key]); !ok {
+			return nil, fmt.Errorf("%q must be a quoted text, a whole number, true, false or a list of texts; the file has no sections", key)
 		}
 		if !slices.Contains(known, name) {
 			return nil, fmt.Errorf("unknown setting %q; the nearest known one is %q", key, strings.ReplaceAll(job.Nearest(name, known), "-", "_"))
 		}
 	}
 	return values, nil
+}
+
+// flagText returns a TOML value as it would be given to a flag.
+func flagText(value any) (text string, ok bool) {
+	switch value := value.(type) {
+	case string, int64, bool:
+		return fmt.Sprint(value), true
+	case []any:
+		texts := make([]string, len(value))
+		for i, item := range value {
+			if texts[i], ok = item.(string); !ok {
+				return "", false
+			}
+		}
+		return kong.JoinEscaped(texts, ','), true
+	}
+	return "", false
 }
 
 // dataFolder fills in the default, and expands a ~ that no shell has seen.

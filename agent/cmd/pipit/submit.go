@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/pipit/pipit/agent"
-	"github.com/pipit/pipit/agent/broker"
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/mqtt"
 )
@@ -54,9 +53,9 @@ func (c *submitCommand) client(a *app) (mqtt.Client, error) {
 	if err != nil {
 		return mqtt.Client{}, err
 	}
-	address, err := broker.ParseAddress(cmp.Or(c.Broker, local.Broker, defaultListen), broker.Credentials(c.login))
+	address, err := c.address(cmp.Or(c.Broker, local.Broker, defaultListen))
 	if err != nil {
-		return mqtt.Client{}, usageError{err}
+		return mqtt.Client{}, err
 	}
 	return mqtt.Client{Broker: address, Topics: topics, Log: logger(slog.LevelWarn)}, nil
 }
