@@ -28,6 +28,7 @@ type batch struct {
 	// Of the current step:
 	active  []*slot // those that have a span
 	spans   []model.Span
+	tokens  int // that the jobs need, and the guesses so far
 	choices []choice
 	masks   []constrain.Mask // the memory of the choices', by index
 	asked   []choice

@@ -1,68 +1,82 @@
 package decode
 
-import "time"
+import (
+	"cmp"
+	"time"
 
-// costs decides how much drafting pays on this device. It takes a step to cost a fixed time, for
-// reading the weights, and a time for each token, and measures both. Neither affects any output.
+	"github.com/pipit/pipit/quant/packing"
+)
+
+// costs decides how much drafting pays on this device, from the times of its steps. A step's first
+// token pays for reading the weights, the next few mostly hide behind that, and each further one
+// costs its arithmetic. No output depends on these figures.
 type costs struct {
-	step, token float64 // seconds; 0 until measured
+	first, near, far float64 // seconds for a token of each kind; 0 until measured
 	// credit is the time that drafting has gained, with a small allowance to try it on. It is
 	// capped, so that drafting soon stops when it no longer pays, whatever it gained before.
 	credit float64
 }
 
 const (
-	// manyTokens or more make a step whose time is nearly all that of its tokens.
-	manyTokens = 16
-	// usualShare is a token's time over the fixed one, until both are measured.
-	usualShare = 0.25
+	nearTokens = packing.Tile
+	manyTokens = 16 // or more make a step whose time is nearly all arithmetic
 	// caution raises the threshold, since a step that drafting saves would have had drafts of its own.
-	caution     = 1.2
-	allowance   = 0.01 // of all steps' time
-	creditSteps = 8
+	caution   = 1.2
+	allowance = 0.01 // of all steps' time
+
+	creditSteps, debtSteps = 8, 2
 )
 
 func (c *costs) record(tokens int, took time.Duration) {
-	seconds := took.Seconds()
-	if tokens >= manyTokens {
-		blend(&c.token, seconds/float64(tokens))
-	} else {
-		blend(&c.step, max(seconds-c.token*float64(tokens), seconds/8))
+	switch seconds := took.Seconds(); {
+	case tokens >= manyTokens:
+		blend(&c.far, seconds/float64(tokens))
+	case tokens == 1 || c.first == 0:
+		blend(&c.first, seconds/(1+c.further(1, tokens-1)))
+	case tokens <= nearTokens: // a small difference of noisy times, so it moves slowly
+		c.near = cmp.Or(c.near, c.far/2)
+		c.near += (min((seconds-c.first)/float64(tokens-1), c.first) - c.near) / 16
 	}
-	c.gain(allowance * seconds)
+	c.gain(allowance * took.Seconds())
 }
 
 // blend follows a mean, but lets no stall of the machine move it far.
 func blend(mean *float64, sample float64) {
-	if *mean == 0 {
-		*mean = sample
-	}
+	*mean = cmp.Or(*mean, sample)
 	*mean += (min(sample, 2**mean) - *mean) / 8
 }
 
-func (c *costs) share() float64 {
-	if c.step == 0 || c.token == 0 {
-		return usualShare
+// further is the cost of adding tokens to a step that has some, in steps of one token.
+func (c *costs) further(has, tokens int) float64 {
+	near, far := 0.1, 0.25
+	if c.first > 0 && c.far > 0 {
+		far = min(c.far/c.first, 1)
+		near = min(max(cmp.Or(c.near, c.far/2)/c.first, far/3), far)
 	}
-	return c.token / c.step
+	hidden := min(max(nearTokens-has, 0), tokens)
+	return near*float64(hidden) + far*float64(tokens-hidden)
 }
 
-// threshold is the chance at which it pays to run so many tokens in the hope of saving a step.
-// With several jobs it is higher: each has only its part of the fixed time to save.
-func (c *costs) threshold(tokens, jobs int) float32 {
-	stake := caution * c.share() * float64(tokens*jobs)
-	return float32(stake / (1 + stake))
+// own is the cost to one of so many jobs of running tokens in a later step.
+func (c *costs) own(tokens, jobs int) float64 {
+	return (1+c.further(1, jobs-1))/float64(jobs) + c.further(jobs, tokens-1)
 }
 
-func (c *costs) affordable() bool { return c.credit >= -creditSteps*c.step/4 }
+// threshold is the chance at which it pays to add tokens to a step, in the hope of saving their own.
+func (c *costs) threshold(has, tokens, jobs int) float32 {
+	stake := c.further(has, tokens)
+	return float32(caution * stake / (c.own(tokens, jobs) + (caution-1)*stake))
+}
 
-func (c *costs) gain(seconds float64) { c.credit = min(c.credit+seconds, creditSteps*c.step) }
+func (c *costs) affordable() bool { return c.credit >= -debtSteps*c.first }
 
-// save counts a step that one of so many jobs did not need.
-func (c *costs) save(jobs int) { c.gain(c.step / float64(jobs)) }
+func (c *costs) gain(seconds float64) { c.credit = min(c.credit+seconds, creditSteps*c.first) }
 
-// waste counts tokens that were run in vain.
-func (c *costs) waste(tokens int) { c.gain(-c.share() * c.step * float64(tokens)) }
+// stake counts tokens that were added to a step.
+func (c *costs) stake(has, tokens int) { c.gain(-c.first * c.further(has, tokens)) }
+
+// win counts tokens that will not need a step of their own.
+func (c *costs) win(tokens, jobs int) { c.gain(c.first * c.own(tokens, jobs)) }
 
 // spend counts the drafter's own time.
 func (c *costs) spend(d time.Duration) { c.gain(-d.Seconds()) }

@@ -220,9 +220,19 @@ func TestDraftingBacksOffWhenItDoesNotPayAndComesBack(t *testing.T) {
 	})
 }
 
-func TestMoreJobsRaiseTheThreshold(t *testing.T) {
-	c := costs{step: 0.008, token: 0.002}
-	if alone, busy, long := c.threshold(1, 1), c.threshold(1, 4), c.threshold(6, 1); alone > 0.3 || busy < 0.5 || long < busy {
-		t.Errorf("%v alone, %v with four jobs, %v for six tokens", alone, busy, long)
+func TestTheThresholdFollowsTheDeviceAndTheLoad(t *testing.T) {
+	// steps has the milliseconds of steps of 1, 4 and 32 tokens.
+	measured := func(steps ...time.Duration) (c costs) {
+		for range 100 {
+			for i, tokens := range []int{1, 4, 32} {
+				c.record(tokens, steps[i]*time.Millisecond)
+			}
+		}
+		return c
+	}
+	fast, slow := measured(10, 12, 64), measured(10, 28, 192)
+	rising := []float32{0.05, fast.threshold(1, 1, 1), fast.threshold(4, 1, 1), fast.threshold(4, 1, 4), 0.75}
+	if !slices.IsSorted(rising) || slow.threshold(1, 1, 1) < 0.6 {
+		t.Errorf("for a first draft, a deep one and one beside other jobs: %v; where arithmetic is slow: %v", rising[1:4], slow.threshold(1, 1, 1))
 	}
 }

@@ -46,7 +46,7 @@ func (b *batch) guess(s *slot, offset, room int) {
 func (g *guesser) extend() bool {
 	s := g.slot
 	at := draft.Place{Sequence: s.sequence, Tokens: s.tokens[:s.reach], Allowed: g.choices[len(g.choices)-1].allowed}
-	floor := g.costs.threshold(1, len(g.active))
+	floor := g.costs.threshold(g.tokens, 1, len(g.active))
 	if g.chance < floor {
 		return false
 	}
@@ -70,7 +70,7 @@ func (g *guesser) extend() bool {
 // worth tells whether to run a draft and the tokens that it forces. Together they save one step,
 // unless they end the job, which needs no further step anyway.
 func (g *guesser) worth(run []int32) bool {
-	return g.slot.reach+len(run) <= g.limit && g.chance >= g.costs.threshold(len(run), len(g.active)) &&
+	return g.slot.reach+len(run) <= g.limit && g.chance >= g.costs.threshold(g.tokens, len(run), len(g.active)) &&
 		!slices.ContainsFunc(run, g.vocabulary.Ends) && g.slot.job.Constraint.Err() == nil
 }
 
@@ -81,6 +81,8 @@ func (g *guesser) take(run []int32) {
 	}
 	s.reach = len(append(s.tokens[:s.reach], run...))
 	s.job.result.Drafted++
-	g.left--
+	g.costs.stake(g.tokens, len(run))
+	g.tokens, g.left = g.tokens+len(run), g.left-1
+	g.choices[len(g.choices)-1].guessed = len(run)
 	g.expect(s, g.offset)
 }

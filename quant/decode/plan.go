@@ -17,6 +17,7 @@ type choice struct {
 	position int // of the token
 	row      int // of the one before it, in the step
 	allowed  constrain.Mask
+	guessed  int // the length of the guess at this place, with the tokens that it forces
 }
 
 // plan lays out a step and returns its number of tokens. Jobs share them evenly: those that
@@ -25,18 +26,13 @@ func (b *batch) plan() (used int) {
 	b.activate()
 	b.spans, b.choices = b.spans[:0], b.choices[:0]
 	budget := b.budget()
-	spare := budget
-	for _, s := range b.active {
-		spare -= len(s.pending())
-	}
-	spare = min(spare, guessesPerStep)
+	most := min(budget, b.tokens+guessesPerStep)
 	for i, s := range b.active {
 		from, others := s.stored, len(b.active)-i
 		s.stored += min(len(s.pending()), (budget-used)/others)
 		s.reach = s.stored
 		if len(s.pending()) == 0 {
-			b.guess(s, used-from, spare/others)
-			spare -= s.reach - s.stored
+			b.guess(s, used-from, (most-b.tokens)/others)
 		}
 		b.spans = append(b.spans, model.Span{Sequence: s.sequence, Position: from, Tokens: s.tokens[from:s.reach], Embeddings: s.job.embeddingsFrom(from)})
 		used += s.reach - from
@@ -46,10 +42,10 @@ func (b *batch) plan() (used int) {
 
 // activate lists the jobs that are not waiting for another's prefix, those with the fewest pending tokens first.
 func (b *batch) activate() {
-	b.active = b.active[:0]
+	b.active, b.tokens = b.active[:0], 0
 	for _, s := range b.running {
 		if s.job.begun || b.borrow(s) {
-			b.active = append(b.active, s)
+			b.active, b.tokens = append(b.active, s), b.tokens+len(s.pending())
 		}
 	}
 	slices.SortStableFunc(b.active, func(x, y *slot) int { return len(x.pending()) - len(y.pending()) })

@@ -43,11 +43,10 @@ func (b *batch) choose(c choice, logits []float32) {
 	if b.drafts(s) {
 		b.drafter.Observe(draft.Place{Sequence: s.sequence, Tokens: s.tokens, Allowed: c.allowed}, token)
 	}
-	if c.position < s.reach && s.tokens[:s.reach][c.position] == token {
+	if c.guessed > 0 && s.tokens[:s.reach][c.position] == token {
 		j.result.Accepted++
-		b.costs.save(len(b.active))
+		b.costs.win(c.guessed, len(b.active))
 	} else {
-		b.costs.waste(s.reach - c.position)
 		s.reach = c.position
 	}
 	if b.commit(s, token) {
