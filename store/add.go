@@ -15,15 +15,17 @@ import (
 // AddOptions adjusts Add. The zero value gives the defaults.
 type AddOptions struct {
 	// Quantize is a format such as "q4_0", or "none". By default a GGUF is kept
-	// as it is, and safetensors become Q8_0, or Q4_0 above 1.3 billion weights.
+	// as it is, and safetensors become Q8_0, or Q4_0 for a text model above 1.3 billion weights.
 	Quantize string
 	// Progress, if set, starts a bar for each long step, of total bytes.
 	Progress func(label string, total int64) Bar
+	// CheckEnsemble validates an ensemble's file. Without it, none is taken.
+	CheckEnsemble func(text []byte) error
 }
 
-// Add stores a GGUF file, a safetensors folder or hf://owner/repo[/file] as the
-// next version of name. If the latest version has that very content, Add returns
-// it instead. On failure the stored models are unchanged.
+// Add stores a GGUF file, a safetensors folder, hf://owner/repo[/file] or an
+// ensemble's file as the next version of name. If the latest version has that very
+// content, Add returns it instead. On failure the stored models are unchanged.
 func (s *Store) Add(ctx context.Context, name, source string, o AddOptions) (Manifest, error) {
 	if err := errors.Join(CheckName(name), checkQuantize(o.Quantize)); err != nil {
 		return Manifest{}, err
@@ -36,6 +38,8 @@ func (s *Store) Add(ctx context.Context, name, source string, o AddOptions) (Man
 	var m Manifest
 	if from.remote != nil {
 		m, err = a.fromHub(ctx)
+	} else if text := ReadEnsemble(from.address); text != nil {
+		m, err = a.fromEnsemble(ctx, text)
 	} else {
 		m, err = a.fromPath(ctx, from.address)
 	}
@@ -116,7 +120,7 @@ func (a addition) fromPath(ctx context.Context, path string) (Manifest, error) {
 	defer staged.Close()
 	return a.commit(ctx, staged, Manifest{
 		Name: a.name, Digest: staged.Digest, Size: staged.Size, Source: a.origin.address,
-		Architecture: model.config.Architecture, Context: model.config.Context,
+		Architecture: model.Architecture, Context: model.Context,
 		Quantization: model.checkpoint.Quantization(),
 	})
 }

@@ -31,8 +31,8 @@ func (e invalidModel) Unwrap() error { return e.error }
 
 // prepared is a valid model, ready to be written as one GGUF file.
 type prepared struct {
+	model.Description
 	checkpoint *checkpoint.Checkpoint
-	config     model.Config
 	original   *os.File // set when the source is to be kept as it is
 	size       int64    // of the file that write produces
 	action     string   // for the progress bar
@@ -66,7 +66,7 @@ func prepare(path, quantize string) (*prepared, error) {
 }
 
 func (p *prepared) validate() (err error) {
-	if p.config, err = model.ReadConfig(p.checkpoint); err == nil {
+	if p.Description, err = model.Describe(p.checkpoint); err == nil && p.Kind != model.Classifier {
 		_, err = tokenizer.New(p.checkpoint.Meta)
 	}
 	if err != nil {
@@ -81,7 +81,7 @@ func (p *prepared) plan(path, quantize string) error {
 		return err
 	}
 	if quantize == "" && info.IsDir() {
-		quantize = defaultFormat(p.checkpoint).String()
+		quantize = defaultFormat(p.checkpoint, p.Kind).String()
 	}
 	switch {
 	case p.converts(quantize):
@@ -113,12 +113,12 @@ func (p *prepared) quantize(name string) error {
 	return nil
 }
 
-func defaultFormat(c *checkpoint.Checkpoint) quant.Format {
+func defaultFormat(c *checkpoint.Checkpoint, kind model.Kind) quant.Format {
 	var weights int64
 	for _, t := range c.Tensors {
 		weights += int64(t.Rows()) * int64(t.Cols())
 	}
-	if weights > maxWeightsAt8Bits {
+	if kind == model.Text && weights > maxWeightsAt8Bits {
 		return quant.Q4_0
 	}
 	return quant.Q8_0

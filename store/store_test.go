@@ -13,6 +13,7 @@ import (
 
 	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/model"
 )
 
 func TestPragmasHoldOnEveryConnection(t *testing.T) {
@@ -102,7 +103,7 @@ func TestFullDiskIsExplained(t *testing.T) {
 func TestDefaultFormatFollowsSize(t *testing.T) {
 	for rows, want := range map[int]quant.Format{135_000: quant.Q8_0, 1_240_000: quant.Q8_0, 1_540_000: quant.Q4_0, 8_000_000: quant.Q4_0} {
 		c := &checkpoint.Checkpoint{Tensors: []*checkpoint.Tensor{{Shape: []int{1000, rows}}}}
-		if got := defaultFormat(c); got != want {
+		if got := defaultFormat(c, model.Text); got != want {
 			t.Errorf("%d thousand weights: %v, want %v", rows, got, want)
 		}
 	}

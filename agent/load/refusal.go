@@ -30,13 +30,16 @@ func Items(n job.Need) []Item {
 func Size(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
 
 func (p planner) refuse(a Admission) error {
+	return p.refusal(fmt.Sprintf("at context %d and batch size %d", a.Context, a.Sequences), a, p.remedies(a))
+}
+
+func (p planner) refusal(when string, a Admission, remedies job.Remedies) error {
 	var items []string
 	for _, item := range Items(a.Need) {
 		items = append(items, item.Name+" "+Size(item.Bytes))
 	}
-	remedies := p.remedies(a)
-	e := job.Errorf(job.InsufficientMemory, "at context %d and batch size %d the process needs %s (%s), and %s is available; %s",
-		a.Context, a.Sequences, Size(a.Need.Total()), strings.Join(items, ", "), Size(a.Budget.Available), p.advice(remedies))
+	e := job.Errorf(job.InsufficientMemory, "%s the process needs %s (%s), and %s is available; %s",
+		when, Size(a.Need.Total()), strings.Join(items, ", "), Size(a.Budget.Available), p.advice(remedies))
 	e.RequiredBytes, e.AvailableBytes, e.Need, e.WouldFit = a.Need.Total(), a.Budget.Available, &a.Need, &remedies
 	return e
 }

@@ -117,6 +117,7 @@ func (m *Models) tooCostly(c cost, room int64) error {
 
 // startWork takes a job's running cost, after waiting for other jobs to give theirs back if need be.
 func (m *Models) startWork(ctx context.Context, c cost) (done func(), err error) {
+	noteWork(ctx, c)
 	for {
 		freed, err := m.tryWork(c)
 		if freed == nil {

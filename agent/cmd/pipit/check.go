@@ -54,13 +54,8 @@ func (c *checkCommand) check(a *app, report *checkReport) error {
 	if err != nil {
 		return err
 	}
-	request, err := load.Open(c.Model, options, a.locate)
-	if err != nil {
-		return err
-	}
-	defer request.Close()
-	admission, err := device.Admit(request, load.Use{})
-	if admission.Context > 0 {
+	admission, err := a.admit(device, c.Model, options)
+	if admission.Need.Total() > 0 {
 		report.Shape, report.Need = admission.Shape(), &admission.Need
 		report.RequiredBytes, report.AvailableBytes = admission.Need.Total(), admission.Budget.Available
 	}

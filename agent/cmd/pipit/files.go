@@ -85,8 +85,7 @@ func (a *app) stored(model string) (store.Manifest, error) {
 	if m, err := s.FindSource(a.ctx, model); !errors.Is(err, store.ErrUnknownModel) {
 		return m, err
 	}
-	defer a.catchSignals()()
-	return s.Add(a.ctx, a.nameFor(model), model, store.AddOptions{Progress: progress})
+	return a.add(s, a.nameFor(model), model, "")
 }
 
 var notInName = regexp.MustCompile(`[^a-z0-9._-]+`)

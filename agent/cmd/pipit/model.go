@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/pipit/pipit/agent/ensemble"
 	"github.com/pipit/pipit/store"
 )
 
@@ -15,7 +16,7 @@ type modelCommand struct {
 	List   modelList   `cmd:"" help:"List the stored models."`
 	Show   modelShow   `cmd:"" help:"Print a model's manifest."`
 	Rm     modelRemove `cmd:"" help:"Remove name@version, or every version of a name."`
-	Export modelExport `cmd:"" help:"Write a model's GGUF file."`
+	Export modelExport `cmd:"" help:"Write a model's GGUF file, or an ensemble's JSON."`
 	Verify modelVerify `cmd:"" help:"Check a model's file against its digest."`
 }
 
@@ -25,7 +26,7 @@ type modelRef struct {
 
 type modelAdd struct {
 	Name     string `arg:"" help:"The name that jobs will use."`
-	Source   string `arg:"" help:"GGUF file, safetensors folder or hf://owner/repo[/file]."`
+	Source   string `arg:"" help:"GGUF file, safetensors folder, hf://owner/repo[/file] or ensemble file."`
 	Quantize string `placeholder:"FORMAT" help:"q8_0, q4_0 and others, or none (default: keep a GGUF as it is, quantize safetensors)."`
 }
 
@@ -37,8 +38,7 @@ func (c *modelAdd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	defer a.catchSignals()()
-	m, err := s.Add(a.ctx, c.Name, c.Source, store.AddOptions{Quantize: c.Quantize, Progress: progress})
+	m, err := a.add(s, c.Name, c.Source, c.Quantize)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,19 @@ func (c *modelShow) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	return a.print(m, manifestTable(m))
+	text := manifestTable(m)
+	if g, err := a.graph(m.Ref()); err != nil {
+		text += fmt.Sprintf("\nIt cannot run: %v\n", err)
+	} else if g != nil {
+		text += "\n" + graphTable(g)
+	}
+	return a.print(m, text)
+}
+
+func graphTable(g *ensemble.Graph) string {
+	inputs, outputs := g.Ports()
+	return table([]any{"inputs", strings.Join(inputs, ", ")}, []any{"outputs", strings.Join(outputs, ", ")},
+		[]any{"models", strings.Join(g.Models(), ", ")})
 }
 
 type modelRemove struct{ modelRef }
@@ -88,7 +100,7 @@ func (c *modelRemove) Run(a *app) error {
 
 type modelExport struct {
 	modelRef
-	File string `arg:"" help:"The GGUF file to write."`
+	File string `arg:"" help:"The file to write."`
 }
 
 func (c *modelExport) Run(a *app) error {

@@ -1,0 +1,46 @@
+package ensemble
+
+import (
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/load"
+)
+
+// What a job's work in flight holds, in bytes. Its inputs and outputs come on top.
+const (
+	valueBytes  = 4 << 20  // in all: values, frames and firings
+	firingBytes = 16 << 10 // a goroutine's stack, and a step's job
+	stalledStep = 1 << 20  // a model's job that waits for its consumers, beside theirs
+)
+
+func frameBytes(s *stream) int64 { return 4<<10 + 64*int64(len(s.wires)+len(s.steps)) }
+
+// Memory returns the bytes that a job holds beside its models and its inputs,
+// if its outputs may take maxResult.
+func (g *Graph) Memory(maxResult int) int64 {
+	bytes := valueBytes + 3*int64(maxResult) // the outputs with room to grow, and the text
+	for _, s := range g.steps {
+		if _, isModel := s.action.(*modelStep); isModel && s.emits != nil {
+			bytes += stalledStep
+		}
+	}
+	return bytes
+}
+
+// A budget counts what a job holds of valueBytes.
+type budget struct{ used int64 }
+
+// spares reports whether there is room for work that could wait. Half of the
+// budget is kept for the oldest items, which cannot.
+func (b *budget) spares(bytes int64) bool { return b.used+bytes <= valueBytes/2 }
+
+func (b *budget) take(bytes int64) error {
+	if b.used += bytes; b.used <= valueBytes {
+		return nil
+	}
+	e := job.Errorf(job.InsufficientMemory, "the job's values would take %s at once, and its budget is %s; send less text, or split it first",
+		load.Size(b.used), load.Size(valueBytes))
+	e.RequiredBytes, e.AvailableBytes = b.used, valueBytes
+	return e
+}
+
+func (b *budget) give(bytes int64) { b.used -= bytes }
