@@ -25,11 +25,17 @@ const (
 	leastHeld = 1e-10 // the power at Silence
 )
 
-// Frames is the number of frames that start within a recording.
+// Overhang frames have their middle after a recording's end, and still cover some of it.
+const Overhang = half/hop + 1
+
+// Frames is the number of frames that cover a recording.
 func (a *Audio) Frames() int {
 	step := int64(stepOf(a.Rate))
-	return int((int64(a.Len())*(period/hop) + step - 1) / step)
+	return int((int64(a.Len())*(period/hop)+step-1)/step) + Overhang
 }
+
+// Pace is the seconds of the recording that pass in FramesPerSecond frames. It is 1 at every usual rate.
+func (a *Audio) Pace() float64 { return float64(stepOf(a.Rate)*periodsPerSecond) / float64(a.Rate) }
 
 // Spectrogram computes Whisper's log-mel features, for a stretch of a recording at a time.
 // It is not for concurrent use.
@@ -106,8 +112,7 @@ func setMatrix(m *kernel.Matrix, buffer []float32, weight func(row, col int) flo
 // Read fills dst with the levels of the frames from first on, a frame after another. Silence follows the
 // recording. A frame is the same in any stretch, since the floor that depends on the stretch is left to [Floor].
 func (g *Spectrogram) Read(dst []float32, a *Audio, first int) {
-	const overhang = half/hop + 1 // frames after the end that still cover some of the recording
-	frames := max(0, min(len(dst)/g.mels, a.Frames()+overhang-first))
+	frames := max(0, min(len(dst)/g.mels, a.Frames()-first))
 	for i := frames * g.mels; i < len(dst); i++ {
 		dst[i] = Silence
 	}

@@ -83,11 +83,12 @@ func TestResamplingKeepsLowTonesAndRemovesHighOnes(t *testing.T) {
 				continue
 			}
 			const first, end = 1000, 15000
-			want, played := make([]float32, end-first), hertz*float64(stepOf(rate)*periodsPerSecond)/float64(rate)
+			a := tone(rate, hertz)
+			want, played := make([]float32, end-first), hertz*a.Pace()
 			for i := 0; hertz < SpeechRate/2 && i < len(want); i++ {
 				want[i] = float32(math.Sin(2 * math.Pi * played * float64(first+i) / SpeechRate))
 			}
-			if gap := farthest(want, g.resample(tone(rate, hertz), first, end)); gap > 1.5e-4 {
+			if gap := farthest(want, g.resample(a, first, end)); gap > 1.5e-4 {
 				t.Errorf("%g Hz at %d Hz: a sample is off by %g", hertz, rate, gap)
 			}
 		}

@@ -39,7 +39,9 @@ type encoder struct {
 	check func(c *checkpoint.Checkpoint) (context, width int, err error)
 }
 
-var encoders = map[string]encoder{}
+var encoders = map[string]encoder{
+	"whisper": {Speech, checkWhisper},
+}
 
 // KindOf gives the kind of a general.architecture. It is Text for one that is not known.
 func KindOf(architecture string) Kind { return encoders[architecture].kind }

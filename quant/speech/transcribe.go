@@ -1,0 +1,138 @@
+package speech
+
+import (
+	"context"
+	"math"
+	"strings"
+
+	"github.com/pipit/pipit/quant/media"
+)
+
+// Options are the settings of one transcription.
+type Options struct {
+	Language string // a code such as "en" or "pt-BR"; empty to detect it from the first speech
+}
+
+// Segment is a sentence or so, with its times in seconds from the start of the recording.
+type Segment struct {
+	Start, End float64
+	Text       string
+}
+
+// Result is a transcript.
+type Result struct {
+	Text     string // the segments', with the spaces that their language puts between them
+	Language string // empty if it was to be detected and there was no speech
+	Segments []Segment
+	Windows  int // that the encoder ran on
+	Tokens   int // that the decoder generated
+}
+
+// Transcribe returns the speech in a recording. The same input gives the same result, whatever else is running.
+//
+// If emit is not nil, it gets each segment as its window ends, on the caller's goroutine. Nothing of the model
+// is held meanwhile, so it may block, or use the model itself. Its error, or ctx's cause, ends the call
+// with the Result so far.
+func (m *Model) Transcribe(ctx context.Context, in Input, o Options, emit func(Segment) error) (Result, error) {
+	ctx, done := m.within(ctx)
+	defer done()
+	t := &transcription{Model: m, emit: emit}
+	var err error
+	if t.result.Language, err = m.tokens.language(o.Language); err == nil {
+		t.recording, err = m.open(in)
+	}
+	for err == nil && t.seek < t.frames-media.Overhang {
+		err = t.step(ctx)
+	}
+	t.result.Text = strings.TrimSpace(t.text.String())
+	return t.result, err
+}
+
+// transcription is one call of Transcribe.
+type transcription struct {
+	*Model
+	*recording
+	emit   func(Segment) error
+	seek   int // the frame where the window starts
+	text   strings.Builder
+	result Result
+}
+
+// step takes one window.
+func (t *transcription) step(ctx context.Context) error {
+	w := &window{Model: t.Model, last: t.reachesEnd(t.recording, t.seek), sound: t.config.Frames(), language: t.result.Language}
+	skip := 0
+	err := using(ctx, t.outputs, func(output []float32) (err error) {
+		if skip, err = t.listen(ctx, w, output); err != nil || skip > 0 {
+			return err
+		}
+		return w.decode(ctx)
+	})
+	if t.result.Tokens += w.generated; err != nil || skip > 0 {
+		t.seek += skip
+		return err
+	}
+	t.result.Language = w.language
+	for _, p := range w.phrases {
+		if err := t.add(ctx, w, p); err != nil {
+			return err
+		}
+	}
+	t.seek += w.advance()
+	return nil
+}
+
+// listen gives a window its encoding, in output, or else returns the frames to skip because nobody speaks in them.
+func (t *transcription) listen(ctx context.Context, w *window, output []float32) (skip int, err error) {
+	if w.encoded = t.encoded; w.encoded != nil {
+		return 0, nil
+	}
+	err = using(ctx, t.ears, func(e *ear) error {
+		t.read(e, t.seek)
+		floor := media.Floor(e.levels)
+		w.active, w.sound = findActivity(e.levels, t.config.Mels), soundEnd(e.levels, t.config.Mels, floor)
+		if skip = t.quiet(w); skip > 0 {
+			return nil
+		}
+		w.encoded = output
+		t.result.Windows++
+		return t.whisper.Encode(ctx, output, e.levels)
+	})
+	return skip, err
+}
+
+// quiet returns the frames that a window can move on by without passing speech. The model expects
+// speech within a second of a window's start. A recording of one window stays as it is, like its embeddings.
+func (t *transcription) quiet(w *window) int {
+	switch first := w.active.first(); {
+	case first < 0 && w.last:
+		return t.config.Frames()
+	case first < 0:
+		return max(1, t.config.Frames()-media.FramesPerSecond) // a word may be starting at the edge
+	case first > 2*slack && (t.seek > 0 || !w.last):
+		return first - slack
+	}
+	return 0
+}
+
+func (t *transcription) add(ctx context.Context, w *window, p phrase) error {
+	text := strings.ToValidUTF8(string(p.text), "\uFFFD")
+	if w.last {
+		p.end = min(p.end, w.sound)
+	}
+	s := Segment{t.seconds(min(p.start, p.end)), t.seconds(p.end), strings.TrimSpace(text)}
+	if s.Text == "" {
+		return nil
+	}
+	t.text.WriteString(text)
+	t.result.Segments = append(t.result.Segments, s)
+	if ctx.Err() != nil || t.emit == nil {
+		return context.Cause(ctx)
+	}
+	return t.emit(s)
+}
+
+// seconds gives a frame of the window as a time in the recording, to a hundredth.
+func (t *transcription) seconds(frame int) float64 {
+	return math.Floor(float64(t.seek+frame)*t.pace) / media.FramesPerSecond
+}

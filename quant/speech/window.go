@@ -1,0 +1,150 @@
+package speech
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/pipit/pipit/quant/constrain"
+	"github.com/pipit/pipit/quant/decode"
+	"github.com/pipit/pipit/quant/media"
+)
+
+// window is a stretch of a recording on its way to text. Its times are frames from its own start.
+type window struct {
+	*Model
+	last     bool
+	active   activity  // nil if the levels are not known
+	sound    int       // where the padding starts
+	encoded  []float32 // borrowed
+	language string
+
+	phrases   []phrase
+	open      bool // the tokens stop inside a segment, or at its start
+	generated int  // tokens
+}
+
+// phrase is a segment, with its text as the model spaced it.
+type phrase struct {
+	start, end int
+	text       []byte
+}
+
+// The model's own sign of a window without speech counts when it is sure, or is unsure of the text too.
+const (
+	surelySilent   = 0.8
+	probablySilent = 0.6
+	unsure         = -1 // a mean log probability
+)
+
+// decode fills in the phrases, and the language if that is not known. A window without speech gets neither.
+func (w *window) decode(ctx context.Context) error {
+	prompt := []int32{decode.Embedded, w.tokens.Start}
+	language, silent, err := w.probe(ctx, prompt)
+	if err != nil || silent > surelySilent {
+		return err
+	}
+	made, confidence, err := w.write(ctx, append(prompt, w.tokens.task(language)...))
+	if err == nil && (silent <= probablySilent || confidence >= unsure) {
+		if w.split(made); len(w.phrases) > 0 {
+			w.language = language
+		}
+	}
+	return err
+}
+
+func (w *window) generate(ctx context.Context, prompt []int32, c constrain.Constraint, most, alternatives int) (decode.Result, error) {
+	result, err := w.engine.Generate(ctx, decode.Request{
+		Prompt: prompt, Embeddings: w.encoded, MaxTokens: most, Constraint: c, Logprobs: &alternatives,
+	}, nil)
+	w.generated += len(result.Tokens)
+	return result, err
+}
+
+// probe reads what the model expects after the start token: a language, or no speech.
+func (w *window) probe(ctx context.Context, prompt []int32) (language string, silent float64, err error) {
+	t := w.tokens
+	result, err := w.generate(ctx, prompt, oneOf{mask: t.openings}, 1, 2)
+	if err != nil {
+		return "", 0, err
+	}
+	language = w.language
+	for _, a := range result.Logprobs[0].Alternatives {
+		if a.Token == t.NoSpeech() {
+			silent = math.Exp(a.Logprob)
+		} else if language == "" {
+			language = t.Languages[slices.Index(t.LanguageIDs, a.Token)]
+		}
+	}
+	return language, silent, nil
+}
+
+// write returns the window's timestamps and text, and their mean log probability.
+func (w *window) write(ctx context.Context, prompt []int32) (made []int32, confidence float64, err error) {
+	t := w.tokens
+	r := &rules{tokens: t, ticks: w.config.Positions, last: w.last, mask: make(constrain.Mask, len(t.text))}
+	result, err := w.generate(ctx, prompt, r, w.config.Context-len(prompt), 0) // leaves room for cut
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, l := range result.Logprobs {
+		confidence += l.Logprob / float64(len(result.Logprobs))
+	}
+	r.made = slices.DeleteFunc(result.Tokens, t.Ends)
+	if repeats := r.runaway(); repeats > 0 || result.Finish == decode.FinishLength {
+		r.Undo(repeats)
+		err = w.cut(ctx, prompt, r)
+	}
+	return r.made, confidence, err
+}
+
+// cut has the model say when the text so far ends, so that the next window can take up the rest.
+func (w *window) cut(ctx context.Context, prompt []int32, r *rules) error {
+	if w.open = true; r.tokens.isTime(r.made[len(r.made)-1]) {
+		return nil
+	}
+	clear(r.mask)
+	r.allowTimes(1)
+	result, err := w.generate(ctx, append(prompt, r.made...), oneOf{mask: r.mask}, 1, 0)
+	r.made = append(r.made, result.Tokens...)
+	return err
+}
+
+// split makes phrases of tokens. An unfinished one is left to the next window, if that would make progress.
+func (w *window) split(made []int32) {
+	t := w.tokens
+	var p phrase
+	for _, id := range made {
+		switch {
+		case !t.isTime(id):
+			p.text = append(p.text, t.Piece(id)...)
+		case p.text == nil:
+			p.start = t.frame(id)
+		default:
+			p.end = t.frame(id)
+			w.phrases, p = append(w.phrases, p), phrase{}
+		}
+	}
+	if p.text != nil && (w.last || len(w.phrases) == 0) {
+		p.end = w.config.Frames()
+		w.phrases = append(w.phrases, p)
+	}
+	w.phrases = slices.DeleteFunc(w.phrases, w.invented)
+}
+
+// slack is how far the model's timestamps may be from the sound.
+const slack = media.FramesPerSecond / 2
+
+// invented reports that there was nothing to hear while a phrase was said.
+func (w *window) invented(p phrase) bool {
+	return w.active != nil && w.active.count(p.start, p.end) == 0
+}
+
+// advance returns where the next window starts.
+func (w *window) advance() int {
+	whole := w.config.Frames()
+	if len(w.phrases) == 0 || w.active == nil || w.last && !w.open {
+		return whole
+	}
+	return max(w.phrases[len(w.phrases)-1].end, min(media.FramesPerSecond, whole))
+}
