@@ -142,11 +142,7 @@ func (s *service) run(ctx context.Context, address broker.Address, online func()
 		return fmt.Errorf("read the job journal: %w", err)
 	}
 	s.runner = s.models.Metered(s.queue)
-	stopHTTP, err := s.startHTTP(ctx)
-	if err != nil {
-		return err
-	}
-	defer stopHTTP()
+	defer s.startHTTP(ctx)()
 	adapter := mqtt.New(mqtt.Options{
 		Topics: s.Topics, Broker: address, Runner: s.runner, Journal: s.journal, Log: s.Log,
 		State: s.state, Gauges: s.gauges, Changed: s.changed, Online: sync.OnceFunc(online),
