@@ -52,7 +52,7 @@ func (w webAgent) awaitMetric(line string) {
 	w.t.Helper()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		var text []byte
-		err := w.Get(context.Background(), w.url+"/metrics", nil, &text)
+		err := w.Get(context.Background(), "metrics", nil, &text, option.WithBaseURL(w.url))
 		if bytes.Contains(text, []byte("\npipit_"+line+"\n")) {
 			return
 		}
