@@ -83,7 +83,7 @@ func (d Device) planDrafting(r *Request, p *Plan, l model.Limits) error {
 		p.Own.Scratch += draft.LookupFootprint(l)
 	case draftExternal:
 		f, err := d.measure(r.draftFile, p.Options)
-		p.Own.Scratch, p.mapped = p.Own.Scratch+f.Total()+draft.ExternalFootprint(l)+r.draftFile.Meta.Footprint(), p.mapped+f.Total()
+		p.Own.DraftModel, p.mapped = f.Total()+draft.ExternalFootprint(l)+r.draftFile.Meta.Footprint(), p.mapped+f.Total()
 		return err
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/prompt"
 	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/constrain"
 	"github.com/pipit/pipit/quant/decode"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/quant/tokenizer"
@@ -18,12 +19,16 @@ type Loaded struct {
 	Model     *model.Model
 	Tokenizer *tokenizer.Tokenizer
 	Prompts   *prompt.Builder
+	Grammars  *constrain.Vocabulary
 	Engine    *decode.Engine
 	small     *model.Model // the drafter's, or nil
 }
 
 // Forget gives back the memory of what is only cached.
-func (l *Loaded) Forget() { l.Engine.Forget() }
+func (l *Loaded) Forget() {
+	l.Engine.Forget()
+	l.Grammars.Forget()
+}
 
 // Close returns all the model's memory.
 func (l *Loaded) Close() {
@@ -58,6 +63,7 @@ func (d Device) Load(r *Request, p Plan) (Loaded, error) {
 		l.Model.Close()
 		return Loaded{}, err
 	}
+	l.Grammars = constrain.NewVocabulary(l.Tokenizer, l.Model.Limits().Vocab)
 	l.Engine = decode.New(l.Model, l.Tokenizer, drafter)
 	return l, nil
 }

@@ -3,6 +3,7 @@ package load
 import (
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/constrain"
 	"github.com/pipit/pipit/quant/decode"
 	"github.com/pipit/pipit/quant/model"
 )
@@ -20,7 +21,8 @@ type Plan struct {
 // Shape returns the plan as users see it.
 func (p Plan) Shape() *job.Shape {
 	return &job.Shape{
-		Context: p.Context, MaxBatchSize: p.Sequences, KVCache: p.KVCache, Quantization: p.Quantization, MemoryBytes: p.Own.Total(),
+		Context: p.Context, MaxBatchSize: p.Sequences, KVCache: p.KVCache, Quantization: p.Quantization,
+		Drafting: p.drafting.mode, MemoryBytes: p.Own.Total(),
 	}
 }
 
@@ -85,7 +87,10 @@ func (d Device) plan(r *Request, file *checkpoint.Checkpoint, o model.Options) (
 	engine := decode.Footprint(limits)
 	p := Plan{
 		Options: o, KVCache: cacheName(f.FloatCache), Quantization: file.Quantization(), mapped: f.Total(),
-		Own: job.Need{Weights: f.Weights, KVCache: f.KV, Scratch: f.Scratch + sampler, Tokenizer: r.textBytes, Jobs: engine - sampler},
+		Own: job.Need{
+			Weights: f.Weights, KVCache: f.KV, Scratch: f.Scratch + sampler, Tokenizer: r.textBytes,
+			Constraints: constrain.Footprint(r.config.Vocab), Jobs: engine - sampler,
+		},
 	}
 	if err := d.planDrafting(r, &p, limits); err != nil {
 		return Plan{}, Invalid(err)

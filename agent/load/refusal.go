@@ -22,7 +22,7 @@ type Item struct {
 func Items(n job.Need) []Item {
 	return slices.DeleteFunc([]Item{
 		{"weights", n.Weights}, {"KV cache", n.KVCache}, {"scratch", n.Scratch}, {"tokenizer", n.Tokenizer},
-		{"jobs", n.Jobs}, {"agent", n.Agent}, {"other models", n.OtherModels},
+		{"draft model", n.DraftModel}, {"constraints", n.Constraints}, {"jobs", n.Jobs}, {"agent", n.Agent}, {"other models", n.OtherModels},
 	}, func(i Item) bool { return i.Bytes == 0 })
 }
 

@@ -54,7 +54,7 @@ func (b *batch) hasRoom() bool {
 func (b *batch) work(j *job) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			b.abort(fmt.Errorf("the model failed while generating: %v", cause))
+			b.abort(fmt.Errorf("%w: %v", ErrFault, cause))
 		}
 	}()
 	if j != nil {

@@ -109,6 +109,7 @@ func (j *job) write(token int32, v Vocabulary) string {
 	ends, full := v.Ends(token) && !j.IgnoreEOS, len(j.result.Tokens) == j.MaxTokens
 	if !ends {
 		j.text.write(v.Piece(token))
+		j.text.write([]byte(j.Shown[token]))
 	}
 	if ends || full {
 		j.text.close()

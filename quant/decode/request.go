@@ -25,7 +25,9 @@ type Request struct {
 	Logprobs   *int // nil is off; else the number of alternatives for each token
 	// Constraint, unless nil, is at its start, and is the Engine's until Generate returns.
 	Constraint constrain.Constraint
-	NoDraft    bool
+	// Shown has text for control tokens to write, which otherwise write none.
+	Shown   map[int32]string
+	NoDraft bool
 }
 
 // Embedded stands in a prompt for a token that is given by its embedding.
@@ -60,6 +62,9 @@ type TokenLogprob struct {
 
 // ErrClosed is the error of generations that Close interrupts or precedes.
 var ErrClosed = errors.New("the model was unloaded")
+
+// ErrFault is wrapped by the error of every generation that ran during a panic.
+var ErrFault = errors.New("the model failed while generating")
 
 // ErrUnmet is the error of a generation whose tokens ran out before its constraint was complete.
 var ErrUnmet = errors.New("the tokens ran out before the answer was complete")
