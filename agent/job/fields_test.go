@@ -152,7 +152,10 @@ func TestRequestsKeepNothingOfTheirText(t *testing.T) {
 func TestOpenAISpellings(t *testing.T) {
 	for theirs, ours := range map[string]string{
 		`"prompt":"x","response_format":{"type":"json_schema","json_schema":{"name":"n","strict":true,"schema":{"enum":[1]}}}`: `"prompt":"x","constraint":{"json_schema":{"enum":[1]}}`,
-		`"prompt":"x","response_format":{"type":"json_object"},"tools":[]`:                                                     `"prompt":"x","constraint":{"json_schema":{"type":"object"}}`,
+		`"messages":[{"role":"assistant","reasoning":"hm","parsed":{},"images":[],"novel":null,
+			"content":[{"type":"image_url","image_url":"data:;base64,AQI=","cache_control":{}}],"tool_calls":[{"function":{"name":"f","parsed_arguments":{}}}]}]`: `
+			"messages":[{"role":"assistant","reasoning_content":"hm","parts":[{"modality":"image","data":"AQI="}],"tool_calls":[{"function":{"name":"f"}}]}]`,
+		`"prompt":"x","response_format":{"type":"json_object"},"tools":[]`: `"prompt":"x","constraint":{"json_schema":{"type":"object"}}`,
 		`"messages":[{"role":"developer","content":[{"type":"text","text":""},{"type":"text","text":"a"},
 			{"type":"image_url","image_url":{"url":"data:image/png;base64,AQI=","detail":"low"}},{"type":"input_audio","input_audio":{"data":"Aw==","format":"wav"}}]}]`: `
 			"messages":[{"role":"system","parts":[{"modality":"text","text":"a"},{"modality":"image","data":"AQI="},{"modality":"audio","data":"Aw=="}]}]`,

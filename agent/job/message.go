@@ -19,8 +19,10 @@ type Message struct {
 
 func decodeMessage(o object, m *Message) error {
 	content, given := o.take("content")
-	o.members = slices.DeleteFunc(o.members, isReplyResidue)
-	if err := o.decode(m); err != nil {
+	if thinking, given := o.take("reasoning"); given && thinking.decode(&m.Thinking) != nil {
+		return thinking.mustBe("a text")
+	}
+	if err := o.decodeLoosely(m); err != nil {
 		return err
 	}
 	if m.Role == "developer" {

@@ -46,10 +46,18 @@ func (r *Request) setResponseFormat(text json.RawMessage) error {
 	return err
 }
 
-// isReplyResidue finds the empty fields that stay in a reply which a client sends back as a message.
-func isReplyResidue(m member) bool {
-	return slices.Contains([]string{"refusal", "annotations", "audio", "function_call", "parsed"}, m.name) &&
-		(m.null() || string(m.value) == "[]" || string(m.value) == `""`)
+// residue is what clients leave in the replies that they send back, or add for other servers.
+var residue = []string{
+	"refusal", "annotations", "parsed", "parsed_arguments", "index", "provider_specific_fields", "thinking_blocks", "cache_control",
+}
+
+// decodeLoosely is decode for an object that OpenAI's clients write. It drops their residue, and
+// the empty members that they gain with each version.
+func (o object) decodeLoosely(into any) error {
+	o.members = slices.DeleteFunc(o.members, func(m member) bool {
+		return m.null() || string(m.value) == "[]" || slices.Contains(residue, m.name)
+	})
+	return o.decode(into)
 }
 
 func decodeOpenAIPart(kind member, o object, p *Part) error {
@@ -58,11 +66,14 @@ func decodeOpenAIPart(kind member, o object, p *Part) error {
 		return kind.mustBe("text, image_url or input_audio")
 	}
 	payload, given := o.take(name)
-	if err := o.decode(&struct{}{}); err != nil || !given {
+	if err := o.decodeLoosely(&struct{}{}); err != nil || !given {
 		return cmp.Or(err, invalid("%s needs %q", o.where, name))
 	}
 	switch name {
 	case "image_url":
+		if !isObject(payload.value) {
+			return decodeDataURL(payload, o, p)
+		}
 		return decodeWith(payload, p, decodeImageURL)
 	case "input_audio":
 		return decodeWith(payload, p, decodeInputAudio)
@@ -74,6 +85,10 @@ func decodeOpenAIPart(kind member, o object, p *Part) error {
 func decodeImageURL(o object, p *Part) error {
 	o.take("detail")
 	url, _ := o.take("url")
+	return cmp.Or(o.decode(&struct{}{}), decodeDataURL(url, o, p))
+}
+
+func decodeDataURL(url member, o object, p *Part) error {
 	text, err := url.text()
 	_, encoded, found := bytes.Cut(text, []byte(";base64,"))
 	if err == nil {
@@ -83,7 +98,7 @@ func decodeImageURL(o object, p *Part) error {
 		return invalid(`%s needs a "url" that holds the image, as data:image/png;base64,…; pipit fetches no address`, o.where)
 	}
 	p.Modality = ImageModality
-	return o.decode(&struct{}{})
+	return nil
 }
 
 func decodeInputAudio(o object, p *Part) error {

@@ -63,7 +63,7 @@ func tooLarge(what string, limit int, advice string) error {
 	return err
 }
 
-// checkSyntax is three times as slow as gjson's check, but gives the cause and is safe at any depth.
+// checkSyntax is slower than gjson's check, but gives the cause and is safe at any depth.
 func checkSyntax(text []byte) error {
 	if json.Valid(text) {
 		return nil

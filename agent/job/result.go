@@ -30,6 +30,9 @@ type Result struct {
 	Timings    *Timings                   `json:"timings,omitempty"`
 }
 
+// FinishToolCalls is the FinishReason of an Answer with calls. The others are "stop" and "length".
+const FinishToolCalls = "tool_calls"
+
 // Answer is what a generate job produced, in part if it did not finish.
 type Answer struct {
 	Text         string         `json:"text"`

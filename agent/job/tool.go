@@ -87,13 +87,12 @@ func badToolChoice() error {
 
 func decodeTool(o object, t *Tool) error {
 	t.Type = FunctionType
-	return o.decode(t)
+	return o.decodeLoosely(t)
 }
 
 func decodeToolCall(o object, c *ToolCall) error {
-	o.take("index") // clients that join a stream's deltas leave it in
 	c.Type = FunctionType
-	return o.decode(c)
+	return o.decodeLoosely(c)
 }
 
 // decodeCall also takes the arguments as an object, which is how transformers has them.
@@ -103,7 +102,7 @@ func decodeCall(o object, c *Call) error {
 	} else if given {
 		o.members = append(o.members, m)
 	}
-	return o.decode(c)
+	return o.decodeLoosely(c)
 }
 
 // Callable returns the tools that the model may call.
