@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/pipit/pipit/agent/job"
-	"github.com/pipit/pipit/agent/prompt"
+	"github.com/pipit/pipit/agent/reply"
 	"github.com/pipit/pipit/quant/decode"
 	"github.com/pipit/pipit/quant/sample"
 )
@@ -34,51 +34,55 @@ func (m *Models) generate(ctx context.Context, in *instance, r job.Request, resu
 	return in.answer(ctx, r, tokens, result, emit)
 }
 
-// answer adds the answer to result.
+// answer adds the answer to result, or as much of it as there is.
 func (in *instance) answer(ctx context.Context, r job.Request, tokens []int32, result job.Result, emit func(job.Event)) (job.Result, error) {
-	out, err := in.Engine.Generate(ctx, decodeRequest(r, tokens), func(text string) {
-		emit(job.Event{Kind: job.Text, Text: text})
+	plan, d := in.replies().Plan(r, tokens), decodeRequest(r, tokens)
+	constraint, err := plan.Constraint()
+	if err != nil {
+		return result, err
+	}
+	d.Constraint, d.Shown = constraint, plan.Shown()
+	reader := plan.Reader(emit)
+	out, err := in.Engine.Generate(ctx, d, func(chunk string) {
+		reader.Read(chunk)
 		in.tidy()
 	})
-	if err == nil || len(out.Tokens) > 0 {
-		result.Answer = &job.Answer{
-			Text: out.Text, FinishReason: out.Finish, Seed: job.Or(r.Seed, 0), Logprobs: in.logprobs(out.Logprobs),
-			Usage: job.Usage{PromptTokens: len(tokens), CachedTokens: out.CachedTokens, CompletionTokens: len(out.Tokens)},
-		}
+	a := &job.Answer{Seed: job.Or(r.Seed, 0), Usage: usage(tokens, out), Logprobs: in.logprobs(out.Logprobs)}
+	if err == nil {
+		err = conclude(a, reader, out)
+	}
+	if a.Thinking, a.Text = reader.Released(); err == nil || len(out.Tokens) > 0 {
+		result.Answer = a
 	}
 	result.Timings.PromptMS, result.Timings.GenMS = out.PromptTime.Milliseconds(), out.GenTime.Milliseconds()
-	return result, explain(err)
+	return result, explain(err, out)
 }
 
-func (in *instance) encode(r job.Request) ([]int32, error) {
-	if r.Raw {
-		return in.Prompts.Raw(r.Prompt), nil
-	}
-	tokens, err := in.Prompts.Chat(conversation(r), r.Think)
-	if err != nil {
-		return nil, job.Errorf(job.ChatTemplate, "%.1000v", err)
-	}
-	return tokens, nil
+func (in *instance) replies() reply.Model {
+	return reply.Model{Tokenizer: in.Tokenizer, Prompts: in.Prompts, Grammars: in.Grammars}
 }
 
-func conversation(r job.Request) []prompt.Message {
-	var messages []prompt.Message
-	for _, m := range r.Messages {
-		messages = append(messages, prompt.Message{Role: m.Role, Content: m.Content})
+func conclude(a *job.Answer, reader *reply.Reader, out decode.Result) (err error) {
+	switch a.ToolCalls, err = reader.End(out); {
+	case len(a.ToolCalls) > 0:
+		a.FinishReason = job.FinishToolCalls
+	case err == nil:
+		a.FinishReason = out.Finish
 	}
-	if messages != nil {
-		return messages
+	return err
+}
+
+func usage(prompt []int32, out decode.Result) job.Usage {
+	return job.Usage{
+		PromptTokens: len(prompt), CachedTokens: out.CachedTokens, CompletionTokens: len(out.Tokens),
+		DraftedTokens: out.Drafted, AcceptedTokens: out.Accepted, ForcedTokens: out.Forced,
 	}
-	var texts []string
-	for _, p := range r.Parts {
-		texts = append(texts, p.Text)
-	}
-	return []prompt.Message{{Role: "user", Content: r.Prompt + strings.Join(texts, "\n")}}
 }
 
 func decodeRequest(r job.Request, tokens []int32) decode.Request {
 	d := decode.Request{
 		Prompt: tokens, MaxTokens: int(job.Or(r.MaxTokens, defaultMaxTokens)), Stop: r.Stop, IgnoreEOS: r.IgnoreEOS,
+		NoDraft: !job.Or(r.Draft, true),
 		Sampling: sample.Params{
 			Temperature: r.Temperature, TopK: int(r.TopK), TopP: job.Or(r.TopP, 1), MinP: r.MinP, Seed: job.Or(r.Seed, 0),
 			RepeatPenalty: job.Or(r.RepeatPenalty, 1), PresencePenalty: r.PresencePenalty, FrequencyPenalty: r.FrequencyPenalty,
@@ -110,7 +114,7 @@ func (in *instance) logprob(id int32, logprob float64) job.TokenLogprob {
 	return job.TokenLogprob{ID: id, Token: text, Logprob: max(logprob, leastLogprob)}
 }
 
-func explain(err error) error {
+func explain(err error, out decode.Result) error {
 	if long, ok := errors.AsType[decode.ContextError](err); ok {
 		e := job.Errorf(job.ContextExceeded, `the prompt has %d tokens, which leaves no room for an answer in the context of %d; `+
 			`shorten it, or load the model with a larger "context"`, long.Prompt, long.Context)
@@ -118,10 +122,13 @@ func explain(err error) error {
 		return e
 	}
 	switch {
+	case errors.Is(err, decode.ErrUnmet):
+		return job.Errorf(job.ConstraintUnmet, `the tokens ran out after %d, before the answer or its calls were complete; `+
+			`raise "max_tokens" or the model's "context", or bound the lengths in the schema`, len(out.Tokens))
 	case errors.Is(err, decode.ErrInvalid):
 		return job.Errorf(job.InvalidJob, "%v", err)
 	case errors.Is(err, sample.ErrNotFinite):
 		return job.Errorf(job.InvalidModel, `%v; check it with "pipit model verify"`, err)
 	}
-	return err
+	return reply.Explain(err)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
+	"github.com/pipit/pipit/quant/constrain"
 	"github.com/pipit/pipit/store"
 )
 
@@ -20,7 +21,7 @@ func costOf(r job.Request, context int) cost {
 		heldPerByte   = 3        // the message, the request and the journal's copy
 		usedPerByte   = 24       // the template's copies, a token for each byte, and regrowth
 		heldPerMedium = 4        // a byte of media: itself, and as base64 in the message and the journal's copy
-		usedPerJSON   = 160      // a byte of tools or calls, as the template's values and text
+		usedPerJSON   = 200      // a byte of tools or calls, as the template's values and text
 		heldPerItem   = 256
 		usedPerItem   = 1 << 10
 		perToken      = 256 // ids, text and chunks, through to the broker
@@ -31,8 +32,20 @@ func costOf(r job.Request, context int) cost {
 	logprobs := tokens * int64(job.Or(r.Logprobs, -1)+1)
 	return cost{
 		waiting: perJob + heldPerByte*(s.Text+s.JSON+s.Grammar) + heldPerMedium*s.Media + heldPerItem*s.Items,
-		running: usedPerByte*s.Text + usedPerJSON*s.JSON + usedPerItem*s.Items + perToken*tokens + perLogprob*logprobs,
+		running: usedPerByte*s.Text + usedPerJSON*s.JSON + usedPerItem*s.Items + perToken*tokens + perLogprob*logprobs + constraintCost(r, s),
 	}
+}
+
+// constraintCost bounds a running job's grammar, and what it is compiled from.
+func constraintCost(r job.Request, s job.Size) int64 {
+	const (
+		perByte = 128     // of a schema or grammar, as it is parsed
+		vocab   = 1 << 18 // as large as any; it sizes only a few masks
+	)
+	if !r.Constrained() {
+		return 0
+	}
+	return constrain.ConstraintFootprint(vocab) + perByte*(s.Grammar+s.JSON)
 }
 
 // A ledger counts the memory of unfinished jobs. It always leaves room for the

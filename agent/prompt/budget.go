@@ -7,12 +7,15 @@ import (
 	"time"
 
 	"github.com/ardanlabs/jinja"
+
+	"github.com/pipit/pipit/agent/job"
 )
 
 const (
 	maxRange      = 100_000 // as in transformers' sandbox
 	maxRenderTime = 10 * time.Second
-	valueOverhead = 32 // bytes counted for each value beyond its text
+	maxValueDepth = job.MaxDepth + 32 // the deepest arguments, with room around them
+	valueOverhead = 32                // bytes counted for each value beyond its text
 )
 
 // A budget bounds one run of a template. Its limits grow with the conversation.
@@ -26,19 +29,18 @@ type budget struct {
 	namespaces map[*jinja.Dict]bool
 }
 
-func newBudget(messages []Message) *budget {
-	b := &budget{steps: 200_000, size: 1 << 20, deadline: time.Now().Add(maxRenderTime), namespaces: map[*jinja.Dict]bool{}}
-	for _, m := range messages {
-		b.steps += 64
-		b.size += 1<<10 + 16*int64(len(m.Role)+len(m.Content))
+func newBudget(c Conversation) *budget {
+	s := job.Request{Messages: c.Messages, Tools: c.Tools}.Size()
+	return &budget{
+		steps: 200_000 + 64*s.Items + s.JSON, size: 1<<20 + s.Items<<10 + 16*(s.Text+s.JSON),
+		deadline: time.Now().Add(maxRenderTime), namespaces: map[*jinja.Dict]bool{},
 	}
-	return b
 }
 
 // functions returns those that rewritten templates call.
 func (b *budget) functions() map[string]function {
 	return map[string]function{
-		"emit": b.emit, "keep": b.keep, "store": b.store, "times": b.times, "replace": b.replace,
+		"emit": b.emit, "keep": b.keep, "store": b.store, "times": b.times, "replace": b.replace, "tojson": b.toJSON,
 		"step": b.step, "enter": b.enter, "leave": b.leave, "break": b.startBreak, "broke": b.endBreak,
 	}
 }
@@ -129,8 +131,8 @@ type weigher struct {
 }
 
 func (w *weigher) add(v jinja.Value, depth int) error {
-	if depth > maxNesting {
-		return fmt.Errorf("it nests values more than %d deep", maxNesting)
+	if depth > maxValueDepth {
+		return fmt.Errorf("it nests values more than %d deep", maxValueDepth)
 	}
 	if v.IsDict() && !w.allowNamespaces && w.namespaces[v.AsDict()] {
 		return errors.New("it puts a namespace in a namespace")

@@ -18,12 +18,13 @@ type jsonWriter struct {
 	newline       string // empty unless indenting
 	indent        string
 	ascii, sorted bool
+	limit         int64 // bytes past which it gives up: indenting can multiply the size
 }
 
 var jsonEscapes = map[rune]string{'"': `\"`, '\\': `\\`, '\n': `\n`, '\r': `\r`, '\t': `\t`, '\b': `\b`, '\f': `\f`}
 
-func toJSON(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
-	w := jsonWriter{comma: ", ", colon: ": ", ascii: named["ensure_ascii"].IsTruthy(), sorted: named["sort_keys"].IsTruthy()}
+func (b *budget) toJSON(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+	w := jsonWriter{limit: b.size, comma: ", ", colon: ": ", ascii: named["ensure_ascii"].IsTruthy(), sorted: named["sort_keys"].IsTruthy()}
 	if width := count(named["indent"]); width >= 0 {
 		w.comma, w.newline, w.indent = ",", "\n", strings.Repeat(" ", min(width, maxNesting))
 	}
@@ -31,7 +32,7 @@ func toJSON(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, erro
 		w.comma, w.colon = display(pair.AsList().Get(0)), display(pair.AsList().Get(1))
 	}
 	w.value(args[0], w.newline)
-	return jinja.NewString(w.String()), nil
+	return jinja.NewString(w.String()), b.fits(float64(w.Len()))
 }
 
 // value writes v on a line that began with margin.
@@ -65,7 +66,7 @@ func (w *jsonWriter) object(d *jinja.Dict, margin string) {
 
 func (w *jsonWriter) sequence(brackets string, n int, margin string, member func(int)) {
 	w.WriteByte(brackets[0])
-	for i := range n {
+	for i := 0; i < n && int64(w.Len()) <= w.limit; i++ {
 		w.WriteString(margin + w.indent)
 		if member(i); i < n-1 {
 			w.WriteString(w.comma)

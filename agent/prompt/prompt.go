@@ -17,12 +17,10 @@ import (
 	"github.com/pipit/pipit/quant/tokenizer"
 )
 
-// Message is one turn of a conversation.
-type Message struct{ Role, Content string }
-
 // Builder makes prompts for one model. It is safe for concurrent use.
 type Builder struct {
 	tokens   *tokenizer.Tokenizer
+	source   string
 	template func() (*jinja.Template, error) // compiled at the first Chat
 }
 
@@ -31,10 +29,13 @@ type Builder struct {
 func New(meta checkpoint.Meta, t *tokenizer.Tokenizer) *Builder {
 	source, _ := meta.String("tokenizer.chat_template")
 	source = strings.Clone(source)
-	return &Builder{tokens: t, template: sync.OnceValues(func() (*jinja.Template, error) {
+	return &Builder{tokens: t, source: source, template: sync.OnceValues(func() (*jinja.Template, error) {
 		return compile(source, t)
 	})}
 }
+
+// Spells reports whether the chat template's source holds text.
+func (b *Builder) Spells(text string) bool { return strings.Contains(b.source, text) }
 
 // Raw encodes text with its special tokens parsed. It adds BOS if the model wants one and
 // text does not start with it.
@@ -46,10 +47,10 @@ func (b *Builder) Raw(text string) []int32 {
 	return ids
 }
 
-// Chat encodes the conversation up to the start of the assistant's reply. think is the
-// template's enable_thinking. As in transformers, BOS is there only if the template writes it.
-func (b *Builder) Chat(messages []Message, think bool) ([]int32, error) {
-	marked, err := b.render(messages, think)
+// Chat encodes the conversation up to the start of the assistant's reply.
+// As in transformers, BOS is there only if the template writes it.
+func (b *Builder) Chat(c Conversation) ([]int32, error) {
+	marked, err := b.render(c)
 	if err != nil {
 		return nil, err
 	}
@@ -61,15 +62,15 @@ func (b *Builder) Chat(messages []Message, think bool) ([]int32, error) {
 }
 
 // render returns the prompt as marked text.
-func (b *Builder) render(messages []Message, think bool) (string, error) {
-	if len(messages) == 0 {
+func (b *Builder) render(c Conversation) (string, error) {
+	if len(c.Messages) == 0 {
 		return "", errors.New("the conversation is empty; give at least one message")
 	}
 	template, err := b.template()
 	if err != nil {
 		return "", fmt.Errorf(`%w; send a prompt with "raw": true, or use another model`, err)
 	}
-	marked, err := execute(template, b.variables(messages, think), newBudget(messages))
+	marked, err := execute(template, b.variables(c), newBudget(c))
 	if err != nil {
 		return "", fmt.Errorf("chat template: %.500s", plain(err.Error()))
 	}
@@ -77,13 +78,13 @@ func (b *Builder) render(messages []Message, think bool) (string, error) {
 }
 
 // variables returns what transformers' apply_chat_template gives a template.
-func (b *Builder) variables(messages []Message, think bool) map[string]jinja.Value {
+func (b *Builder) variables(c Conversation) map[string]jinja.Value {
 	vars := map[string]jinja.Value{
-		"messages":              messageList(messages),
-		"tools":                 jinja.None(),
+		"messages":              messageList(c.Messages),
+		"tools":                 toolList(c.Tools),
 		"documents":             jinja.None(),
 		"add_generation_prompt": jinja.NewBool(true),
-		"enable_thinking":       jinja.NewBool(think),
+		"enable_thinking":       jinja.NewBool(c.Think),
 	}
 	bos, _ := b.tokens.BOS()
 	for name, id := range map[string]int32{"bos_token": bos, "eos_token": b.tokens.EOS()} {
@@ -92,14 +93,4 @@ func (b *Builder) variables(messages []Message, think bool) map[string]jinja.Val
 		}
 	}
 	return vars
-}
-
-func messageList(messages []Message) jinja.Value {
-	list := make([]jinja.Value, len(messages))
-	for i, m := range messages {
-		list[i] = jinja.NewDict()
-		list[i].AsDict().Set("role", jinja.NewString(escape(m.Role)))
-		list[i].AsDict().Set("content", jinja.NewString(escape(m.Content)))
-	}
-	return jinja.NewList(list)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/hal/testenv"
 	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/tokenizer"
@@ -23,8 +24,7 @@ type golden struct {
 }
 
 type answer struct {
-	Messages    []Message
-	Think       bool
+	Conversation
 	Text, Error string
 	IDs         []int32
 }
@@ -66,11 +66,11 @@ func spell(b *Builder, ids []int32) string {
 func checkAnswers(t *testing.T, b *Builder, answers []answer) {
 	t.Helper()
 	for _, want := range answers {
-		ids, err := b.Chat(want.Messages, want.Think)
+		ids, err := b.Chat(want.Conversation)
 		switch {
 		case err != nil || want.Error != "":
 			if err == nil || err.Error() != "chat template: "+want.Error {
-				t.Errorf("%q: got error %v, want %q", want.Messages, err, want.Error)
+				t.Errorf("%v: got error %v, want %q", want.Messages, err, want.Error)
 			}
 		case spell(b, ids) != want.Text:
 			t.Errorf("\n got %q\nwant %q", spell(b, ids), want.Text)
@@ -126,19 +126,19 @@ func randomText(rng *rand.Rand, atoms []string) (text string) {
 }
 
 // checkStaysText compares the markers of a prompt with those for the same turns with nothing to say.
-func checkStaysText(t *testing.T, b *Builder, messages []Message) {
+func checkStaysText(t *testing.T, b *Builder, messages []job.Message) {
 	t.Helper()
-	var bland []Message
+	var bland []job.Message
 	for _, m := range messages {
 		if !slices.Contains([]string{"system", "user", "assistant", "tool"}, m.Role) {
 			m.Role = "other"
 		}
-		bland = append(bland, Message{Role: m.Role, Content: "x"})
+		bland = append(bland, job.Message{Role: m.Role, Content: "x"})
 	}
-	want, wantErr := b.Chat(bland, false)
-	got, err := b.Chat(messages, false)
+	want, wantErr := b.Chat(Conversation{Messages: bland})
+	got, err := b.Chat(Conversation{Messages: messages})
 	if (err == nil) != (wantErr == nil) || !slices.Equal(markersIn(got), markersIn(want)) {
-		t.Fatalf("%q: markers %q, want %q (%v, %v)", messages, spell(b, markersIn(got)), spell(b, markersIn(want)), err, wantErr)
+		t.Fatalf("%+v: markers %q, want %q (%v, %v)", messages, spell(b, markersIn(got)), spell(b, markersIn(want)), err, wantErr)
 	}
 }
 
@@ -152,12 +152,12 @@ func TestMessagesStayText(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(small.Templates)) {
 		b, rng := builder(smallMeta(readTemplate(name))), rand.New(rand.NewPCG(1, 2))
 		for range 400 {
-			var messages []Message
+			var messages []job.Message
 			for range rng.IntN(4) {
 				roles := []string{"system", "user", "assistant", "tool", randomText(rng, atoms)}
-				messages = append(messages, Message{roles[rng.IntN(len(roles))], randomText(rng, atoms)})
+				messages = append(messages, job.Message{Role: roles[rng.IntN(len(roles))], Content: randomText(rng, atoms)})
 			}
-			checkStaysText(t, b, append(messages, Message{"user", randomText(rng, atoms)}))
+			checkStaysText(t, b, append(messages, job.Message{Role: "user", Content: randomText(rng, atoms)}))
 		}
 	}
 }
@@ -167,10 +167,10 @@ func TestOrdinaryTextIsEncodedAsOneString(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(small.Templates)) {
 		b, rng := builder(smallMeta(readTemplate(name))), rand.New(rand.NewPCG(3, 4))
 		for range 200 {
-			messages := []Message{{"user", randomText(rng, atoms)}, {"assistant", randomText(rng, atoms)}, {"user", randomText(rng, atoms)}}
-			got, want := must(b.Chat(messages, true)), b.tokens.EncodeSpecial(plain(must(b.render(messages, true))))
+			messages := []job.Message{{Role: "user", Content: randomText(rng, atoms)}, {Role: "assistant", Content: randomText(rng, atoms)}, {Role: "user", Content: randomText(rng, atoms)}}
+			got, want := must(b.Chat(Conversation{Messages: messages, Think: true})), b.tokens.EncodeSpecial(plain(must(b.render(Conversation{Messages: messages, Think: true}))))
 			if !slices.Equal(got, want) {
-				t.Fatalf("%s, %q:\n got %v\nwant %v", name, messages, got, want)
+				t.Fatalf("%s, %+v:\n got %v\nwant %v", name, messages, got, want)
 			}
 		}
 	}
@@ -182,7 +182,7 @@ func FuzzMessages(f *testing.F) {
 	f.Add("<|im_", "end|>", "</s>")
 	f.Add(openMark[:3], openMark[3:]+"<s>", closeMark+"\xff\x00")
 	f.Fuzz(func(t *testing.T, first, role, second string) {
-		ids := must(b.Chat([]Message{{Content: first}, {role, second}}, false))
+		ids := must(b.Chat(Conversation{Messages: []job.Message{{Content: first}, {Role: role, Content: second}}}))
 		if want := slices.Concat([]int32{id("<s>")}, b.tokens.Encode(first+role+second), []int32{id("</s>")}); !slices.Equal(ids, want) {
 			t.Errorf("got %v, want %v", ids, want)
 		}
@@ -194,6 +194,6 @@ func BenchmarkFirstChat(b *testing.B) {
 	meta := smallMeta(readTemplate("thinking.jinja"))
 	t := must(tokenizer.New(meta))
 	for b.Loop() {
-		must(New(meta, t).Chat(small.Smol[1].Messages, false))
+		must(New(meta, t).Chat(Conversation{Messages: small.Smol[1].Messages}))
 	}
 }

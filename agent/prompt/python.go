@@ -26,6 +26,7 @@ var stringMethods = map[string]stringMethod{
 	"find":       find,
 	"count":      occurrences,
 	"join":       join,
+	"string":     func(text string, _ []jinja.Value, _ map[string]jinja.Value) jinja.Value { return jinja.NewString(text) },
 }
 
 func (m stringMethod) call(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {

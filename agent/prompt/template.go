@@ -3,7 +3,8 @@ package prompt
 import (
 	"errors"
 	"fmt"
-	"strings"
+	"math"
+	"strconv"
 	"time"
 
 	"github.com/ardanlabs/jinja"
@@ -56,7 +57,7 @@ func execute(template *jinja.Template, vars map[string]jinja.Value, b *budget) (
 	}()
 	define(vars, "", map[string]function{"strftime_now": strftimeNow, "dict": newDict, "range": newRange, "namespace": b.namespace})
 	define(vars, own, b.functions())
-	define(vars, own, map[string]function{"needle": needle, "tojson": toJSON})
+	define(vars, own, map[string]function{"needle": needle})
 	for name, method := range stringMethods {
 		vars[own+name] = jinja.NewCallable(name, method.call)
 	}
@@ -88,8 +89,20 @@ func display(v jinja.Value) string {
 		return v.AsString()
 	case v.IsUndefined():
 		return ""
-	case v.IsFloat() && strings.Trim(v.String(), "-0123456789") == "":
-		return v.String() + ".0"
+	case v.IsFloat():
+		return floatText(v.AsFloat())
 	}
 	return v.String()
+}
+
+// floatText is Python's repr.
+func floatText(x float64) string {
+	if size := math.Abs(x); size != 0 && size < 1e-4 || size >= 1e16 {
+		return strconv.FormatFloat(x, 'e', -1, 64)
+	}
+	text := strconv.FormatFloat(x, 'f', -1, 64)
+	if x == math.Trunc(x) {
+		text += ".0"
+	}
+	return text
 }

@@ -5,9 +5,11 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/pipit/pipit/agent/job"
 )
 
-var question = []Message{{"user", "Why?"}}
+var question = []job.Message{{Role: "user", Content: "Why?"}}
 
 func TestBadTemplates(t *testing.T) {
 	const many = "{% set ns = namespace(v='x') %}{% for i in range(1000) %}"
@@ -37,6 +39,7 @@ func TestBadTemplates(t *testing.T) {
 		{many + "{% set ns.v = ns.v ~ ns.v %}{% endfor %}", "makes more than"},
 		{many + "{% set ns.v = [ns.v, ns.v] %}{% endfor %}", "makes more than"},
 		{many + "{% set ns.v = [ns.v] %}{% endfor %}", "nests values"},
+		{many + "{% if i < 100 %}{% set ns.v = [ns.v] + range(9) %}{% endif %}{% endfor %}{{ ns.v | tojson(indent=64) | length }}", "makes more than"},
 		{"{{ 'x' * 100000 * 100000 * 100000 }}", "makes more than"},
 		{"{% set x = 'x' * 1000000 %}{{ x.replace('x', x) }}", "makes more than"},
 		{"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "macros call each other"},
@@ -45,14 +48,14 @@ func TestBadTemplates(t *testing.T) {
 		{"{% set m = messages[0] %}{% set m.v = m %}{{ m }}", "not a namespace"},
 		{"{{ messages.append(messages) }}{{ messages }}", "not callable"},
 	} {
-		if _, err := builder(smallMeta(c.template)).Chat(question, false); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := builder(smallMeta(c.template)).Chat(Conversation{Messages: question}); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.80q: got %v, want %q", c.template, err, c.want)
 		}
 	}
 }
 
 func TestNoMessages(t *testing.T) {
-	if _, err := builder(smallMeta("x")).Chat(nil, false); err == nil || !strings.Contains(err.Error(), "at least one message") {
+	if _, err := builder(smallMeta("x")).Chat(Conversation{Messages: nil}); err == nil || !strings.Contains(err.Error(), "at least one message") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -64,20 +67,20 @@ func TestEndlessLoopsStop(t *testing.T) {
 		"loops too many times": func(b *budget) { b.steps /= 100 },
 		"ran for more than":    func(b *budget) { b.deadline = time.Now().Add(-time.Second) },
 	} {
-		limits := newBudget(question)
+		limits := newBudget(Conversation{Messages: question})
 		lower(limits)
-		if _, err := execute(must(b.template()), b.variables(question, false), limits); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := execute(must(b.template()), b.variables(Conversation{Messages: question}), limits); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }
 
 func TestLargeConversationsFitTheBudget(t *testing.T) {
-	for name, messages := range map[string][]Message{
+	for name, messages := range map[string][]job.Message{
 		"thinking.jinja": slices.Repeat(question, 8000),
-		"headers.jinja":  {{"tool", strings.Repeat("\x01\xff", 1<<19)}},
+		"headers.jinja":  {{Role: "tool", Content: strings.Repeat("\x01\xff", 1<<19)}},
 	} {
-		if _, err := builder(smallMeta(readTemplate(name))).render(messages, false); err != nil {
+		if _, err := builder(smallMeta(readTemplate(name))).render(Conversation{Messages: messages}); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -91,8 +94,8 @@ func FuzzTemplate(f *testing.F) {
 	tokens := builder(smallMeta("")).tokens
 	f.Fuzz(func(t *testing.T, template string) {
 		b := New(smallMeta(template), tokens)
-		first, _ := b.Chat(question, false)
-		if second, _ := b.Chat(question, false); !slices.Equal(first, second) {
+		first, _ := b.Chat(Conversation{Messages: question})
+		if second, _ := b.Chat(Conversation{Messages: question}); !slices.Equal(first, second) {
 			t.Errorf("got %v, then %v", first, second)
 		}
 	})

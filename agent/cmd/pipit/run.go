@@ -28,6 +28,7 @@ type runCommand struct {
 	System      string  `xor:"template" placeholder:"TEXT" help:"A system message."`
 	Raw         bool    `xor:"template" help:"Skip the chat template, and parse special tokens."`
 	Context     *int32  `placeholder:"N" help:"Load the model with this context."`
+	answerForm
 	login
 }
 
@@ -62,6 +63,9 @@ func (c *runCommand) Run(a *app) error {
 
 // jobs returns the prompt's job and the one that loads its model, without the model.
 func (c *runCommand) jobs() (generate, load job.Request, err error) {
+	if c.Prompt == "-" && c.Schema == "-" {
+		return generate, load, usagef("standard input can hold the prompt or the schema, not both")
+	}
 	text, err := c.text()
 	if err != nil {
 		return generate, load, err
@@ -69,6 +73,9 @@ func (c *runCommand) jobs() (generate, load job.Request, err error) {
 	generate = job.Request{
 		ID: mqtt.NewID(), Op: job.Generate, Prompt: text, Raw: c.Raw, Stream: true,
 		MaxTokens: c.MaxTokens, Temperature: c.Temperature, Seed: c.Seed,
+	}
+	if generate.Constraint, err = c.constraint(); err != nil {
+		return generate, load, err
 	}
 	if c.System != "" {
 		generate.Prompt, generate.Messages = "", []job.Message{{Role: "system", Content: c.System}, {Role: "user", Content: text}}

@@ -1,0 +1,76 @@
+package reply
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/quant/constrain"
+)
+
+// jsonBody is {"name": NAME, KEY: ARGUMENTS}.
+type jsonBody struct{ key string }
+
+func (jsonBody) heads(name string) []string {
+	name = `"` + name + `"` // it has nothing to escape
+	return []string{`{"name": ` + name, `{"name":` + name, `{"type": "function", "name": ` + name}
+}
+
+func (b jsonBody) joint() string { return `, "` + b.key + `": ` }
+
+func (b jsonBody) tail(parameters []byte) (constrain.Expr, error) {
+	arguments, err := argumentsOf(parameters)
+	return constrain.Seq(constrain.Literal(b.joint()), arguments, constrain.Literal("}")), err
+}
+
+func (b jsonBody) write(name, arguments string) string {
+	return b.heads(name)[0] + b.joint() + arguments + "}"
+}
+
+func (b jsonBody) read(text string) (call job.Call, rest string, err error) {
+	var members map[string]json.RawMessage
+	d := json.NewDecoder(strings.NewReader(text))
+	if err := errors.Join(d.Decode(&members), json.Unmarshal(members["name"], &call.Name)); err != nil {
+		return call, "", fmt.Errorf("the call %.100q matched its grammar, but does not parse: %w", text, err)
+	}
+	call.Arguments = string(members[b.key])
+	return call, text[d.InputOffset():], nil
+}
+
+// argumentsOf matches the objects that a tool's schema allows.
+func argumentsOf(parameters []byte) (constrain.Expr, error) {
+	var keywords map[string]json.RawMessage
+	if json.Unmarshal(parameters, &keywords) != nil || len(keywords) == 0 {
+		return constrain.Literal("{}"), nil
+	}
+	added := "{"
+	if kind, typed := keywords["type"]; !typed {
+		added += `"type":"object",`
+	} else if string(kind) != `"object"` {
+		return constrain.Literal(""), fmt.Errorf(`%w: arguments are an object, so "type" must be "object", not %.40s`, constrain.ErrInvalid, kind)
+	}
+	if listsAll(keywords) {
+		added += `"additionalProperties":false,`
+	}
+	_, rest, _ := strings.Cut(string(parameters), "{")
+	return constrain.Schema([]byte(added + rest))
+}
+
+// listsAll reports whether a schema names its properties and says nothing of others. JSON Schema
+// then allows any, but a function that is given an argument that it does not know fails.
+func listsAll(keywords map[string]json.RawMessage) bool {
+	simple := []string{"type", "properties", "required", "title", "description", "$schema", "$id", "$defs", "definitions"}
+	for keyword := range keywords {
+		if !slices.Contains(simple, keyword) {
+			return false
+		}
+	}
+	var properties map[string]json.RawMessage
+	var required []string
+	_ = json.Unmarshal(keywords["required"], &required) // it may be absent; the compiler reports one that is malformed
+	return json.Unmarshal(keywords["properties"], &properties) == nil &&
+		!slices.ContainsFunc(required, func(name string) bool { return properties[name] == nil })
+}

@@ -1,0 +1,101 @@
+package reply
+
+import (
+	"strings"
+
+	"github.com/pipit/pipit/agent/job"
+)
+
+// thinking is where a reply stands with regard to its thinking when it starts.
+type thinking int
+
+const (
+	noThought   thinking = iota
+	mayOpen              // the model may open the block; only in a reply without a grammar
+	mustOpen             // the grammar opens it, since an answer could itself start with the marker
+	alreadyOpen          // the template has opened it
+)
+
+// A Plan is the shape of one job's reply: thinking, then an answer, calls or both.
+type Plan struct {
+	model    Model
+	family   *family
+	request  job.Request
+	thinking thinking
+	tools    []job.Tool // those that may be called
+	required bool       // there must be a call, and no answer
+	several  bool       // there may be more calls than one
+}
+
+// Plan returns the shape of the reply to a valid job with this prompt.
+func (m Model) Plan(r job.Request, prompt []int32) *Plan {
+	choice, f := job.Or(r.ToolChoice, job.ToolChoice{}), m.family()
+	return &Plan{
+		model: m, family: f, request: r, thinking: m.thinkingAfter(r, prompt), tools: r.Callable(),
+		required: choice.Mode == job.RequiredTool,
+		several:  f.between != "" && choice.Name == "" && job.Or(r.ParallelToolCalls, true),
+	}
+}
+
+func (m Model) thinkingAfter(r job.Request, prompt []int32) thinking {
+	const enough = 16 // tokens, for a marker and white space that are spelled byte by byte
+	var tail strings.Builder
+	for _, id := range prompt[max(len(prompt)-enough, 0):] {
+		tail.WriteString(m.Tokenizer.Spelling(id))
+	}
+	switch end := strings.TrimRight(tail.String(), whiteSpace); {
+	case r.Raw || !m.thinks() || strings.HasSuffix(end, closeThought):
+		return noThought
+	case strings.HasSuffix(end, openThought):
+		return alreadyOpen
+	case !r.Constrained():
+		return mayOpen
+	case r.Think:
+		return mustOpen
+	}
+	return noThought
+}
+
+// free reports whether the answer is any text, which calls may follow.
+func (p *Plan) free() bool { return !p.required && p.request.Constraint == nil }
+
+// heads returns the starts that a tool's call may have. Only where a call must be told from text
+// by its start is there more than one: a single one is forced, which is faster.
+func (p *Plan) heads(t job.Tool) []string {
+	heads := p.family.body.heads(t.Function.Name)
+	if p.free() && p.family.bare {
+		return heads
+	}
+	return heads[:1]
+}
+
+// openings returns the texts that start a call. A head includes the name, so that other JSON stays text.
+func (p *Plan) openings() (all []string) {
+	if len(p.tools) > 0 && p.family.open != "" {
+		all = append(all, p.family.open)
+	}
+	if p.family.bare {
+		for _, t := range p.tools {
+			all = append(all, p.heads(t)...)
+		}
+	}
+	return all
+}
+
+// Shown returns the markers that a Reader must see, and that print nothing as control tokens.
+func (p *Plan) Shown() map[int32]string {
+	var markers []string
+	if p.thinking != noThought {
+		markers = append(markers, openThought, closeThought)
+	}
+	if len(p.tools) > 0 {
+		markers = append(markers, p.family.open, p.family.close)
+	}
+	shown := map[int32]string{}
+	for _, spelling := range markers {
+		if id, ok := p.model.Tokenizer.Marker(spelling); ok && len(p.model.Tokenizer.Piece(id)) == 0 {
+			shown[id] = spelling
+		}
+	}
+	return shown
+}
