@@ -6,28 +6,46 @@ import (
 	"github.com/pipit/pipit/quant/media"
 )
 
-// Speech rises and falls within a second or so, in some band. Silence, hiss, hum and a fan do not,
-// however loud they are, and nor does a step from one of them to another.
+// Speech rises and falls within a second or so, and in some bands more than in others. Silence, hiss,
+// hum and a fan do not, however loud, and nor does a step from one to another, or noise that swells.
 const (
-	blockFrames = 5
-	bands       = 8
-	spanBlocks  = media.FramesPerSecond / blockFrames
-	prominence  = 8 * media.Decibel // over 100 ms and an eighth of the filters, noise strays by about 1 dB
+	blockFrames    = 5
+	bands          = 8
+	spanBlocks     = media.FramesPerSecond / blockFrames
+	syllableBlocks = 3
+	prominence     = 8 * media.Decibel // over 100 ms and an eighth of the filters, noise strays by about 1 dB
 )
 
 // activity says, for each block of a window, whether it may hold speech.
 type activity []bool
 
 func findActivity(levels []float32, mels int) activity {
-	active := make(activity, len(levels)/mels/blockFrames)
+	rises := make([][bands]float32, len(levels)/mels/blockFrames)
 	for band := range bands {
 		level := bandLevels(levels, mels, band*mels/bands, (band+1)*mels/bands)
 		for i, v := range level {
 			before, after := level[max(0, i-spanBlocks):i+1], level[i:min(len(level), i+1+spanBlocks)]
-			active[i] = active[i] || v > max(slices.Min(before), slices.Min(after))+prominence
+			rises[i][band] = v - max(slices.Min(before), slices.Min(after))
 		}
 	}
+	active := make(activity, len(rises))
+	for i, rise := range rises {
+		active[i] = slices.Max(rise[:])-slices.Min(rise[:]) > prominence
+	}
+	active.dropClicks()
 	return active
+}
+
+// dropClicks clears the runs that are too short for a syllable.
+func (a activity) dropClicks() {
+	for start, end := 0, 0; start < len(a); start = end + 1 {
+		for end = start; end < len(a) && a[end]; {
+			end++
+		}
+		if end-start < syllableBlocks {
+			clear(a[start:end])
+		}
+	}
 }
 
 // bandLevels returns the mean level of some filters over each block and the next.
@@ -46,17 +64,27 @@ func bandLevels(levels []float32, mels, first, end int) []float32 {
 	return sums
 }
 
-// first returns the first active frame, or a negative number.
-func (a activity) first() int { return slices.Index(a, true) * blockFrames }
-
-// count returns how many of the frames from first to end are active.
-func (a activity) count(first, end int) (frames int) {
-	for i := max(0, first) / blockFrames; i < len(a) && i*blockFrames < end; i++ {
+// extent returns where the activity between two frames starts and ends, if there is any.
+func (a activity) extent(from, to int) (start, end int, found bool) {
+	for i := from / blockFrames; i < len(a) && i*blockFrames < to; i++ {
+		if a[i] && !found {
+			start, found = i*blockFrames, true
+		}
 		if a[i] {
-			frames += blockFrames
+			end = (i + 1) * blockFrames
 		}
 	}
-	return frames
+	return start, end, found
+}
+
+// pauseAfter returns the start of a pause that comes soon after a frame, or else that frame.
+func (a activity) pauseAfter(frame int) int {
+	for at := frame; at <= frame+4*slack; at += blockFrames {
+		if _, _, found := a.extent(at, at+2*slack); !found {
+			return at
+		}
+	}
+	return frame
 }
 
 // soundEnd returns the frame from which a window is only padding. A padded tensor does not say how long its audio was.

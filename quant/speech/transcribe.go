@@ -60,7 +60,7 @@ type transcription struct {
 
 // step takes one window.
 func (t *transcription) step(ctx context.Context) error {
-	w := &window{Model: t.Model, last: t.reachesEnd(t.recording, t.seek), sound: t.config.Frames(), language: t.result.Language}
+	w := &window{Model: t.Model, last: t.reachesEnd(t.recording, t.seek), language: t.result.Language}
 	skip := 0
 	err := using(ctx, t.outputs, func(output []float32) (err error) {
 		if skip, err = t.listen(ctx, w, output); err != nil || skip > 0 {
@@ -72,9 +72,9 @@ func (t *transcription) step(ctx context.Context) error {
 		t.seek += skip
 		return err
 	}
-	t.result.Language = w.language
-	for _, p := range w.phrases {
-		if err := t.add(ctx, w, p); err != nil {
+	for _, p := range w.heard() {
+		t.result.Language = w.language
+		if err := t.add(ctx, p); err != nil {
 			return err
 		}
 	}
@@ -104,10 +104,10 @@ func (t *transcription) listen(ctx context.Context, w *window, output []float32)
 // quiet returns the frames that a window can move on by without passing speech. The model expects
 // speech within a second of a window's start. A recording of one window stays as it is, like its embeddings.
 func (t *transcription) quiet(w *window) int {
-	switch first := w.active.first(); {
-	case first < 0 && w.last:
+	switch first, _, found := w.active.extent(0, t.config.Frames()); {
+	case !found && w.last:
 		return t.config.Frames()
-	case first < 0:
+	case !found:
 		return max(1, t.config.Frames()-media.FramesPerSecond) // a word may be starting at the edge
 	case first > 2*slack && (t.seek > 0 || !w.last):
 		return first - slack
@@ -115,12 +115,9 @@ func (t *transcription) quiet(w *window) int {
 	return 0
 }
 
-func (t *transcription) add(ctx context.Context, w *window, p phrase) error {
+func (t *transcription) add(ctx context.Context, p phrase) error {
 	text := strings.ToValidUTF8(string(p.text), "\uFFFD")
-	if w.last {
-		p.end = min(p.end, w.sound)
-	}
-	s := Segment{t.seconds(min(p.start, p.end)), t.seconds(p.end), strings.TrimSpace(text)}
+	s := Segment{t.seconds(p.start), t.seconds(p.end), strings.TrimSpace(text)}
 	if s.Text == "" {
 		return nil
 	}

@@ -21,6 +21,7 @@ type window struct {
 
 	phrases   []phrase
 	open      bool // the tokens stop inside a segment, or at its start
+	cutShort  bool // the text ran away, or ran out of room
 	generated int  // tokens
 }
 
@@ -30,9 +31,10 @@ type phrase struct {
 	text       []byte
 }
 
-// The model's own sign of a window without speech counts when it is sure, or is unsure of the text too.
+// The model's own sign of a window without speech counts when it is unsure of the text too. It can be
+// high on a synthetic voice, so it counts alone only for embeddings, where nothing else tells silence.
 const (
-	surelySilent   = 0.8
+	surelySilent   = 0.7
 	probablySilent = 0.6
 	unsure         = -1 // a mean log probability
 )
@@ -41,14 +43,13 @@ const (
 func (w *window) decode(ctx context.Context) error {
 	prompt := []int32{decode.Embedded, w.tokens.Start}
 	language, silent, err := w.probe(ctx, prompt)
-	if err != nil || silent > surelySilent {
+	if err != nil || w.active == nil && silent > surelySilent {
 		return err
 	}
 	made, confidence, err := w.write(ctx, append(prompt, w.tokens.task(language)...))
 	if err == nil && (silent <= probablySilent || confidence >= unsure) {
-		if w.split(made); len(w.phrases) > 0 {
-			w.language = language
-		}
+		w.language = language
+		w.split(made)
 	}
 	return err
 }
@@ -100,7 +101,7 @@ func (w *window) write(ctx context.Context, prompt []int32) (made []int32, confi
 
 // cut has the model say when the text so far ends, so that the next window can take up the rest.
 func (w *window) cut(ctx context.Context, prompt []int32, r *rules) error {
-	if w.open = true; r.tokens.isTime(r.made[len(r.made)-1]) {
+	if w.cutShort = true; r.tokens.isTime(r.made[len(r.made)-1]) {
 		return nil
 	}
 	clear(r.mask)
@@ -119,32 +120,45 @@ func (w *window) split(made []int32) {
 		case !t.isTime(id):
 			p.text = append(p.text, t.Piece(id)...)
 		case p.text == nil:
-			p.start = t.frame(id)
+			p.start, w.open = t.frame(id), true
 		default:
 			p.end = t.frame(id)
-			w.phrases, p = append(w.phrases, p), phrase{}
+			w.phrases, p, w.open = append(w.phrases, p), phrase{}, false
 		}
 	}
 	if p.text != nil && (w.last || len(w.phrases) == 0) {
 		p.end = w.config.Frames()
 		w.phrases = append(w.phrases, p)
 	}
-	w.phrases = slices.DeleteFunc(w.phrases, w.invented)
 }
 
 // slack is how far the model's timestamps may be from the sound.
 const slack = media.FramesPerSecond / 2
 
-// invented reports that there was nothing to hear while a phrase was said.
-func (w *window) invented(p phrase) bool {
-	return w.active != nil && w.active.count(p.start, p.end) == 0
+// heard returns the phrases during which there was something to hear, without long silences at their ends.
+func (w *window) heard() (phrases []phrase) {
+	if w.active == nil {
+		return w.phrases
+	}
+	for _, p := range w.phrases {
+		if start, end, found := w.active.extent(p.start, p.end); found {
+			p.end = min(p.end, end+2*slack, w.sound)
+			p.start = min(max(p.start, start-2*slack), p.end)
+			phrases = append(phrases, p)
+		}
+	}
+	return phrases
 }
 
 // advance returns where the next window starts.
 func (w *window) advance() int {
 	whole := w.config.Frames()
-	if len(w.phrases) == 0 || w.active == nil || w.last && !w.open {
+	if len(w.phrases) == 0 || w.active == nil || w.last && !w.cutShort {
 		return whole
 	}
-	return max(w.phrases[len(w.phrases)-1].end, min(media.FramesPerSecond, whole))
+	end := w.phrases[len(w.phrases)-1].end
+	if !w.open && !w.cutShort {
+		end = w.active.pauseAfter(end) // what is left of a last word would be taken for another
+	}
+	return max(end, min(media.FramesPerSecond, whole))
 }
