@@ -104,8 +104,8 @@ var richAnswer = job.Answer{
 
 func checkRich(t *testing.T, c openai.ChatCompletion) {
 	choice := c.Choices[0]
-	equal(t, []string{c.Model, c.SystemFingerprint, string(choice.Message.Role), choice.Message.Content, choice.FinishReason},
-		[]string{"chat", "sha256:ab", "assistant", richAnswer.Text, "tool_calls"})
+	equal(t, []string{c.Model, string(choice.Message.Role), choice.Message.Content, choice.FinishReason},
+		[]string{"chat", "assistant", richAnswer.Text, "tool_calls"})
 	equal(t, []int64{c.Usage.PromptTokens, c.Usage.PromptTokensDetails.CachedTokens, c.Usage.CompletionTokens, c.Usage.TotalTokens}, []int64{9, 4, 3, 12})
 	var calls []job.ToolCall
 	for _, c := range choice.Message.ToolCalls {
@@ -121,6 +121,7 @@ func TestChatAndItsReplySentBack(t *testing.T) {
 	c, err := s.Chat.Completions.New(t.Context(), greeting)
 	check(t, err)
 	checkRich(t, *c)
+	equal(t, strings.Contains(c.RawJSON(), `"system_fingerprint":"sha256:ab"`), true)
 	equal(t, c.Choices[0].Message.JSON.ExtraFields["reasoning_content"].Raw(), `"hm"`)
 
 	next := greeting

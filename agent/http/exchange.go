@@ -34,8 +34,7 @@ type exchange struct {
 
 // hold makes bytes the request's whole share of the budget, if there is room.
 func (x *exchange) hold(bytes int64) error {
-	x.release()
-	err := x.Memory.Reserve(bytes)
+	err := x.Memory.Reserve(bytes, x.held)
 	if err == nil {
 		x.held = bytes
 	}
@@ -50,13 +49,14 @@ func (x *exchange) release() {
 	x.held = 0
 }
 
-// body reads the whole body, after which net/http notices a disconnect.
-func (x *exchange) body() (body []byte, err error) {
+// body reads the whole body, after which net/http notices a disconnect. It first holds memory
+// for all the copies to come, or uploads could fill the budget and leave none the room to go on.
+func (x *exchange) body(copies int64) (body []byte, err error) {
 	if x.r.ContentLength > job.MaxBytes {
 		return nil, overLimit()
 	}
 	for began := time.Now(); !x.read; {
-		if body, err = x.grown(body); err != nil {
+		if body, err = x.grown(body, copies); err != nil {
 			return nil, err
 		}
 		_ = x.control.SetReadDeadline(began.Add(x.patience + time.Duration(len(body))*time.Second/leastRate))
@@ -76,12 +76,12 @@ func (x *exchange) body() (body []byte, err error) {
 }
 
 // grown returns body with room for more. A stated length is allocated once.
-func (x *exchange) grown(body []byte) ([]byte, error) {
+func (x *exchange) grown(body []byte, copies int64) ([]byte, error) {
 	if len(body) < cap(body) {
 		return body, nil
 	}
 	size := min(max(int(x.r.ContentLength), 2*len(body), 1<<10), job.MaxBytes) + 1
-	if err := x.hold(int64(size + len(body))); err != nil {
+	if err := x.hold(copies * int64(size)); err != nil {
 		return nil, err
 	}
 	return append(make([]byte, 0, size), body...), nil

@@ -22,12 +22,12 @@ type form struct {
 
 // form reads a JSON body, and holds the memory that decoding it may take.
 func (x *exchange) form() (*form, error) {
-	const copies = 3 // the body, its fields and the job's JSON
-	body, err := x.body()
+	const own, inParse = 2, 2 // copies: the fields with the body, and then with the job's JSON
+	body, err := x.body(own + inParse)
 	if err != nil {
 		return nil, err
 	}
-	if err := x.hold(copies*int64(cap(body)) + job.Footprint(body)); err != nil {
+	if err := x.hold(own*int64(cap(body)) + job.Footprint(body)); err != nil {
 		return nil, err
 	}
 	return readForm(body)
@@ -64,11 +64,11 @@ func (f *form) raw(name string) json.RawMessage {
 	return value
 }
 
-// get decodes a field, and reports whether it was there and well formed.
-func (f *form) get(name, shape string, into any) bool {
+// get decodes a field, if it is there.
+func (f *form) get(name, shape string, into any) {
 	value := f.raw(name)
 	if value == nil {
-		return false
+		return
 	}
 	err := json.Unmarshal(value, into)
 	if inner, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && inner.Field != "" {
@@ -76,7 +76,6 @@ func (f *form) get(name, shape string, into any) bool {
 	} else if err != nil {
 		f.reject(invalid(name, "%q must be %s, not %.40s", name, shape, value))
 	}
-	return err == nil
 }
 
 func (f *form) text(name string) (text string) {

@@ -54,12 +54,12 @@ type budget struct {
 	used atomic.Int64
 }
 
-func (b *budget) Reserve(bytes int64) error {
+func (b *budget) Reserve(bytes, held int64) error {
 	switch {
 	case bytes > b.size:
 		return job.Errorf(job.InsufficientMemory, "never")
-	case b.used.Add(bytes) > b.size:
-		b.used.Add(-bytes)
+	case b.used.Add(bytes-held) > b.size:
+		b.used.Add(held - bytes)
 		return job.Errorf(job.QueueFull, "later")
 	}
 	return nil
@@ -128,9 +128,7 @@ func (s *site) call(method, path, body string, headers ...string) reply {
 		r.Header.Set(headers[i], headers[i+1])
 	}
 	r.Host = r.Header.Get("Host")
-	response, err := http.DefaultClient.Do(r)
-	check(s, err)
-	return readReply(s, response)
+	return s.read(http.DefaultClient.Do(r)) //nolint:bodyclose // read does
 }
 
 func (s *site) post(path, body string, headers ...string) reply {
@@ -138,11 +136,12 @@ func (s *site) post(path, body string, headers ...string) reply {
 	return s.call(http.MethodPost, path, body, headers...)
 }
 
-func readReply(t testing.TB, response *http.Response) reply {
-	t.Helper()
+func (s *site) read(response *http.Response, err error) reply {
+	s.Helper()
+	check(s, err)
 	defer func() { _ = response.Body.Close() }()
 	text, err := io.ReadAll(response.Body)
-	check(t, err)
+	check(s, err)
 	return reply{response.StatusCode, response.Header, string(text)}
 }
 
@@ -176,9 +175,7 @@ func (s *site) sendChat(body string) net.Conn { return s.send(head(len(body)) + 
 
 func (s *site) receive(c net.Conn) reply {
 	s.Helper()
-	response, err := http.ReadResponse(bufio.NewReader(c), nil)
-	check(s, err)
-	return readReply(s, response)
+	return s.read(http.ReadResponse(bufio.NewReader(c), nil)) //nolint:bodyclose // read does
 }
 
 func apiError(t testing.TB, err error) *openai.Error {

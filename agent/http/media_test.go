@@ -102,7 +102,7 @@ func TestTranscriptionRefusals(t *testing.T) {
 	s := newSite(t, nil)
 	for mention, fields := range map[string][]string{
 		`"prompt"`: {"prompt", "a"}, `"temperature"`: {"temperature", "0.5"}, `"language"`: {"language", "<|en|>"}, "twice": {"file", "a"},
-		"granularities": {"timestamp_granularities[]", "word", "timestamp_granularities[]", "segment"}, `"model"`: {"modle", "a"},
+		"granularities": {"timestamp_granularities[]", "word", "timestamp_granularities[]", "segment"}, `"model"`: {"model_id", "a"},
 		"json or text": {"stream", "true", "response_format", "srt"}, "4 KiB": {"user", strings.Repeat("a", 5000)},
 		"over the limit": strings.Fields(strings.Repeat("user a ", maxFormFields)),
 	} {

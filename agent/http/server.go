@@ -39,8 +39,8 @@ type Options struct {
 
 // Memory is the budget that connections, bodies and responses count against.
 type Memory interface {
-	// Reserve takes bytes, or refuses with job.QueueFull or job.InsufficientMemory.
-	Reserve(bytes int64) error
+	// Reserve takes bytes in place of those held, or refuses with job.QueueFull or job.InsufficientMemory.
+	Reserve(bytes, held int64) error
 	// Count adds bytes that are in use already. A negative number gives bytes back.
 	Count(bytes int64)
 }

@@ -159,7 +159,7 @@ func TestBodiesCountAgainstMemory(t *testing.T) {
 	s := newSite(t, answering(job.Answer{}), func(o *Options) { o.Memory = &budget{size: 1 << 20} })
 	s.receive(s.sendChat(strings.Repeat(" ", 8<<20))).refused(t, 413, "memory") // sent whole before the answer is read
 	s.post(chatPath, `{"messages":[`+strings.Repeat("{},", 5000)+"{}]}").refused(t, 413, "memory")
-	uploading := s.send(head(800_000))
+	uploading := s.send(head(200_000))
 	eventually(t, "the body is counted", func() bool { return s.memory.used.Load() > 800_000 })
 	padded := strings.Repeat(" ", 100_000) + helloBody
 	s.post(chatPath, padded).refused(t, 429, "later")

@@ -46,10 +46,7 @@ func (x *exchange) transcription() (r job.Request, format string, err error) {
 	if kind != "multipart/form-data" {
 		return r, "", invalid("", `the body must be multipart/form-data, with the audio in "file"`)
 	}
-	body, err := x.body()
-	if err == nil {
-		err = x.hold(copies * int64(cap(body)))
-	}
+	body, err := x.body(copies)
 	if err != nil {
 		return r, "", err
 	}
