@@ -50,8 +50,10 @@ func (r *rules) Allowed() constrain.Mask {
 	case !t.isTime(r.made[n-1]): // inside a segment
 		copy(r.mask, t.text)
 		r.allowTimes(1)
-	case n > 1 && !t.isTime(r.made[n-2]): // after one
-		r.allowTimes(0)
+	case n > 1 && !t.isTime(r.made[n-2]): // after one. None can start where the window ends
+		if r.made[n-1] < t.Timestamp(r.ticks) {
+			r.allowTimes(0)
+		}
 	default: // at the start of one
 		if copy(r.mask, t.text); r.last {
 			return r.mask

@@ -6,6 +6,7 @@ package speech
 
 import (
 	"context"
+	"sync"
 
 	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/decode"
@@ -27,8 +28,9 @@ type Model struct {
 	ears    chan *ear      // has one
 	outputs chan []float32 // the encoder's, one for each sequence
 
-	life context.Context // ends with Close
-	end  context.CancelCauseFunc
+	life    context.Context // ends with Close
+	end     context.CancelCauseFunc
+	closing sync.Once
 }
 
 // ear is the right to use the encoder, with the buffers that feed it.
@@ -91,8 +93,10 @@ func (m *Model) allocate(tier *kernel.Tier, pool *kernel.Pool, sequences int) {
 // Forget returns to the system the keys and values of windows that are done.
 func (m *Model) Forget() { m.engine.Forget() }
 
-// Close fails every call with decode.ErrClosed, and returns the model's memory to the system. Call it once.
-func (m *Model) Close() {
+// Close fails every call with decode.ErrClosed, and returns the model's memory to the system. It may be called again.
+func (m *Model) Close() { m.closing.Do(m.close) }
+
+func (m *Model) close() {
 	m.end(decode.ErrClosed)
 	m.engine.Close()
 	for range cap(m.outputs) {

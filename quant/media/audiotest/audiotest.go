@@ -2,6 +2,7 @@
 package audiotest
 
 import (
+	_ "embed" // for Report
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
@@ -86,3 +87,8 @@ func Bursts(seconds float64) []float32 {
 	}
 	return samples
 }
+
+// Report is about 80 seconds of plain English, in four lines.
+//
+//go:embed report.txt
+var Report string
