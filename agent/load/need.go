@@ -89,7 +89,8 @@ func (d Device) plan(r *Request, file *checkpoint.Checkpoint, o model.Options) (
 		Options: o, KVCache: cacheName(f.FloatCache), Quantization: file.Quantization(), mapped: f.Total(),
 		Own: job.Need{
 			Weights: f.Weights, KVCache: f.KV, Scratch: f.Scratch + sampler, Tokenizer: r.textBytes,
-			Constraints: constrain.Footprint(r.config.Vocab), Jobs: engine - sampler,
+			Constraints: constrain.Footprint(r.config.Vocab),
+			Jobs:        engine - sampler + constrain.ConstraintFootprint(r.config.Vocab), // so that one constrained job always fits
 		},
 	}
 	if err := d.planDrafting(r, &p, limits); err != nil {
