@@ -81,3 +81,11 @@ func accepts(t testing.TB, c Constraint, tokens []int32) bool {
 	}
 	return c.Complete()
 }
+
+func spelled(t Tokens, tokens []int32) string {
+	var text []byte
+	for _, id := range tokens {
+		text = append(text, t.Piece(id)...)
+	}
+	return string(text)
+}

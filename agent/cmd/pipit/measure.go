@@ -93,14 +93,22 @@ func (ad admitted) readRate() (float64, error) {
 
 type tokenizeCommand struct{ modelArgument }
 
-func (c *tokenizeCommand) Run(a *app) error {
-	file, err := a.checkpoint(c.Model)
+func (a *app) tokenizer(model string) (*tokenizer.Tokenizer, error) {
+	file, err := a.checkpoint(model)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	t, err := tokenizer.New(file.Meta)
 	if err != nil {
-		return load.Invalid(err)
+		return nil, load.Invalid(err)
+	}
+	return t, nil
+}
+
+func (c *tokenizeCommand) Run(a *app) error {
+	t, err := a.tokenizer(c.Model)
+	if err != nil {
+		return err
 	}
 	text, err := readFile("-", maxInputBytes)
 	if err != nil {

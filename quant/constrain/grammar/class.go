@@ -102,6 +102,9 @@ func (r Ranges) within(lo, hi rune) (part Ranges) {
 // Class matches one character of the Ranges given. It leaves out surrogates, as UTF-8 does.
 func Class(pairs ...rune) *Expr {
 	r := Ranges(pairs).sorted()
+	if len(r) == 0 || r[len(r)-1] < utf8.RuneSelf {
+		return encode(r, 0, 0)
+	}
 	class := Alt(
 		encode(r.within(0, 0x7F), 0, 0),
 		encode(r.within(0x80, 0x7FF), 0xC0, 1),

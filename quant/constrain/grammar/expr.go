@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -24,6 +26,12 @@ var (
 // Errorf returns an error that matches kind.
 func Errorf(kind error, format string, args ...any) error {
 	return fmt.Errorf("%w: %s", kind, fmt.Sprintf(format, args...))
+}
+
+// Reason returns what Errorf was told, without the kind.
+func Reason(err error) string {
+	_, reason, _ := strings.Cut(err.Error(), ": ")
+	return reason
 }
 
 // Limits that the front ends share.
@@ -64,6 +72,17 @@ const (
 	opRule
 	opMistake // text says what is wrong
 )
+
+// Parts counts the Exprs that make up e.
+func (e *Expr) Parts() int {
+	seen := map[*Expr]bool{}
+	for todo := []*Expr{e}; len(todo) > 0; {
+		if e, todo = todo[len(todo)-1], todo[:len(todo)-1]; !seen[e] {
+			seen[e], todo = true, append(todo, e.parts...)
+		}
+	}
+	return len(seen)
+}
 
 func mistake(format string, args ...any) *Expr {
 	return &Expr{op: opMistake, text: fmt.Sprintf(format, args...)}
@@ -126,7 +145,9 @@ func (e *Expr) Define(body *Expr) *Expr {
 }
 
 // Text matches from least to most characters of any kind.
-func Text(least, most int) *Expr { return Repeat(Class(0, utf8.MaxRune), least, most) }
+func Text(least, most int) *Expr { return Repeat(anyCharacter(), least, most) }
+
+var anyCharacter = sync.OnceValue(func() *Expr { return Class(0, utf8.MaxRune) })
 
 // Rest matches any bytes. It is for the second operand of Minus, which it cuts short.
 func Rest() *Expr { return Repeat(bytesIn(span(0, 0xFF)), 0, -1) }

@@ -91,6 +91,9 @@ func (m *Machine) Do(f func()) (err error) {
 	return nil
 }
 
+// Work returns the steps taken in the last call of Do, or by Compile.
+func (m *Machine) Work() int { return m.work }
+
 func (m *Machine) spend(steps int) {
 	if m.work += steps; m.work > maxWork || m.epoch == math.MaxUint32 {
 		tooLarge("it takes over %d steps at once; make it simpler or less ambiguous", maxWork)
@@ -178,7 +181,7 @@ func (m *Machine) add(t term) State {
 
 // Compact returns a new machine with only what the roots need, and renumbers them for it.
 func (m *Machine) Compact(roots []State) *Machine {
-	c := &Machine{text: m.text, named: m.named, sets: slices.Clone(m.sets), setIndex: maps.Clone(m.setIndex)}
+	c := &Machine{text: m.text, named: m.named, work: m.work, sets: slices.Clone(m.sets), setIndex: maps.Clone(m.setIndex)}
 	c.start(256)
 	moved := m.reachable(roots)
 	for s, t := range m.terms {

@@ -1,6 +1,9 @@
 package grammar
 
-import "strings"
+import (
+	"strings"
+	"sync"
+)
 
 const (
 	escapeText   = "u000u001" // starts every machine's text
@@ -33,6 +36,11 @@ func Quoted(e *Expr) *Expr { return Seq(Literal(`"`), &Expr{op: opQuoted, parts:
 
 // AnyString matches a JSON string of least to most characters, with any escapes but lone surrogates.
 func AnyString(least, most int) *Expr {
+	return Seq(Literal(`"`), &Expr{op: opQuoted, parts: []*Expr{Text(least, most), anyEscape()}})
+}
+
+// anyEscape is what follows a backslash to make one character.
+var anyEscape = sync.OnceValue(func() *Expr {
 	hex := Class('0', '9', 'a', 'f', 'A', 'F')
 	d, two := Class('d', 'd', 'D', 'D'), Repeat(hex, 2, 2)
 	code := Alt(
@@ -43,9 +51,8 @@ func AnyString(least, most int) *Expr {
 	for _, b := range []byte(shortLetters) {
 		letters.add(b)
 	}
-	escapes := Alt(bytesIn(letters), Seq(Literal("u"), code))
-	return Seq(Literal(`"`), &Expr{op: opQuoted, parts: []*Expr{Text(least, most), escapes}})
-}
+	return Alt(bytesIn(letters), Seq(Literal("u"), code))
+})
 
 func (m *Machine) quoted(a, escapes State) State {
 	if a == Dead {

@@ -16,14 +16,12 @@ const (
 // Any returns the grammar of any JSON value.
 func Any() *grammar.Expr { return anyValue() }
 
-var anyString = sync.OnceValue(func() *grammar.Expr { return grammar.AnyString(0, -1) })
-
 var anyValue = sync.OnceValue(func() *grammar.Expr {
-	value := grammar.Rule()
-	member := grammar.Seq(anyString(), grammar.Literal(colon), value)
+	value, anyString := grammar.Rule(), grammar.AnyString(0, -1)
+	member := grammar.Seq(anyString, grammar.Literal(colon), value)
 	return value.Define(grammar.Alt(
-		grammar.Choice([]string{"null", "true", "false"}), anyNumber(), anyString(),
-		enclosed("[", list(value, 0, -1), "]"), enclosed("{", list(member, 0, -1), "}")))
+		grammar.Choice(words[:]), anyNumber(), anyString,
+		enclosed("[", list(value, anyCount, true), "]"), enclosed("{", list(member, anyCount, true), "}")))
 })
 
 // anyNumber has a bounded number of digits, and no value beyond a float64's range.
@@ -43,11 +41,17 @@ func enclosed(opening string, e *grammar.Expr, closing string) *grammar.Expr {
 	return grammar.Seq(grammar.Literal(opening), e, grammar.Literal(closing))
 }
 
-// list matches from least to most of e, with commas between; a negative most is no limit.
-func list(e *grammar.Expr, least, most int) *grammar.Expr {
-	if most == 0 {
-		return grammar.Repeat(e, least, most)
+func separator(first bool) *grammar.Expr {
+	if first {
+		return grammar.Seq()
 	}
-	some := grammar.Seq(e, grammar.Repeat(grammar.Seq(grammar.Literal(comma), e), least-1, most-1))
-	return grammar.Repeat(some, min(least, 1), 1)
+	return grammar.Literal(comma)
+}
+
+// list matches a count of e, each after a comma unless it is the first in its brackets.
+func list(e *grammar.Expr, n count, first bool) *grammar.Expr {
+	if !first || n.most == 0 {
+		return grammar.Repeat(grammar.Seq(grammar.Literal(comma), e), n.least, n.most)
+	}
+	return grammar.Repeat(grammar.Seq(e, list(e, n.after(1), false)), min(n.least, 1), 1)
 }

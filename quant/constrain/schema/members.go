@@ -1,0 +1,145 @@
+package schema
+
+import (
+	"slices"
+
+	"github.com/pipit/pipit/quant/constrain/grammar"
+)
+
+// A field is a member that may be written.
+type field struct {
+	expr     *grammar.Expr // its name and value
+	required bool
+}
+
+// expr matches the members in their order, and then any with other names.
+func (o *object) expr(c *compiler) *grammar.Expr {
+	names := grammar.Text(0, -1)
+	if o.names != nil {
+		names = c.names(c.setOf(o.names))
+	}
+	w := memberWriter{count: o.count, c: c, extra: o.extra(c, names), written: map[[2]int]*grammar.Expr{}}
+	for _, m := range o.members {
+		all := o.claimsOn(c, m)
+		if !slices.ContainsFunc(all, claim.isFalse) && (o.names == nil || c.matches(names, m.name)) {
+			c.spend(len(m.name))
+			w.fields = append(w.fields, field{grammar.Seq(grammar.Literal(grammar.Quote(m.name)+colon), c.expr(all)), m.required})
+		} else if m.required {
+			return grammar.Alt()
+		}
+	}
+	if w.extra == nil && w.most >= len(w.fields) {
+		w.most = grammar.Unlimited
+	}
+	if w.extra != nil && w.least > len(w.fields)+1 {
+		refuse(grammar.ErrUnsupported, `"minProperties" of %d cannot be enforced with %d declared, since other names may repeat`, w.least, len(w.fields))
+	}
+	return enclosed("{", w.from(0, 0), "}")
+}
+
+// extra matches a member whose name the schema does not mention. It is nil if there can be none.
+func (o *object) extra(c *compiler, names *grammar.Expr) *grammar.Expr {
+	var mentioned []string
+	for _, m := range o.members {
+		mentioned = append(mentioned, m.name)
+	}
+	r := regions{o: o, c: c, mentioned: mentioned}
+	for _, rule := range o.rules {
+		if r.patterns = joined(r.patterns, rule.patterns); rule.pattern != nil {
+			r.patterns = joined(r.patterns, []*grammar.Expr{rule.pattern})
+		}
+	}
+	if r.divide(names, nil, 0); r.members == nil {
+		return nil
+	}
+	return grammar.Alt(r.members...)
+}
+
+// regions divides names by the patterns that they match, since each pattern brings its claims.
+type regions struct {
+	o         *object
+	c         *compiler
+	mentioned []string
+	patterns  []*grammar.Expr
+	members   []*grammar.Expr
+}
+
+// divide takes names that match exactly matched of the patterns before index i.
+func (r *regions) divide(names *grammar.Expr, matched []*grammar.Expr, i int) {
+	switch {
+	case i == len(r.patterns):
+		r.add(names, matched)
+	case i == 0 || !r.c.matchesNothing(names):
+		pattern := r.patterns[i]
+		inside := grammar.And(names, pattern)
+		if i == 0 && r.o.names == nil {
+			inside = pattern
+		}
+		r.divide(inside, append(slices.Clip(matched), pattern), i+1)
+		r.divide(grammar.Minus(names, pattern), matched, i+1)
+	}
+}
+
+func (r *regions) add(names *grammar.Expr, matched []*grammar.Expr) {
+	var all claims
+	for _, rule := range r.o.rules {
+		if rule.applies(false, func(e *grammar.Expr) bool { return slices.Contains(matched, e) }) {
+			all = all.and(rule.claim)
+		}
+	}
+	if !slices.ContainsFunc(all, claim.isFalse) {
+		r.c.spend(itemCost * len(r.mentioned))
+		name := grammar.Quoted(grammar.Minus(names, grammar.Choice(r.mentioned)))
+		r.members = append(r.members, grammar.Seq(name, grammar.Literal(colon), r.c.expr(all)))
+	}
+}
+
+type memberWriter struct {
+	count
+	c       *compiler
+	fields  []field
+	extra   *grammar.Expr
+	written map[[2]int]*grammar.Expr
+}
+
+// from matches the members from field i on, when n have been written.
+func (w *memberWriter) from(i, n int) *grammar.Expr {
+	if w.most == grammar.Unlimited {
+		n = min(n, max(w.least, 1))
+	}
+	key := [2]int{i, n}
+	if w.written[key] == nil {
+		w.c.spend(8 * itemCost)
+		w.written[key] = w.write(i, n)
+	}
+	return w.written[key]
+}
+
+func (w *memberWriter) write(i, n int) *grammar.Expr {
+	if n > w.most {
+		return grammar.Alt()
+	}
+	if i == len(w.fields) {
+		return w.extras(n)
+	}
+	f := w.fields[i]
+	this, rest := grammar.Seq(separator(n == 0), f.expr), w.from(i+1, n+1)
+	if f.required {
+		return grammar.Seq(this, rest)
+	}
+	if skipped := w.from(i+1, n); skipped != rest {
+		return grammar.Alt(grammar.Seq(this, rest), skipped)
+	}
+	return grammar.Seq(grammar.Optional(this), rest)
+}
+
+// extras counts as one at most toward the least, since nothing keeps their names apart.
+func (w *memberWriter) extras(n int) *grammar.Expr {
+	switch left := w.after(n); {
+	case w.extra != nil && left.least <= 1:
+		return list(w.extra, left, n == 0)
+	case left.least > 0:
+		return grammar.Alt()
+	}
+	return grammar.Seq()
+}
