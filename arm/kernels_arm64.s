@@ -2104,6 +2104,54 @@ loop1:
 	BNE loop1
 	RET
 
+TEXT ·UnpackF32(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0xf9836040 // prfm pldl1keep, [x2, #1728]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x3d800020 // str q0, [x1, #0]
+	WORD $0x3dc00841 // ldr q1, [x2, #32]
+	WORD $0x3d800821 // str q1, [x1, #32]
+	WORD $0x3dc01042 // ldr q2, [x2, #64]
+	WORD $0x3d801022 // str q2, [x1, #64]
+	WORD $0x3dc01843 // ldr q3, [x2, #96]
+	WORD $0x3d801823 // str q3, [x1, #96]
+	WORD $0x3dc02044 // ldr q4, [x2, #128]
+	WORD $0x3d802024 // str q4, [x1, #128]
+	WORD $0x3dc02845 // ldr q5, [x2, #160]
+	WORD $0x3d802825 // str q5, [x1, #160]
+	WORD $0x3dc03046 // ldr q6, [x2, #192]
+	WORD $0x3d803026 // str q6, [x1, #192]
+	WORD $0x3dc03847 // ldr q7, [x2, #224]
+	WORD $0x3d803827 // str q7, [x1, #224]
+	WORD $0x3dc00448 // ldr q8, [x2, #16]
+	WORD $0x3d800428 // str q8, [x1, #16]
+	WORD $0x3dc00c49 // ldr q9, [x2, #48]
+	WORD $0x3d800c29 // str q9, [x1, #48]
+	WORD $0x3dc0144a // ldr q10, [x2, #80]
+	WORD $0x3d80142a // str q10, [x1, #80]
+	WORD $0x3dc01c4b // ldr q11, [x2, #112]
+	WORD $0x3d801c2b // str q11, [x1, #112]
+	WORD $0x3dc0244c // ldr q12, [x2, #144]
+	WORD $0x3d80242c // str q12, [x1, #144]
+	WORD $0x3dc02c4d // ldr q13, [x2, #176]
+	WORD $0x3d802c2d // str q13, [x1, #176]
+	WORD $0x3dc0344e // ldr q14, [x2, #208]
+	WORD $0x3d80342e // str q14, [x1, #208]
+	WORD $0x3dc03c4f // ldr q15, [x2, #240]
+	WORD $0x91040042 // add x2, x2, #256
+	WORD $0x3d803c2f // str q15, [x1, #240]
+	WORD $0x91040021 // add x1, x1, #256
+	BNE loop1
+	RET
+
 TEXT ·StreamF32x1(SB), 0, $0-76
 	MOVD $constants<>(SB), R0
 	MOVD w+0(FP), R1
@@ -2576,54 +2624,6 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·UnpackF32(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0x3dc00040 // ldr q0, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0xf9836040 // prfm pldl1keep, [x2, #1728]
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x3d800020 // str q0, [x1, #0]
-	WORD $0x3dc00841 // ldr q1, [x2, #32]
-	WORD $0x3d800821 // str q1, [x1, #32]
-	WORD $0x3dc01042 // ldr q2, [x2, #64]
-	WORD $0x3d801022 // str q2, [x1, #64]
-	WORD $0x3dc01843 // ldr q3, [x2, #96]
-	WORD $0x3d801823 // str q3, [x1, #96]
-	WORD $0x3dc02044 // ldr q4, [x2, #128]
-	WORD $0x3d802024 // str q4, [x1, #128]
-	WORD $0x3dc02845 // ldr q5, [x2, #160]
-	WORD $0x3d802825 // str q5, [x1, #160]
-	WORD $0x3dc03046 // ldr q6, [x2, #192]
-	WORD $0x3d803026 // str q6, [x1, #192]
-	WORD $0x3dc03847 // ldr q7, [x2, #224]
-	WORD $0x3d803827 // str q7, [x1, #224]
-	WORD $0x3dc00448 // ldr q8, [x2, #16]
-	WORD $0x3d800428 // str q8, [x1, #16]
-	WORD $0x3dc00c49 // ldr q9, [x2, #48]
-	WORD $0x3d800c29 // str q9, [x1, #48]
-	WORD $0x3dc0144a // ldr q10, [x2, #80]
-	WORD $0x3d80142a // str q10, [x1, #80]
-	WORD $0x3dc01c4b // ldr q11, [x2, #112]
-	WORD $0x3d801c2b // str q11, [x1, #112]
-	WORD $0x3dc0244c // ldr q12, [x2, #144]
-	WORD $0x3d80242c // str q12, [x1, #144]
-	WORD $0x3dc02c4d // ldr q13, [x2, #176]
-	WORD $0x3d802c2d // str q13, [x1, #176]
-	WORD $0x3dc0344e // ldr q14, [x2, #208]
-	WORD $0x3d80342e // str q14, [x1, #208]
-	WORD $0x3dc03c4f // ldr q15, [x2, #240]
-	WORD $0x91040042 // add x2, x2, #256
-	WORD $0x3d803c2f // str q15, [x1, #240]
-	WORD $0x91040021 // add x1, x1, #256
-	BNE loop1
-	RET
-
 TEXT ·TileF32(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	MOVD x+8(FP), R1
@@ -2855,6 +2855,68 @@ loop1:
 	WORD $0xfd003055 // str d21, [x2, #96]
 	WORD $0xfd003857 // str d23, [x2, #112]
 	WORD $0x91020042 // add x2, x2, #128
+	BNE loop1
+	RET
+
+TEXT ·UnpackF16(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x0e217801 // fcvtl v1.4s, v0.4h
+	WORD $0x3d800021 // str q1, [x1, #0]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
+	WORD $0x3d800823 // str q3, [x1, #32]
+	WORD $0xfd401044 // ldr d4, [x2, #32]
+	WORD $0x0e217885 // fcvtl v5.4s, v4.4h
+	WORD $0x3d801025 // str q5, [x1, #64]
+	WORD $0xfd401846 // ldr d6, [x2, #48]
+	WORD $0x0e2178c7 // fcvtl v7.4s, v6.4h
+	WORD $0x3d801827 // str q7, [x1, #96]
+	WORD $0xfd402048 // ldr d8, [x2, #64]
+	WORD $0x0e217909 // fcvtl v9.4s, v8.4h
+	WORD $0x3d802029 // str q9, [x1, #128]
+	WORD $0xfd40284a // ldr d10, [x2, #80]
+	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
+	WORD $0x3d80282b // str q11, [x1, #160]
+	WORD $0xfd40304c // ldr d12, [x2, #96]
+	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
+	WORD $0x3d80302d // str q13, [x1, #192]
+	WORD $0xfd40384e // ldr d14, [x2, #112]
+	WORD $0x0e2179cf // fcvtl v15.4s, v14.4h
+	WORD $0x3d80382f // str q15, [x1, #224]
+	WORD $0xfd400450 // ldr d16, [x2, #8]
+	WORD $0x0e217a11 // fcvtl v17.4s, v16.4h
+	WORD $0x3d800431 // str q17, [x1, #16]
+	WORD $0xfd400c52 // ldr d18, [x2, #24]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x3d800c33 // str q19, [x1, #48]
+	WORD $0xfd401454 // ldr d20, [x2, #40]
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x3d801435 // str q21, [x1, #80]
+	WORD $0xfd401c56 // ldr d22, [x2, #56]
+	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
+	WORD $0x3d801c37 // str q23, [x1, #112]
+	WORD $0xfd402458 // ldr d24, [x2, #72]
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x3d802439 // str q25, [x1, #144]
+	WORD $0xfd402c5a // ldr d26, [x2, #88]
+	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
+	WORD $0x3d802c3b // str q27, [x1, #176]
+	WORD $0xfd40345c // ldr d28, [x2, #104]
+	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
+	WORD $0x3d80343d // str q29, [x1, #208]
+	WORD $0xfd403c5e // ldr d30, [x2, #120]
+	WORD $0x91020042 // add x2, x2, #128
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x3d803c3f // str q31, [x1, #240]
+	WORD $0x91040021 // add x1, x1, #256
 	BNE loop1
 	RET
 
@@ -3386,68 +3448,6 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·UnpackF16(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0xfd400040 // ldr d0, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x0e217801 // fcvtl v1.4s, v0.4h
-	WORD $0x3d800021 // str q1, [x1, #0]
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
-	WORD $0x3d800823 // str q3, [x1, #32]
-	WORD $0xfd401044 // ldr d4, [x2, #32]
-	WORD $0x0e217885 // fcvtl v5.4s, v4.4h
-	WORD $0x3d801025 // str q5, [x1, #64]
-	WORD $0xfd401846 // ldr d6, [x2, #48]
-	WORD $0x0e2178c7 // fcvtl v7.4s, v6.4h
-	WORD $0x3d801827 // str q7, [x1, #96]
-	WORD $0xfd402048 // ldr d8, [x2, #64]
-	WORD $0x0e217909 // fcvtl v9.4s, v8.4h
-	WORD $0x3d802029 // str q9, [x1, #128]
-	WORD $0xfd40284a // ldr d10, [x2, #80]
-	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
-	WORD $0x3d80282b // str q11, [x1, #160]
-	WORD $0xfd40304c // ldr d12, [x2, #96]
-	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
-	WORD $0x3d80302d // str q13, [x1, #192]
-	WORD $0xfd40384e // ldr d14, [x2, #112]
-	WORD $0x0e2179cf // fcvtl v15.4s, v14.4h
-	WORD $0x3d80382f // str q15, [x1, #224]
-	WORD $0xfd400450 // ldr d16, [x2, #8]
-	WORD $0x0e217a11 // fcvtl v17.4s, v16.4h
-	WORD $0x3d800431 // str q17, [x1, #16]
-	WORD $0xfd400c52 // ldr d18, [x2, #24]
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x3d800c33 // str q19, [x1, #48]
-	WORD $0xfd401454 // ldr d20, [x2, #40]
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x3d801435 // str q21, [x1, #80]
-	WORD $0xfd401c56 // ldr d22, [x2, #56]
-	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
-	WORD $0x3d801c37 // str q23, [x1, #112]
-	WORD $0xfd402458 // ldr d24, [x2, #72]
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x3d802439 // str q25, [x1, #144]
-	WORD $0xfd402c5a // ldr d26, [x2, #88]
-	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x3d802c3b // str q27, [x1, #176]
-	WORD $0xfd40345c // ldr d28, [x2, #104]
-	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
-	WORD $0x3d80343d // str q29, [x1, #208]
-	WORD $0xfd403c5e // ldr d30, [x2, #120]
-	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x3d803c3f // str q31, [x1, #240]
-	WORD $0x91040021 // add x1, x1, #256
-	BNE loop1
-	RET
-
 TEXT ·PackQ4_0(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07000 // ldr q0, [x0, #448]
@@ -3519,6 +3519,68 @@ loop1:
 	WORD $0x3d80142b // str q11, [x1, #80]
 	WORD $0x3d801c2d // str q13, [x1, #112]
 	WORD $0x91024021 // add x1, x1, #144
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ4_0(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0xfd400041 // ldr d1, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
+	WORD $0x3d800022 // str q2, [x1, #0]
+	WORD $0x3dc00443 // ldr q3, [x2, #16]
+	WORD $0x4e201c64 // and v4.16b, v3.16b, v0.16b
+	WORD $0x6f0c0465 // ushr v5.16b, v3.16b, #4
+	WORD $0x3d800824 // str q4, [x1, #32]
+	WORD $0x3d801025 // str q5, [x1, #64]
+	WORD $0x3dc00c46 // ldr q6, [x2, #48]
+	WORD $0x4e201cc7 // and v7.16b, v6.16b, v0.16b
+	WORD $0x6f0c04c8 // ushr v8.16b, v6.16b, #4
+	WORD $0x3d801827 // str q7, [x1, #96]
+	WORD $0x3d802028 // str q8, [x1, #128]
+	WORD $0x3dc01449 // ldr q9, [x2, #80]
+	WORD $0x4e201d2a // and v10.16b, v9.16b, v0.16b
+	WORD $0x6f0c052b // ushr v11.16b, v9.16b, #4
+	WORD $0x3d80282a // str q10, [x1, #160]
+	WORD $0x3d80302b // str q11, [x1, #192]
+	WORD $0x3dc01c4c // ldr q12, [x2, #112]
+	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
+	WORD $0x6f0c058e // ushr v14.16b, v12.16b, #4
+	WORD $0x3d80382d // str q13, [x1, #224]
+	WORD $0x3d80402e // str q14, [x1, #256]
+	WORD $0xfd40044f // ldr d15, [x2, #8]
+	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
+	WORD $0x3d800430 // str q16, [x1, #16]
+	WORD $0x3dc00851 // ldr q17, [x2, #32]
+	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
+	WORD $0x6f0c0633 // ushr v19.16b, v17.16b, #4
+	WORD $0x3d800c32 // str q18, [x1, #48]
+	WORD $0x3d801433 // str q19, [x1, #80]
+	WORD $0x3dc01054 // ldr q20, [x2, #64]
+	WORD $0x4e201e95 // and v21.16b, v20.16b, v0.16b
+	WORD $0x6f0c0696 // ushr v22.16b, v20.16b, #4
+	WORD $0x3d801c35 // str q21, [x1, #112]
+	WORD $0x3d802436 // str q22, [x1, #144]
+	WORD $0x3dc01857 // ldr q23, [x2, #96]
+	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
+	WORD $0x6f0c06f9 // ushr v25.16b, v23.16b, #4
+	WORD $0x3d802c38 // str q24, [x1, #176]
+	WORD $0x3d803439 // str q25, [x1, #208]
+	WORD $0x3dc0205a // ldr q26, [x2, #128]
+	WORD $0x91024042 // add x2, x2, #144
+	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
+	WORD $0x6f0c075c // ushr v28.16b, v26.16b, #4
+	WORD $0x3d803c3b // str q27, [x1, #240]
+	WORD $0x3d80443c // str q28, [x1, #272]
+	WORD $0x91048021 // add x1, x1, #288
 	BNE loop1
 	RET
 
@@ -4476,68 +4538,6 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ4_0(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc07000 // ldr q0, [x0, #448]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0xfd400041 // ldr d1, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
-	WORD $0x3d800022 // str q2, [x1, #0]
-	WORD $0x3dc00443 // ldr q3, [x2, #16]
-	WORD $0x4e201c64 // and v4.16b, v3.16b, v0.16b
-	WORD $0x6f0c0465 // ushr v5.16b, v3.16b, #4
-	WORD $0x3d800824 // str q4, [x1, #32]
-	WORD $0x3d801025 // str q5, [x1, #64]
-	WORD $0x3dc00c46 // ldr q6, [x2, #48]
-	WORD $0x4e201cc7 // and v7.16b, v6.16b, v0.16b
-	WORD $0x6f0c04c8 // ushr v8.16b, v6.16b, #4
-	WORD $0x3d801827 // str q7, [x1, #96]
-	WORD $0x3d802028 // str q8, [x1, #128]
-	WORD $0x3dc01449 // ldr q9, [x2, #80]
-	WORD $0x4e201d2a // and v10.16b, v9.16b, v0.16b
-	WORD $0x6f0c052b // ushr v11.16b, v9.16b, #4
-	WORD $0x3d80282a // str q10, [x1, #160]
-	WORD $0x3d80302b // str q11, [x1, #192]
-	WORD $0x3dc01c4c // ldr q12, [x2, #112]
-	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
-	WORD $0x6f0c058e // ushr v14.16b, v12.16b, #4
-	WORD $0x3d80382d // str q13, [x1, #224]
-	WORD $0x3d80402e // str q14, [x1, #256]
-	WORD $0xfd40044f // ldr d15, [x2, #8]
-	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
-	WORD $0x3d800430 // str q16, [x1, #16]
-	WORD $0x3dc00851 // ldr q17, [x2, #32]
-	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
-	WORD $0x6f0c0633 // ushr v19.16b, v17.16b, #4
-	WORD $0x3d800c32 // str q18, [x1, #48]
-	WORD $0x3d801433 // str q19, [x1, #80]
-	WORD $0x3dc01054 // ldr q20, [x2, #64]
-	WORD $0x4e201e95 // and v21.16b, v20.16b, v0.16b
-	WORD $0x6f0c0696 // ushr v22.16b, v20.16b, #4
-	WORD $0x3d801c35 // str q21, [x1, #112]
-	WORD $0x3d802436 // str q22, [x1, #144]
-	WORD $0x3dc01857 // ldr q23, [x2, #96]
-	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
-	WORD $0x6f0c06f9 // ushr v25.16b, v23.16b, #4
-	WORD $0x3d802c38 // str q24, [x1, #176]
-	WORD $0x3d803439 // str q25, [x1, #208]
-	WORD $0x3dc0205a // ldr q26, [x2, #128]
-	WORD $0x91024042 // add x2, x2, #144
-	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
-	WORD $0x6f0c075c // ushr v28.16b, v26.16b, #4
-	WORD $0x3d803c3b // str q27, [x1, #240]
-	WORD $0x3d80443c // str q28, [x1, #272]
-	WORD $0x91048021 // add x1, x1, #288
-	BNE loop1
-	RET
-
 TEXT ·TileQ4_0(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
@@ -4963,6 +4963,74 @@ loop1:
 	WORD $0x3d80182e // str q14, [x1, #96]
 	WORD $0x3d80202b // str q11, [x1, #128]
 	WORD $0x91028021 // add x1, x1, #160
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ4_1(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0xfd400041 // ldr d1, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
+	WORD $0x3d800022 // str q2, [x1, #0]
+	WORD $0xfd400843 // ldr d3, [x2, #16]
+	WORD $0x0e217864 // fcvtl v4.4s, v3.4h
+	WORD $0x3d800824 // str q4, [x1, #32]
+	WORD $0x3dc00845 // ldr q5, [x2, #32]
+	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
+	WORD $0x6f0c04a7 // ushr v7.16b, v5.16b, #4
+	WORD $0x3d801026 // str q6, [x1, #64]
+	WORD $0x3d801827 // str q7, [x1, #96]
+	WORD $0x3dc01048 // ldr q8, [x2, #64]
+	WORD $0x4e201d09 // and v9.16b, v8.16b, v0.16b
+	WORD $0x6f0c050a // ushr v10.16b, v8.16b, #4
+	WORD $0x3d802029 // str q9, [x1, #128]
+	WORD $0x3d80282a // str q10, [x1, #160]
+	WORD $0x3dc0184b // ldr q11, [x2, #96]
+	WORD $0x4e201d6c // and v12.16b, v11.16b, v0.16b
+	WORD $0x6f0c056d // ushr v13.16b, v11.16b, #4
+	WORD $0x3d80302c // str q12, [x1, #192]
+	WORD $0x3d80382d // str q13, [x1, #224]
+	WORD $0x3dc0204e // ldr q14, [x2, #128]
+	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
+	WORD $0x6f0c05d0 // ushr v16.16b, v14.16b, #4
+	WORD $0x3d80402f // str q15, [x1, #256]
+	WORD $0x3d804830 // str q16, [x1, #288]
+	WORD $0xfd400451 // ldr d17, [x2, #8]
+	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
+	WORD $0x3d800432 // str q18, [x1, #16]
+	WORD $0xfd400c53 // ldr d19, [x2, #24]
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x3d800c34 // str q20, [x1, #48]
+	WORD $0x3dc00c55 // ldr q21, [x2, #48]
+	WORD $0x4e201eb6 // and v22.16b, v21.16b, v0.16b
+	WORD $0x6f0c06b7 // ushr v23.16b, v21.16b, #4
+	WORD $0x3d801436 // str q22, [x1, #80]
+	WORD $0x3d801c37 // str q23, [x1, #112]
+	WORD $0x3dc01458 // ldr q24, [x2, #80]
+	WORD $0x4e201f19 // and v25.16b, v24.16b, v0.16b
+	WORD $0x6f0c071a // ushr v26.16b, v24.16b, #4
+	WORD $0x3d802439 // str q25, [x1, #144]
+	WORD $0x3d802c3a // str q26, [x1, #176]
+	WORD $0x3dc01c5b // ldr q27, [x2, #112]
+	WORD $0x4e201f7c // and v28.16b, v27.16b, v0.16b
+	WORD $0x6f0c077d // ushr v29.16b, v27.16b, #4
+	WORD $0x3d80343c // str q28, [x1, #208]
+	WORD $0x3d803c3d // str q29, [x1, #240]
+	WORD $0x3dc0245e // ldr q30, [x2, #144]
+	WORD $0x91028042 // add x2, x2, #160
+	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
+	WORD $0x6f0c07c1 // ushr v1.16b, v30.16b, #4
+	WORD $0x3d80443f // str q31, [x1, #272]
+	WORD $0x3d804c21 // str q1, [x1, #304]
+	WORD $0x91050021 // add x1, x1, #320
 	BNE loop1
 	RET
 
@@ -5956,74 +6024,6 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ4_1(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc07000 // ldr q0, [x0, #448]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0xfd400041 // ldr d1, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
-	WORD $0x3d800022 // str q2, [x1, #0]
-	WORD $0xfd400843 // ldr d3, [x2, #16]
-	WORD $0x0e217864 // fcvtl v4.4s, v3.4h
-	WORD $0x3d800824 // str q4, [x1, #32]
-	WORD $0x3dc00845 // ldr q5, [x2, #32]
-	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
-	WORD $0x6f0c04a7 // ushr v7.16b, v5.16b, #4
-	WORD $0x3d801026 // str q6, [x1, #64]
-	WORD $0x3d801827 // str q7, [x1, #96]
-	WORD $0x3dc01048 // ldr q8, [x2, #64]
-	WORD $0x4e201d09 // and v9.16b, v8.16b, v0.16b
-	WORD $0x6f0c050a // ushr v10.16b, v8.16b, #4
-	WORD $0x3d802029 // str q9, [x1, #128]
-	WORD $0x3d80282a // str q10, [x1, #160]
-	WORD $0x3dc0184b // ldr q11, [x2, #96]
-	WORD $0x4e201d6c // and v12.16b, v11.16b, v0.16b
-	WORD $0x6f0c056d // ushr v13.16b, v11.16b, #4
-	WORD $0x3d80302c // str q12, [x1, #192]
-	WORD $0x3d80382d // str q13, [x1, #224]
-	WORD $0x3dc0204e // ldr q14, [x2, #128]
-	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
-	WORD $0x6f0c05d0 // ushr v16.16b, v14.16b, #4
-	WORD $0x3d80402f // str q15, [x1, #256]
-	WORD $0x3d804830 // str q16, [x1, #288]
-	WORD $0xfd400451 // ldr d17, [x2, #8]
-	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
-	WORD $0x3d800432 // str q18, [x1, #16]
-	WORD $0xfd400c53 // ldr d19, [x2, #24]
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
-	WORD $0x3d800c34 // str q20, [x1, #48]
-	WORD $0x3dc00c55 // ldr q21, [x2, #48]
-	WORD $0x4e201eb6 // and v22.16b, v21.16b, v0.16b
-	WORD $0x6f0c06b7 // ushr v23.16b, v21.16b, #4
-	WORD $0x3d801436 // str q22, [x1, #80]
-	WORD $0x3d801c37 // str q23, [x1, #112]
-	WORD $0x3dc01458 // ldr q24, [x2, #80]
-	WORD $0x4e201f19 // and v25.16b, v24.16b, v0.16b
-	WORD $0x6f0c071a // ushr v26.16b, v24.16b, #4
-	WORD $0x3d802439 // str q25, [x1, #144]
-	WORD $0x3d802c3a // str q26, [x1, #176]
-	WORD $0x3dc01c5b // ldr q27, [x2, #112]
-	WORD $0x4e201f7c // and v28.16b, v27.16b, v0.16b
-	WORD $0x6f0c077d // ushr v29.16b, v27.16b, #4
-	WORD $0x3d80343c // str q28, [x1, #208]
-	WORD $0x3d803c3d // str q29, [x1, #240]
-	WORD $0x3dc0245e // ldr q30, [x2, #144]
-	WORD $0x91028042 // add x2, x2, #160
-	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
-	WORD $0x6f0c07c1 // ushr v1.16b, v30.16b, #4
-	WORD $0x3d80443f // str q31, [x1, #272]
-	WORD $0x3d804c21 // str q1, [x1, #304]
-	WORD $0x91050021 // add x1, x1, #320
-	BNE loop1
-	RET
-
 TEXT ·TileQ4_1(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
@@ -6591,6 +6591,117 @@ loop1:
 	WORD $0x4ebb1fbc // orr v28.16b, v29.16b, v27.16b
 	WORD $0x3d80243c // str q28, [x1, #144]
 	WORD $0x9102c021 // add x1, x1, #176
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ5_0(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
+	WORD $0x3d800023 // str q3, [x1, #0]
+	WORD $0x3dc02446 // ldr q6, [x2, #144]
+	WORD $0x3dc00444 // ldr q4, [x2, #16]
+	WORD $0x4f0c54c7 // shl v7.16b, v6.16b, #4
+	WORD $0x4f0b54cb // shl v11.16b, v6.16b, #3
+	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
+	WORD $0x6f0c048a // ushr v10.16b, v4.16b, #4
+	WORD $0x4f0a54d0 // shl v16.16b, v6.16b, #2
+	WORD $0x4f0954d4 // shl v20.16b, v6.16b, #1
+	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
+	WORD $0x4e201d6c // and v12.16b, v11.16b, v0.16b
+	WORD $0x6f0f04dc // ushr v28.16b, v6.16b, #1
+	WORD $0x4e201cd9 // and v25.16b, v6.16b, v0.16b
+	WORD $0x4e201e11 // and v17.16b, v16.16b, v0.16b
+	WORD $0x4e201e95 // and v21.16b, v20.16b, v0.16b
+	WORD $0x4ea81ca9 // orr v9.16b, v5.16b, v8.16b
+	WORD $0x4eac1d4d // orr v13.16b, v10.16b, v12.16b
+	WORD $0x4e201f9d // and v29.16b, v28.16b, v0.16b
+	WORD $0x6f0e04c3 // ushr v3.16b, v6.16b, #2
+	WORD $0x3d800829 // str q9, [x1, #32]
+	WORD $0x3d80102d // str q13, [x1, #64]
+	WORD $0x3dc00c4e // ldr q14, [x2, #48]
+	WORD $0x6f0d04c9 // ushr v9.16b, v6.16b, #3
+	WORD $0x4e201c67 // and v7.16b, v3.16b, v0.16b
+	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
+	WORD $0x6f0c05d3 // ushr v19.16b, v14.16b, #4
+	WORD $0x4e201d24 // and v4.16b, v9.16b, v0.16b
+	WORD $0x4eb11df2 // orr v18.16b, v15.16b, v17.16b
+	WORD $0x4eb51e76 // orr v22.16b, v19.16b, v21.16b
+	WORD $0x3d801832 // str q18, [x1, #96]
+	WORD $0x3d802036 // str q22, [x1, #128]
+	WORD $0x3dc01457 // ldr q23, [x2, #80]
+	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
+	WORD $0x6f0c06fb // ushr v27.16b, v23.16b, #4
+	WORD $0x4eb91f1a // orr v26.16b, v24.16b, v25.16b
+	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
+	WORD $0x3d80283a // str q26, [x1, #160]
+	WORD $0x3d80303e // str q30, [x1, #192]
+	WORD $0x3dc01c5f // ldr q31, [x2, #112]
+	WORD $0x4e211fe2 // and v2.16b, v31.16b, v1.16b
+	WORD $0x6f0c07e8 // ushr v8.16b, v31.16b, #4
+	WORD $0x4ea71c45 // orr v5.16b, v2.16b, v7.16b
+	WORD $0x4ea41d0b // orr v11.16b, v8.16b, v4.16b
+	WORD $0x3d803825 // str q5, [x1, #224]
+	WORD $0x3d80402b // str q11, [x1, #256]
+	WORD $0xfd40044a // ldr d10, [x2, #8]
+	WORD $0x0e21794c // fcvtl v12.4s, v10.4h
+	WORD $0x3d80042c // str q12, [x1, #16]
+	WORD $0x3dc0284f // ldr q15, [x2, #160]
+	WORD $0x3dc0084d // ldr q13, [x2, #32]
+	WORD $0x4f0c55f1 // shl v17.16b, v15.16b, #4
+	WORD $0x4f0b55f3 // shl v19.16b, v15.16b, #3
+	WORD $0x4e211db0 // and v16.16b, v13.16b, v1.16b
+	WORD $0x6f0c05b4 // ushr v20.16b, v13.16b, #4
+	WORD $0x4f0a55fa // shl v26.16b, v15.16b, #2
+	WORD $0x4f0955fd // shl v29.16b, v15.16b, #1
+	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
+	WORD $0x4e201e75 // and v21.16b, v19.16b, v0.16b
+	WORD $0x6f0f05e9 // ushr v9.16b, v15.16b, #1
+	WORD $0x4e201de5 // and v5.16b, v15.16b, v0.16b
+	WORD $0x4e201f57 // and v23.16b, v26.16b, v0.16b
+	WORD $0x4e201fbe // and v30.16b, v29.16b, v0.16b
+	WORD $0x4eb21e0e // orr v14.16b, v16.16b, v18.16b
+	WORD $0x4eb51e96 // orr v22.16b, v20.16b, v21.16b
+	WORD $0x4e201d28 // and v8.16b, v9.16b, v0.16b
+	WORD $0x6f0e05ec // ushr v12.16b, v15.16b, #2
+	WORD $0x3d800c2e // str q14, [x1, #48]
+	WORD $0x3d801436 // str q22, [x1, #80]
+	WORD $0x3dc01058 // ldr q24, [x2, #64]
+	WORD $0x6f0d05ee // ushr v14.16b, v15.16b, #3
+	WORD $0x4e201d91 // and v17.16b, v12.16b, v0.16b
+	WORD $0x4e211f19 // and v25.16b, v24.16b, v1.16b
+	WORD $0x6f0c071b // ushr v27.16b, v24.16b, #4
+	WORD $0x4e201dcd // and v13.16b, v14.16b, v0.16b
+	WORD $0x4eb71f3c // orr v28.16b, v25.16b, v23.16b
+	WORD $0x4ebe1f63 // orr v3.16b, v27.16b, v30.16b
+	WORD $0x3d801c3c // str q28, [x1, #112]
+	WORD $0x3d802423 // str q3, [x1, #144]
+	WORD $0x3dc01842 // ldr q2, [x2, #96]
+	WORD $0x4e211c47 // and v7.16b, v2.16b, v1.16b
+	WORD $0x6f0c0446 // ushr v6.16b, v2.16b, #4
+	WORD $0x4ea51cff // orr v31.16b, v7.16b, v5.16b
+	WORD $0x4ea81cc4 // orr v4.16b, v6.16b, v8.16b
+	WORD $0x3d802c3f // str q31, [x1, #176]
+	WORD $0x3d803424 // str q4, [x1, #208]
+	WORD $0x3dc0204b // ldr q11, [x2, #128]
+	WORD $0x9102c042 // add x2, x2, #176
+	WORD $0x4e211d6a // and v10.16b, v11.16b, v1.16b
+	WORD $0x6f0c0572 // ushr v18.16b, v11.16b, #4
+	WORD $0x4eb11d50 // orr v16.16b, v10.16b, v17.16b
+	WORD $0x4ead1e53 // orr v19.16b, v18.16b, v13.16b
+	WORD $0x3d803c30 // str q16, [x1, #240]
+	WORD $0x3d804433 // str q19, [x1, #272]
+	WORD $0x91048021 // add x1, x1, #288
 	BNE loop1
 	RET
 
@@ -7798,117 +7909,6 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ5_0(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc07001 // ldr q1, [x0, #448]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
-	WORD $0x3d800023 // str q3, [x1, #0]
-	WORD $0x3dc02446 // ldr q6, [x2, #144]
-	WORD $0x3dc00444 // ldr q4, [x2, #16]
-	WORD $0x4f0c54c7 // shl v7.16b, v6.16b, #4
-	WORD $0x4f0b54cb // shl v11.16b, v6.16b, #3
-	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
-	WORD $0x6f0c048a // ushr v10.16b, v4.16b, #4
-	WORD $0x4f0a54d0 // shl v16.16b, v6.16b, #2
-	WORD $0x4f0954d4 // shl v20.16b, v6.16b, #1
-	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
-	WORD $0x4e201d6c // and v12.16b, v11.16b, v0.16b
-	WORD $0x6f0f04dc // ushr v28.16b, v6.16b, #1
-	WORD $0x4e201cd9 // and v25.16b, v6.16b, v0.16b
-	WORD $0x4e201e11 // and v17.16b, v16.16b, v0.16b
-	WORD $0x4e201e95 // and v21.16b, v20.16b, v0.16b
-	WORD $0x4ea81ca9 // orr v9.16b, v5.16b, v8.16b
-	WORD $0x4eac1d4d // orr v13.16b, v10.16b, v12.16b
-	WORD $0x4e201f9d // and v29.16b, v28.16b, v0.16b
-	WORD $0x6f0e04c3 // ushr v3.16b, v6.16b, #2
-	WORD $0x3d800829 // str q9, [x1, #32]
-	WORD $0x3d80102d // str q13, [x1, #64]
-	WORD $0x3dc00c4e // ldr q14, [x2, #48]
-	WORD $0x6f0d04c9 // ushr v9.16b, v6.16b, #3
-	WORD $0x4e201c67 // and v7.16b, v3.16b, v0.16b
-	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
-	WORD $0x6f0c05d3 // ushr v19.16b, v14.16b, #4
-	WORD $0x4e201d24 // and v4.16b, v9.16b, v0.16b
-	WORD $0x4eb11df2 // orr v18.16b, v15.16b, v17.16b
-	WORD $0x4eb51e76 // orr v22.16b, v19.16b, v21.16b
-	WORD $0x3d801832 // str q18, [x1, #96]
-	WORD $0x3d802036 // str q22, [x1, #128]
-	WORD $0x3dc01457 // ldr q23, [x2, #80]
-	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
-	WORD $0x6f0c06fb // ushr v27.16b, v23.16b, #4
-	WORD $0x4eb91f1a // orr v26.16b, v24.16b, v25.16b
-	WORD $0x4ebd1f7e // orr v30.16b, v27.16b, v29.16b
-	WORD $0x3d80283a // str q26, [x1, #160]
-	WORD $0x3d80303e // str q30, [x1, #192]
-	WORD $0x3dc01c5f // ldr q31, [x2, #112]
-	WORD $0x4e211fe2 // and v2.16b, v31.16b, v1.16b
-	WORD $0x6f0c07e8 // ushr v8.16b, v31.16b, #4
-	WORD $0x4ea71c45 // orr v5.16b, v2.16b, v7.16b
-	WORD $0x4ea41d0b // orr v11.16b, v8.16b, v4.16b
-	WORD $0x3d803825 // str q5, [x1, #224]
-	WORD $0x3d80402b // str q11, [x1, #256]
-	WORD $0xfd40044a // ldr d10, [x2, #8]
-	WORD $0x0e21794c // fcvtl v12.4s, v10.4h
-	WORD $0x3d80042c // str q12, [x1, #16]
-	WORD $0x3dc0284f // ldr q15, [x2, #160]
-	WORD $0x3dc0084d // ldr q13, [x2, #32]
-	WORD $0x4f0c55f1 // shl v17.16b, v15.16b, #4
-	WORD $0x4f0b55f3 // shl v19.16b, v15.16b, #3
-	WORD $0x4e211db0 // and v16.16b, v13.16b, v1.16b
-	WORD $0x6f0c05b4 // ushr v20.16b, v13.16b, #4
-	WORD $0x4f0a55fa // shl v26.16b, v15.16b, #2
-	WORD $0x4f0955fd // shl v29.16b, v15.16b, #1
-	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
-	WORD $0x4e201e75 // and v21.16b, v19.16b, v0.16b
-	WORD $0x6f0f05e9 // ushr v9.16b, v15.16b, #1
-	WORD $0x4e201de5 // and v5.16b, v15.16b, v0.16b
-	WORD $0x4e201f57 // and v23.16b, v26.16b, v0.16b
-	WORD $0x4e201fbe // and v30.16b, v29.16b, v0.16b
-	WORD $0x4eb21e0e // orr v14.16b, v16.16b, v18.16b
-	WORD $0x4eb51e96 // orr v22.16b, v20.16b, v21.16b
-	WORD $0x4e201d28 // and v8.16b, v9.16b, v0.16b
-	WORD $0x6f0e05ec // ushr v12.16b, v15.16b, #2
-	WORD $0x3d800c2e // str q14, [x1, #48]
-	WORD $0x3d801436 // str q22, [x1, #80]
-	WORD $0x3dc01058 // ldr q24, [x2, #64]
-	WORD $0x6f0d05ee // ushr v14.16b, v15.16b, #3
-	WORD $0x4e201d91 // and v17.16b, v12.16b, v0.16b
-	WORD $0x4e211f19 // and v25.16b, v24.16b, v1.16b
-	WORD $0x6f0c071b // ushr v27.16b, v24.16b, #4
-	WORD $0x4e201dcd // and v13.16b, v14.16b, v0.16b
-	WORD $0x4eb71f3c // orr v28.16b, v25.16b, v23.16b
-	WORD $0x4ebe1f63 // orr v3.16b, v27.16b, v30.16b
-	WORD $0x3d801c3c // str q28, [x1, #112]
-	WORD $0x3d802423 // str q3, [x1, #144]
-	WORD $0x3dc01842 // ldr q2, [x2, #96]
-	WORD $0x4e211c47 // and v7.16b, v2.16b, v1.16b
-	WORD $0x6f0c0446 // ushr v6.16b, v2.16b, #4
-	WORD $0x4ea51cff // orr v31.16b, v7.16b, v5.16b
-	WORD $0x4ea81cc4 // orr v4.16b, v6.16b, v8.16b
-	WORD $0x3d802c3f // str q31, [x1, #176]
-	WORD $0x3d803424 // str q4, [x1, #208]
-	WORD $0x3dc0204b // ldr q11, [x2, #128]
-	WORD $0x9102c042 // add x2, x2, #176
-	WORD $0x4e211d6a // and v10.16b, v11.16b, v1.16b
-	WORD $0x6f0c0572 // ushr v18.16b, v11.16b, #4
-	WORD $0x4eb11d50 // orr v16.16b, v10.16b, v17.16b
-	WORD $0x4ead1e53 // orr v19.16b, v18.16b, v13.16b
-	WORD $0x3d803c30 // str q16, [x1, #240]
-	WORD $0x3d804433 // str q19, [x1, #272]
-	WORD $0x91048021 // add x1, x1, #288
-	BNE loop1
-	RET
-
 TEXT ·TileQ5_0(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
@@ -8473,6 +8473,123 @@ loop1:
 	WORD $0x4ebd1ff9 // orr v25.16b, v31.16b, v29.16b
 	WORD $0x3d802839 // str q25, [x1, #160]
 	WORD $0x91030021 // add x1, x1, #192
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ5_1(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
+	WORD $0x3d800023 // str q3, [x1, #0]
+	WORD $0xfd400844 // ldr d4, [x2, #16]
+	WORD $0x0e217885 // fcvtl v5.4s, v4.4h
+	WORD $0x3d800825 // str q5, [x1, #32]
+	WORD $0x3dc02848 // ldr q8, [x2, #160]
+	WORD $0x3dc00846 // ldr q6, [x2, #32]
+	WORD $0x4f0c5509 // shl v9.16b, v8.16b, #4
+	WORD $0x4f0b550d // shl v13.16b, v8.16b, #3
+	WORD $0x4e211cc7 // and v7.16b, v6.16b, v1.16b
+	WORD $0x6f0c04cc // ushr v12.16b, v6.16b, #4
+	WORD $0x4f0a5512 // shl v18.16b, v8.16b, #2
+	WORD $0x4f095516 // shl v22.16b, v8.16b, #1
+	WORD $0x4e201d2a // and v10.16b, v9.16b, v0.16b
+	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
+	WORD $0x6f0f051e // ushr v30.16b, v8.16b, #1
+	WORD $0x4e201d1b // and v27.16b, v8.16b, v0.16b
+	WORD $0x4e201e53 // and v19.16b, v18.16b, v0.16b
+	WORD $0x4e201ed7 // and v23.16b, v22.16b, v0.16b
+	WORD $0x4eaa1ceb // orr v11.16b, v7.16b, v10.16b
+	WORD $0x4eae1d8f // orr v15.16b, v12.16b, v14.16b
+	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
+	WORD $0x6f0e0505 // ushr v5.16b, v8.16b, #2
+	WORD $0x3d80102b // str q11, [x1, #64]
+	WORD $0x3d80182f // str q15, [x1, #96]
+	WORD $0x3dc01050 // ldr q16, [x2, #64]
+	WORD $0x6f0d050b // ushr v11.16b, v8.16b, #3
+	WORD $0x4e201ca9 // and v9.16b, v5.16b, v0.16b
+	WORD $0x4e211e11 // and v17.16b, v16.16b, v1.16b
+	WORD $0x6f0c0615 // ushr v21.16b, v16.16b, #4
+	WORD $0x4e201d66 // and v6.16b, v11.16b, v0.16b
+	WORD $0x4eb31e34 // orr v20.16b, v17.16b, v19.16b
+	WORD $0x4eb71eb8 // orr v24.16b, v21.16b, v23.16b
+	WORD $0x3d802034 // str q20, [x1, #128]
+	WORD $0x3d802838 // str q24, [x1, #160]
+	WORD $0x3dc01859 // ldr q25, [x2, #96]
+	WORD $0x4e211f3a // and v26.16b, v25.16b, v1.16b
+	WORD $0x6f0c073d // ushr v29.16b, v25.16b, #4
+	WORD $0x4ebb1f5c // orr v28.16b, v26.16b, v27.16b
+	WORD $0x4ebf1fa2 // orr v2.16b, v29.16b, v31.16b
+	WORD $0x3d80303c // str q28, [x1, #192]
+	WORD $0x3d803822 // str q2, [x1, #224]
+	WORD $0x3dc02043 // ldr q3, [x2, #128]
+	WORD $0x4e211c64 // and v4.16b, v3.16b, v1.16b
+	WORD $0x6f0c046a // ushr v10.16b, v3.16b, #4
+	WORD $0x4ea91c87 // orr v7.16b, v4.16b, v9.16b
+	WORD $0x4ea61d4d // orr v13.16b, v10.16b, v6.16b
+	WORD $0x3d804027 // str q7, [x1, #256]
+	WORD $0x3d80482d // str q13, [x1, #288]
+	WORD $0xfd40044c // ldr d12, [x2, #8]
+	WORD $0x0e21798e // fcvtl v14.4s, v12.4h
+	WORD $0x3d80042e // str q14, [x1, #16]
+	WORD $0xfd400c4f // ldr d15, [x2, #24]
+	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
+	WORD $0x3d800c32 // str q18, [x1, #48]
+	WORD $0x3dc02c54 // ldr q20, [x2, #176]
+	WORD $0x3dc00c51 // ldr q17, [x2, #48]
+	WORD $0x4f0c5690 // shl v16.16b, v20.16b, #4
+	WORD $0x4f0b5698 // shl v24.16b, v20.16b, #3
+	WORD $0x4e211e33 // and v19.16b, v17.16b, v1.16b
+	WORD $0x6f0c0637 // ushr v23.16b, v17.16b, #4
+	WORD $0x4f0a569e // shl v30.16b, v20.16b, #2
+	WORD $0x4f095685 // shl v5.16b, v20.16b, #1
+	WORD $0x4e201e16 // and v22.16b, v16.16b, v0.16b
+	WORD $0x4e201f1a // and v26.16b, v24.16b, v0.16b
+	WORD $0x6f0f0686 // ushr v6.16b, v20.16b, #1
+	WORD $0x4e201e88 // and v8.16b, v20.16b, v0.16b
+	WORD $0x4e201fdd // and v29.16b, v30.16b, v0.16b
+	WORD $0x4e201ca4 // and v4.16b, v5.16b, v0.16b
+	WORD $0x4eb61e75 // orr v21.16b, v19.16b, v22.16b
+	WORD $0x4eba1efb // orr v27.16b, v23.16b, v26.16b
+	WORD $0x4e201ccd // and v13.16b, v6.16b, v0.16b
+	WORD $0x6f0e0692 // ushr v18.16b, v20.16b, #2
+	WORD $0x3d801435 // str q21, [x1, #80]
+	WORD $0x3d801c3b // str q27, [x1, #112]
+	WORD $0x3dc0145c // ldr q28, [x2, #80]
+	WORD $0x6f0d0695 // ushr v21.16b, v20.16b, #3
+	WORD $0x4e201e50 // and v16.16b, v18.16b, v0.16b
+	WORD $0x4e211f99 // and v25.16b, v28.16b, v1.16b
+	WORD $0x6f0c0782 // ushr v2.16b, v28.16b, #4
+	WORD $0x4e201eb1 // and v17.16b, v21.16b, v0.16b
+	WORD $0x4ebd1f3f // orr v31.16b, v25.16b, v29.16b
+	WORD $0x4ea41c49 // orr v9.16b, v2.16b, v4.16b
+	WORD $0x3d80243f // str q31, [x1, #144]
+	WORD $0x3d802c29 // str q9, [x1, #176]
+	WORD $0x3dc01c47 // ldr q7, [x2, #112]
+	WORD $0x4e211ce3 // and v3.16b, v7.16b, v1.16b
+	WORD $0x6f0c04ea // ushr v10.16b, v7.16b, #4
+	WORD $0x4ea81c6b // orr v11.16b, v3.16b, v8.16b
+	WORD $0x4ead1d4c // orr v12.16b, v10.16b, v13.16b
+	WORD $0x3d80342b // str q11, [x1, #208]
+	WORD $0x3d803c2c // str q12, [x1, #240]
+	WORD $0x3dc0244e // ldr q14, [x2, #144]
+	WORD $0x91030042 // add x2, x2, #192
+	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
+	WORD $0x6f0c05d6 // ushr v22.16b, v14.16b, #4
+	WORD $0x4eb01df3 // orr v19.16b, v15.16b, v16.16b
+	WORD $0x4eb11ed8 // orr v24.16b, v22.16b, v17.16b
+	WORD $0x3d804433 // str q19, [x1, #272]
+	WORD $0x3d804c38 // str q24, [x1, #304]
+	WORD $0x91050021 // add x1, x1, #320
 	BNE loop1
 	RET
 
@@ -9719,123 +9836,6 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ5_1(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc07001 // ldr q1, [x0, #448]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
-	WORD $0x3d800023 // str q3, [x1, #0]
-	WORD $0xfd400844 // ldr d4, [x2, #16]
-	WORD $0x0e217885 // fcvtl v5.4s, v4.4h
-	WORD $0x3d800825 // str q5, [x1, #32]
-	WORD $0x3dc02848 // ldr q8, [x2, #160]
-	WORD $0x3dc00846 // ldr q6, [x2, #32]
-	WORD $0x4f0c5509 // shl v9.16b, v8.16b, #4
-	WORD $0x4f0b550d // shl v13.16b, v8.16b, #3
-	WORD $0x4e211cc7 // and v7.16b, v6.16b, v1.16b
-	WORD $0x6f0c04cc // ushr v12.16b, v6.16b, #4
-	WORD $0x4f0a5512 // shl v18.16b, v8.16b, #2
-	WORD $0x4f095516 // shl v22.16b, v8.16b, #1
-	WORD $0x4e201d2a // and v10.16b, v9.16b, v0.16b
-	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
-	WORD $0x6f0f051e // ushr v30.16b, v8.16b, #1
-	WORD $0x4e201d1b // and v27.16b, v8.16b, v0.16b
-	WORD $0x4e201e53 // and v19.16b, v18.16b, v0.16b
-	WORD $0x4e201ed7 // and v23.16b, v22.16b, v0.16b
-	WORD $0x4eaa1ceb // orr v11.16b, v7.16b, v10.16b
-	WORD $0x4eae1d8f // orr v15.16b, v12.16b, v14.16b
-	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
-	WORD $0x6f0e0505 // ushr v5.16b, v8.16b, #2
-	WORD $0x3d80102b // str q11, [x1, #64]
-	WORD $0x3d80182f // str q15, [x1, #96]
-	WORD $0x3dc01050 // ldr q16, [x2, #64]
-	WORD $0x6f0d050b // ushr v11.16b, v8.16b, #3
-	WORD $0x4e201ca9 // and v9.16b, v5.16b, v0.16b
-	WORD $0x4e211e11 // and v17.16b, v16.16b, v1.16b
-	WORD $0x6f0c0615 // ushr v21.16b, v16.16b, #4
-	WORD $0x4e201d66 // and v6.16b, v11.16b, v0.16b
-	WORD $0x4eb31e34 // orr v20.16b, v17.16b, v19.16b
-	WORD $0x4eb71eb8 // orr v24.16b, v21.16b, v23.16b
-	WORD $0x3d802034 // str q20, [x1, #128]
-	WORD $0x3d802838 // str q24, [x1, #160]
-	WORD $0x3dc01859 // ldr q25, [x2, #96]
-	WORD $0x4e211f3a // and v26.16b, v25.16b, v1.16b
-	WORD $0x6f0c073d // ushr v29.16b, v25.16b, #4
-	WORD $0x4ebb1f5c // orr v28.16b, v26.16b, v27.16b
-	WORD $0x4ebf1fa2 // orr v2.16b, v29.16b, v31.16b
-	WORD $0x3d80303c // str q28, [x1, #192]
-	WORD $0x3d803822 // str q2, [x1, #224]
-	WORD $0x3dc02043 // ldr q3, [x2, #128]
-	WORD $0x4e211c64 // and v4.16b, v3.16b, v1.16b
-	WORD $0x6f0c046a // ushr v10.16b, v3.16b, #4
-	WORD $0x4ea91c87 // orr v7.16b, v4.16b, v9.16b
-	WORD $0x4ea61d4d // orr v13.16b, v10.16b, v6.16b
-	WORD $0x3d804027 // str q7, [x1, #256]
-	WORD $0x3d80482d // str q13, [x1, #288]
-	WORD $0xfd40044c // ldr d12, [x2, #8]
-	WORD $0x0e21798e // fcvtl v14.4s, v12.4h
-	WORD $0x3d80042e // str q14, [x1, #16]
-	WORD $0xfd400c4f // ldr d15, [x2, #24]
-	WORD $0x0e2179f2 // fcvtl v18.4s, v15.4h
-	WORD $0x3d800c32 // str q18, [x1, #48]
-	WORD $0x3dc02c54 // ldr q20, [x2, #176]
-	WORD $0x3dc00c51 // ldr q17, [x2, #48]
-	WORD $0x4f0c5690 // shl v16.16b, v20.16b, #4
-	WORD $0x4f0b5698 // shl v24.16b, v20.16b, #3
-	WORD $0x4e211e33 // and v19.16b, v17.16b, v1.16b
-	WORD $0x6f0c0637 // ushr v23.16b, v17.16b, #4
-	WORD $0x4f0a569e // shl v30.16b, v20.16b, #2
-	WORD $0x4f095685 // shl v5.16b, v20.16b, #1
-	WORD $0x4e201e16 // and v22.16b, v16.16b, v0.16b
-	WORD $0x4e201f1a // and v26.16b, v24.16b, v0.16b
-	WORD $0x6f0f0686 // ushr v6.16b, v20.16b, #1
-	WORD $0x4e201e88 // and v8.16b, v20.16b, v0.16b
-	WORD $0x4e201fdd // and v29.16b, v30.16b, v0.16b
-	WORD $0x4e201ca4 // and v4.16b, v5.16b, v0.16b
-	WORD $0x4eb61e75 // orr v21.16b, v19.16b, v22.16b
-	WORD $0x4eba1efb // orr v27.16b, v23.16b, v26.16b
-	WORD $0x4e201ccd // and v13.16b, v6.16b, v0.16b
-	WORD $0x6f0e0692 // ushr v18.16b, v20.16b, #2
-	WORD $0x3d801435 // str q21, [x1, #80]
-	WORD $0x3d801c3b // str q27, [x1, #112]
-	WORD $0x3dc0145c // ldr q28, [x2, #80]
-	WORD $0x6f0d0695 // ushr v21.16b, v20.16b, #3
-	WORD $0x4e201e50 // and v16.16b, v18.16b, v0.16b
-	WORD $0x4e211f99 // and v25.16b, v28.16b, v1.16b
-	WORD $0x6f0c0782 // ushr v2.16b, v28.16b, #4
-	WORD $0x4e201eb1 // and v17.16b, v21.16b, v0.16b
-	WORD $0x4ebd1f3f // orr v31.16b, v25.16b, v29.16b
-	WORD $0x4ea41c49 // orr v9.16b, v2.16b, v4.16b
-	WORD $0x3d80243f // str q31, [x1, #144]
-	WORD $0x3d802c29 // str q9, [x1, #176]
-	WORD $0x3dc01c47 // ldr q7, [x2, #112]
-	WORD $0x4e211ce3 // and v3.16b, v7.16b, v1.16b
-	WORD $0x6f0c04ea // ushr v10.16b, v7.16b, #4
-	WORD $0x4ea81c6b // orr v11.16b, v3.16b, v8.16b
-	WORD $0x4ead1d4c // orr v12.16b, v10.16b, v13.16b
-	WORD $0x3d80342b // str q11, [x1, #208]
-	WORD $0x3d803c2c // str q12, [x1, #240]
-	WORD $0x3dc0244e // ldr q14, [x2, #144]
-	WORD $0x91030042 // add x2, x2, #192
-	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
-	WORD $0x6f0c05d6 // ushr v22.16b, v14.16b, #4
-	WORD $0x4eb01df3 // orr v19.16b, v15.16b, v16.16b
-	WORD $0x4eb11ed8 // orr v24.16b, v22.16b, v17.16b
-	WORD $0x3d804433 // str q19, [x1, #272]
-	WORD $0x3d804c38 // str q24, [x1, #304]
-	WORD $0x91050021 // add x1, x1, #320
-	BNE loop1
-	RET
-
 TEXT ·TileQ5_1(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
@@ -10274,6 +10274,61 @@ loop1:
 	WORD $0x3d803423 // str q3, [x1, #208]
 	WORD $0x3d803c24 // str q4, [x1, #240]
 	WORD $0x91044021 // add x1, x1, #272
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ8_0(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0xfd400040 // ldr d0, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0xf9836040 // prfm pldl1keep, [x2, #1728]
+	WORD $0xf9838040 // prfm pldl1keep, [x2, #1792]
+	WORD $0x0e217801 // fcvtl v1.4s, v0.4h
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x3d800021 // str q1, [x1, #0]
+	WORD $0x3dc00442 // ldr q2, [x2, #16]
+	WORD $0x3d800822 // str q2, [x1, #32]
+	WORD $0x3dc00c43 // ldr q3, [x2, #48]
+	WORD $0x3d801023 // str q3, [x1, #64]
+	WORD $0x3dc01444 // ldr q4, [x2, #80]
+	WORD $0x3d801824 // str q4, [x1, #96]
+	WORD $0x3dc01c45 // ldr q5, [x2, #112]
+	WORD $0x3d802025 // str q5, [x1, #128]
+	WORD $0x3dc02446 // ldr q6, [x2, #144]
+	WORD $0x3d802826 // str q6, [x1, #160]
+	WORD $0x3dc02c47 // ldr q7, [x2, #176]
+	WORD $0x3d803027 // str q7, [x1, #192]
+	WORD $0x3dc03448 // ldr q8, [x2, #208]
+	WORD $0x3d803828 // str q8, [x1, #224]
+	WORD $0x3dc03c49 // ldr q9, [x2, #240]
+	WORD $0x3d804029 // str q9, [x1, #256]
+	WORD $0xfd40044a // ldr d10, [x2, #8]
+	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
+	WORD $0x3d80042b // str q11, [x1, #16]
+	WORD $0x3dc0084c // ldr q12, [x2, #32]
+	WORD $0x3d800c2c // str q12, [x1, #48]
+	WORD $0x3dc0104d // ldr q13, [x2, #64]
+	WORD $0x3d80142d // str q13, [x1, #80]
+	WORD $0x3dc0184e // ldr q14, [x2, #96]
+	WORD $0x3d801c2e // str q14, [x1, #112]
+	WORD $0x3dc0204f // ldr q15, [x2, #128]
+	WORD $0x3d80242f // str q15, [x1, #144]
+	WORD $0x3dc02850 // ldr q16, [x2, #160]
+	WORD $0x3d802c30 // str q16, [x1, #176]
+	WORD $0x3dc03051 // ldr q17, [x2, #192]
+	WORD $0x3d803431 // str q17, [x1, #208]
+	WORD $0x3dc03852 // ldr q18, [x2, #224]
+	WORD $0x3d803c32 // str q18, [x1, #240]
+	WORD $0x3dc04053 // ldr q19, [x2, #256]
+	WORD $0x91044042 // add x2, x2, #272
+	WORD $0x3d804433 // str q19, [x1, #272]
+	WORD $0x91048021 // add x1, x1, #288
 	BNE loop1
 	RET
 
@@ -11436,61 +11491,6 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ8_0(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0xfd400040 // ldr d0, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0xf9836040 // prfm pldl1keep, [x2, #1728]
-	WORD $0xf9838040 // prfm pldl1keep, [x2, #1792]
-	WORD $0x0e217801 // fcvtl v1.4s, v0.4h
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x3d800021 // str q1, [x1, #0]
-	WORD $0x3dc00442 // ldr q2, [x2, #16]
-	WORD $0x3d800822 // str q2, [x1, #32]
-	WORD $0x3dc00c43 // ldr q3, [x2, #48]
-	WORD $0x3d801023 // str q3, [x1, #64]
-	WORD $0x3dc01444 // ldr q4, [x2, #80]
-	WORD $0x3d801824 // str q4, [x1, #96]
-	WORD $0x3dc01c45 // ldr q5, [x2, #112]
-	WORD $0x3d802025 // str q5, [x1, #128]
-	WORD $0x3dc02446 // ldr q6, [x2, #144]
-	WORD $0x3d802826 // str q6, [x1, #160]
-	WORD $0x3dc02c47 // ldr q7, [x2, #176]
-	WORD $0x3d803027 // str q7, [x1, #192]
-	WORD $0x3dc03448 // ldr q8, [x2, #208]
-	WORD $0x3d803828 // str q8, [x1, #224]
-	WORD $0x3dc03c49 // ldr q9, [x2, #240]
-	WORD $0x3d804029 // str q9, [x1, #256]
-	WORD $0xfd40044a // ldr d10, [x2, #8]
-	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
-	WORD $0x3d80042b // str q11, [x1, #16]
-	WORD $0x3dc0084c // ldr q12, [x2, #32]
-	WORD $0x3d800c2c // str q12, [x1, #48]
-	WORD $0x3dc0104d // ldr q13, [x2, #64]
-	WORD $0x3d80142d // str q13, [x1, #80]
-	WORD $0x3dc0184e // ldr q14, [x2, #96]
-	WORD $0x3d801c2e // str q14, [x1, #112]
-	WORD $0x3dc0204f // ldr q15, [x2, #128]
-	WORD $0x3d80242f // str q15, [x1, #144]
-	WORD $0x3dc02850 // ldr q16, [x2, #160]
-	WORD $0x3d802c30 // str q16, [x1, #176]
-	WORD $0x3dc03051 // ldr q17, [x2, #192]
-	WORD $0x3d803431 // str q17, [x1, #208]
-	WORD $0x3dc03852 // ldr q18, [x2, #224]
-	WORD $0x3d803c32 // str q18, [x1, #240]
-	WORD $0x3dc04053 // ldr q19, [x2, #256]
-	WORD $0x91044042 // add x2, x2, #272
-	WORD $0x3d804433 // str q19, [x1, #272]
-	WORD $0x91048021 // add x1, x1, #288
-	BNE loop1
-	RET
-
 TEXT ·TileQ8_0(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
@@ -12394,6 +12394,424 @@ loop1:
 	WORD $0x4eb01d73 // orr v19.16b, v11.16b, v16.16b
 	WORD $0x3d80a033 // str q19, [x1, #640]
 	WORD $0x910a8021 // add x1, x1, #672
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ2_K(SB), 0, $1040-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc07002 // ldr q2, [x0, #448]
+	WORD $0x3dc02803 // ldr q3, [x0, #160]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	ADD $16, RSP, R3
+	MOVD blocks+16(FP), R4
+loop1:
+	WORD $0x3dc00846 // ldr q6, [x2, #32]
+	WORD $0xfd400044 // ldr d4, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x4e221cc7 // and v7.16b, v6.16b, v2.16b
+	WORD $0x0e217885 // fcvtl v5.4s, v4.4h
+	WORD $0xd2800106 // mov x6, #8
+	WORD $0x6f3804eb // ushr v11.4s, v7.4s, #8
+	WORD $0x6f3004ef // ushr v15.4s, v7.4s, #16
+	WORD $0x4e211ce8 // and v8.16b, v7.16b, v1.16b
+	WORD $0x6f2804f3 // ushr v19.4s, v7.4s, #24
+	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
+	WORD $0x4e211df0 // and v16.16b, v15.16b, v1.16b
+	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4e21d98d // scvtf v13.4s, v12.4s
+	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
+	WORD $0x6e25dd2a // fmul v10.4s, v9.4s, v5.4s
+	WORD $0x6e25de95 // fmul v21.4s, v20.4s, v5.4s
+	WORD $0x6e25ddae // fmul v14.4s, v13.4s, v5.4s
+	WORD $0x6e25de32 // fmul v18.4s, v17.4s, v5.4s
+	WORD $0x3d80006a // str q10, [x3, #0]
+	WORD $0x3d80106e // str q14, [x3, #64]
+	WORD $0x3d802072 // str q18, [x3, #128]
+	WORD $0x3d803075 // str q21, [x3, #192]
+	WORD $0x3dc01056 // ldr q22, [x2, #64]
+	WORD $0x4e221ed7 // and v23.16b, v22.16b, v2.16b
+	WORD $0x6f3806fb // ushr v27.4s, v23.4s, #8
+	WORD $0x6f3006ff // ushr v31.4s, v23.4s, #16
+	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
+	WORD $0x6f2806ea // ushr v10.4s, v23.4s, #24
+	WORD $0x4e211f7c // and v28.16b, v27.16b, v1.16b
+	WORD $0x4e211fe4 // and v4.16b, v31.16b, v1.16b
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
+	WORD $0x6e25df3a // fmul v26.4s, v25.4s, v5.4s
+	WORD $0x6e25dd6c // fmul v12.4s, v11.4s, v5.4s
+	WORD $0x6e25dfbe // fmul v30.4s, v29.4s, v5.4s
+	WORD $0x6e25dd09 // fmul v9.4s, v8.4s, v5.4s
+	WORD $0x3d80407a // str q26, [x3, #256]
+	WORD $0x3d80507e // str q30, [x3, #320]
+	WORD $0x3d806069 // str q9, [x3, #384]
+	WORD $0x3d80706c // str q12, [x3, #448]
+	WORD $0x3dc0184d // ldr q13, [x2, #96]
+	WORD $0x4e221dae // and v14.16b, v13.16b, v2.16b
+	WORD $0x6f3805d2 // ushr v18.4s, v14.4s, #8
+	WORD $0x6f3005d5 // ushr v21.4s, v14.4s, #16
+	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
+	WORD $0x6f2805db // ushr v27.4s, v14.4s, #24
+	WORD $0x4e211e47 // and v7.16b, v18.16b, v1.16b
+	WORD $0x4e211eb8 // and v24.16b, v21.16b, v1.16b
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x4e21d8f3 // scvtf v19.4s, v7.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x6e25de11 // fmul v17.4s, v16.4s, v5.4s
+	WORD $0x6e25df9d // fmul v29.4s, v28.4s, v5.4s
+	WORD $0x6e25de74 // fmul v20.4s, v19.4s, v5.4s
+	WORD $0x6e25df3a // fmul v26.4s, v25.4s, v5.4s
+	WORD $0x3d808071 // str q17, [x3, #512]
+	WORD $0x3d809074 // str q20, [x3, #576]
+	WORD $0x3d80a07a // str q26, [x3, #640]
+	WORD $0x3d80b07d // str q29, [x3, #704]
+	WORD $0x3dc0205e // ldr q30, [x2, #128]
+	WORD $0x6f3c04da // ushr v26.4s, v6.4s, #4
+	WORD $0x4e221fdf // and v31.16b, v30.16b, v2.16b
+	WORD $0x4e221f4e // and v14.16b, v26.16b, v2.16b
+	WORD $0x6f3807f7 // ushr v23.4s, v31.4s, #8
+	WORD $0x6f3007ef // ushr v15.4s, v31.4s, #16
+	WORD $0x4e211fe4 // and v4.16b, v31.16b, v1.16b
+	WORD $0x6f2807e7 // ushr v7.4s, v31.4s, #24
+	WORD $0x6f3c06df // ushr v31.4s, v22.4s, #4
+	WORD $0x4e211ddb // and v27.16b, v14.16b, v1.16b
+	WORD $0x4e211eea // and v10.16b, v23.16b, v1.16b
+	WORD $0x4e211df0 // and v16.16b, v15.16b, v1.16b
+	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
+	WORD $0x4e21d8f3 // scvtf v19.4s, v7.4s
+	WORD $0x4e221fe7 // and v7.16b, v31.16b, v2.16b
+	WORD $0x6f3805c4 // ushr v4.4s, v14.4s, #8
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
+	WORD $0x6f3005ca // ushr v10.4s, v14.4s, #16
+	WORD $0x6f2805d0 // ushr v16.4s, v14.4s, #24
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x6f3004fb // ushr v27.4s, v7.4s, #16
+	WORD $0x6e25dd09 // fmul v9.4s, v8.4s, v5.4s
+	WORD $0x6e25de74 // fmul v20.4s, v19.4s, v5.4s
+	WORD $0x4e211c88 // and v8.16b, v4.16b, v1.16b
+	WORD $0x6e25dd6c // fmul v12.4s, v11.4s, v5.4s
+	WORD $0x6e25de32 // fmul v18.4s, v17.4s, v5.4s
+	WORD $0x4e211d4b // and v11.16b, v10.16b, v1.16b
+	WORD $0x4e211ce5 // and v5.16b, v7.16b, v1.16b
+	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
+	WORD $0x6f3c05aa // ushr v10.4s, v13.4s, #4
+	WORD $0x3d80c069 // str q9, [x3, #768]
+	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
+	WORD $0x6f2804e8 // ushr v8.4s, v7.4s, #24
+	WORD $0x4e21d8b3 // scvtf v19.4s, v5.4s
+	WORD $0x3d80d06c // str q12, [x3, #832]
+	WORD $0x3d80e072 // str q18, [x3, #896]
+	WORD $0x3d80f074 // str q20, [x3, #960]
+	WORD $0xfd400855 // ldr d21, [x2, #16]
+	WORD $0x4e21d96c // scvtf v12.4s, v11.4s
+	WORD $0x4e221d4b // and v11.16b, v10.16b, v2.16b
+	WORD $0x0e217ab8 // fcvtl v24.4s, v21.4h
+	WORD $0x6f3804f5 // ushr v21.4s, v7.4s, #8
+	WORD $0x6f380570 // ushr v16.4s, v11.4s, #8
+	WORD $0x6f30057f // ushr v31.4s, v11.4s, #16
+	WORD $0x4e211fe5 // and v5.16b, v31.16b, v1.16b
+	WORD $0x6e23df19 // fmul v25.4s, v24.4s, v3.4s
+	WORD $0x4e211eb8 // and v24.16b, v21.16b, v1.16b
+	WORD $0x6f280575 // ushr v21.4s, v11.4s, #24
+	WORD $0x4e21db06 // scvtf v6.4s, v24.4s
+	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
+	WORD $0x6e39df9d // fmul v29.4s, v28.4s, v25.4s
+	WORD $0x6e39dd37 // fmul v23.4s, v9.4s, v25.4s
+	WORD $0x6e39dd8f // fmul v15.4s, v12.4s, v25.4s
+	WORD $0x6e39de32 // fmul v18.4s, v17.4s, v25.4s
+	WORD $0x6e39de74 // fmul v20.4s, v19.4s, v25.4s
+	WORD $0x4e211f7c // and v28.16b, v27.16b, v1.16b
+	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
+	WORD $0x6e39dcda // fmul v26.4s, v6.4s, v25.4s
+	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
+	WORD $0x4e211e11 // and v17.16b, v16.16b, v1.16b
+	WORD $0x3d80087d // str q29, [x3, #32]
+	WORD $0x3d801877 // str q23, [x3, #96]
+	WORD $0x3d80286f // str q15, [x3, #160]
+	WORD $0x3d803872 // str q18, [x3, #224]
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x3d804874 // str q20, [x3, #288]
+	WORD $0x4e21d98f // scvtf v15.4s, v12.4s
+	WORD $0x3d80587a // str q26, [x3, #352]
+	WORD $0x6f3c07da // ushr v26.4s, v30.4s, #4
+	WORD $0x6e39dd37 // fmul v23.4s, v9.4s, v25.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e21d8b3 // scvtf v19.4s, v5.4s
+	WORD $0x6e39df06 // fmul v6.4s, v24.4s, v25.4s
+	WORD $0x4e221f5b // and v27.16b, v26.16b, v2.16b
+	WORD $0x6e39dfa4 // fmul v4.4s, v29.4s, v25.4s
+	WORD $0x6e39ddee // fmul v14.4s, v15.4s, v25.4s
+	WORD $0x6f380767 // ushr v7.4s, v27.4s, #8
+	WORD $0x6f30076d // ushr v13.4s, v27.4s, #16
+	WORD $0x4e211f7c // and v28.16b, v27.16b, v1.16b
+	WORD $0x6e39de56 // fmul v22.4s, v18.4s, v25.4s
+	WORD $0x6e39de74 // fmul v20.4s, v19.4s, v25.4s
+	WORD $0x3d806864 // str q4, [x3, #416]
+	WORD $0x3d807877 // str q23, [x3, #480]
+	WORD $0x4e211ce8 // and v8.16b, v7.16b, v1.16b
+	WORD $0x3d80886e // str q14, [x3, #544]
+	WORD $0x4e211daa // and v10.16b, v13.16b, v1.16b
+	WORD $0x6f28076e // ushr v14.4s, v27.4s, #24
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
+	WORD $0x3d809876 // str q22, [x3, #608]
+	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
+	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
+	WORD $0x3d80a874 // str q20, [x3, #672]
+	WORD $0x3d80b866 // str q6, [x3, #736]
+	WORD $0x6e39dfa4 // fmul v4.4s, v29.4s, v25.4s
+	WORD $0x6e39dd37 // fmul v23.4s, v9.4s, v25.4s
+	WORD $0x6e39dd8f // fmul v15.4s, v12.4s, v25.4s
+	WORD $0x6e39de11 // fmul v17.4s, v16.4s, v25.4s
+	WORD $0x3d80c864 // str q4, [x3, #800]
+	WORD $0x3d80d877 // str q23, [x3, #864]
+	WORD $0x3d80e86f // str q15, [x3, #928]
+	WORD $0x3d80f871 // str q17, [x3, #992]
+	WORD $0x3dc00c5f // ldr q31, [x2, #48]
+	WORD $0xfd400452 // ldr d18, [x2, #8]
+	WORD $0x4e221fe5 // and v5.16b, v31.16b, v2.16b
+	WORD $0x0e217a56 // fcvtl v22.4s, v18.4h
+	WORD $0x6f3804b5 // ushr v21.4s, v5.4s, #8
+	WORD $0x6f3004ba // ushr v26.4s, v5.4s, #16
+	WORD $0x4e211cb3 // and v19.16b, v5.16b, v1.16b
+	WORD $0x6f2804a7 // ushr v7.4s, v5.4s, #24
+	WORD $0x4e211eb8 // and v24.16b, v21.16b, v1.16b
+	WORD $0x4e211f5c // and v28.16b, v26.16b, v1.16b
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4e21d8e8 // scvtf v8.4s, v7.4s
+	WORD $0x4e21db06 // scvtf v6.4s, v24.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x6e36de8b // fmul v11.4s, v20.4s, v22.4s
+	WORD $0x6e36dd09 // fmul v9.4s, v8.4s, v22.4s
+	WORD $0x6e36dcde // fmul v30.4s, v6.4s, v22.4s
+	WORD $0x6e36dfa4 // fmul v4.4s, v29.4s, v22.4s
+	WORD $0x3d80046b // str q11, [x3, #16]
+	WORD $0x3d80147e // str q30, [x3, #80]
+	WORD $0x3d802464 // str q4, [x3, #144]
+	WORD $0x3d803469 // str q9, [x3, #208]
+	WORD $0x3dc01457 // ldr q23, [x2, #80]
+	WORD $0x4e221eed // and v13.16b, v23.16b, v2.16b
+	WORD $0x6f3805bb // ushr v27.4s, v13.4s, #8
+	WORD $0x6f3005b1 // ushr v17.4s, v13.4s, #16
+	WORD $0x4e211daa // and v10.16b, v13.16b, v1.16b
+	WORD $0x6f2805ab // ushr v11.4s, v13.4s, #24
+	WORD $0x4e211f6e // and v14.16b, v27.16b, v1.16b
+	WORD $0x4e211e32 // and v18.16b, v17.16b, v1.16b
+	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
+	WORD $0x4e21d975 // scvtf v21.4s, v11.4s
+	WORD $0x4e21d9d9 // scvtf v25.4s, v14.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x6e36dd8f // fmul v15.4s, v12.4s, v22.4s
+	WORD $0x6e36deb8 // fmul v24.4s, v21.4s, v22.4s
+	WORD $0x6e36df30 // fmul v16.4s, v25.4s, v22.4s
+	WORD $0x6e36de74 // fmul v20.4s, v19.4s, v22.4s
+	WORD $0x3d80446f // str q15, [x3, #272]
+	WORD $0x3d805470 // str q16, [x3, #336]
+	WORD $0x3d806474 // str q20, [x3, #400]
+	WORD $0x3d807478 // str q24, [x3, #464]
+	WORD $0x3dc01c46 // ldr q6, [x2, #112]
+	WORD $0x4e221cde // and v30.16b, v6.16b, v2.16b
+	WORD $0x6f3807c4 // ushr v4.4s, v30.4s, #8
+	WORD $0x6f3007c9 // ushr v9.4s, v30.4s, #16
+	WORD $0x4e211fda // and v26.16b, v30.16b, v1.16b
+	WORD $0x6f2807db // ushr v27.4s, v30.4s, #24
+	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
+	WORD $0x4e211d2a // and v10.16b, v9.16b, v1.16b
+	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
+	WORD $0x4e21db6e // scvtf v14.4s, v27.4s
+	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
+	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
+	WORD $0x6e36df9d // fmul v29.4s, v28.4s, v22.4s
+	WORD $0x6e36ddd9 // fmul v25.4s, v14.4s, v22.4s
+	WORD $0x6e36dce8 // fmul v8.4s, v7.4s, v22.4s
+	WORD $0x6e36dd8f // fmul v15.4s, v12.4s, v22.4s
+	WORD $0x3d80847d // str q29, [x3, #528]
+	WORD $0x3d809468 // str q8, [x3, #592]
+	WORD $0x3d80a46f // str q15, [x3, #656]
+	WORD $0x3d80b479 // str q25, [x3, #720]
+	WORD $0x3dc02450 // ldr q16, [x2, #144]
+	WORD $0x6f3c07ef // ushr v15.4s, v31.4s, #4
+	WORD $0x4e221e11 // and v17.16b, v16.16b, v2.16b
+	WORD $0x4e221dfe // and v30.16b, v15.16b, v2.16b
+	WORD $0x6f38062d // ushr v13.4s, v17.4s, #8
+	WORD $0x6f30063a // ushr v26.4s, v17.4s, #16
+	WORD $0x4e211e32 // and v18.16b, v17.16b, v1.16b
+	WORD $0x6f280625 // ushr v5.4s, v17.4s, #24
+	WORD $0x6f3c06f1 // ushr v17.4s, v23.4s, #4
+	WORD $0x4e211fdb // and v27.16b, v30.16b, v1.16b
+	WORD $0x4e211dab // and v11.16b, v13.16b, v1.16b
+	WORD $0x4e211f5c // and v28.16b, v26.16b, v1.16b
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
+	WORD $0x4e221e25 // and v5.16b, v17.16b, v2.16b
+	WORD $0x6f3807d2 // ushr v18.4s, v30.4s, #8
+	WORD $0x4e21d975 // scvtf v21.4s, v11.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x6f3007cb // ushr v11.4s, v30.4s, #16
+	WORD $0x6f2807dc // ushr v28.4s, v30.4s, #24
+	WORD $0x4e21db6e // scvtf v14.4s, v27.4s
+	WORD $0x6f3004bb // ushr v27.4s, v5.4s, #16
+	WORD $0x6e36de74 // fmul v20.4s, v19.4s, v22.4s
+	WORD $0x6e36dce8 // fmul v8.4s, v7.4s, v22.4s
+	WORD $0x4e211e53 // and v19.16b, v18.16b, v1.16b
+	WORD $0x6e36deb8 // fmul v24.4s, v21.4s, v22.4s
+	WORD $0x6e36dfa4 // fmul v4.4s, v29.4s, v22.4s
+	WORD $0x4e211d75 // and v21.16b, v11.16b, v1.16b
+	WORD $0x4e211cb6 // and v22.16b, v5.16b, v1.16b
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x6f3c04cb // ushr v11.4s, v6.4s, #4
+	WORD $0x3d80c474 // str q20, [x3, #784]
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x6f2804b3 // ushr v19.4s, v5.4s, #24
+	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
+	WORD $0x3d80d478 // str q24, [x3, #848]
+	WORD $0x3d80e464 // str q4, [x3, #912]
+	WORD $0x3d80f468 // str q8, [x3, #976]
+	WORD $0xfd400c49 // ldr d9, [x2, #24]
+	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
+	WORD $0x4e221d75 // and v21.16b, v11.16b, v2.16b
+	WORD $0x91028042 // add x2, x2, #160
+	WORD $0x0e21792a // fcvtl v10.4s, v9.4h
+	WORD $0x6f3804a9 // ushr v9.4s, v5.4s, #8
+	WORD $0x6f3806bc // ushr v28.4s, v21.4s, #8
+	WORD $0x6f3006b1 // ushr v17.4s, v21.4s, #16
+	WORD $0x4e211e36 // and v22.16b, v17.16b, v1.16b
+	WORD $0x6e23dd4c // fmul v12.4s, v10.4s, v3.4s
+	WORD $0x4e211d2a // and v10.16b, v9.16b, v1.16b
+	WORD $0x6f2806a9 // ushr v9.4s, v21.4s, #24
+	WORD $0x4e21d95f // scvtf v31.4s, v10.4s
+	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
+	WORD $0x6e2cddd9 // fmul v25.4s, v14.4s, v12.4s
+	WORD $0x6e2cde8d // fmul v13.4s, v20.4s, v12.4s
+	WORD $0x6e2cdf1a // fmul v26.4s, v24.4s, v12.4s
+	WORD $0x6e2cdfa4 // fmul v4.4s, v29.4s, v12.4s
+	WORD $0x6e2cdce8 // fmul v8.4s, v7.4s, v12.4s
+	WORD $0x4e211f6e // and v14.16b, v27.16b, v1.16b
+	WORD $0x4e211eb8 // and v24.16b, v21.16b, v1.16b
+	WORD $0x6e2cdfef // fmul v15.4s, v31.4s, v12.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4e211f9d // and v29.16b, v28.16b, v1.16b
+	WORD $0x3d800c79 // str q25, [x3, #48]
+	WORD $0x3d801c6d // str q13, [x3, #112]
+	WORD $0x3d802c7a // str q26, [x3, #176]
+	WORD $0x3d803c64 // str q4, [x3, #240]
+	WORD $0x4e21d9d9 // scvtf v25.4s, v14.4s
+	WORD $0x3d804c68 // str q8, [x3, #304]
+	WORD $0x4e21db1a // scvtf v26.4s, v24.4s
+	WORD $0x3d805c6f // str q15, [x3, #368]
+	WORD $0x6f3c060f // ushr v15.4s, v16.4s, #4
+	WORD $0x6e2cde8d // fmul v13.4s, v20.4s, v12.4s
+	WORD $0x4e21dba4 // scvtf v4.4s, v29.4s
+	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
+	WORD $0x6e2cdd5f // fmul v31.4s, v10.4s, v12.4s
+	WORD $0x4e221dfb // and v27.16b, v15.16b, v2.16b
+	WORD $0x6e2cdf32 // fmul v18.4s, v25.4s, v12.4s
+	WORD $0x6e2cdf5e // fmul v30.4s, v26.4s, v12.4s
+	WORD $0x6f380765 // ushr v5.4s, v27.4s, #8
+	WORD $0x6f300766 // ushr v6.4s, v27.4s, #16
+	WORD $0x4e211f6e // and v14.16b, v27.16b, v1.16b
+	WORD $0x6e2cdc97 // fmul v23.4s, v4.4s, v12.4s
+	WORD $0x6e2cdce8 // fmul v8.4s, v7.4s, v12.4s
+	WORD $0x3d806c72 // str q18, [x3, #432]
+	WORD $0x3d807c6d // str q13, [x3, #496]
+	WORD $0x4e211cb3 // and v19.16b, v5.16b, v1.16b
+	WORD $0x3d808c7e // str q30, [x3, #560]
+	WORD $0x4e211ccb // and v11.16b, v6.16b, v1.16b
+	WORD $0x6f28077e // ushr v30.4s, v27.4s, #24
+	WORD $0x4e21d9d9 // scvtf v25.4s, v14.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x3d809c77 // str q23, [x3, #624]
+	WORD $0x4e21d978 // scvtf v24.4s, v11.4s
+	WORD $0x4e21dbdc // scvtf v28.4s, v30.4s
+	WORD $0x3d80ac68 // str q8, [x3, #688]
+	WORD $0x3d80bc7f // str q31, [x3, #752]
+	WORD $0x6e2cdf32 // fmul v18.4s, v25.4s, v12.4s
+	WORD $0x6e2cde8d // fmul v13.4s, v20.4s, v12.4s
+	WORD $0x6e2cdf1a // fmul v26.4s, v24.4s, v12.4s
+	WORD $0x6e2cdf9d // fmul v29.4s, v28.4s, v12.4s
+	WORD $0x3d80cc72 // str q18, [x3, #816]
+	WORD $0x3d80dc6d // str q13, [x3, #880]
+	WORD $0x3d80ec7a // str q26, [x3, #944]
+	WORD $0x3d80fc7d // str q29, [x3, #1008]
+loop2:
+	WORD $0x3dc000a4 // ldr q4, [x5, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x3d800024 // str q4, [x1, #0]
+	WORD $0x3dc008b7 // ldr q23, [x5, #32]
+	WORD $0x3d800837 // str q23, [x1, #32]
+	WORD $0x3dc010b1 // ldr q17, [x5, #64]
+	WORD $0x3d801031 // str q17, [x1, #64]
+	WORD $0x3dc018b6 // ldr q22, [x5, #96]
+	WORD $0x3d801836 // str q22, [x1, #96]
+	WORD $0x3dc00047 // ldr q7, [x2, #0]
+	WORD $0x6f0e04f5 // ushr v21.16b, v7.16b, #2
+	WORD $0x6f0c04ea // ushr v10.16b, v7.16b, #4
+	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
+	WORD $0x6f0a04f0 // ushr v16.16b, v7.16b, #6
+	WORD $0x4e201ea9 // and v9.16b, v21.16b, v0.16b
+	WORD $0x4e201d5f // and v31.16b, v10.16b, v0.16b
+	WORD $0x3d802028 // str q8, [x1, #128]
+	WORD $0x3d802829 // str q9, [x1, #160]
+	WORD $0x3d80303f // str q31, [x1, #192]
+	WORD $0x3d803830 // str q16, [x1, #224]
+	WORD $0x3dc0084f // ldr q15, [x2, #32]
+	WORD $0x6f0e05f9 // ushr v25.16b, v15.16b, #2
+	WORD $0x6f0c05e5 // ushr v5.16b, v15.16b, #4
+	WORD $0x4e201dee // and v14.16b, v15.16b, v0.16b
+	WORD $0x6f0a05f4 // ushr v20.16b, v15.16b, #6
+	WORD $0x4e201f32 // and v18.16b, v25.16b, v0.16b
+	WORD $0x4e201cb3 // and v19.16b, v5.16b, v0.16b
+	WORD $0x3d80402e // str q14, [x1, #256]
+	WORD $0x3d804832 // str q18, [x1, #288]
+	WORD $0x3d805033 // str q19, [x1, #320]
+	WORD $0x3d805834 // str q20, [x1, #352]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x3d80042d // str q13, [x1, #16]
+	WORD $0x3dc00ca6 // ldr q6, [x5, #48]
+	WORD $0x3d800c26 // str q6, [x1, #48]
+	WORD $0x3dc014ab // ldr q11, [x5, #80]
+	WORD $0x3d80142b // str q11, [x1, #80]
+	WORD $0x3dc01cb8 // ldr q24, [x5, #112]
+	WORD $0x910200a5 // add x5, x5, #128
+	WORD $0x3d801c38 // str q24, [x1, #112]
+	WORD $0x3dc0045a // ldr q26, [x2, #16]
+	WORD $0x6f0e075e // ushr v30.16b, v26.16b, #2
+	WORD $0x6f0c075c // ushr v28.16b, v26.16b, #4
+	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
+	WORD $0x6f0a0744 // ushr v4.16b, v26.16b, #6
+	WORD $0x4e201fcc // and v12.16b, v30.16b, v0.16b
+	WORD $0x4e201f9d // and v29.16b, v28.16b, v0.16b
+	WORD $0x3d80243b // str q27, [x1, #144]
+	WORD $0x3d802c2c // str q12, [x1, #176]
+	WORD $0x3d80343d // str q29, [x1, #208]
+	WORD $0x3d803c24 // str q4, [x1, #240]
+	WORD $0x3dc00c57 // ldr q23, [x2, #48]
+	WORD $0x91010042 // add x2, x2, #64
+	WORD $0x6f0e06f6 // ushr v22.16b, v23.16b, #2
+	WORD $0x6f0c06f5 // ushr v21.16b, v23.16b, #4
+	WORD $0x4e201ef1 // and v17.16b, v23.16b, v0.16b
+	WORD $0x6f0a06ea // ushr v10.16b, v23.16b, #6
+	WORD $0x4e201ec8 // and v8.16b, v22.16b, v0.16b
+	WORD $0x4e201ea9 // and v9.16b, v21.16b, v0.16b
+	WORD $0x3d804431 // str q17, [x1, #272]
+	WORD $0x3d804c28 // str q8, [x1, #304]
+	WORD $0x3d805429 // str q9, [x1, #336]
+	WORD $0x3d805c2a // str q10, [x1, #368]
+	WORD $0x91060021 // add x1, x1, #384
+	BNE loop2
+	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
@@ -14937,424 +15355,6 @@ loop3:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ2_K(SB), 0, $1040-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f800 // ldr q0, [x0, #992]
-	WORD $0x3dc06c01 // ldr q1, [x0, #432]
-	WORD $0x3dc07002 // ldr q2, [x0, #448]
-	WORD $0x3dc02803 // ldr q3, [x0, #160]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	ADD $16, RSP, R3
-	MOVD blocks+16(FP), R4
-loop1:
-	WORD $0x3dc00846 // ldr q6, [x2, #32]
-	WORD $0xfd400044 // ldr d4, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0x91000065 // add x5, x3, #0
-	WORD $0x4e221cc7 // and v7.16b, v6.16b, v2.16b
-	WORD $0x0e217885 // fcvtl v5.4s, v4.4h
-	WORD $0xd2800106 // mov x6, #8
-	WORD $0x6f3804eb // ushr v11.4s, v7.4s, #8
-	WORD $0x6f3004ef // ushr v15.4s, v7.4s, #16
-	WORD $0x4e211ce8 // and v8.16b, v7.16b, v1.16b
-	WORD $0x6f2804f3 // ushr v19.4s, v7.4s, #24
-	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
-	WORD $0x4e211df0 // and v16.16b, v15.16b, v1.16b
-	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e21d98d // scvtf v13.4s, v12.4s
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x6e25dd2a // fmul v10.4s, v9.4s, v5.4s
-	WORD $0x6e25de95 // fmul v21.4s, v20.4s, v5.4s
-	WORD $0x6e25ddae // fmul v14.4s, v13.4s, v5.4s
-	WORD $0x6e25de32 // fmul v18.4s, v17.4s, v5.4s
-	WORD $0x3d80006a // str q10, [x3, #0]
-	WORD $0x3d80106e // str q14, [x3, #64]
-	WORD $0x3d802072 // str q18, [x3, #128]
-	WORD $0x3d803075 // str q21, [x3, #192]
-	WORD $0x3dc01056 // ldr q22, [x2, #64]
-	WORD $0x4e221ed7 // and v23.16b, v22.16b, v2.16b
-	WORD $0x6f3806fb // ushr v27.4s, v23.4s, #8
-	WORD $0x6f3006ff // ushr v31.4s, v23.4s, #16
-	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
-	WORD $0x6f2806ea // ushr v10.4s, v23.4s, #24
-	WORD $0x4e211f7c // and v28.16b, v27.16b, v1.16b
-	WORD $0x4e211fe4 // and v4.16b, v31.16b, v1.16b
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
-	WORD $0x6e25df3a // fmul v26.4s, v25.4s, v5.4s
-	WORD $0x6e25dd6c // fmul v12.4s, v11.4s, v5.4s
-	WORD $0x6e25dfbe // fmul v30.4s, v29.4s, v5.4s
-	WORD $0x6e25dd09 // fmul v9.4s, v8.4s, v5.4s
-	WORD $0x3d80407a // str q26, [x3, #256]
-	WORD $0x3d80507e // str q30, [x3, #320]
-	WORD $0x3d806069 // str q9, [x3, #384]
-	WORD $0x3d80706c // str q12, [x3, #448]
-	WORD $0x3dc0184d // ldr q13, [x2, #96]
-	WORD $0x4e221dae // and v14.16b, v13.16b, v2.16b
-	WORD $0x6f3805d2 // ushr v18.4s, v14.4s, #8
-	WORD $0x6f3005d5 // ushr v21.4s, v14.4s, #16
-	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
-	WORD $0x6f2805db // ushr v27.4s, v14.4s, #24
-	WORD $0x4e211e47 // and v7.16b, v18.16b, v1.16b
-	WORD $0x4e211eb8 // and v24.16b, v21.16b, v1.16b
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x4e21d8f3 // scvtf v19.4s, v7.4s
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x6e25de11 // fmul v17.4s, v16.4s, v5.4s
-	WORD $0x6e25df9d // fmul v29.4s, v28.4s, v5.4s
-	WORD $0x6e25de74 // fmul v20.4s, v19.4s, v5.4s
-	WORD $0x6e25df3a // fmul v26.4s, v25.4s, v5.4s
-	WORD $0x3d808071 // str q17, [x3, #512]
-	WORD $0x3d809074 // str q20, [x3, #576]
-	WORD $0x3d80a07a // str q26, [x3, #640]
-	WORD $0x3d80b07d // str q29, [x3, #704]
-	WORD $0x3dc0205e // ldr q30, [x2, #128]
-	WORD $0x6f3c04da // ushr v26.4s, v6.4s, #4
-	WORD $0x4e221fdf // and v31.16b, v30.16b, v2.16b
-	WORD $0x4e221f4e // and v14.16b, v26.16b, v2.16b
-	WORD $0x6f3807f7 // ushr v23.4s, v31.4s, #8
-	WORD $0x6f3007ef // ushr v15.4s, v31.4s, #16
-	WORD $0x4e211fe4 // and v4.16b, v31.16b, v1.16b
-	WORD $0x6f2807e7 // ushr v7.4s, v31.4s, #24
-	WORD $0x6f3c06df // ushr v31.4s, v22.4s, #4
-	WORD $0x4e211ddb // and v27.16b, v14.16b, v1.16b
-	WORD $0x4e211eea // and v10.16b, v23.16b, v1.16b
-	WORD $0x4e211df0 // and v16.16b, v15.16b, v1.16b
-	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
-	WORD $0x4e21d8f3 // scvtf v19.4s, v7.4s
-	WORD $0x4e221fe7 // and v7.16b, v31.16b, v2.16b
-	WORD $0x6f3805c4 // ushr v4.4s, v14.4s, #8
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x6f3005ca // ushr v10.4s, v14.4s, #16
-	WORD $0x6f2805d0 // ushr v16.4s, v14.4s, #24
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x6f3004fb // ushr v27.4s, v7.4s, #16
-	WORD $0x6e25dd09 // fmul v9.4s, v8.4s, v5.4s
-	WORD $0x6e25de74 // fmul v20.4s, v19.4s, v5.4s
-	WORD $0x4e211c88 // and v8.16b, v4.16b, v1.16b
-	WORD $0x6e25dd6c // fmul v12.4s, v11.4s, v5.4s
-	WORD $0x6e25de32 // fmul v18.4s, v17.4s, v5.4s
-	WORD $0x4e211d4b // and v11.16b, v10.16b, v1.16b
-	WORD $0x4e211ce5 // and v5.16b, v7.16b, v1.16b
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x6f3c05aa // ushr v10.4s, v13.4s, #4
-	WORD $0x3d80c069 // str q9, [x3, #768]
-	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
-	WORD $0x6f2804e8 // ushr v8.4s, v7.4s, #24
-	WORD $0x4e21d8b3 // scvtf v19.4s, v5.4s
-	WORD $0x3d80d06c // str q12, [x3, #832]
-	WORD $0x3d80e072 // str q18, [x3, #896]
-	WORD $0x3d80f074 // str q20, [x3, #960]
-	WORD $0xfd400855 // ldr d21, [x2, #16]
-	WORD $0x4e21d96c // scvtf v12.4s, v11.4s
-	WORD $0x4e221d4b // and v11.16b, v10.16b, v2.16b
-	WORD $0x0e217ab8 // fcvtl v24.4s, v21.4h
-	WORD $0x6f3804f5 // ushr v21.4s, v7.4s, #8
-	WORD $0x6f380570 // ushr v16.4s, v11.4s, #8
-	WORD $0x6f30057f // ushr v31.4s, v11.4s, #16
-	WORD $0x4e211fe5 // and v5.16b, v31.16b, v1.16b
-	WORD $0x6e23df19 // fmul v25.4s, v24.4s, v3.4s
-	WORD $0x4e211eb8 // and v24.16b, v21.16b, v1.16b
-	WORD $0x6f280575 // ushr v21.4s, v11.4s, #24
-	WORD $0x4e21db06 // scvtf v6.4s, v24.4s
-	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
-	WORD $0x6e39df9d // fmul v29.4s, v28.4s, v25.4s
-	WORD $0x6e39dd37 // fmul v23.4s, v9.4s, v25.4s
-	WORD $0x6e39dd8f // fmul v15.4s, v12.4s, v25.4s
-	WORD $0x6e39de32 // fmul v18.4s, v17.4s, v25.4s
-	WORD $0x6e39de74 // fmul v20.4s, v19.4s, v25.4s
-	WORD $0x4e211f7c // and v28.16b, v27.16b, v1.16b
-	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
-	WORD $0x6e39dcda // fmul v26.4s, v6.4s, v25.4s
-	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
-	WORD $0x4e211e11 // and v17.16b, v16.16b, v1.16b
-	WORD $0x3d80087d // str q29, [x3, #32]
-	WORD $0x3d801877 // str q23, [x3, #96]
-	WORD $0x3d80286f // str q15, [x3, #160]
-	WORD $0x3d803872 // str q18, [x3, #224]
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x3d804874 // str q20, [x3, #288]
-	WORD $0x4e21d98f // scvtf v15.4s, v12.4s
-	WORD $0x3d80587a // str q26, [x3, #352]
-	WORD $0x6f3c07da // ushr v26.4s, v30.4s, #4
-	WORD $0x6e39dd37 // fmul v23.4s, v9.4s, v25.4s
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x4e21d8b3 // scvtf v19.4s, v5.4s
-	WORD $0x6e39df06 // fmul v6.4s, v24.4s, v25.4s
-	WORD $0x4e221f5b // and v27.16b, v26.16b, v2.16b
-	WORD $0x6e39dfa4 // fmul v4.4s, v29.4s, v25.4s
-	WORD $0x6e39ddee // fmul v14.4s, v15.4s, v25.4s
-	WORD $0x6f380767 // ushr v7.4s, v27.4s, #8
-	WORD $0x6f30076d // ushr v13.4s, v27.4s, #16
-	WORD $0x4e211f7c // and v28.16b, v27.16b, v1.16b
-	WORD $0x6e39de56 // fmul v22.4s, v18.4s, v25.4s
-	WORD $0x6e39de74 // fmul v20.4s, v19.4s, v25.4s
-	WORD $0x3d806864 // str q4, [x3, #416]
-	WORD $0x3d807877 // str q23, [x3, #480]
-	WORD $0x4e211ce8 // and v8.16b, v7.16b, v1.16b
-	WORD $0x3d80886e // str q14, [x3, #544]
-	WORD $0x4e211daa // and v10.16b, v13.16b, v1.16b
-	WORD $0x6f28076e // ushr v14.4s, v27.4s, #24
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
-	WORD $0x3d809876 // str q22, [x3, #608]
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4e21d9d0 // scvtf v16.4s, v14.4s
-	WORD $0x3d80a874 // str q20, [x3, #672]
-	WORD $0x3d80b866 // str q6, [x3, #736]
-	WORD $0x6e39dfa4 // fmul v4.4s, v29.4s, v25.4s
-	WORD $0x6e39dd37 // fmul v23.4s, v9.4s, v25.4s
-	WORD $0x6e39dd8f // fmul v15.4s, v12.4s, v25.4s
-	WORD $0x6e39de11 // fmul v17.4s, v16.4s, v25.4s
-	WORD $0x3d80c864 // str q4, [x3, #800]
-	WORD $0x3d80d877 // str q23, [x3, #864]
-	WORD $0x3d80e86f // str q15, [x3, #928]
-	WORD $0x3d80f871 // str q17, [x3, #992]
-	WORD $0x3dc00c5f // ldr q31, [x2, #48]
-	WORD $0xfd400452 // ldr d18, [x2, #8]
-	WORD $0x4e221fe5 // and v5.16b, v31.16b, v2.16b
-	WORD $0x0e217a56 // fcvtl v22.4s, v18.4h
-	WORD $0x6f3804b5 // ushr v21.4s, v5.4s, #8
-	WORD $0x6f3004ba // ushr v26.4s, v5.4s, #16
-	WORD $0x4e211cb3 // and v19.16b, v5.16b, v1.16b
-	WORD $0x6f2804a7 // ushr v7.4s, v5.4s, #24
-	WORD $0x4e211eb8 // and v24.16b, v21.16b, v1.16b
-	WORD $0x4e211f5c // and v28.16b, v26.16b, v1.16b
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e21d8e8 // scvtf v8.4s, v7.4s
-	WORD $0x4e21db06 // scvtf v6.4s, v24.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x6e36de8b // fmul v11.4s, v20.4s, v22.4s
-	WORD $0x6e36dd09 // fmul v9.4s, v8.4s, v22.4s
-	WORD $0x6e36dcde // fmul v30.4s, v6.4s, v22.4s
-	WORD $0x6e36dfa4 // fmul v4.4s, v29.4s, v22.4s
-	WORD $0x3d80046b // str q11, [x3, #16]
-	WORD $0x3d80147e // str q30, [x3, #80]
-	WORD $0x3d802464 // str q4, [x3, #144]
-	WORD $0x3d803469 // str q9, [x3, #208]
-	WORD $0x3dc01457 // ldr q23, [x2, #80]
-	WORD $0x4e221eed // and v13.16b, v23.16b, v2.16b
-	WORD $0x6f3805bb // ushr v27.4s, v13.4s, #8
-	WORD $0x6f3005b1 // ushr v17.4s, v13.4s, #16
-	WORD $0x4e211daa // and v10.16b, v13.16b, v1.16b
-	WORD $0x6f2805ab // ushr v11.4s, v13.4s, #24
-	WORD $0x4e211f6e // and v14.16b, v27.16b, v1.16b
-	WORD $0x4e211e32 // and v18.16b, v17.16b, v1.16b
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4e21d975 // scvtf v21.4s, v11.4s
-	WORD $0x4e21d9d9 // scvtf v25.4s, v14.4s
-	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
-	WORD $0x6e36dd8f // fmul v15.4s, v12.4s, v22.4s
-	WORD $0x6e36deb8 // fmul v24.4s, v21.4s, v22.4s
-	WORD $0x6e36df30 // fmul v16.4s, v25.4s, v22.4s
-	WORD $0x6e36de74 // fmul v20.4s, v19.4s, v22.4s
-	WORD $0x3d80446f // str q15, [x3, #272]
-	WORD $0x3d805470 // str q16, [x3, #336]
-	WORD $0x3d806474 // str q20, [x3, #400]
-	WORD $0x3d807478 // str q24, [x3, #464]
-	WORD $0x3dc01c46 // ldr q6, [x2, #112]
-	WORD $0x4e221cde // and v30.16b, v6.16b, v2.16b
-	WORD $0x6f3807c4 // ushr v4.4s, v30.4s, #8
-	WORD $0x6f3007c9 // ushr v9.4s, v30.4s, #16
-	WORD $0x4e211fda // and v26.16b, v30.16b, v1.16b
-	WORD $0x6f2807db // ushr v27.4s, v30.4s, #24
-	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
-	WORD $0x4e211d2a // and v10.16b, v9.16b, v1.16b
-	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
-	WORD $0x4e21db6e // scvtf v14.4s, v27.4s
-	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x6e36df9d // fmul v29.4s, v28.4s, v22.4s
-	WORD $0x6e36ddd9 // fmul v25.4s, v14.4s, v22.4s
-	WORD $0x6e36dce8 // fmul v8.4s, v7.4s, v22.4s
-	WORD $0x6e36dd8f // fmul v15.4s, v12.4s, v22.4s
-	WORD $0x3d80847d // str q29, [x3, #528]
-	WORD $0x3d809468 // str q8, [x3, #592]
-	WORD $0x3d80a46f // str q15, [x3, #656]
-	WORD $0x3d80b479 // str q25, [x3, #720]
-	WORD $0x3dc02450 // ldr q16, [x2, #144]
-	WORD $0x6f3c07ef // ushr v15.4s, v31.4s, #4
-	WORD $0x4e221e11 // and v17.16b, v16.16b, v2.16b
-	WORD $0x4e221dfe // and v30.16b, v15.16b, v2.16b
-	WORD $0x6f38062d // ushr v13.4s, v17.4s, #8
-	WORD $0x6f30063a // ushr v26.4s, v17.4s, #16
-	WORD $0x4e211e32 // and v18.16b, v17.16b, v1.16b
-	WORD $0x6f280625 // ushr v5.4s, v17.4s, #24
-	WORD $0x6f3c06f1 // ushr v17.4s, v23.4s, #4
-	WORD $0x4e211fdb // and v27.16b, v30.16b, v1.16b
-	WORD $0x4e211dab // and v11.16b, v13.16b, v1.16b
-	WORD $0x4e211f5c // and v28.16b, v26.16b, v1.16b
-	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
-	WORD $0x4e21d8a7 // scvtf v7.4s, v5.4s
-	WORD $0x4e221e25 // and v5.16b, v17.16b, v2.16b
-	WORD $0x6f3807d2 // ushr v18.4s, v30.4s, #8
-	WORD $0x4e21d975 // scvtf v21.4s, v11.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x6f3007cb // ushr v11.4s, v30.4s, #16
-	WORD $0x6f2807dc // ushr v28.4s, v30.4s, #24
-	WORD $0x4e21db6e // scvtf v14.4s, v27.4s
-	WORD $0x6f3004bb // ushr v27.4s, v5.4s, #16
-	WORD $0x6e36de74 // fmul v20.4s, v19.4s, v22.4s
-	WORD $0x6e36dce8 // fmul v8.4s, v7.4s, v22.4s
-	WORD $0x4e211e53 // and v19.16b, v18.16b, v1.16b
-	WORD $0x6e36deb8 // fmul v24.4s, v21.4s, v22.4s
-	WORD $0x6e36dfa4 // fmul v4.4s, v29.4s, v22.4s
-	WORD $0x4e211d75 // and v21.16b, v11.16b, v1.16b
-	WORD $0x4e211cb6 // and v22.16b, v5.16b, v1.16b
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x6f3c04cb // ushr v11.4s, v6.4s, #4
-	WORD $0x3d80c474 // str q20, [x3, #784]
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x6f2804b3 // ushr v19.4s, v5.4s, #24
-	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
-	WORD $0x3d80d478 // str q24, [x3, #848]
-	WORD $0x3d80e464 // str q4, [x3, #912]
-	WORD $0x3d80f468 // str q8, [x3, #976]
-	WORD $0xfd400c49 // ldr d9, [x2, #24]
-	WORD $0x4e21dab8 // scvtf v24.4s, v21.4s
-	WORD $0x4e221d75 // and v21.16b, v11.16b, v2.16b
-	WORD $0x91028042 // add x2, x2, #160
-	WORD $0x0e21792a // fcvtl v10.4s, v9.4h
-	WORD $0x6f3804a9 // ushr v9.4s, v5.4s, #8
-	WORD $0x6f3806bc // ushr v28.4s, v21.4s, #8
-	WORD $0x6f3006b1 // ushr v17.4s, v21.4s, #16
-	WORD $0x4e211e36 // and v22.16b, v17.16b, v1.16b
-	WORD $0x6e23dd4c // fmul v12.4s, v10.4s, v3.4s
-	WORD $0x4e211d2a // and v10.16b, v9.16b, v1.16b
-	WORD $0x6f2806a9 // ushr v9.4s, v21.4s, #24
-	WORD $0x4e21d95f // scvtf v31.4s, v10.4s
-	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
-	WORD $0x6e2cddd9 // fmul v25.4s, v14.4s, v12.4s
-	WORD $0x6e2cde8d // fmul v13.4s, v20.4s, v12.4s
-	WORD $0x6e2cdf1a // fmul v26.4s, v24.4s, v12.4s
-	WORD $0x6e2cdfa4 // fmul v4.4s, v29.4s, v12.4s
-	WORD $0x6e2cdce8 // fmul v8.4s, v7.4s, v12.4s
-	WORD $0x4e211f6e // and v14.16b, v27.16b, v1.16b
-	WORD $0x4e211eb8 // and v24.16b, v21.16b, v1.16b
-	WORD $0x6e2cdfef // fmul v15.4s, v31.4s, v12.4s
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4e211f9d // and v29.16b, v28.16b, v1.16b
-	WORD $0x3d800c79 // str q25, [x3, #48]
-	WORD $0x3d801c6d // str q13, [x3, #112]
-	WORD $0x3d802c7a // str q26, [x3, #176]
-	WORD $0x3d803c64 // str q4, [x3, #240]
-	WORD $0x4e21d9d9 // scvtf v25.4s, v14.4s
-	WORD $0x3d804c68 // str q8, [x3, #304]
-	WORD $0x4e21db1a // scvtf v26.4s, v24.4s
-	WORD $0x3d805c6f // str q15, [x3, #368]
-	WORD $0x6f3c060f // ushr v15.4s, v16.4s, #4
-	WORD $0x6e2cde8d // fmul v13.4s, v20.4s, v12.4s
-	WORD $0x4e21dba4 // scvtf v4.4s, v29.4s
-	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
-	WORD $0x6e2cdd5f // fmul v31.4s, v10.4s, v12.4s
-	WORD $0x4e221dfb // and v27.16b, v15.16b, v2.16b
-	WORD $0x6e2cdf32 // fmul v18.4s, v25.4s, v12.4s
-	WORD $0x6e2cdf5e // fmul v30.4s, v26.4s, v12.4s
-	WORD $0x6f380765 // ushr v5.4s, v27.4s, #8
-	WORD $0x6f300766 // ushr v6.4s, v27.4s, #16
-	WORD $0x4e211f6e // and v14.16b, v27.16b, v1.16b
-	WORD $0x6e2cdc97 // fmul v23.4s, v4.4s, v12.4s
-	WORD $0x6e2cdce8 // fmul v8.4s, v7.4s, v12.4s
-	WORD $0x3d806c72 // str q18, [x3, #432]
-	WORD $0x3d807c6d // str q13, [x3, #496]
-	WORD $0x4e211cb3 // and v19.16b, v5.16b, v1.16b
-	WORD $0x3d808c7e // str q30, [x3, #560]
-	WORD $0x4e211ccb // and v11.16b, v6.16b, v1.16b
-	WORD $0x6f28077e // ushr v30.4s, v27.4s, #24
-	WORD $0x4e21d9d9 // scvtf v25.4s, v14.4s
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x3d809c77 // str q23, [x3, #624]
-	WORD $0x4e21d978 // scvtf v24.4s, v11.4s
-	WORD $0x4e21dbdc // scvtf v28.4s, v30.4s
-	WORD $0x3d80ac68 // str q8, [x3, #688]
-	WORD $0x3d80bc7f // str q31, [x3, #752]
-	WORD $0x6e2cdf32 // fmul v18.4s, v25.4s, v12.4s
-	WORD $0x6e2cde8d // fmul v13.4s, v20.4s, v12.4s
-	WORD $0x6e2cdf1a // fmul v26.4s, v24.4s, v12.4s
-	WORD $0x6e2cdf9d // fmul v29.4s, v28.4s, v12.4s
-	WORD $0x3d80cc72 // str q18, [x3, #816]
-	WORD $0x3d80dc6d // str q13, [x3, #880]
-	WORD $0x3d80ec7a // str q26, [x3, #944]
-	WORD $0x3d80fc7d // str q29, [x3, #1008]
-loop2:
-	WORD $0x3dc000a4 // ldr q4, [x5, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf10004c6 // subs x6, x6, #1
-	WORD $0x3d800024 // str q4, [x1, #0]
-	WORD $0x3dc008b7 // ldr q23, [x5, #32]
-	WORD $0x3d800837 // str q23, [x1, #32]
-	WORD $0x3dc010b1 // ldr q17, [x5, #64]
-	WORD $0x3d801031 // str q17, [x1, #64]
-	WORD $0x3dc018b6 // ldr q22, [x5, #96]
-	WORD $0x3d801836 // str q22, [x1, #96]
-	WORD $0x3dc00047 // ldr q7, [x2, #0]
-	WORD $0x6f0e04f5 // ushr v21.16b, v7.16b, #2
-	WORD $0x6f0c04ea // ushr v10.16b, v7.16b, #4
-	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
-	WORD $0x6f0a04f0 // ushr v16.16b, v7.16b, #6
-	WORD $0x4e201ea9 // and v9.16b, v21.16b, v0.16b
-	WORD $0x4e201d5f // and v31.16b, v10.16b, v0.16b
-	WORD $0x3d802028 // str q8, [x1, #128]
-	WORD $0x3d802829 // str q9, [x1, #160]
-	WORD $0x3d80303f // str q31, [x1, #192]
-	WORD $0x3d803830 // str q16, [x1, #224]
-	WORD $0x3dc0084f // ldr q15, [x2, #32]
-	WORD $0x6f0e05f9 // ushr v25.16b, v15.16b, #2
-	WORD $0x6f0c05e5 // ushr v5.16b, v15.16b, #4
-	WORD $0x4e201dee // and v14.16b, v15.16b, v0.16b
-	WORD $0x6f0a05f4 // ushr v20.16b, v15.16b, #6
-	WORD $0x4e201f32 // and v18.16b, v25.16b, v0.16b
-	WORD $0x4e201cb3 // and v19.16b, v5.16b, v0.16b
-	WORD $0x3d80402e // str q14, [x1, #256]
-	WORD $0x3d804832 // str q18, [x1, #288]
-	WORD $0x3d805033 // str q19, [x1, #320]
-	WORD $0x3d805834 // str q20, [x1, #352]
-	WORD $0x3dc004ad // ldr q13, [x5, #16]
-	WORD $0x3d80042d // str q13, [x1, #16]
-	WORD $0x3dc00ca6 // ldr q6, [x5, #48]
-	WORD $0x3d800c26 // str q6, [x1, #48]
-	WORD $0x3dc014ab // ldr q11, [x5, #80]
-	WORD $0x3d80142b // str q11, [x1, #80]
-	WORD $0x3dc01cb8 // ldr q24, [x5, #112]
-	WORD $0x910200a5 // add x5, x5, #128
-	WORD $0x3d801c38 // str q24, [x1, #112]
-	WORD $0x3dc0045a // ldr q26, [x2, #16]
-	WORD $0x6f0e075e // ushr v30.16b, v26.16b, #2
-	WORD $0x6f0c075c // ushr v28.16b, v26.16b, #4
-	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
-	WORD $0x6f0a0744 // ushr v4.16b, v26.16b, #6
-	WORD $0x4e201fcc // and v12.16b, v30.16b, v0.16b
-	WORD $0x4e201f9d // and v29.16b, v28.16b, v0.16b
-	WORD $0x3d80243b // str q27, [x1, #144]
-	WORD $0x3d802c2c // str q12, [x1, #176]
-	WORD $0x3d80343d // str q29, [x1, #208]
-	WORD $0x3d803c24 // str q4, [x1, #240]
-	WORD $0x3dc00c57 // ldr q23, [x2, #48]
-	WORD $0x91010042 // add x2, x2, #64
-	WORD $0x6f0e06f6 // ushr v22.16b, v23.16b, #2
-	WORD $0x6f0c06f5 // ushr v21.16b, v23.16b, #4
-	WORD $0x4e201ef1 // and v17.16b, v23.16b, v0.16b
-	WORD $0x6f0a06ea // ushr v10.16b, v23.16b, #6
-	WORD $0x4e201ec8 // and v8.16b, v22.16b, v0.16b
-	WORD $0x4e201ea9 // and v9.16b, v21.16b, v0.16b
-	WORD $0x3d804431 // str q17, [x1, #272]
-	WORD $0x3d804c28 // str q8, [x1, #304]
-	WORD $0x3d805429 // str q9, [x1, #336]
-	WORD $0x3d805c2a // str q10, [x1, #368]
-	WORD $0x91060021 // add x1, x1, #384
-	BNE loop2
-	WORD $0xf1000484 // subs x4, x4, #1
-	BNE loop1
-	RET
-
 TEXT ·TileQ2_K(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
@@ -16589,6 +16589,356 @@ loop1:
 	WORD $0x4eb11f4d // orr v13.16b, v26.16b, v17.16b
 	WORD $0x3d80d42d // str q13, [x1, #848]
 	WORD $0x910dc021 // add x1, x1, #880
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ3_K(SB), 0, $528-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc11000 // ldr q0, [x0, #1088]
+	WORD $0x3dc0f801 // ldr q1, [x0, #992]
+	WORD $0x3dc12402 // ldr q2, [x0, #1168]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc07004 // ldr q4, [x0, #448]
+	WORD $0x3dc10005 // ldr q5, [x0, #1024]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	ADD $16, RSP, R3
+	MOVD blocks+16(FP), R4
+loop1:
+	WORD $0x3dc0144a // ldr q10, [x2, #80]
+	WORD $0x3dc00448 // ldr q8, [x2, #16]
+	WORD $0xfd400046 // ldr d6, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x4f24554b // shl v11.4s, v10.4s, #4
+	WORD $0x4e241d09 // and v9.16b, v8.16b, v4.16b
+	WORD $0x0e2178c7 // fcvtl v7.4s, v6.4h
+	WORD $0xd2800106 // mov x6, #8
+	WORD $0x4e251d6c // and v12.16b, v11.16b, v5.16b
+	WORD $0x4eac1d2d // orr v13.16b, v9.16b, v12.16b
+	WORD $0x4f225549 // shl v9.4s, v10.4s, #2
+	WORD $0x6f3805b2 // ushr v18.4s, v13.4s, #8
+	WORD $0x6f3005b7 // ushr v23.4s, v13.4s, #16
+	WORD $0x4e231dae // and v14.16b, v13.16b, v3.16b
+	WORD $0x6f2805bc // ushr v28.4s, v13.4s, #24
+	WORD $0x4e251d2c // and v12.16b, v9.16b, v5.16b
+	WORD $0x6f3c0509 // ushr v9.4s, v8.4s, #4
+	WORD $0x4e231e53 // and v19.16b, v18.16b, v3.16b
+	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
+	WORD $0x4ea285cf // add v15.4s, v14.4s, v2.4s
+	WORD $0x4ea2879d // add v29.4s, v28.4s, v2.4s
+	WORD $0x4ea28674 // add v20.4s, v19.4s, v2.4s
+	WORD $0x4ea28719 // add v25.4s, v24.4s, v2.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x6e27de11 // fmul v17.4s, v16.4s, v7.4s
+	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
+	WORD $0x6e27deb6 // fmul v22.4s, v21.4s, v7.4s
+	WORD $0x6e27df5b // fmul v27.4s, v26.4s, v7.4s
+	WORD $0x3d800071 // str q17, [x3, #0]
+	WORD $0x3d800876 // str q22, [x3, #32]
+	WORD $0x3d80107b // str q27, [x3, #64]
+	WORD $0x3d80187f // str q31, [x3, #96]
+	WORD $0x3dc00c46 // ldr q6, [x2, #48]
+	WORD $0x4e241ccb // and v11.16b, v6.16b, v4.16b
+	WORD $0x6f3c04c8 // ushr v8.4s, v6.4s, #4
+	WORD $0x4eac1d6e // orr v14.16b, v11.16b, v12.16b
+	WORD $0x4e241d2b // and v11.16b, v9.16b, v4.16b
+	WORD $0x4e251d4c // and v12.16b, v10.16b, v5.16b
+	WORD $0x4e241d09 // and v9.16b, v8.16b, v4.16b
+	WORD $0x6f3805d3 // ushr v19.4s, v14.4s, #8
+	WORD $0x6f3005d8 // ushr v24.4s, v14.4s, #16
+	WORD $0x4e231dcf // and v15.16b, v14.16b, v3.16b
+	WORD $0x6f2805dc // ushr v28.4s, v14.4s, #24
+	WORD $0x4e231e74 // and v20.16b, v19.16b, v3.16b
+	WORD $0x4e231f19 // and v25.16b, v24.16b, v3.16b
+	WORD $0x4ea285f0 // add v16.4s, v15.4s, v2.4s
+	WORD $0x4eac1d6f // orr v15.16b, v11.16b, v12.16b
+	WORD $0x6f3e054b // ushr v11.4s, v10.4s, #2
+	WORD $0x4ea2879d // add v29.4s, v28.4s, v2.4s
+	WORD $0x4ea28695 // add v21.4s, v20.4s, v2.4s
+	WORD $0x4ea2873a // add v26.4s, v25.4s, v2.4s
+	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
+	WORD $0x6f3805f4 // ushr v20.4s, v15.4s, #8
+	WORD $0x6f3005f9 // ushr v25.4s, v15.4s, #16
+	WORD $0x4e231df0 // and v16.16b, v15.16b, v3.16b
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e251d6c // and v12.16b, v11.16b, v5.16b
+	WORD $0x4e231e95 // and v21.16b, v20.16b, v3.16b
+	WORD $0x4e231f3a // and v26.16b, v25.16b, v3.16b
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x6e27de32 // fmul v18.4s, v17.4s, v7.4s
+	WORD $0x4ea28611 // add v17.4s, v16.4s, v2.4s
+	WORD $0x4eac1d30 // orr v16.16b, v9.16b, v12.16b
+	WORD $0x6f2805fc // ushr v28.4s, v15.4s, #24
+	WORD $0x6e27ded7 // fmul v23.4s, v22.4s, v7.4s
+	WORD $0x6e27df6d // fmul v13.4s, v27.4s, v7.4s
+	WORD $0x4ea286b6 // add v22.4s, v21.4s, v2.4s
+	WORD $0x4ea2875b // add v27.4s, v26.4s, v2.4s
+	WORD $0x6f380615 // ushr v21.4s, v16.4s, #8
+	WORD $0x6f30061a // ushr v26.4s, v16.4s, #16
+	WORD $0x3d802072 // str q18, [x3, #128]
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4ea2879d // add v29.4s, v28.4s, v2.4s
+	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
+	WORD $0x3d802877 // str q23, [x3, #160]
+	WORD $0x3d80306d // str q13, [x3, #192]
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21db6d // scvtf v13.4s, v27.4s
+	WORD $0x4e231e11 // and v17.16b, v16.16b, v3.16b
+	WORD $0x4e231eb6 // and v22.16b, v21.16b, v3.16b
+	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
+	WORD $0x6e27de53 // fmul v19.4s, v18.4s, v7.4s
+	WORD $0x6f28061c // ushr v28.4s, v16.4s, #24
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4ea28632 // add v18.4s, v17.4s, v2.4s
+	WORD $0x3d80387f // str q31, [x3, #224]
+	WORD $0x6e27def8 // fmul v24.4s, v23.4s, v7.4s
+	WORD $0x6e27ddae // fmul v14.4s, v13.4s, v7.4s
+	WORD $0x4ea286d7 // add v23.4s, v22.4s, v2.4s
+	WORD $0x4ea2876d // add v13.4s, v27.4s, v2.4s
+	WORD $0x4ea2879d // add v29.4s, v28.4s, v2.4s
+	WORD $0x3d804073 // str q19, [x3, #256]
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
+	WORD $0x3d804878 // str q24, [x3, #288]
+	WORD $0x3d80506e // str q14, [x3, #320]
+	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
+	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x6e27de74 // fmul v20.4s, v19.4s, v7.4s
+	WORD $0x3d80587f // str q31, [x3, #352]
+	WORD $0x6e27df19 // fmul v25.4s, v24.4s, v7.4s
+	WORD $0x6e27ddcf // fmul v15.4s, v14.4s, v7.4s
+	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
+	WORD $0x3d806074 // str q20, [x3, #384]
+	WORD $0x3d806879 // str q25, [x3, #416]
+	WORD $0x3d80706f // str q15, [x3, #448]
+	WORD $0x3d80787f // str q31, [x3, #480]
+	WORD $0x3dc01849 // ldr q9, [x2, #96]
+	WORD $0x3dc0084a // ldr q10, [x2, #32]
+	WORD $0xfd400446 // ldr d6, [x2, #8]
+	WORD $0x4f24552c // shl v12.4s, v9.4s, #4
+	WORD $0x4e241d4b // and v11.16b, v10.16b, v4.16b
+	WORD $0x0e2178c8 // fcvtl v8.4s, v6.4h
+	WORD $0x4e251d91 // and v17.16b, v12.16b, v5.16b
+	WORD $0x4eb11d72 // orr v18.16b, v11.16b, v17.16b
+	WORD $0x4f22552b // shl v11.4s, v9.4s, #2
+	WORD $0x6f380657 // ushr v23.4s, v18.4s, #8
+	WORD $0x6f30064d // ushr v13.4s, v18.4s, #16
+	WORD $0x4e231e53 // and v19.16b, v18.16b, v3.16b
+	WORD $0x6f28065d // ushr v29.4s, v18.4s, #24
+	WORD $0x4e251d71 // and v17.16b, v11.16b, v5.16b
+	WORD $0x6f3c054b // ushr v11.4s, v10.4s, #4
+	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
+	WORD $0x4e231dae // and v14.16b, v13.16b, v3.16b
+	WORD $0x4ea28674 // add v20.4s, v19.4s, v2.4s
+	WORD $0x4ea287a7 // add v7.4s, v29.4s, v2.4s
+	WORD $0x4ea28719 // add v25.4s, v24.4s, v2.4s
+	WORD $0x4ea285cf // add v15.4s, v14.4s, v2.4s
+	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
+	WORD $0x4e21d8fe // scvtf v30.4s, v7.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x6e28deb6 // fmul v22.4s, v21.4s, v8.4s
+	WORD $0x6e28dfdf // fmul v31.4s, v30.4s, v8.4s
+	WORD $0x6e28df5b // fmul v27.4s, v26.4s, v8.4s
+	WORD $0x6e28de1c // fmul v28.4s, v16.4s, v8.4s
+	WORD $0x3d800476 // str q22, [x3, #16]
+	WORD $0x3d800c7b // str q27, [x3, #48]
+	WORD $0x3d80147c // str q28, [x3, #80]
+	WORD $0x3d801c7f // str q31, [x3, #112]
+	WORD $0x3dc01046 // ldr q6, [x2, #64]
+	WORD $0x9101c042 // add x2, x2, #112
+	WORD $0x4e241ccc // and v12.16b, v6.16b, v4.16b
+	WORD $0x6f3c04ca // ushr v10.4s, v6.4s, #4
+	WORD $0x4eb11d93 // orr v19.16b, v12.16b, v17.16b
+	WORD $0x4e241d6c // and v12.16b, v11.16b, v4.16b
+	WORD $0x4e251d31 // and v17.16b, v9.16b, v5.16b
+	WORD $0x4e241d4b // and v11.16b, v10.16b, v4.16b
+	WORD $0x6f380678 // ushr v24.4s, v19.4s, #8
+	WORD $0x6f30066e // ushr v14.4s, v19.4s, #16
+	WORD $0x4e231e74 // and v20.16b, v19.16b, v3.16b
+	WORD $0x6f28067d // ushr v29.4s, v19.4s, #24
+	WORD $0x4e231f19 // and v25.16b, v24.16b, v3.16b
+	WORD $0x4e231dcf // and v15.16b, v14.16b, v3.16b
+	WORD $0x4ea28695 // add v21.4s, v20.4s, v2.4s
+	WORD $0x4eb11d94 // orr v20.16b, v12.16b, v17.16b
+	WORD $0x6f3e052c // ushr v12.4s, v9.4s, #2
+	WORD $0x4ea287a7 // add v7.4s, v29.4s, v2.4s
+	WORD $0x4ea2873a // add v26.4s, v25.4s, v2.4s
+	WORD $0x4ea285f0 // add v16.4s, v15.4s, v2.4s
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x6f380699 // ushr v25.4s, v20.4s, #8
+	WORD $0x6f30068f // ushr v15.4s, v20.4s, #16
+	WORD $0x4e231e95 // and v21.16b, v20.16b, v3.16b
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21da1c // scvtf v28.4s, v16.4s
+	WORD $0x4e251d91 // and v17.16b, v12.16b, v5.16b
+	WORD $0x4e231f3a // and v26.16b, v25.16b, v3.16b
+	WORD $0x4e231df0 // and v16.16b, v15.16b, v3.16b
+	WORD $0x4e21d8fe // scvtf v30.4s, v7.4s
+	WORD $0x6e28ded7 // fmul v23.4s, v22.4s, v8.4s
+	WORD $0x4ea286b6 // add v22.4s, v21.4s, v2.4s
+	WORD $0x4eb11d75 // orr v21.16b, v11.16b, v17.16b
+	WORD $0x6f28069d // ushr v29.4s, v20.4s, #24
+	WORD $0x6e28df6d // fmul v13.4s, v27.4s, v8.4s
+	WORD $0x6e28df92 // fmul v18.4s, v28.4s, v8.4s
+	WORD $0x4ea2875b // add v27.4s, v26.4s, v2.4s
+	WORD $0x4ea2861c // add v28.4s, v16.4s, v2.4s
+	WORD $0x6f3806ba // ushr v26.4s, v21.4s, #8
+	WORD $0x6f3006b0 // ushr v16.4s, v21.4s, #16
+	WORD $0x3d802477 // str q23, [x3, #144]
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4ea287a7 // add v7.4s, v29.4s, v2.4s
+	WORD $0x6e28dfdf // fmul v31.4s, v30.4s, v8.4s
+	WORD $0x3d802c6d // str q13, [x3, #176]
+	WORD $0x3d803472 // str q18, [x3, #208]
+	WORD $0x4e21db6d // scvtf v13.4s, v27.4s
+	WORD $0x4e21db92 // scvtf v18.4s, v28.4s
+	WORD $0x4e231eb6 // and v22.16b, v21.16b, v3.16b
+	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
+	WORD $0x4e231e1c // and v28.16b, v16.16b, v3.16b
+	WORD $0x6e28def8 // fmul v24.4s, v23.4s, v8.4s
+	WORD $0x6f2806bd // ushr v29.4s, v21.4s, #24
+	WORD $0x4e21d8fe // scvtf v30.4s, v7.4s
+	WORD $0x4ea286d7 // add v23.4s, v22.4s, v2.4s
+	WORD $0x3d803c7f // str q31, [x3, #240]
+	WORD $0x6e28ddae // fmul v14.4s, v13.4s, v8.4s
+	WORD $0x6e28de53 // fmul v19.4s, v18.4s, v8.4s
+	WORD $0x4ea2876d // add v13.4s, v27.4s, v2.4s
+	WORD $0x4ea28792 // add v18.4s, v28.4s, v2.4s
+	WORD $0x4ea287a7 // add v7.4s, v29.4s, v2.4s
+	WORD $0x3d804478 // str q24, [x3, #272]
+	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
+	WORD $0x6e28dfdf // fmul v31.4s, v30.4s, v8.4s
+	WORD $0x3d804c6e // str q14, [x3, #304]
+	WORD $0x3d805473 // str q19, [x3, #336]
+	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21d8fe // scvtf v30.4s, v7.4s
+	WORD $0x6e28df19 // fmul v25.4s, v24.4s, v8.4s
+	WORD $0x3d805c7f // str q31, [x3, #368]
+	WORD $0x6e28ddcf // fmul v15.4s, v14.4s, v8.4s
+	WORD $0x6e28de74 // fmul v20.4s, v19.4s, v8.4s
+	WORD $0x6e28dfdf // fmul v31.4s, v30.4s, v8.4s
+	WORD $0x3d806479 // str q25, [x3, #400]
+	WORD $0x3d806c6f // str q15, [x3, #432]
+	WORD $0x3d807474 // str q20, [x3, #464]
+	WORD $0x3d807c7f // str q31, [x3, #496]
+loop2:
+	WORD $0x3dc000a6 // ldr q6, [x5, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x3d800026 // str q6, [x1, #0]
+	WORD $0x3dc008aa // ldr q10, [x5, #32]
+	WORD $0x3d80082a // str q10, [x1, #32]
+	WORD $0x3dc0104b // ldr q11, [x2, #64]
+	WORD $0x3dc00049 // ldr q9, [x2, #0]
+	WORD $0x4f0a5571 // shl v17.16b, v11.16b, #2
+	WORD $0x6f0e0538 // ushr v24.16b, v9.16b, #2
+	WORD $0x4f09557a // shl v26.16b, v11.16b, #1
+	WORD $0x6f0c052e // ushr v14.16b, v9.16b, #4
+	WORD $0x6f0f0573 // ushr v19.16b, v11.16b, #1
+	WORD $0x4e211d2c // and v12.16b, v9.16b, v1.16b
+	WORD $0x4e201e36 // and v22.16b, v17.16b, v0.16b
+	WORD $0x4e211f19 // and v25.16b, v24.16b, v1.16b
+	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
+	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
+	WORD $0x4e201d70 // and v16.16b, v11.16b, v0.16b
+	WORD $0x6f0a0532 // ushr v18.16b, v9.16b, #6
+	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
+	WORD $0x4eb61d97 // orr v23.16b, v12.16b, v22.16b
+	WORD $0x4ebb1f2d // orr v13.16b, v25.16b, v27.16b
+	WORD $0x6f0e0568 // ushr v8.16b, v11.16b, #2
+	WORD $0x4eb01dfc // orr v28.16b, v15.16b, v16.16b
+	WORD $0x6f0d0571 // ushr v17.16b, v11.16b, #3
+	WORD $0x4eb41e55 // orr v21.16b, v18.16b, v20.16b
+	WORD $0x3d801037 // str q23, [x1, #64]
+	WORD $0x3d80182d // str q13, [x1, #96]
+	WORD $0x6f0c057a // ushr v26.16b, v11.16b, #4
+	WORD $0x3d80203c // str q28, [x1, #128]
+	WORD $0x6f0b056e // ushr v14.16b, v11.16b, #5
+	WORD $0x3d802835 // str q21, [x1, #160]
+	WORD $0x3dc0085d // ldr q29, [x2, #32]
+	WORD $0x4e201d1e // and v30.16b, v8.16b, v0.16b
+	WORD $0x4e201e2c // and v12.16b, v17.16b, v0.16b
+	WORD $0x4e201f59 // and v25.16b, v26.16b, v0.16b
+	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
+	WORD $0x6f0e07a6 // ushr v6.16b, v29.16b, #2
+	WORD $0x6f0c07b7 // ushr v23.16b, v29.16b, #4
+	WORD $0x4e211fa7 // and v7.16b, v29.16b, v1.16b
+	WORD $0x6f0a07ad // ushr v13.16b, v29.16b, #6
+	WORD $0x4e211cca // and v10.16b, v6.16b, v1.16b
+	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
+	WORD $0x4ebe1cff // orr v31.16b, v7.16b, v30.16b
+	WORD $0x4eaf1db0 // orr v16.16b, v13.16b, v15.16b
+	WORD $0x4eac1d56 // orr v22.16b, v10.16b, v12.16b
+	WORD $0x4eb91f1b // orr v27.16b, v24.16b, v25.16b
+	WORD $0x3d80303f // str q31, [x1, #192]
+	WORD $0x3d803836 // str q22, [x1, #224]
+	WORD $0x3d80403b // str q27, [x1, #256]
+	WORD $0x3d804830 // str q16, [x1, #288]
+	WORD $0x3dc004bc // ldr q28, [x5, #16]
+	WORD $0x3d80043c // str q28, [x1, #16]
+	WORD $0x3dc00ca9 // ldr q9, [x5, #48]
+	WORD $0x910100a5 // add x5, x5, #64
+	WORD $0x3d800c29 // str q9, [x1, #48]
+	WORD $0x3dc01454 // ldr q20, [x2, #80]
+	WORD $0x3dc00453 // ldr q19, [x2, #16]
+	WORD $0x4f0a5695 // shl v21.16b, v20.16b, #2
+	WORD $0x6f0e067e // ushr v30.16b, v19.16b, #2
+	WORD $0x4f095686 // shl v6.16b, v20.16b, #1
+	WORD $0x6f0c066c // ushr v12.16b, v19.16b, #4
+	WORD $0x6f0f0699 // ushr v25.16b, v20.16b, #1
+	WORD $0x4e211e72 // and v18.16b, v19.16b, v1.16b
+	WORD $0x4e201ea8 // and v8.16b, v21.16b, v0.16b
+	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
+	WORD $0x4e201cd1 // and v17.16b, v6.16b, v0.16b
+	WORD $0x4e211d96 // and v22.16b, v12.16b, v1.16b
+	WORD $0x4e201e97 // and v23.16b, v20.16b, v0.16b
+	WORD $0x6f0a0678 // ushr v24.16b, v19.16b, #6
+	WORD $0x4e201f3b // and v27.16b, v25.16b, v0.16b
+	WORD $0x4ea81e47 // orr v7.16b, v18.16b, v8.16b
+	WORD $0x4eb11fea // orr v10.16b, v31.16b, v17.16b
+	WORD $0x6f0e068d // ushr v13.16b, v20.16b, #2
+	WORD $0x4eb71eda // orr v26.16b, v22.16b, v23.16b
+	WORD $0x6f0d0695 // ushr v21.16b, v20.16b, #3
+	WORD $0x4ebb1f1d // orr v29.16b, v24.16b, v27.16b
+	WORD $0x3d801427 // str q7, [x1, #80]
+	WORD $0x3d801c2a // str q10, [x1, #112]
+	WORD $0x6f0c0686 // ushr v6.16b, v20.16b, #4
+	WORD $0x3d80243a // str q26, [x1, #144]
+	WORD $0x6f0b068c // ushr v12.16b, v20.16b, #5
+	WORD $0x3d802c3d // str q29, [x1, #176]
+	WORD $0x3dc00c4b // ldr q11, [x2, #48]
+	WORD $0x4e201daf // and v15.16b, v13.16b, v0.16b
+	WORD $0x4e201eb2 // and v18.16b, v21.16b, v0.16b
+	WORD $0x4e201cdf // and v31.16b, v6.16b, v0.16b
+	WORD $0x4e201d96 // and v22.16b, v12.16b, v0.16b
+	WORD $0x91018042 // add x2, x2, #96
+	WORD $0x6f0e057c // ushr v28.16b, v11.16b, #2
+	WORD $0x6f0c0567 // ushr v7.16b, v11.16b, #4
+	WORD $0x4e211d6e // and v14.16b, v11.16b, v1.16b
+	WORD $0x6f0a056a // ushr v10.16b, v11.16b, #6
+	WORD $0x4e211f89 // and v9.16b, v28.16b, v1.16b
+	WORD $0x4e211cfe // and v30.16b, v7.16b, v1.16b
+	WORD $0x4eaf1dd0 // orr v16.16b, v14.16b, v15.16b
+	WORD $0x4eb61d57 // orr v23.16b, v10.16b, v22.16b
+	WORD $0x4eb21d28 // orr v8.16b, v9.16b, v18.16b
+	WORD $0x4ebf1fd1 // orr v17.16b, v30.16b, v31.16b
+	WORD $0x3d803430 // str q16, [x1, #208]
+	WORD $0x3d803c28 // str q8, [x1, #240]
+	WORD $0x3d804431 // str q17, [x1, #272]
+	WORD $0x3d804c37 // str q23, [x1, #304]
+	WORD $0x91050021 // add x1, x1, #320
+	BNE loop2
+	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
@@ -18929,356 +19279,6 @@ loop3:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ3_K(SB), 0, $528-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc11000 // ldr q0, [x0, #1088]
-	WORD $0x3dc0f801 // ldr q1, [x0, #992]
-	WORD $0x3dc12402 // ldr q2, [x0, #1168]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc07004 // ldr q4, [x0, #448]
-	WORD $0x3dc10005 // ldr q5, [x0, #1024]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	ADD $16, RSP, R3
-	MOVD blocks+16(FP), R4
-loop1:
-	WORD $0x3dc0144a // ldr q10, [x2, #80]
-	WORD $0x3dc00448 // ldr q8, [x2, #16]
-	WORD $0xfd400046 // ldr d6, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0x91000065 // add x5, x3, #0
-	WORD $0x4f24554b // shl v11.4s, v10.4s, #4
-	WORD $0x4e241d09 // and v9.16b, v8.16b, v4.16b
-	WORD $0x0e2178c7 // fcvtl v7.4s, v6.4h
-	WORD $0xd2800106 // mov x6, #8
-	WORD $0x4e251d6c // and v12.16b, v11.16b, v5.16b
-	WORD $0x4eac1d2d // orr v13.16b, v9.16b, v12.16b
-	WORD $0x4f225549 // shl v9.4s, v10.4s, #2
-	WORD $0x6f3805b2 // ushr v18.4s, v13.4s, #8
-	WORD $0x6f3005b7 // ushr v23.4s, v13.4s, #16
-	WORD $0x4e231dae // and v14.16b, v13.16b, v3.16b
-	WORD $0x6f2805bc // ushr v28.4s, v13.4s, #24
-	WORD $0x4e251d2c // and v12.16b, v9.16b, v5.16b
-	WORD $0x6f3c0509 // ushr v9.4s, v8.4s, #4
-	WORD $0x4e231e53 // and v19.16b, v18.16b, v3.16b
-	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
-	WORD $0x4ea285cf // add v15.4s, v14.4s, v2.4s
-	WORD $0x4ea2879d // add v29.4s, v28.4s, v2.4s
-	WORD $0x4ea28674 // add v20.4s, v19.4s, v2.4s
-	WORD $0x4ea28719 // add v25.4s, v24.4s, v2.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x6e27de11 // fmul v17.4s, v16.4s, v7.4s
-	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
-	WORD $0x6e27deb6 // fmul v22.4s, v21.4s, v7.4s
-	WORD $0x6e27df5b // fmul v27.4s, v26.4s, v7.4s
-	WORD $0x3d800071 // str q17, [x3, #0]
-	WORD $0x3d800876 // str q22, [x3, #32]
-	WORD $0x3d80107b // str q27, [x3, #64]
-	WORD $0x3d80187f // str q31, [x3, #96]
-	WORD $0x3dc00c46 // ldr q6, [x2, #48]
-	WORD $0x4e241ccb // and v11.16b, v6.16b, v4.16b
-	WORD $0x6f3c04c8 // ushr v8.4s, v6.4s, #4
-	WORD $0x4eac1d6e // orr v14.16b, v11.16b, v12.16b
-	WORD $0x4e241d2b // and v11.16b, v9.16b, v4.16b
-	WORD $0x4e251d4c // and v12.16b, v10.16b, v5.16b
-	WORD $0x4e241d09 // and v9.16b, v8.16b, v4.16b
-	WORD $0x6f3805d3 // ushr v19.4s, v14.4s, #8
-	WORD $0x6f3005d8 // ushr v24.4s, v14.4s, #16
-	WORD $0x4e231dcf // and v15.16b, v14.16b, v3.16b
-	WORD $0x6f2805dc // ushr v28.4s, v14.4s, #24
-	WORD $0x4e231e74 // and v20.16b, v19.16b, v3.16b
-	WORD $0x4e231f19 // and v25.16b, v24.16b, v3.16b
-	WORD $0x4ea285f0 // add v16.4s, v15.4s, v2.4s
-	WORD $0x4eac1d6f // orr v15.16b, v11.16b, v12.16b
-	WORD $0x6f3e054b // ushr v11.4s, v10.4s, #2
-	WORD $0x4ea2879d // add v29.4s, v28.4s, v2.4s
-	WORD $0x4ea28695 // add v21.4s, v20.4s, v2.4s
-	WORD $0x4ea2873a // add v26.4s, v25.4s, v2.4s
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x6f3805f4 // ushr v20.4s, v15.4s, #8
-	WORD $0x6f3005f9 // ushr v25.4s, v15.4s, #16
-	WORD $0x4e231df0 // and v16.16b, v15.16b, v3.16b
-	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e251d6c // and v12.16b, v11.16b, v5.16b
-	WORD $0x4e231e95 // and v21.16b, v20.16b, v3.16b
-	WORD $0x4e231f3a // and v26.16b, v25.16b, v3.16b
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x6e27de32 // fmul v18.4s, v17.4s, v7.4s
-	WORD $0x4ea28611 // add v17.4s, v16.4s, v2.4s
-	WORD $0x4eac1d30 // orr v16.16b, v9.16b, v12.16b
-	WORD $0x6f2805fc // ushr v28.4s, v15.4s, #24
-	WORD $0x6e27ded7 // fmul v23.4s, v22.4s, v7.4s
-	WORD $0x6e27df6d // fmul v13.4s, v27.4s, v7.4s
-	WORD $0x4ea286b6 // add v22.4s, v21.4s, v2.4s
-	WORD $0x4ea2875b // add v27.4s, v26.4s, v2.4s
-	WORD $0x6f380615 // ushr v21.4s, v16.4s, #8
-	WORD $0x6f30061a // ushr v26.4s, v16.4s, #16
-	WORD $0x3d802072 // str q18, [x3, #128]
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x4ea2879d // add v29.4s, v28.4s, v2.4s
-	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
-	WORD $0x3d802877 // str q23, [x3, #160]
-	WORD $0x3d80306d // str q13, [x3, #192]
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x4e21db6d // scvtf v13.4s, v27.4s
-	WORD $0x4e231e11 // and v17.16b, v16.16b, v3.16b
-	WORD $0x4e231eb6 // and v22.16b, v21.16b, v3.16b
-	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
-	WORD $0x6e27de53 // fmul v19.4s, v18.4s, v7.4s
-	WORD $0x6f28061c // ushr v28.4s, v16.4s, #24
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x4ea28632 // add v18.4s, v17.4s, v2.4s
-	WORD $0x3d80387f // str q31, [x3, #224]
-	WORD $0x6e27def8 // fmul v24.4s, v23.4s, v7.4s
-	WORD $0x6e27ddae // fmul v14.4s, v13.4s, v7.4s
-	WORD $0x4ea286d7 // add v23.4s, v22.4s, v2.4s
-	WORD $0x4ea2876d // add v13.4s, v27.4s, v2.4s
-	WORD $0x4ea2879d // add v29.4s, v28.4s, v2.4s
-	WORD $0x3d804073 // str q19, [x3, #256]
-	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
-	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
-	WORD $0x3d804878 // str q24, [x3, #288]
-	WORD $0x3d80506e // str q14, [x3, #320]
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x6e27de74 // fmul v20.4s, v19.4s, v7.4s
-	WORD $0x3d80587f // str q31, [x3, #352]
-	WORD $0x6e27df19 // fmul v25.4s, v24.4s, v7.4s
-	WORD $0x6e27ddcf // fmul v15.4s, v14.4s, v7.4s
-	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
-	WORD $0x3d806074 // str q20, [x3, #384]
-	WORD $0x3d806879 // str q25, [x3, #416]
-	WORD $0x3d80706f // str q15, [x3, #448]
-	WORD $0x3d80787f // str q31, [x3, #480]
-	WORD $0x3dc01849 // ldr q9, [x2, #96]
-	WORD $0x3dc0084a // ldr q10, [x2, #32]
-	WORD $0xfd400446 // ldr d6, [x2, #8]
-	WORD $0x4f24552c // shl v12.4s, v9.4s, #4
-	WORD $0x4e241d4b // and v11.16b, v10.16b, v4.16b
-	WORD $0x0e2178c8 // fcvtl v8.4s, v6.4h
-	WORD $0x4e251d91 // and v17.16b, v12.16b, v5.16b
-	WORD $0x4eb11d72 // orr v18.16b, v11.16b, v17.16b
-	WORD $0x4f22552b // shl v11.4s, v9.4s, #2
-	WORD $0x6f380657 // ushr v23.4s, v18.4s, #8
-	WORD $0x6f30064d // ushr v13.4s, v18.4s, #16
-	WORD $0x4e231e53 // and v19.16b, v18.16b, v3.16b
-	WORD $0x6f28065d // ushr v29.4s, v18.4s, #24
-	WORD $0x4e251d71 // and v17.16b, v11.16b, v5.16b
-	WORD $0x6f3c054b // ushr v11.4s, v10.4s, #4
-	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
-	WORD $0x4e231dae // and v14.16b, v13.16b, v3.16b
-	WORD $0x4ea28674 // add v20.4s, v19.4s, v2.4s
-	WORD $0x4ea287a7 // add v7.4s, v29.4s, v2.4s
-	WORD $0x4ea28719 // add v25.4s, v24.4s, v2.4s
-	WORD $0x4ea285cf // add v15.4s, v14.4s, v2.4s
-	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
-	WORD $0x4e21d8fe // scvtf v30.4s, v7.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x6e28deb6 // fmul v22.4s, v21.4s, v8.4s
-	WORD $0x6e28dfdf // fmul v31.4s, v30.4s, v8.4s
-	WORD $0x6e28df5b // fmul v27.4s, v26.4s, v8.4s
-	WORD $0x6e28de1c // fmul v28.4s, v16.4s, v8.4s
-	WORD $0x3d800476 // str q22, [x3, #16]
-	WORD $0x3d800c7b // str q27, [x3, #48]
-	WORD $0x3d80147c // str q28, [x3, #80]
-	WORD $0x3d801c7f // str q31, [x3, #112]
-	WORD $0x3dc01046 // ldr q6, [x2, #64]
-	WORD $0x9101c042 // add x2, x2, #112
-	WORD $0x4e241ccc // and v12.16b, v6.16b, v4.16b
-	WORD $0x6f3c04ca // ushr v10.4s, v6.4s, #4
-	WORD $0x4eb11d93 // orr v19.16b, v12.16b, v17.16b
-	WORD $0x4e241d6c // and v12.16b, v11.16b, v4.16b
-	WORD $0x4e251d31 // and v17.16b, v9.16b, v5.16b
-	WORD $0x4e241d4b // and v11.16b, v10.16b, v4.16b
-	WORD $0x6f380678 // ushr v24.4s, v19.4s, #8
-	WORD $0x6f30066e // ushr v14.4s, v19.4s, #16
-	WORD $0x4e231e74 // and v20.16b, v19.16b, v3.16b
-	WORD $0x6f28067d // ushr v29.4s, v19.4s, #24
-	WORD $0x4e231f19 // and v25.16b, v24.16b, v3.16b
-	WORD $0x4e231dcf // and v15.16b, v14.16b, v3.16b
-	WORD $0x4ea28695 // add v21.4s, v20.4s, v2.4s
-	WORD $0x4eb11d94 // orr v20.16b, v12.16b, v17.16b
-	WORD $0x6f3e052c // ushr v12.4s, v9.4s, #2
-	WORD $0x4ea287a7 // add v7.4s, v29.4s, v2.4s
-	WORD $0x4ea2873a // add v26.4s, v25.4s, v2.4s
-	WORD $0x4ea285f0 // add v16.4s, v15.4s, v2.4s
-	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
-	WORD $0x6f380699 // ushr v25.4s, v20.4s, #8
-	WORD $0x6f30068f // ushr v15.4s, v20.4s, #16
-	WORD $0x4e231e95 // and v21.16b, v20.16b, v3.16b
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21da1c // scvtf v28.4s, v16.4s
-	WORD $0x4e251d91 // and v17.16b, v12.16b, v5.16b
-	WORD $0x4e231f3a // and v26.16b, v25.16b, v3.16b
-	WORD $0x4e231df0 // and v16.16b, v15.16b, v3.16b
-	WORD $0x4e21d8fe // scvtf v30.4s, v7.4s
-	WORD $0x6e28ded7 // fmul v23.4s, v22.4s, v8.4s
-	WORD $0x4ea286b6 // add v22.4s, v21.4s, v2.4s
-	WORD $0x4eb11d75 // orr v21.16b, v11.16b, v17.16b
-	WORD $0x6f28069d // ushr v29.4s, v20.4s, #24
-	WORD $0x6e28df6d // fmul v13.4s, v27.4s, v8.4s
-	WORD $0x6e28df92 // fmul v18.4s, v28.4s, v8.4s
-	WORD $0x4ea2875b // add v27.4s, v26.4s, v2.4s
-	WORD $0x4ea2861c // add v28.4s, v16.4s, v2.4s
-	WORD $0x6f3806ba // ushr v26.4s, v21.4s, #8
-	WORD $0x6f3006b0 // ushr v16.4s, v21.4s, #16
-	WORD $0x3d802477 // str q23, [x3, #144]
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x4ea287a7 // add v7.4s, v29.4s, v2.4s
-	WORD $0x6e28dfdf // fmul v31.4s, v30.4s, v8.4s
-	WORD $0x3d802c6d // str q13, [x3, #176]
-	WORD $0x3d803472 // str q18, [x3, #208]
-	WORD $0x4e21db6d // scvtf v13.4s, v27.4s
-	WORD $0x4e21db92 // scvtf v18.4s, v28.4s
-	WORD $0x4e231eb6 // and v22.16b, v21.16b, v3.16b
-	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
-	WORD $0x4e231e1c // and v28.16b, v16.16b, v3.16b
-	WORD $0x6e28def8 // fmul v24.4s, v23.4s, v8.4s
-	WORD $0x6f2806bd // ushr v29.4s, v21.4s, #24
-	WORD $0x4e21d8fe // scvtf v30.4s, v7.4s
-	WORD $0x4ea286d7 // add v23.4s, v22.4s, v2.4s
-	WORD $0x3d803c7f // str q31, [x3, #240]
-	WORD $0x6e28ddae // fmul v14.4s, v13.4s, v8.4s
-	WORD $0x6e28de53 // fmul v19.4s, v18.4s, v8.4s
-	WORD $0x4ea2876d // add v13.4s, v27.4s, v2.4s
-	WORD $0x4ea28792 // add v18.4s, v28.4s, v2.4s
-	WORD $0x4ea287a7 // add v7.4s, v29.4s, v2.4s
-	WORD $0x3d804478 // str q24, [x3, #272]
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x6e28dfdf // fmul v31.4s, v30.4s, v8.4s
-	WORD $0x3d804c6e // str q14, [x3, #304]
-	WORD $0x3d805473 // str q19, [x3, #336]
-	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
-	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
-	WORD $0x4e21d8fe // scvtf v30.4s, v7.4s
-	WORD $0x6e28df19 // fmul v25.4s, v24.4s, v8.4s
-	WORD $0x3d805c7f // str q31, [x3, #368]
-	WORD $0x6e28ddcf // fmul v15.4s, v14.4s, v8.4s
-	WORD $0x6e28de74 // fmul v20.4s, v19.4s, v8.4s
-	WORD $0x6e28dfdf // fmul v31.4s, v30.4s, v8.4s
-	WORD $0x3d806479 // str q25, [x3, #400]
-	WORD $0x3d806c6f // str q15, [x3, #432]
-	WORD $0x3d807474 // str q20, [x3, #464]
-	WORD $0x3d807c7f // str q31, [x3, #496]
-loop2:
-	WORD $0x3dc000a6 // ldr q6, [x5, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf10004c6 // subs x6, x6, #1
-	WORD $0x3d800026 // str q6, [x1, #0]
-	WORD $0x3dc008aa // ldr q10, [x5, #32]
-	WORD $0x3d80082a // str q10, [x1, #32]
-	WORD $0x3dc0104b // ldr q11, [x2, #64]
-	WORD $0x3dc00049 // ldr q9, [x2, #0]
-	WORD $0x4f0a5571 // shl v17.16b, v11.16b, #2
-	WORD $0x6f0e0538 // ushr v24.16b, v9.16b, #2
-	WORD $0x4f09557a // shl v26.16b, v11.16b, #1
-	WORD $0x6f0c052e // ushr v14.16b, v9.16b, #4
-	WORD $0x6f0f0573 // ushr v19.16b, v11.16b, #1
-	WORD $0x4e211d2c // and v12.16b, v9.16b, v1.16b
-	WORD $0x4e201e36 // and v22.16b, v17.16b, v0.16b
-	WORD $0x4e211f19 // and v25.16b, v24.16b, v1.16b
-	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
-	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
-	WORD $0x4e201d70 // and v16.16b, v11.16b, v0.16b
-	WORD $0x6f0a0532 // ushr v18.16b, v9.16b, #6
-	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
-	WORD $0x4eb61d97 // orr v23.16b, v12.16b, v22.16b
-	WORD $0x4ebb1f2d // orr v13.16b, v25.16b, v27.16b
-	WORD $0x6f0e0568 // ushr v8.16b, v11.16b, #2
-	WORD $0x4eb01dfc // orr v28.16b, v15.16b, v16.16b
-	WORD $0x6f0d0571 // ushr v17.16b, v11.16b, #3
-	WORD $0x4eb41e55 // orr v21.16b, v18.16b, v20.16b
-	WORD $0x3d801037 // str q23, [x1, #64]
-	WORD $0x3d80182d // str q13, [x1, #96]
-	WORD $0x6f0c057a // ushr v26.16b, v11.16b, #4
-	WORD $0x3d80203c // str q28, [x1, #128]
-	WORD $0x6f0b056e // ushr v14.16b, v11.16b, #5
-	WORD $0x3d802835 // str q21, [x1, #160]
-	WORD $0x3dc0085d // ldr q29, [x2, #32]
-	WORD $0x4e201d1e // and v30.16b, v8.16b, v0.16b
-	WORD $0x4e201e2c // and v12.16b, v17.16b, v0.16b
-	WORD $0x4e201f59 // and v25.16b, v26.16b, v0.16b
-	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
-	WORD $0x6f0e07a6 // ushr v6.16b, v29.16b, #2
-	WORD $0x6f0c07b7 // ushr v23.16b, v29.16b, #4
-	WORD $0x4e211fa7 // and v7.16b, v29.16b, v1.16b
-	WORD $0x6f0a07ad // ushr v13.16b, v29.16b, #6
-	WORD $0x4e211cca // and v10.16b, v6.16b, v1.16b
-	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
-	WORD $0x4ebe1cff // orr v31.16b, v7.16b, v30.16b
-	WORD $0x4eaf1db0 // orr v16.16b, v13.16b, v15.16b
-	WORD $0x4eac1d56 // orr v22.16b, v10.16b, v12.16b
-	WORD $0x4eb91f1b // orr v27.16b, v24.16b, v25.16b
-	WORD $0x3d80303f // str q31, [x1, #192]
-	WORD $0x3d803836 // str q22, [x1, #224]
-	WORD $0x3d80403b // str q27, [x1, #256]
-	WORD $0x3d804830 // str q16, [x1, #288]
-	WORD $0x3dc004bc // ldr q28, [x5, #16]
-	WORD $0x3d80043c // str q28, [x1, #16]
-	WORD $0x3dc00ca9 // ldr q9, [x5, #48]
-	WORD $0x910100a5 // add x5, x5, #64
-	WORD $0x3d800c29 // str q9, [x1, #48]
-	WORD $0x3dc01454 // ldr q20, [x2, #80]
-	WORD $0x3dc00453 // ldr q19, [x2, #16]
-	WORD $0x4f0a5695 // shl v21.16b, v20.16b, #2
-	WORD $0x6f0e067e // ushr v30.16b, v19.16b, #2
-	WORD $0x4f095686 // shl v6.16b, v20.16b, #1
-	WORD $0x6f0c066c // ushr v12.16b, v19.16b, #4
-	WORD $0x6f0f0699 // ushr v25.16b, v20.16b, #1
-	WORD $0x4e211e72 // and v18.16b, v19.16b, v1.16b
-	WORD $0x4e201ea8 // and v8.16b, v21.16b, v0.16b
-	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
-	WORD $0x4e201cd1 // and v17.16b, v6.16b, v0.16b
-	WORD $0x4e211d96 // and v22.16b, v12.16b, v1.16b
-	WORD $0x4e201e97 // and v23.16b, v20.16b, v0.16b
-	WORD $0x6f0a0678 // ushr v24.16b, v19.16b, #6
-	WORD $0x4e201f3b // and v27.16b, v25.16b, v0.16b
-	WORD $0x4ea81e47 // orr v7.16b, v18.16b, v8.16b
-	WORD $0x4eb11fea // orr v10.16b, v31.16b, v17.16b
-	WORD $0x6f0e068d // ushr v13.16b, v20.16b, #2
-	WORD $0x4eb71eda // orr v26.16b, v22.16b, v23.16b
-	WORD $0x6f0d0695 // ushr v21.16b, v20.16b, #3
-	WORD $0x4ebb1f1d // orr v29.16b, v24.16b, v27.16b
-	WORD $0x3d801427 // str q7, [x1, #80]
-	WORD $0x3d801c2a // str q10, [x1, #112]
-	WORD $0x6f0c0686 // ushr v6.16b, v20.16b, #4
-	WORD $0x3d80243a // str q26, [x1, #144]
-	WORD $0x6f0b068c // ushr v12.16b, v20.16b, #5
-	WORD $0x3d802c3d // str q29, [x1, #176]
-	WORD $0x3dc00c4b // ldr q11, [x2, #48]
-	WORD $0x4e201daf // and v15.16b, v13.16b, v0.16b
-	WORD $0x4e201eb2 // and v18.16b, v21.16b, v0.16b
-	WORD $0x4e201cdf // and v31.16b, v6.16b, v0.16b
-	WORD $0x4e201d96 // and v22.16b, v12.16b, v0.16b
-	WORD $0x91018042 // add x2, x2, #96
-	WORD $0x6f0e057c // ushr v28.16b, v11.16b, #2
-	WORD $0x6f0c0567 // ushr v7.16b, v11.16b, #4
-	WORD $0x4e211d6e // and v14.16b, v11.16b, v1.16b
-	WORD $0x6f0a056a // ushr v10.16b, v11.16b, #6
-	WORD $0x4e211f89 // and v9.16b, v28.16b, v1.16b
-	WORD $0x4e211cfe // and v30.16b, v7.16b, v1.16b
-	WORD $0x4eaf1dd0 // orr v16.16b, v14.16b, v15.16b
-	WORD $0x4eb61d57 // orr v23.16b, v10.16b, v22.16b
-	WORD $0x4eb21d28 // orr v8.16b, v9.16b, v18.16b
-	WORD $0x4ebf1fd1 // orr v17.16b, v30.16b, v31.16b
-	WORD $0x3d803430 // str q16, [x1, #208]
-	WORD $0x3d803c28 // str q8, [x1, #240]
-	WORD $0x3d804431 // str q17, [x1, #272]
-	WORD $0x3d804c37 // str q23, [x1, #304]
-	WORD $0x91050021 // add x1, x1, #320
-	BNE loop2
-	WORD $0xf1000484 // subs x4, x4, #1
-	BNE loop1
-	RET
-
 TEXT ·TileQ3_K(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
@@ -20081,6 +20081,265 @@ loop1:
 	WORD $0x3d81103c // str q28, [x1, #1088]
 	WORD $0x3d811830 // str q16, [x1, #1120]
 	WORD $0x91120021 // add x1, x1, #1152
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ4_K(SB), 0, $528-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc07000 // ldr q0, [x0, #448]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc12802 // ldr q2, [x0, #1184]
+	WORD $0x3dc10003 // ldr q3, [x0, #1024]
+	WORD $0x3dc02804 // ldr q4, [x0, #160]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	ADD $16, RSP, R3
+	MOVD blocks+16(FP), R4
+loop1:
+	WORD $0x3dc00847 // ldr q7, [x2, #32]
+	WORD $0xfd400045 // ldr d5, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0xd2800106 // mov x6, #8
+	WORD $0x4e221ce8 // and v8.16b, v7.16b, v2.16b
+	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
+	WORD $0x6f3e04f9 // ushr v25.4s, v7.4s, #2
+	WORD $0x6f38050c // ushr v12.4s, v8.4s, #8
+	WORD $0x6f300510 // ushr v16.4s, v8.4s, #16
+	WORD $0x4e211d09 // and v9.16b, v8.16b, v1.16b
+	WORD $0x6f280514 // ushr v20.4s, v8.4s, #24
+	WORD $0x4e231f3a // and v26.16b, v25.16b, v3.16b
+	WORD $0x4e211d8d // and v13.16b, v12.16b, v1.16b
+	WORD $0x4e211e11 // and v17.16b, v16.16b, v1.16b
+	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
+	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
+	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x6e26dd4b // fmul v11.4s, v10.4s, v6.4s
+	WORD $0x6e26deb6 // fmul v22.4s, v21.4s, v6.4s
+	WORD $0x6e26ddcf // fmul v15.4s, v14.4s, v6.4s
+	WORD $0x6e26de53 // fmul v19.4s, v18.4s, v6.4s
+	WORD $0x3d80006b // str q11, [x3, #0]
+	WORD $0x3d80106f // str q15, [x3, #64]
+	WORD $0x3d802073 // str q19, [x3, #128]
+	WORD $0x3d803076 // str q22, [x3, #192]
+	WORD $0x3dc01857 // ldr q23, [x2, #96]
+	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
+	WORD $0x4eba1f1b // orr v27.16b, v24.16b, v26.16b
+	WORD $0x6f38077f // ushr v31.4s, v27.4s, #8
+	WORD $0x6f30076b // ushr v11.4s, v27.4s, #16
+	WORD $0x4e211f7c // and v28.16b, v27.16b, v1.16b
+	WORD $0x6f28076f // ushr v15.4s, v27.4s, #24
+	WORD $0x4e211fe5 // and v5.16b, v31.16b, v1.16b
+	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
+	WORD $0x4e21d98d // scvtf v13.4s, v12.4s
+	WORD $0x6e26dfbe // fmul v30.4s, v29.4s, v6.4s
+	WORD $0x6e26de11 // fmul v17.4s, v16.4s, v6.4s
+	WORD $0x6e26dd2a // fmul v10.4s, v9.4s, v6.4s
+	WORD $0x6e26ddae // fmul v14.4s, v13.4s, v6.4s
+	WORD $0x6f3c06ed // ushr v13.4s, v23.4s, #4
+	WORD $0x3d80407e // str q30, [x3, #256]
+	WORD $0x3d80506a // str q10, [x3, #320]
+	WORD $0x3d80606e // str q14, [x3, #384]
+	WORD $0x3d807071 // str q17, [x3, #448]
+	WORD $0x3dc01054 // ldr q20, [x2, #64]
+	WORD $0xfd400852 // ldr d18, [x2, #16]
+	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
+	WORD $0x6f3e069b // ushr v27.4s, v20.4s, #2
+	WORD $0x4e221e95 // and v21.16b, v20.16b, v2.16b
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e231f6f // and v15.16b, v27.16b, v3.16b
+	WORD $0x6f3806b8 // ushr v24.4s, v21.4s, #8
+	WORD $0x4e211eb6 // and v22.16b, v21.16b, v1.16b
+	WORD $0x6f3006be // ushr v30.4s, v21.4s, #16
+	WORD $0x6f2806aa // ushr v10.4s, v21.4s, #24
+	WORD $0x4eaf1dc6 // orr v6.16b, v14.16b, v15.16b
+	WORD $0x4e211f1a // and v26.16b, v24.16b, v1.16b
+	WORD $0x6e24de68 // fmul v8.4s, v19.4s, v4.4s
+	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
+	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x6f3804d3 // ushr v19.4s, v6.4s, #8
+	WORD $0x6f3004d8 // ushr v24.4s, v6.4s, #16
+	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
+	WORD $0x4e211cd0 // and v16.16b, v6.16b, v1.16b
+	WORD $0x6f2804de // ushr v30.4s, v6.4s, #24
+	WORD $0x4e21dbe5 // scvtf v5.4s, v31.4s
+	WORD $0x4e211e76 // and v22.16b, v19.16b, v1.16b
+	WORD $0x4e211f1a // and v26.16b, v24.16b, v1.16b
+	WORD $0x6e28dcf9 // fmul v25.4s, v7.4s, v8.4s
+	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x6e28dd6c // fmul v12.4s, v11.4s, v8.4s
+	WORD $0x6e28df9d // fmul v29.4s, v28.4s, v8.4s
+	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
+	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
+	WORD $0x6e28dca9 // fmul v9.4s, v5.4s, v8.4s
+	WORD $0x3d800879 // str q25, [x3, #32]
+	WORD $0x6e28de32 // fmul v18.4s, v17.4s, v8.4s
+	WORD $0x6e28dfe5 // fmul v5.4s, v31.4s, v8.4s
+	WORD $0x3d80187d // str q29, [x3, #96]
+	WORD $0x6e28dcf9 // fmul v25.4s, v7.4s, v8.4s
+	WORD $0x6e28df9d // fmul v29.4s, v28.4s, v8.4s
+	WORD $0x3d802869 // str q9, [x3, #160]
+	WORD $0x3d80386c // str q12, [x3, #224]
+	WORD $0x3d804872 // str q18, [x3, #288]
+	WORD $0x3d805879 // str q25, [x3, #352]
+	WORD $0x3d80687d // str q29, [x3, #416]
+	WORD $0x3d807865 // str q5, [x3, #480]
+	WORD $0x3dc00c4a // ldr q10, [x2, #48]
+	WORD $0xfd400449 // ldr d9, [x2, #8]
+	WORD $0x4e221d4b // and v11.16b, v10.16b, v2.16b
+	WORD $0x0e217935 // fcvtl v21.4s, v9.4h
+	WORD $0x6f3e055c // ushr v28.4s, v10.4s, #2
+	WORD $0x6f380574 // ushr v20.4s, v11.4s, #8
+	WORD $0x6f300570 // ushr v16.4s, v11.4s, #16
+	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
+	WORD $0x6f280576 // ushr v22.4s, v11.4s, #24
+	WORD $0x4e231f9d // and v29.16b, v28.16b, v3.16b
+	WORD $0x4e211e9b // and v27.16b, v20.16b, v1.16b
+	WORD $0x4e211e11 // and v17.16b, v16.16b, v1.16b
+	WORD $0x4e21d997 // scvtf v23.4s, v12.4s
+	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
+	WORD $0x4e21db6e // scvtf v14.4s, v27.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x6e35deed // fmul v13.4s, v23.4s, v21.4s
+	WORD $0x6e35dcf9 // fmul v25.4s, v7.4s, v21.4s
+	WORD $0x6e35ddcf // fmul v15.4s, v14.4s, v21.4s
+	WORD $0x6e35de53 // fmul v19.4s, v18.4s, v21.4s
+	WORD $0x3d80046d // str q13, [x3, #16]
+	WORD $0x3d80146f // str q15, [x3, #80]
+	WORD $0x3d802473 // str q19, [x3, #144]
+	WORD $0x3d803479 // str q25, [x3, #208]
+	WORD $0x3dc01c58 // ldr q24, [x2, #112]
+	WORD $0x4e201f1a // and v26.16b, v24.16b, v0.16b
+	WORD $0x4ebd1f46 // orr v6.16b, v26.16b, v29.16b
+	WORD $0x6f3804c5 // ushr v5.4s, v6.4s, #8
+	WORD $0x6f3004cd // ushr v13.4s, v6.4s, #16
+	WORD $0x4e211cde // and v30.16b, v6.16b, v1.16b
+	WORD $0x6f2804cf // ushr v15.4s, v6.4s, #24
+	WORD $0x4e211ca9 // and v9.16b, v5.16b, v1.16b
+	WORD $0x4e211db4 // and v20.16b, v13.16b, v1.16b
+	WORD $0x4e21dbc8 // scvtf v8.4s, v30.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21d92c // scvtf v12.4s, v9.4s
+	WORD $0x4e21da9b // scvtf v27.4s, v20.4s
+	WORD $0x6e35dd1f // fmul v31.4s, v8.4s, v21.4s
+	WORD $0x6e35de11 // fmul v17.4s, v16.4s, v21.4s
+	WORD $0x6e35dd97 // fmul v23.4s, v12.4s, v21.4s
+	WORD $0x6e35df6e // fmul v14.4s, v27.4s, v21.4s
+	WORD $0x6f3c071b // ushr v27.4s, v24.4s, #4
+	WORD $0x3d80447f // str q31, [x3, #272]
+	WORD $0x3d805477 // str q23, [x3, #336]
+	WORD $0x3d80646e // str q14, [x3, #400]
+	WORD $0x3d807471 // str q17, [x3, #464]
+	WORD $0x3dc01456 // ldr q22, [x2, #80]
+	WORD $0xfd400c52 // ldr d18, [x2, #24]
+	WORD $0x4e201f6e // and v14.16b, v27.16b, v0.16b
+	WORD $0x91020042 // add x2, x2, #128
+	WORD $0x6f3e06c6 // ushr v6.4s, v22.4s, #2
+	WORD $0x4e221ec7 // and v7.16b, v22.16b, v2.16b
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e231ccf // and v15.16b, v6.16b, v3.16b
+	WORD $0x6f3804fa // ushr v26.4s, v7.4s, #8
+	WORD $0x4e211cf9 // and v25.16b, v7.16b, v1.16b
+	WORD $0x6f3004ff // ushr v31.4s, v7.4s, #16
+	WORD $0x6f2804f7 // ushr v23.4s, v7.4s, #24
+	WORD $0x4eaf1dd5 // orr v21.16b, v14.16b, v15.16b
+	WORD $0x4e211f5d // and v29.16b, v26.16b, v1.16b
+	WORD $0x6e24de6b // fmul v11.4s, v19.4s, v4.4s
+	WORD $0x4e21db2a // scvtf v10.4s, v25.4s
+	WORD $0x4e211fe5 // and v5.16b, v31.16b, v1.16b
+	WORD $0x4e21daed // scvtf v13.4s, v23.4s
+	WORD $0x6f3806b3 // ushr v19.4s, v21.4s, #8
+	WORD $0x6f3006ba // ushr v26.4s, v21.4s, #16
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e211eb0 // and v16.16b, v21.16b, v1.16b
+	WORD $0x6f2806bf // ushr v31.4s, v21.4s, #24
+	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
+	WORD $0x4e211e79 // and v25.16b, v19.16b, v1.16b
+	WORD $0x4e211f5d // and v29.16b, v26.16b, v1.16b
+	WORD $0x6e2bdd5c // fmul v28.4s, v10.4s, v11.4s
+	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
+	WORD $0x4e21dbe5 // scvtf v5.4s, v31.4s
+	WORD $0x6e2bddb4 // fmul v20.4s, v13.4s, v11.4s
+	WORD $0x6e2bdfc8 // fmul v8.4s, v30.4s, v11.4s
+	WORD $0x4e21db2a // scvtf v10.4s, v25.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x6e2bdd2c // fmul v12.4s, v9.4s, v11.4s
+	WORD $0x3d800c7c // str q28, [x3, #48]
+	WORD $0x6e2bde32 // fmul v18.4s, v17.4s, v11.4s
+	WORD $0x6e2bdca9 // fmul v9.4s, v5.4s, v11.4s
+	WORD $0x3d801c68 // str q8, [x3, #112]
+	WORD $0x6e2bdd5c // fmul v28.4s, v10.4s, v11.4s
+	WORD $0x6e2bdfc8 // fmul v8.4s, v30.4s, v11.4s
+	WORD $0x3d802c6c // str q12, [x3, #176]
+	WORD $0x3d803c74 // str q20, [x3, #240]
+	WORD $0x3d804c72 // str q18, [x3, #304]
+	WORD $0x3d805c7c // str q28, [x3, #368]
+	WORD $0x3d806c68 // str q8, [x3, #432]
+	WORD $0x3d807c69 // str q9, [x3, #496]
+loop2:
+	WORD $0x3dc000ac // ldr q12, [x5, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x3d80002c // str q12, [x1, #0]
+	WORD $0x3dc008a7 // ldr q7, [x5, #32]
+	WORD $0x3d800827 // str q7, [x1, #32]
+	WORD $0x3dc00057 // ldr q23, [x2, #0]
+	WORD $0x4e201eed // and v13.16b, v23.16b, v0.16b
+	WORD $0x6f0c06f4 // ushr v20.16b, v23.16b, #4
+	WORD $0x3d80102d // str q13, [x1, #64]
+	WORD $0x3d801834 // str q20, [x1, #96]
+	WORD $0x3dc00858 // ldr q24, [x2, #32]
+	WORD $0x4e201f1b // and v27.16b, v24.16b, v0.16b
+	WORD $0x6f0c0716 // ushr v22.16b, v24.16b, #4
+	WORD $0x3d80203b // str q27, [x1, #128]
+	WORD $0x3d802836 // str q22, [x1, #160]
+	WORD $0x3dc01046 // ldr q6, [x2, #64]
+	WORD $0x4e201cce // and v14.16b, v6.16b, v0.16b
+	WORD $0x6f0c04cf // ushr v15.16b, v6.16b, #4
+	WORD $0x3d80302e // str q14, [x1, #192]
+	WORD $0x3d80382f // str q15, [x1, #224]
+	WORD $0x3dc01850 // ldr q16, [x2, #96]
+	WORD $0x4e201e11 // and v17.16b, v16.16b, v0.16b
+	WORD $0x6f0c0612 // ushr v18.16b, v16.16b, #4
+	WORD $0x3d804031 // str q17, [x1, #256]
+	WORD $0x3d804832 // str q18, [x1, #288]
+	WORD $0x3dc004b3 // ldr q19, [x5, #16]
+	WORD $0x3d800433 // str q19, [x1, #16]
+	WORD $0x3dc00cb9 // ldr q25, [x5, #48]
+	WORD $0x910100a5 // add x5, x5, #64
+	WORD $0x3d800c39 // str q25, [x1, #48]
+	WORD $0x3dc0044a // ldr q10, [x2, #16]
+	WORD $0x4e201d5c // and v28.16b, v10.16b, v0.16b
+	WORD $0x6f0c055a // ushr v26.16b, v10.16b, #4
+	WORD $0x3d80143c // str q28, [x1, #80]
+	WORD $0x3d801c3a // str q26, [x1, #112]
+	WORD $0x3dc00c5d // ldr q29, [x2, #48]
+	WORD $0x4e201fbe // and v30.16b, v29.16b, v0.16b
+	WORD $0x6f0c07a8 // ushr v8.16b, v29.16b, #4
+	WORD $0x3d80243e // str q30, [x1, #144]
+	WORD $0x3d802c28 // str q8, [x1, #176]
+	WORD $0x3dc01455 // ldr q21, [x2, #80]
+	WORD $0x4e201ebf // and v31.16b, v21.16b, v0.16b
+	WORD $0x6f0c06ab // ushr v11.16b, v21.16b, #4
+	WORD $0x3d80343f // str q31, [x1, #208]
+	WORD $0x3d803c2b // str q11, [x1, #240]
+	WORD $0x3dc01c45 // ldr q5, [x2, #112]
+	WORD $0x91020042 // add x2, x2, #128
+	WORD $0x4e201ca9 // and v9.16b, v5.16b, v0.16b
+	WORD $0x6f0c04ac // ushr v12.16b, v5.16b, #4
+	WORD $0x3d804429 // str q9, [x1, #272]
+	WORD $0x3d804c2c // str q12, [x1, #304]
+	WORD $0x91050021 // add x1, x1, #320
+	BNE loop2
+	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
@@ -21845,265 +22104,6 @@ loop3:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ4_K(SB), 0, $528-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc07000 // ldr q0, [x0, #448]
-	WORD $0x3dc06c01 // ldr q1, [x0, #432]
-	WORD $0x3dc12802 // ldr q2, [x0, #1184]
-	WORD $0x3dc10003 // ldr q3, [x0, #1024]
-	WORD $0x3dc02804 // ldr q4, [x0, #160]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	ADD $16, RSP, R3
-	MOVD blocks+16(FP), R4
-loop1:
-	WORD $0x3dc00847 // ldr q7, [x2, #32]
-	WORD $0xfd400045 // ldr d5, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0x91000065 // add x5, x3, #0
-	WORD $0xd2800106 // mov x6, #8
-	WORD $0x4e221ce8 // and v8.16b, v7.16b, v2.16b
-	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
-	WORD $0x6f3e04f9 // ushr v25.4s, v7.4s, #2
-	WORD $0x6f38050c // ushr v12.4s, v8.4s, #8
-	WORD $0x6f300510 // ushr v16.4s, v8.4s, #16
-	WORD $0x4e211d09 // and v9.16b, v8.16b, v1.16b
-	WORD $0x6f280514 // ushr v20.4s, v8.4s, #24
-	WORD $0x4e231f3a // and v26.16b, v25.16b, v3.16b
-	WORD $0x4e211d8d // and v13.16b, v12.16b, v1.16b
-	WORD $0x4e211e11 // and v17.16b, v16.16b, v1.16b
-	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
-	WORD $0x4e21da95 // scvtf v21.4s, v20.4s
-	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x6e26dd4b // fmul v11.4s, v10.4s, v6.4s
-	WORD $0x6e26deb6 // fmul v22.4s, v21.4s, v6.4s
-	WORD $0x6e26ddcf // fmul v15.4s, v14.4s, v6.4s
-	WORD $0x6e26de53 // fmul v19.4s, v18.4s, v6.4s
-	WORD $0x3d80006b // str q11, [x3, #0]
-	WORD $0x3d80106f // str q15, [x3, #64]
-	WORD $0x3d802073 // str q19, [x3, #128]
-	WORD $0x3d803076 // str q22, [x3, #192]
-	WORD $0x3dc01857 // ldr q23, [x2, #96]
-	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
-	WORD $0x4eba1f1b // orr v27.16b, v24.16b, v26.16b
-	WORD $0x6f38077f // ushr v31.4s, v27.4s, #8
-	WORD $0x6f30076b // ushr v11.4s, v27.4s, #16
-	WORD $0x4e211f7c // and v28.16b, v27.16b, v1.16b
-	WORD $0x6f28076f // ushr v15.4s, v27.4s, #24
-	WORD $0x4e211fe5 // and v5.16b, v31.16b, v1.16b
-	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
-	WORD $0x4e21d98d // scvtf v13.4s, v12.4s
-	WORD $0x6e26dfbe // fmul v30.4s, v29.4s, v6.4s
-	WORD $0x6e26de11 // fmul v17.4s, v16.4s, v6.4s
-	WORD $0x6e26dd2a // fmul v10.4s, v9.4s, v6.4s
-	WORD $0x6e26ddae // fmul v14.4s, v13.4s, v6.4s
-	WORD $0x6f3c06ed // ushr v13.4s, v23.4s, #4
-	WORD $0x3d80407e // str q30, [x3, #256]
-	WORD $0x3d80506a // str q10, [x3, #320]
-	WORD $0x3d80606e // str q14, [x3, #384]
-	WORD $0x3d807071 // str q17, [x3, #448]
-	WORD $0x3dc01054 // ldr q20, [x2, #64]
-	WORD $0xfd400852 // ldr d18, [x2, #16]
-	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
-	WORD $0x6f3e069b // ushr v27.4s, v20.4s, #2
-	WORD $0x4e221e95 // and v21.16b, v20.16b, v2.16b
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x4e231f6f // and v15.16b, v27.16b, v3.16b
-	WORD $0x6f3806b8 // ushr v24.4s, v21.4s, #8
-	WORD $0x4e211eb6 // and v22.16b, v21.16b, v1.16b
-	WORD $0x6f3006be // ushr v30.4s, v21.4s, #16
-	WORD $0x6f2806aa // ushr v10.4s, v21.4s, #24
-	WORD $0x4eaf1dc6 // orr v6.16b, v14.16b, v15.16b
-	WORD $0x4e211f1a // and v26.16b, v24.16b, v1.16b
-	WORD $0x6e24de68 // fmul v8.4s, v19.4s, v4.4s
-	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
-	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x6f3804d3 // ushr v19.4s, v6.4s, #8
-	WORD $0x6f3004d8 // ushr v24.4s, v6.4s, #16
-	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
-	WORD $0x4e211cd0 // and v16.16b, v6.16b, v1.16b
-	WORD $0x6f2804de // ushr v30.4s, v6.4s, #24
-	WORD $0x4e21dbe5 // scvtf v5.4s, v31.4s
-	WORD $0x4e211e76 // and v22.16b, v19.16b, v1.16b
-	WORD $0x4e211f1a // and v26.16b, v24.16b, v1.16b
-	WORD $0x6e28dcf9 // fmul v25.4s, v7.4s, v8.4s
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x6e28dd6c // fmul v12.4s, v11.4s, v8.4s
-	WORD $0x6e28df9d // fmul v29.4s, v28.4s, v8.4s
-	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
-	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
-	WORD $0x6e28dca9 // fmul v9.4s, v5.4s, v8.4s
-	WORD $0x3d800879 // str q25, [x3, #32]
-	WORD $0x6e28de32 // fmul v18.4s, v17.4s, v8.4s
-	WORD $0x6e28dfe5 // fmul v5.4s, v31.4s, v8.4s
-	WORD $0x3d80187d // str q29, [x3, #96]
-	WORD $0x6e28dcf9 // fmul v25.4s, v7.4s, v8.4s
-	WORD $0x6e28df9d // fmul v29.4s, v28.4s, v8.4s
-	WORD $0x3d802869 // str q9, [x3, #160]
-	WORD $0x3d80386c // str q12, [x3, #224]
-	WORD $0x3d804872 // str q18, [x3, #288]
-	WORD $0x3d805879 // str q25, [x3, #352]
-	WORD $0x3d80687d // str q29, [x3, #416]
-	WORD $0x3d807865 // str q5, [x3, #480]
-	WORD $0x3dc00c4a // ldr q10, [x2, #48]
-	WORD $0xfd400449 // ldr d9, [x2, #8]
-	WORD $0x4e221d4b // and v11.16b, v10.16b, v2.16b
-	WORD $0x0e217935 // fcvtl v21.4s, v9.4h
-	WORD $0x6f3e055c // ushr v28.4s, v10.4s, #2
-	WORD $0x6f380574 // ushr v20.4s, v11.4s, #8
-	WORD $0x6f300570 // ushr v16.4s, v11.4s, #16
-	WORD $0x4e211d6c // and v12.16b, v11.16b, v1.16b
-	WORD $0x6f280576 // ushr v22.4s, v11.4s, #24
-	WORD $0x4e231f9d // and v29.16b, v28.16b, v3.16b
-	WORD $0x4e211e9b // and v27.16b, v20.16b, v1.16b
-	WORD $0x4e211e11 // and v17.16b, v16.16b, v1.16b
-	WORD $0x4e21d997 // scvtf v23.4s, v12.4s
-	WORD $0x4e21dac7 // scvtf v7.4s, v22.4s
-	WORD $0x4e21db6e // scvtf v14.4s, v27.4s
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x6e35deed // fmul v13.4s, v23.4s, v21.4s
-	WORD $0x6e35dcf9 // fmul v25.4s, v7.4s, v21.4s
-	WORD $0x6e35ddcf // fmul v15.4s, v14.4s, v21.4s
-	WORD $0x6e35de53 // fmul v19.4s, v18.4s, v21.4s
-	WORD $0x3d80046d // str q13, [x3, #16]
-	WORD $0x3d80146f // str q15, [x3, #80]
-	WORD $0x3d802473 // str q19, [x3, #144]
-	WORD $0x3d803479 // str q25, [x3, #208]
-	WORD $0x3dc01c58 // ldr q24, [x2, #112]
-	WORD $0x4e201f1a // and v26.16b, v24.16b, v0.16b
-	WORD $0x4ebd1f46 // orr v6.16b, v26.16b, v29.16b
-	WORD $0x6f3804c5 // ushr v5.4s, v6.4s, #8
-	WORD $0x6f3004cd // ushr v13.4s, v6.4s, #16
-	WORD $0x4e211cde // and v30.16b, v6.16b, v1.16b
-	WORD $0x6f2804cf // ushr v15.4s, v6.4s, #24
-	WORD $0x4e211ca9 // and v9.16b, v5.16b, v1.16b
-	WORD $0x4e211db4 // and v20.16b, v13.16b, v1.16b
-	WORD $0x4e21dbc8 // scvtf v8.4s, v30.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21d92c // scvtf v12.4s, v9.4s
-	WORD $0x4e21da9b // scvtf v27.4s, v20.4s
-	WORD $0x6e35dd1f // fmul v31.4s, v8.4s, v21.4s
-	WORD $0x6e35de11 // fmul v17.4s, v16.4s, v21.4s
-	WORD $0x6e35dd97 // fmul v23.4s, v12.4s, v21.4s
-	WORD $0x6e35df6e // fmul v14.4s, v27.4s, v21.4s
-	WORD $0x6f3c071b // ushr v27.4s, v24.4s, #4
-	WORD $0x3d80447f // str q31, [x3, #272]
-	WORD $0x3d805477 // str q23, [x3, #336]
-	WORD $0x3d80646e // str q14, [x3, #400]
-	WORD $0x3d807471 // str q17, [x3, #464]
-	WORD $0x3dc01456 // ldr q22, [x2, #80]
-	WORD $0xfd400c52 // ldr d18, [x2, #24]
-	WORD $0x4e201f6e // and v14.16b, v27.16b, v0.16b
-	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x6f3e06c6 // ushr v6.4s, v22.4s, #2
-	WORD $0x4e221ec7 // and v7.16b, v22.16b, v2.16b
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x4e231ccf // and v15.16b, v6.16b, v3.16b
-	WORD $0x6f3804fa // ushr v26.4s, v7.4s, #8
-	WORD $0x4e211cf9 // and v25.16b, v7.16b, v1.16b
-	WORD $0x6f3004ff // ushr v31.4s, v7.4s, #16
-	WORD $0x6f2804f7 // ushr v23.4s, v7.4s, #24
-	WORD $0x4eaf1dd5 // orr v21.16b, v14.16b, v15.16b
-	WORD $0x4e211f5d // and v29.16b, v26.16b, v1.16b
-	WORD $0x6e24de6b // fmul v11.4s, v19.4s, v4.4s
-	WORD $0x4e21db2a // scvtf v10.4s, v25.4s
-	WORD $0x4e211fe5 // and v5.16b, v31.16b, v1.16b
-	WORD $0x4e21daed // scvtf v13.4s, v23.4s
-	WORD $0x6f3806b3 // ushr v19.4s, v21.4s, #8
-	WORD $0x6f3006ba // ushr v26.4s, v21.4s, #16
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x4e211eb0 // and v16.16b, v21.16b, v1.16b
-	WORD $0x6f2806bf // ushr v31.4s, v21.4s, #24
-	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
-	WORD $0x4e211e79 // and v25.16b, v19.16b, v1.16b
-	WORD $0x4e211f5d // and v29.16b, v26.16b, v1.16b
-	WORD $0x6e2bdd5c // fmul v28.4s, v10.4s, v11.4s
-	WORD $0x4e21da11 // scvtf v17.4s, v16.4s
-	WORD $0x4e21dbe5 // scvtf v5.4s, v31.4s
-	WORD $0x6e2bddb4 // fmul v20.4s, v13.4s, v11.4s
-	WORD $0x6e2bdfc8 // fmul v8.4s, v30.4s, v11.4s
-	WORD $0x4e21db2a // scvtf v10.4s, v25.4s
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x6e2bdd2c // fmul v12.4s, v9.4s, v11.4s
-	WORD $0x3d800c7c // str q28, [x3, #48]
-	WORD $0x6e2bde32 // fmul v18.4s, v17.4s, v11.4s
-	WORD $0x6e2bdca9 // fmul v9.4s, v5.4s, v11.4s
-	WORD $0x3d801c68 // str q8, [x3, #112]
-	WORD $0x6e2bdd5c // fmul v28.4s, v10.4s, v11.4s
-	WORD $0x6e2bdfc8 // fmul v8.4s, v30.4s, v11.4s
-	WORD $0x3d802c6c // str q12, [x3, #176]
-	WORD $0x3d803c74 // str q20, [x3, #240]
-	WORD $0x3d804c72 // str q18, [x3, #304]
-	WORD $0x3d805c7c // str q28, [x3, #368]
-	WORD $0x3d806c68 // str q8, [x3, #432]
-	WORD $0x3d807c69 // str q9, [x3, #496]
-loop2:
-	WORD $0x3dc000ac // ldr q12, [x5, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf10004c6 // subs x6, x6, #1
-	WORD $0x3d80002c // str q12, [x1, #0]
-	WORD $0x3dc008a7 // ldr q7, [x5, #32]
-	WORD $0x3d800827 // str q7, [x1, #32]
-	WORD $0x3dc00057 // ldr q23, [x2, #0]
-	WORD $0x4e201eed // and v13.16b, v23.16b, v0.16b
-	WORD $0x6f0c06f4 // ushr v20.16b, v23.16b, #4
-	WORD $0x3d80102d // str q13, [x1, #64]
-	WORD $0x3d801834 // str q20, [x1, #96]
-	WORD $0x3dc00858 // ldr q24, [x2, #32]
-	WORD $0x4e201f1b // and v27.16b, v24.16b, v0.16b
-	WORD $0x6f0c0716 // ushr v22.16b, v24.16b, #4
-	WORD $0x3d80203b // str q27, [x1, #128]
-	WORD $0x3d802836 // str q22, [x1, #160]
-	WORD $0x3dc01046 // ldr q6, [x2, #64]
-	WORD $0x4e201cce // and v14.16b, v6.16b, v0.16b
-	WORD $0x6f0c04cf // ushr v15.16b, v6.16b, #4
-	WORD $0x3d80302e // str q14, [x1, #192]
-	WORD $0x3d80382f // str q15, [x1, #224]
-	WORD $0x3dc01850 // ldr q16, [x2, #96]
-	WORD $0x4e201e11 // and v17.16b, v16.16b, v0.16b
-	WORD $0x6f0c0612 // ushr v18.16b, v16.16b, #4
-	WORD $0x3d804031 // str q17, [x1, #256]
-	WORD $0x3d804832 // str q18, [x1, #288]
-	WORD $0x3dc004b3 // ldr q19, [x5, #16]
-	WORD $0x3d800433 // str q19, [x1, #16]
-	WORD $0x3dc00cb9 // ldr q25, [x5, #48]
-	WORD $0x910100a5 // add x5, x5, #64
-	WORD $0x3d800c39 // str q25, [x1, #48]
-	WORD $0x3dc0044a // ldr q10, [x2, #16]
-	WORD $0x4e201d5c // and v28.16b, v10.16b, v0.16b
-	WORD $0x6f0c055a // ushr v26.16b, v10.16b, #4
-	WORD $0x3d80143c // str q28, [x1, #80]
-	WORD $0x3d801c3a // str q26, [x1, #112]
-	WORD $0x3dc00c5d // ldr q29, [x2, #48]
-	WORD $0x4e201fbe // and v30.16b, v29.16b, v0.16b
-	WORD $0x6f0c07a8 // ushr v8.16b, v29.16b, #4
-	WORD $0x3d80243e // str q30, [x1, #144]
-	WORD $0x3d802c28 // str q8, [x1, #176]
-	WORD $0x3dc01455 // ldr q21, [x2, #80]
-	WORD $0x4e201ebf // and v31.16b, v21.16b, v0.16b
-	WORD $0x6f0c06ab // ushr v11.16b, v21.16b, #4
-	WORD $0x3d80343f // str q31, [x1, #208]
-	WORD $0x3d803c2b // str q11, [x1, #240]
-	WORD $0x3dc01c45 // ldr q5, [x2, #112]
-	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x4e201ca9 // and v9.16b, v5.16b, v0.16b
-	WORD $0x6f0c04ac // ushr v12.16b, v5.16b, #4
-	WORD $0x3d804429 // str q9, [x1, #272]
-	WORD $0x3d804c2c // str q12, [x1, #304]
-	WORD $0x91050021 // add x1, x1, #320
-	BNE loop2
-	WORD $0xf1000484 // subs x4, x4, #1
-	BNE loop1
-	RET
-
 TEXT ·PackQ5_K(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07000 // ldr q0, [x0, #448]
@@ -22885,6 +22885,315 @@ loop1:
 	WORD $0x4ebf1dca // orr v10.16b, v14.16b, v31.16b
 	WORD $0x3d81582a // str q10, [x1, #1376]
 	WORD $0x91160021 // add x1, x1, #1408
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ5_K(SB), 0, $528-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc0f400 // ldr q0, [x0, #976]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc06c02 // ldr q2, [x0, #432]
+	WORD $0x3dc12803 // ldr q3, [x0, #1184]
+	WORD $0x3dc10004 // ldr q4, [x0, #1024]
+	WORD $0x3dc02805 // ldr q5, [x0, #160]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	ADD $16, RSP, R3
+	MOVD blocks+16(FP), R4
+loop1:
+	WORD $0x3dc00848 // ldr q8, [x2, #32]
+	WORD $0xfd400046 // ldr d6, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0xd2800106 // mov x6, #8
+	WORD $0x4e231d09 // and v9.16b, v8.16b, v3.16b
+	WORD $0x0e2178c7 // fcvtl v7.4s, v6.4h
+	WORD $0x6f3e051a // ushr v26.4s, v8.4s, #2
+	WORD $0x6f38052d // ushr v13.4s, v9.4s, #8
+	WORD $0x6f300531 // ushr v17.4s, v9.4s, #16
+	WORD $0x4e221d2a // and v10.16b, v9.16b, v2.16b
+	WORD $0x6f280535 // ushr v21.4s, v9.4s, #24
+	WORD $0x4e241f5b // and v27.16b, v26.16b, v4.16b
+	WORD $0x4e221dae // and v14.16b, v13.16b, v2.16b
+	WORD $0x4e221e32 // and v18.16b, v17.16b, v2.16b
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x6e27dd6c // fmul v12.4s, v11.4s, v7.4s
+	WORD $0x6e27ded7 // fmul v23.4s, v22.4s, v7.4s
+	WORD $0x6e27ddf0 // fmul v16.4s, v15.4s, v7.4s
+	WORD $0x6e27de74 // fmul v20.4s, v19.4s, v7.4s
+	WORD $0x3d80006c // str q12, [x3, #0]
+	WORD $0x3d801070 // str q16, [x3, #64]
+	WORD $0x3d802074 // str q20, [x3, #128]
+	WORD $0x3d803077 // str q23, [x3, #192]
+	WORD $0x3dc01858 // ldr q24, [x2, #96]
+	WORD $0x4e211f19 // and v25.16b, v24.16b, v1.16b
+	WORD $0x4ebb1f3c // orr v28.16b, v25.16b, v27.16b
+	WORD $0x6f380786 // ushr v6.4s, v28.4s, #8
+	WORD $0x6f30078d // ushr v13.4s, v28.4s, #16
+	WORD $0x4e221f9d // and v29.16b, v28.16b, v2.16b
+	WORD $0x6f280791 // ushr v17.4s, v28.4s, #24
+	WORD $0x4e221cca // and v10.16b, v6.16b, v2.16b
+	WORD $0x4e221dae // and v14.16b, v13.16b, v2.16b
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
+	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
+	WORD $0x6e27de53 // fmul v19.4s, v18.4s, v7.4s
+	WORD $0x6e27dd6c // fmul v12.4s, v11.4s, v7.4s
+	WORD $0x6e27ddf0 // fmul v16.4s, v15.4s, v7.4s
+	WORD $0x3d80407f // str q31, [x3, #256]
+	WORD $0x3d80506c // str q12, [x3, #320]
+	WORD $0x3d806070 // str q16, [x3, #384]
+	WORD $0x3d807073 // str q19, [x3, #448]
+	WORD $0x3dc01056 // ldr q22, [x2, #64]
+	WORD $0xfd400854 // ldr d20, [x2, #16]
+	WORD $0x6f3c0710 // ushr v16.4s, v24.4s, #4
+	WORD $0x4e231ed7 // and v23.16b, v22.16b, v3.16b
+	WORD $0x0e217a89 // fcvtl v9.4s, v20.4h
+	WORD $0x6f3e06d1 // ushr v17.4s, v22.4s, #2
+	WORD $0x4e211e1c // and v28.16b, v16.16b, v1.16b
+	WORD $0x6f3806fb // ushr v27.4s, v23.4s, #8
+	WORD $0x4e221ee8 // and v8.16b, v23.16b, v2.16b
+	WORD $0x4e241e27 // and v7.16b, v17.16b, v4.16b
+	WORD $0x6f3006e6 // ushr v6.4s, v23.4s, #16
+	WORD $0x6f2806ed // ushr v13.4s, v23.4s, #24
+	WORD $0x6e25dd35 // fmul v21.4s, v9.4s, v5.4s
+	WORD $0x4e221f7d // and v29.16b, v27.16b, v2.16b
+	WORD $0x4e21d91a // scvtf v26.4s, v8.4s
+	WORD $0x4ea71f92 // orr v18.16b, v28.16b, v7.16b
+	WORD $0x4e221cca // and v10.16b, v6.16b, v2.16b
+	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
+	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
+	WORD $0x6f380648 // ushr v8.4s, v18.4s, #8
+	WORD $0x6f30065d // ushr v29.4s, v18.4s, #16
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x6e35df59 // fmul v25.4s, v26.4s, v21.4s
+	WORD $0x4e221e53 // and v19.16b, v18.16b, v2.16b
+	WORD $0x6f28064a // ushr v10.4s, v18.4s, #24
+	WORD $0x4e221d1a // and v26.16b, v8.16b, v2.16b
+	WORD $0x6e35ddcf // fmul v15.4s, v14.4s, v21.4s
+	WORD $0x6e35dfdf // fmul v31.4s, v30.4s, v21.4s
+	WORD $0x4e221fbe // and v30.16b, v29.16b, v2.16b
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x6e35dd6c // fmul v12.4s, v11.4s, v21.4s
+	WORD $0x3d800879 // str q25, [x3, #32]
+	WORD $0x4e21db59 // scvtf v25.4s, v26.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x3d80187f // str q31, [x3, #96]
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x6e35de89 // fmul v9.4s, v20.4s, v21.4s
+	WORD $0x3d80286c // str q12, [x3, #160]
+	WORD $0x3d80386f // str q15, [x3, #224]
+	WORD $0x6e35df3b // fmul v27.4s, v25.4s, v21.4s
+	WORD $0x6e35dd6c // fmul v12.4s, v11.4s, v21.4s
+	WORD $0x6e35dfe6 // fmul v6.4s, v31.4s, v21.4s
+	WORD $0x3d804869 // str q9, [x3, #288]
+	WORD $0x3d80587b // str q27, [x3, #352]
+	WORD $0x3d806866 // str q6, [x3, #416]
+	WORD $0x3d80786c // str q12, [x3, #480]
+	WORD $0x3dc00c4e // ldr q14, [x2, #48]
+	WORD $0xfd400457 // ldr d23, [x2, #8]
+	WORD $0x4e231dcf // and v15.16b, v14.16b, v3.16b
+	WORD $0x0e217aed // fcvtl v13.4s, v23.4h
+	WORD $0x6f3e05c6 // ushr v6.4s, v14.4s, #2
+	WORD $0x6f3805f1 // ushr v17.4s, v15.4s, #8
+	WORD $0x6f3005f4 // ushr v20.4s, v15.4s, #16
+	WORD $0x4e221df8 // and v24.16b, v15.16b, v2.16b
+	WORD $0x6f2805f9 // ushr v25.4s, v15.4s, #24
+	WORD $0x4e241cd2 // and v18.16b, v6.16b, v4.16b
+	WORD $0x4e221e3c // and v28.16b, v17.16b, v2.16b
+	WORD $0x4e221e89 // and v9.16b, v20.16b, v2.16b
+	WORD $0x4e21db10 // scvtf v16.4s, v24.4s
+	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
+	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
+	WORD $0x4e21d928 // scvtf v8.4s, v9.4s
+	WORD $0x6e2dde16 // fmul v22.4s, v16.4s, v13.4s
+	WORD $0x6e2ddf7d // fmul v29.4s, v27.4s, v13.4s
+	WORD $0x6e2ddcf3 // fmul v19.4s, v7.4s, v13.4s
+	WORD $0x6e2ddd1a // fmul v26.4s, v8.4s, v13.4s
+	WORD $0x3d800476 // str q22, [x3, #16]
+	WORD $0x3d801473 // str q19, [x3, #80]
+	WORD $0x3d80247a // str q26, [x3, #144]
+	WORD $0x3d80347d // str q29, [x3, #208]
+	WORD $0x3dc01c5e // ldr q30, [x2, #112]
+	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
+	WORD $0x4eb21fea // orr v10.16b, v31.16b, v18.16b
+	WORD $0x6f380557 // ushr v23.4s, v10.4s, #8
+	WORD $0x6f300551 // ushr v17.4s, v10.4s, #16
+	WORD $0x4e221d55 // and v21.16b, v10.16b, v2.16b
+	WORD $0x6f280554 // ushr v20.4s, v10.4s, #24
+	WORD $0x4e221ef8 // and v24.16b, v23.16b, v2.16b
+	WORD $0x4e221e3c // and v28.16b, v17.16b, v2.16b
+	WORD $0x4e21daab // scvtf v11.4s, v21.4s
+	WORD $0x4e21da89 // scvtf v9.4s, v20.4s
+	WORD $0x4e21db10 // scvtf v16.4s, v24.4s
+	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
+	WORD $0x6e2ddd6c // fmul v12.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd28 // fmul v8.4s, v9.4s, v13.4s
+	WORD $0x6e2dde16 // fmul v22.4s, v16.4s, v13.4s
+	WORD $0x6e2ddcf3 // fmul v19.4s, v7.4s, v13.4s
+	WORD $0x3d80446c // str q12, [x3, #272]
+	WORD $0x3d805476 // str q22, [x3, #336]
+	WORD $0x3d806473 // str q19, [x3, #400]
+	WORD $0x3d807468 // str q8, [x3, #464]
+	WORD $0x3dc0145b // ldr q27, [x2, #80]
+	WORD $0xfd400c5a // ldr d26, [x2, #24]
+	WORD $0x6f3c07d3 // ushr v19.4s, v30.4s, #4
+	WORD $0x91020042 // add x2, x2, #128
+	WORD $0x4e231f7d // and v29.16b, v27.16b, v3.16b
+	WORD $0x0e217b4f // fcvtl v15.4s, v26.4h
+	WORD $0x6f3e0774 // ushr v20.4s, v27.4s, #2
+	WORD $0x4e211e6a // and v10.16b, v19.16b, v1.16b
+	WORD $0x6f3807b2 // ushr v18.4s, v29.4s, #8
+	WORD $0x4e221fae // and v14.16b, v29.16b, v2.16b
+	WORD $0x4e241e8d // and v13.16b, v20.16b, v4.16b
+	WORD $0x6f3007b7 // ushr v23.4s, v29.4s, #16
+	WORD $0x6f2807b1 // ushr v17.4s, v29.4s, #24
+	WORD $0x6e25ddf9 // fmul v25.4s, v15.4s, v5.4s
+	WORD $0x4e221e55 // and v21.16b, v18.16b, v2.16b
+	WORD $0x4e21d9c6 // scvtf v6.4s, v14.4s
+	WORD $0x4ead1d49 // orr v9.16b, v10.16b, v13.16b
+	WORD $0x4e221ef8 // and v24.16b, v23.16b, v2.16b
+	WORD $0x4e21da3c // scvtf v28.4s, v17.4s
+	WORD $0x4e21daab // scvtf v11.4s, v21.4s
+	WORD $0x6f38052e // ushr v14.4s, v9.4s, #8
+	WORD $0x6f300535 // ushr v21.4s, v9.4s, #16
+	WORD $0x4e21db10 // scvtf v16.4s, v24.4s
+	WORD $0x6e39dcdf // fmul v31.4s, v6.4s, v25.4s
+	WORD $0x4e221d28 // and v8.16b, v9.16b, v2.16b
+	WORD $0x6f280538 // ushr v24.4s, v9.4s, #24
+	WORD $0x4e221dc6 // and v6.16b, v14.16b, v2.16b
+	WORD $0x6e39df87 // fmul v7.4s, v28.4s, v25.4s
+	WORD $0x6e39dd6c // fmul v12.4s, v11.4s, v25.4s
+	WORD $0x4e221eab // and v11.16b, v21.16b, v2.16b
+	WORD $0x4e21d91a // scvtf v26.4s, v8.4s
+	WORD $0x6e39de16 // fmul v22.4s, v16.4s, v25.4s
+	WORD $0x3d800c7f // str q31, [x3, #48]
+	WORD $0x4e21d8df // scvtf v31.4s, v6.4s
+	WORD $0x4e21db10 // scvtf v16.4s, v24.4s
+	WORD $0x3d801c6c // str q12, [x3, #112]
+	WORD $0x4e21d96c // scvtf v12.4s, v11.4s
+	WORD $0x6e39df4f // fmul v15.4s, v26.4s, v25.4s
+	WORD $0x3d802c76 // str q22, [x3, #176]
+	WORD $0x3d803c67 // str q7, [x3, #240]
+	WORD $0x6e39dff2 // fmul v18.4s, v31.4s, v25.4s
+	WORD $0x6e39de16 // fmul v22.4s, v16.4s, v25.4s
+	WORD $0x6e39dd97 // fmul v23.4s, v12.4s, v25.4s
+	WORD $0x3d804c6f // str q15, [x3, #304]
+	WORD $0x3d805c72 // str q18, [x3, #368]
+	WORD $0x3d806c77 // str q23, [x3, #432]
+	WORD $0x3d807c76 // str q22, [x3, #496]
+loop2:
+	WORD $0x3dc000bd // ldr q29, [x5, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x3d80003d // str q29, [x1, #0]
+	WORD $0x3dc008b1 // ldr q17, [x5, #32]
+	WORD $0x3d800831 // str q17, [x1, #32]
+	WORD $0x3dc0205e // ldr q30, [x2, #128]
+	WORD $0x3dc0005c // ldr q28, [x2, #0]
+	WORD $0x4f0c57d3 // shl v19.16b, v30.16b, #4
+	WORD $0x4f0b57cd // shl v13.16b, v30.16b, #3
+	WORD $0x4e211f87 // and v7.16b, v28.16b, v1.16b
+	WORD $0x6f0c078a // ushr v10.16b, v28.16b, #4
+	WORD $0x4f0a57c6 // shl v6.16b, v30.16b, #2
+	WORD $0x4f0957cb // shl v11.16b, v30.16b, #1
+	WORD $0x4e201e7b // and v27.16b, v19.16b, v0.16b
+	WORD $0x4e201da8 // and v8.16b, v13.16b, v0.16b
+	WORD $0x6f0f07dd // ushr v29.16b, v30.16b, #1
+	WORD $0x4e201fd9 // and v25.16b, v30.16b, v0.16b
+	WORD $0x4e201cdf // and v31.16b, v6.16b, v0.16b
+	WORD $0x4e201d6c // and v12.16b, v11.16b, v0.16b
+	WORD $0x4ebb1cf4 // orr v20.16b, v7.16b, v27.16b
+	WORD $0x4ea81d5a // orr v26.16b, v10.16b, v8.16b
+	WORD $0x4e201fb1 // and v17.16b, v29.16b, v0.16b
+	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
+	WORD $0x3d801034 // str q20, [x1, #64]
+	WORD $0x3d80183a // str q26, [x1, #96]
+	WORD $0x3dc0084f // ldr q15, [x2, #32]
+	WORD $0x6f0e07d4 // ushr v20.16b, v30.16b, #2
+	WORD $0x4e201d1a // and v26.16b, v8.16b, v0.16b
+	WORD $0x4e211dee // and v14.16b, v15.16b, v1.16b
+	WORD $0x6f0c05f5 // ushr v21.16b, v15.16b, #4
+	WORD $0x4e201e9c // and v28.16b, v20.16b, v0.16b
+	WORD $0x4ebf1dd2 // orr v18.16b, v14.16b, v31.16b
+	WORD $0x4eac1eb7 // orr v23.16b, v21.16b, v12.16b
+	WORD $0x3d802032 // str q18, [x1, #128]
+	WORD $0x3d802837 // str q23, [x1, #160]
+	WORD $0x3dc01049 // ldr q9, [x2, #64]
+	WORD $0x4e211d38 // and v24.16b, v9.16b, v1.16b
+	WORD $0x6f0c0536 // ushr v22.16b, v9.16b, #4
+	WORD $0x4eb91f10 // orr v16.16b, v24.16b, v25.16b
+	WORD $0x4eb11ed3 // orr v19.16b, v22.16b, v17.16b
+	WORD $0x3d803030 // str q16, [x1, #192]
+	WORD $0x3d803833 // str q19, [x1, #224]
+	WORD $0x3dc01847 // ldr q7, [x2, #96]
+	WORD $0x4e211cfb // and v27.16b, v7.16b, v1.16b
+	WORD $0x6f0c04ea // ushr v10.16b, v7.16b, #4
+	WORD $0x4ebc1f6d // orr v13.16b, v27.16b, v28.16b
+	WORD $0x4eba1d46 // orr v6.16b, v10.16b, v26.16b
+	WORD $0x3d80402d // str q13, [x1, #256]
+	WORD $0x3d804826 // str q6, [x1, #288]
+	WORD $0x3dc004ae // ldr q14, [x5, #16]
+	WORD $0x3d80042e // str q14, [x1, #16]
+	WORD $0x3dc00cbf // ldr q31, [x5, #48]
+	WORD $0x910100a5 // add x5, x5, #64
+	WORD $0x3d800c3f // str q31, [x1, #48]
+	WORD $0x3dc0244b // ldr q11, [x2, #144]
+	WORD $0x3dc00452 // ldr q18, [x2, #16]
+	WORD $0x4f0c5575 // shl v21.16b, v11.16b, #4
+	WORD $0x4f0b5579 // shl v25.16b, v11.16b, #3
+	WORD $0x4e211e4f // and v15.16b, v18.16b, v1.16b
+	WORD $0x6f0c0658 // ushr v24.16b, v18.16b, #4
+	WORD $0x4f0a5571 // shl v17.16b, v11.16b, #2
+	WORD $0x4f09557c // shl v28.16b, v11.16b, #1
+	WORD $0x4e201eac // and v12.16b, v21.16b, v0.16b
+	WORD $0x4e201f30 // and v16.16b, v25.16b, v0.16b
+	WORD $0x6f0f056e // ushr v14.16b, v11.16b, #1
+	WORD $0x4e201d6a // and v10.16b, v11.16b, v0.16b
+	WORD $0x4e201e33 // and v19.16b, v17.16b, v0.16b
+	WORD $0x4e201f8d // and v13.16b, v28.16b, v0.16b
+	WORD $0x4eac1df7 // orr v23.16b, v15.16b, v12.16b
+	WORD $0x4eb01f09 // orr v9.16b, v24.16b, v16.16b
+	WORD $0x4e201ddf // and v31.16b, v14.16b, v0.16b
+	WORD $0x6f0d0570 // ushr v16.16b, v11.16b, #3
+	WORD $0x3d801437 // str q23, [x1, #80]
+	WORD $0x3d801c29 // str q9, [x1, #112]
+	WORD $0x3dc00c5d // ldr q29, [x2, #48]
+	WORD $0x6f0e0577 // ushr v23.16b, v11.16b, #2
+	WORD $0x4e201e09 // and v9.16b, v16.16b, v0.16b
+	WORD $0x4e211fb6 // and v22.16b, v29.16b, v1.16b
+	WORD $0x6f0c07bb // ushr v27.16b, v29.16b, #4
+	WORD $0x4e201ef2 // and v18.16b, v23.16b, v0.16b
+	WORD $0x4eb31ed4 // orr v20.16b, v22.16b, v19.16b
+	WORD $0x4ead1f67 // orr v7.16b, v27.16b, v13.16b
+	WORD $0x3d802434 // str q20, [x1, #144]
+	WORD $0x3d802c27 // str q7, [x1, #176]
+	WORD $0x3dc0145e // ldr q30, [x2, #80]
+	WORD $0x4e211fc8 // and v8.16b, v30.16b, v1.16b
+	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
+	WORD $0x4eaa1d1a // orr v26.16b, v8.16b, v10.16b
+	WORD $0x4ebf1cd5 // orr v21.16b, v6.16b, v31.16b
+	WORD $0x3d80343a // str q26, [x1, #208]
+	WORD $0x3d803c35 // str q21, [x1, #240]
+	WORD $0x3dc01c4f // ldr q15, [x2, #112]
+	WORD $0x91028042 // add x2, x2, #160
+	WORD $0x4e211dec // and v12.16b, v15.16b, v1.16b
+	WORD $0x6f0c05f8 // ushr v24.16b, v15.16b, #4
+	WORD $0x4eb21d99 // orr v25.16b, v12.16b, v18.16b
+	WORD $0x4ea91f11 // orr v17.16b, v24.16b, v9.16b
+	WORD $0x3d804439 // str q25, [x1, #272]
+	WORD $0x3d804c31 // str q17, [x1, #304]
+	WORD $0x91050021 // add x1, x1, #320
+	BNE loop2
+	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
@@ -24933,315 +25242,6 @@ loop3:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ5_K(SB), 0, $528-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f400 // ldr q0, [x0, #976]
-	WORD $0x3dc07001 // ldr q1, [x0, #448]
-	WORD $0x3dc06c02 // ldr q2, [x0, #432]
-	WORD $0x3dc12803 // ldr q3, [x0, #1184]
-	WORD $0x3dc10004 // ldr q4, [x0, #1024]
-	WORD $0x3dc02805 // ldr q5, [x0, #160]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	ADD $16, RSP, R3
-	MOVD blocks+16(FP), R4
-loop1:
-	WORD $0x3dc00848 // ldr q8, [x2, #32]
-	WORD $0xfd400046 // ldr d6, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0x91000065 // add x5, x3, #0
-	WORD $0xd2800106 // mov x6, #8
-	WORD $0x4e231d09 // and v9.16b, v8.16b, v3.16b
-	WORD $0x0e2178c7 // fcvtl v7.4s, v6.4h
-	WORD $0x6f3e051a // ushr v26.4s, v8.4s, #2
-	WORD $0x6f38052d // ushr v13.4s, v9.4s, #8
-	WORD $0x6f300531 // ushr v17.4s, v9.4s, #16
-	WORD $0x4e221d2a // and v10.16b, v9.16b, v2.16b
-	WORD $0x6f280535 // ushr v21.4s, v9.4s, #24
-	WORD $0x4e241f5b // and v27.16b, v26.16b, v4.16b
-	WORD $0x4e221dae // and v14.16b, v13.16b, v2.16b
-	WORD $0x4e221e32 // and v18.16b, v17.16b, v2.16b
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
-	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
-	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
-	WORD $0x6e27dd6c // fmul v12.4s, v11.4s, v7.4s
-	WORD $0x6e27ded7 // fmul v23.4s, v22.4s, v7.4s
-	WORD $0x6e27ddf0 // fmul v16.4s, v15.4s, v7.4s
-	WORD $0x6e27de74 // fmul v20.4s, v19.4s, v7.4s
-	WORD $0x3d80006c // str q12, [x3, #0]
-	WORD $0x3d801070 // str q16, [x3, #64]
-	WORD $0x3d802074 // str q20, [x3, #128]
-	WORD $0x3d803077 // str q23, [x3, #192]
-	WORD $0x3dc01858 // ldr q24, [x2, #96]
-	WORD $0x4e211f19 // and v25.16b, v24.16b, v1.16b
-	WORD $0x4ebb1f3c // orr v28.16b, v25.16b, v27.16b
-	WORD $0x6f380786 // ushr v6.4s, v28.4s, #8
-	WORD $0x6f30078d // ushr v13.4s, v28.4s, #16
-	WORD $0x4e221f9d // and v29.16b, v28.16b, v2.16b
-	WORD $0x6f280791 // ushr v17.4s, v28.4s, #24
-	WORD $0x4e221cca // and v10.16b, v6.16b, v2.16b
-	WORD $0x4e221dae // and v14.16b, v13.16b, v2.16b
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
-	WORD $0x6e27dfdf // fmul v31.4s, v30.4s, v7.4s
-	WORD $0x6e27de53 // fmul v19.4s, v18.4s, v7.4s
-	WORD $0x6e27dd6c // fmul v12.4s, v11.4s, v7.4s
-	WORD $0x6e27ddf0 // fmul v16.4s, v15.4s, v7.4s
-	WORD $0x3d80407f // str q31, [x3, #256]
-	WORD $0x3d80506c // str q12, [x3, #320]
-	WORD $0x3d806070 // str q16, [x3, #384]
-	WORD $0x3d807073 // str q19, [x3, #448]
-	WORD $0x3dc01056 // ldr q22, [x2, #64]
-	WORD $0xfd400854 // ldr d20, [x2, #16]
-	WORD $0x6f3c0710 // ushr v16.4s, v24.4s, #4
-	WORD $0x4e231ed7 // and v23.16b, v22.16b, v3.16b
-	WORD $0x0e217a89 // fcvtl v9.4s, v20.4h
-	WORD $0x6f3e06d1 // ushr v17.4s, v22.4s, #2
-	WORD $0x4e211e1c // and v28.16b, v16.16b, v1.16b
-	WORD $0x6f3806fb // ushr v27.4s, v23.4s, #8
-	WORD $0x4e221ee8 // and v8.16b, v23.16b, v2.16b
-	WORD $0x4e241e27 // and v7.16b, v17.16b, v4.16b
-	WORD $0x6f3006e6 // ushr v6.4s, v23.4s, #16
-	WORD $0x6f2806ed // ushr v13.4s, v23.4s, #24
-	WORD $0x6e25dd35 // fmul v21.4s, v9.4s, v5.4s
-	WORD $0x4e221f7d // and v29.16b, v27.16b, v2.16b
-	WORD $0x4e21d91a // scvtf v26.4s, v8.4s
-	WORD $0x4ea71f92 // orr v18.16b, v28.16b, v7.16b
-	WORD $0x4e221cca // and v10.16b, v6.16b, v2.16b
-	WORD $0x4e21d9ae // scvtf v14.4s, v13.4s
-	WORD $0x4e21dbbe // scvtf v30.4s, v29.4s
-	WORD $0x6f380648 // ushr v8.4s, v18.4s, #8
-	WORD $0x6f30065d // ushr v29.4s, v18.4s, #16
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x6e35df59 // fmul v25.4s, v26.4s, v21.4s
-	WORD $0x4e221e53 // and v19.16b, v18.16b, v2.16b
-	WORD $0x6f28064a // ushr v10.4s, v18.4s, #24
-	WORD $0x4e221d1a // and v26.16b, v8.16b, v2.16b
-	WORD $0x6e35ddcf // fmul v15.4s, v14.4s, v21.4s
-	WORD $0x6e35dfdf // fmul v31.4s, v30.4s, v21.4s
-	WORD $0x4e221fbe // and v30.16b, v29.16b, v2.16b
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x6e35dd6c // fmul v12.4s, v11.4s, v21.4s
-	WORD $0x3d800879 // str q25, [x3, #32]
-	WORD $0x4e21db59 // scvtf v25.4s, v26.4s
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x3d80187f // str q31, [x3, #96]
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x6e35de89 // fmul v9.4s, v20.4s, v21.4s
-	WORD $0x3d80286c // str q12, [x3, #160]
-	WORD $0x3d80386f // str q15, [x3, #224]
-	WORD $0x6e35df3b // fmul v27.4s, v25.4s, v21.4s
-	WORD $0x6e35dd6c // fmul v12.4s, v11.4s, v21.4s
-	WORD $0x6e35dfe6 // fmul v6.4s, v31.4s, v21.4s
-	WORD $0x3d804869 // str q9, [x3, #288]
-	WORD $0x3d80587b // str q27, [x3, #352]
-	WORD $0x3d806866 // str q6, [x3, #416]
-	WORD $0x3d80786c // str q12, [x3, #480]
-	WORD $0x3dc00c4e // ldr q14, [x2, #48]
-	WORD $0xfd400457 // ldr d23, [x2, #8]
-	WORD $0x4e231dcf // and v15.16b, v14.16b, v3.16b
-	WORD $0x0e217aed // fcvtl v13.4s, v23.4h
-	WORD $0x6f3e05c6 // ushr v6.4s, v14.4s, #2
-	WORD $0x6f3805f1 // ushr v17.4s, v15.4s, #8
-	WORD $0x6f3005f4 // ushr v20.4s, v15.4s, #16
-	WORD $0x4e221df8 // and v24.16b, v15.16b, v2.16b
-	WORD $0x6f2805f9 // ushr v25.4s, v15.4s, #24
-	WORD $0x4e241cd2 // and v18.16b, v6.16b, v4.16b
-	WORD $0x4e221e3c // and v28.16b, v17.16b, v2.16b
-	WORD $0x4e221e89 // and v9.16b, v20.16b, v2.16b
-	WORD $0x4e21db10 // scvtf v16.4s, v24.4s
-	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
-	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
-	WORD $0x4e21d928 // scvtf v8.4s, v9.4s
-	WORD $0x6e2dde16 // fmul v22.4s, v16.4s, v13.4s
-	WORD $0x6e2ddf7d // fmul v29.4s, v27.4s, v13.4s
-	WORD $0x6e2ddcf3 // fmul v19.4s, v7.4s, v13.4s
-	WORD $0x6e2ddd1a // fmul v26.4s, v8.4s, v13.4s
-	WORD $0x3d800476 // str q22, [x3, #16]
-	WORD $0x3d801473 // str q19, [x3, #80]
-	WORD $0x3d80247a // str q26, [x3, #144]
-	WORD $0x3d80347d // str q29, [x3, #208]
-	WORD $0x3dc01c5e // ldr q30, [x2, #112]
-	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
-	WORD $0x4eb21fea // orr v10.16b, v31.16b, v18.16b
-	WORD $0x6f380557 // ushr v23.4s, v10.4s, #8
-	WORD $0x6f300551 // ushr v17.4s, v10.4s, #16
-	WORD $0x4e221d55 // and v21.16b, v10.16b, v2.16b
-	WORD $0x6f280554 // ushr v20.4s, v10.4s, #24
-	WORD $0x4e221ef8 // and v24.16b, v23.16b, v2.16b
-	WORD $0x4e221e3c // and v28.16b, v17.16b, v2.16b
-	WORD $0x4e21daab // scvtf v11.4s, v21.4s
-	WORD $0x4e21da89 // scvtf v9.4s, v20.4s
-	WORD $0x4e21db10 // scvtf v16.4s, v24.4s
-	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
-	WORD $0x6e2ddd6c // fmul v12.4s, v11.4s, v13.4s
-	WORD $0x6e2ddd28 // fmul v8.4s, v9.4s, v13.4s
-	WORD $0x6e2dde16 // fmul v22.4s, v16.4s, v13.4s
-	WORD $0x6e2ddcf3 // fmul v19.4s, v7.4s, v13.4s
-	WORD $0x3d80446c // str q12, [x3, #272]
-	WORD $0x3d805476 // str q22, [x3, #336]
-	WORD $0x3d806473 // str q19, [x3, #400]
-	WORD $0x3d807468 // str q8, [x3, #464]
-	WORD $0x3dc0145b // ldr q27, [x2, #80]
-	WORD $0xfd400c5a // ldr d26, [x2, #24]
-	WORD $0x6f3c07d3 // ushr v19.4s, v30.4s, #4
-	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x4e231f7d // and v29.16b, v27.16b, v3.16b
-	WORD $0x0e217b4f // fcvtl v15.4s, v26.4h
-	WORD $0x6f3e0774 // ushr v20.4s, v27.4s, #2
-	WORD $0x4e211e6a // and v10.16b, v19.16b, v1.16b
-	WORD $0x6f3807b2 // ushr v18.4s, v29.4s, #8
-	WORD $0x4e221fae // and v14.16b, v29.16b, v2.16b
-	WORD $0x4e241e8d // and v13.16b, v20.16b, v4.16b
-	WORD $0x6f3007b7 // ushr v23.4s, v29.4s, #16
-	WORD $0x6f2807b1 // ushr v17.4s, v29.4s, #24
-	WORD $0x6e25ddf9 // fmul v25.4s, v15.4s, v5.4s
-	WORD $0x4e221e55 // and v21.16b, v18.16b, v2.16b
-	WORD $0x4e21d9c6 // scvtf v6.4s, v14.4s
-	WORD $0x4ead1d49 // orr v9.16b, v10.16b, v13.16b
-	WORD $0x4e221ef8 // and v24.16b, v23.16b, v2.16b
-	WORD $0x4e21da3c // scvtf v28.4s, v17.4s
-	WORD $0x4e21daab // scvtf v11.4s, v21.4s
-	WORD $0x6f38052e // ushr v14.4s, v9.4s, #8
-	WORD $0x6f300535 // ushr v21.4s, v9.4s, #16
-	WORD $0x4e21db10 // scvtf v16.4s, v24.4s
-	WORD $0x6e39dcdf // fmul v31.4s, v6.4s, v25.4s
-	WORD $0x4e221d28 // and v8.16b, v9.16b, v2.16b
-	WORD $0x6f280538 // ushr v24.4s, v9.4s, #24
-	WORD $0x4e221dc6 // and v6.16b, v14.16b, v2.16b
-	WORD $0x6e39df87 // fmul v7.4s, v28.4s, v25.4s
-	WORD $0x6e39dd6c // fmul v12.4s, v11.4s, v25.4s
-	WORD $0x4e221eab // and v11.16b, v21.16b, v2.16b
-	WORD $0x4e21d91a // scvtf v26.4s, v8.4s
-	WORD $0x6e39de16 // fmul v22.4s, v16.4s, v25.4s
-	WORD $0x3d800c7f // str q31, [x3, #48]
-	WORD $0x4e21d8df // scvtf v31.4s, v6.4s
-	WORD $0x4e21db10 // scvtf v16.4s, v24.4s
-	WORD $0x3d801c6c // str q12, [x3, #112]
-	WORD $0x4e21d96c // scvtf v12.4s, v11.4s
-	WORD $0x6e39df4f // fmul v15.4s, v26.4s, v25.4s
-	WORD $0x3d802c76 // str q22, [x3, #176]
-	WORD $0x3d803c67 // str q7, [x3, #240]
-	WORD $0x6e39dff2 // fmul v18.4s, v31.4s, v25.4s
-	WORD $0x6e39de16 // fmul v22.4s, v16.4s, v25.4s
-	WORD $0x6e39dd97 // fmul v23.4s, v12.4s, v25.4s
-	WORD $0x3d804c6f // str q15, [x3, #304]
-	WORD $0x3d805c72 // str q18, [x3, #368]
-	WORD $0x3d806c77 // str q23, [x3, #432]
-	WORD $0x3d807c76 // str q22, [x3, #496]
-loop2:
-	WORD $0x3dc000bd // ldr q29, [x5, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0xf10004c6 // subs x6, x6, #1
-	WORD $0x3d80003d // str q29, [x1, #0]
-	WORD $0x3dc008b1 // ldr q17, [x5, #32]
-	WORD $0x3d800831 // str q17, [x1, #32]
-	WORD $0x3dc0205e // ldr q30, [x2, #128]
-	WORD $0x3dc0005c // ldr q28, [x2, #0]
-	WORD $0x4f0c57d3 // shl v19.16b, v30.16b, #4
-	WORD $0x4f0b57cd // shl v13.16b, v30.16b, #3
-	WORD $0x4e211f87 // and v7.16b, v28.16b, v1.16b
-	WORD $0x6f0c078a // ushr v10.16b, v28.16b, #4
-	WORD $0x4f0a57c6 // shl v6.16b, v30.16b, #2
-	WORD $0x4f0957cb // shl v11.16b, v30.16b, #1
-	WORD $0x4e201e7b // and v27.16b, v19.16b, v0.16b
-	WORD $0x4e201da8 // and v8.16b, v13.16b, v0.16b
-	WORD $0x6f0f07dd // ushr v29.16b, v30.16b, #1
-	WORD $0x4e201fd9 // and v25.16b, v30.16b, v0.16b
-	WORD $0x4e201cdf // and v31.16b, v6.16b, v0.16b
-	WORD $0x4e201d6c // and v12.16b, v11.16b, v0.16b
-	WORD $0x4ebb1cf4 // orr v20.16b, v7.16b, v27.16b
-	WORD $0x4ea81d5a // orr v26.16b, v10.16b, v8.16b
-	WORD $0x4e201fb1 // and v17.16b, v29.16b, v0.16b
-	WORD $0x6f0d07c8 // ushr v8.16b, v30.16b, #3
-	WORD $0x3d801034 // str q20, [x1, #64]
-	WORD $0x3d80183a // str q26, [x1, #96]
-	WORD $0x3dc0084f // ldr q15, [x2, #32]
-	WORD $0x6f0e07d4 // ushr v20.16b, v30.16b, #2
-	WORD $0x4e201d1a // and v26.16b, v8.16b, v0.16b
-	WORD $0x4e211dee // and v14.16b, v15.16b, v1.16b
-	WORD $0x6f0c05f5 // ushr v21.16b, v15.16b, #4
-	WORD $0x4e201e9c // and v28.16b, v20.16b, v0.16b
-	WORD $0x4ebf1dd2 // orr v18.16b, v14.16b, v31.16b
-	WORD $0x4eac1eb7 // orr v23.16b, v21.16b, v12.16b
-	WORD $0x3d802032 // str q18, [x1, #128]
-	WORD $0x3d802837 // str q23, [x1, #160]
-	WORD $0x3dc01049 // ldr q9, [x2, #64]
-	WORD $0x4e211d38 // and v24.16b, v9.16b, v1.16b
-	WORD $0x6f0c0536 // ushr v22.16b, v9.16b, #4
-	WORD $0x4eb91f10 // orr v16.16b, v24.16b, v25.16b
-	WORD $0x4eb11ed3 // orr v19.16b, v22.16b, v17.16b
-	WORD $0x3d803030 // str q16, [x1, #192]
-	WORD $0x3d803833 // str q19, [x1, #224]
-	WORD $0x3dc01847 // ldr q7, [x2, #96]
-	WORD $0x4e211cfb // and v27.16b, v7.16b, v1.16b
-	WORD $0x6f0c04ea // ushr v10.16b, v7.16b, #4
-	WORD $0x4ebc1f6d // orr v13.16b, v27.16b, v28.16b
-	WORD $0x4eba1d46 // orr v6.16b, v10.16b, v26.16b
-	WORD $0x3d80402d // str q13, [x1, #256]
-	WORD $0x3d804826 // str q6, [x1, #288]
-	WORD $0x3dc004ae // ldr q14, [x5, #16]
-	WORD $0x3d80042e // str q14, [x1, #16]
-	WORD $0x3dc00cbf // ldr q31, [x5, #48]
-	WORD $0x910100a5 // add x5, x5, #64
-	WORD $0x3d800c3f // str q31, [x1, #48]
-	WORD $0x3dc0244b // ldr q11, [x2, #144]
-	WORD $0x3dc00452 // ldr q18, [x2, #16]
-	WORD $0x4f0c5575 // shl v21.16b, v11.16b, #4
-	WORD $0x4f0b5579 // shl v25.16b, v11.16b, #3
-	WORD $0x4e211e4f // and v15.16b, v18.16b, v1.16b
-	WORD $0x6f0c0658 // ushr v24.16b, v18.16b, #4
-	WORD $0x4f0a5571 // shl v17.16b, v11.16b, #2
-	WORD $0x4f09557c // shl v28.16b, v11.16b, #1
-	WORD $0x4e201eac // and v12.16b, v21.16b, v0.16b
-	WORD $0x4e201f30 // and v16.16b, v25.16b, v0.16b
-	WORD $0x6f0f056e // ushr v14.16b, v11.16b, #1
-	WORD $0x4e201d6a // and v10.16b, v11.16b, v0.16b
-	WORD $0x4e201e33 // and v19.16b, v17.16b, v0.16b
-	WORD $0x4e201f8d // and v13.16b, v28.16b, v0.16b
-	WORD $0x4eac1df7 // orr v23.16b, v15.16b, v12.16b
-	WORD $0x4eb01f09 // orr v9.16b, v24.16b, v16.16b
-	WORD $0x4e201ddf // and v31.16b, v14.16b, v0.16b
-	WORD $0x6f0d0570 // ushr v16.16b, v11.16b, #3
-	WORD $0x3d801437 // str q23, [x1, #80]
-	WORD $0x3d801c29 // str q9, [x1, #112]
-	WORD $0x3dc00c5d // ldr q29, [x2, #48]
-	WORD $0x6f0e0577 // ushr v23.16b, v11.16b, #2
-	WORD $0x4e201e09 // and v9.16b, v16.16b, v0.16b
-	WORD $0x4e211fb6 // and v22.16b, v29.16b, v1.16b
-	WORD $0x6f0c07bb // ushr v27.16b, v29.16b, #4
-	WORD $0x4e201ef2 // and v18.16b, v23.16b, v0.16b
-	WORD $0x4eb31ed4 // orr v20.16b, v22.16b, v19.16b
-	WORD $0x4ead1f67 // orr v7.16b, v27.16b, v13.16b
-	WORD $0x3d802434 // str q20, [x1, #144]
-	WORD $0x3d802c27 // str q7, [x1, #176]
-	WORD $0x3dc0145e // ldr q30, [x2, #80]
-	WORD $0x4e211fc8 // and v8.16b, v30.16b, v1.16b
-	WORD $0x6f0c07c6 // ushr v6.16b, v30.16b, #4
-	WORD $0x4eaa1d1a // orr v26.16b, v8.16b, v10.16b
-	WORD $0x4ebf1cd5 // orr v21.16b, v6.16b, v31.16b
-	WORD $0x3d80343a // str q26, [x1, #208]
-	WORD $0x3d803c35 // str q21, [x1, #240]
-	WORD $0x3dc01c4f // ldr q15, [x2, #112]
-	WORD $0x91028042 // add x2, x2, #160
-	WORD $0x4e211dec // and v12.16b, v15.16b, v1.16b
-	WORD $0x6f0c05f8 // ushr v24.16b, v15.16b, #4
-	WORD $0x4eb21d99 // orr v25.16b, v12.16b, v18.16b
-	WORD $0x4ea91f11 // orr v17.16b, v24.16b, v9.16b
-	WORD $0x3d804439 // str q25, [x1, #272]
-	WORD $0x3d804c31 // str q17, [x1, #304]
-	WORD $0x91050021 // add x1, x1, #320
-	BNE loop2
-	WORD $0xf1000484 // subs x4, x4, #1
-	BNE loop1
-	RET
-
 TEXT ·PackQ6_K(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07000 // ldr q0, [x0, #448]
@@ -26022,6 +26022,294 @@ loop1:
 	WORD $0x4ea91d17 // orr v23.16b, v8.16b, v9.16b
 	WORD $0x3d819c37 // str q23, [x1, #1648]
 	WORD $0x911a4021 // add x1, x1, #1680
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ6_K(SB), 0, $528-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc10000 // ldr q0, [x0, #1024]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	ADD $16, RSP, R3
+	MOVD blocks+16(FP), R4
+loop1:
+	WORD $0x3dc00444 // ldr q4, [x2, #16]
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0x4f385485 // shl v5.4s, v4.4s, #24
+	WORD $0x4f305489 // shl v9.4s, v4.4s, #16
+	WORD $0x4f28548d // shl v13.4s, v4.4s, #8
+	WORD $0x4f280491 // sshr v17.4s, v4.4s, #24
+	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
+	WORD $0xd2800106 // mov x6, #8
+	WORD $0x4f2804a6 // sshr v6.4s, v5.4s, #24
+	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
+	WORD $0x4f2805ae // sshr v14.4s, v13.4s, #24
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e21d8c7 // scvtf v7.4s, v6.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
+	WORD $0x6e23de53 // fmul v19.4s, v18.4s, v3.4s
+	WORD $0x6e23dce8 // fmul v8.4s, v7.4s, v3.4s
+	WORD $0x6e23dd6c // fmul v12.4s, v11.4s, v3.4s
+	WORD $0x6e23ddf0 // fmul v16.4s, v15.4s, v3.4s
+	WORD $0x3d800068 // str q8, [x3, #0]
+	WORD $0x3d80086c // str q12, [x3, #32]
+	WORD $0x3d801070 // str q16, [x3, #64]
+	WORD $0x3d801873 // str q19, [x3, #96]
+	WORD $0x3dc00c54 // ldr q20, [x2, #48]
+	WORD $0x4f385695 // shl v21.4s, v20.4s, #24
+	WORD $0x4f305699 // shl v25.4s, v20.4s, #16
+	WORD $0x4f28569d // shl v29.4s, v20.4s, #8
+	WORD $0x4f280685 // sshr v5.4s, v20.4s, #24
+	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4f2807be // sshr v30.4s, v29.4s, #24
+	WORD $0x4e21d8a6 // scvtf v6.4s, v5.4s
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x6e23dcc7 // fmul v7.4s, v6.4s, v3.4s
+	WORD $0x6e23def8 // fmul v24.4s, v23.4s, v3.4s
+	WORD $0x6e23df7c // fmul v28.4s, v27.4s, v3.4s
+	WORD $0x6e23dfe2 // fmul v2.4s, v31.4s, v3.4s
+	WORD $0x3d802078 // str q24, [x3, #128]
+	WORD $0x3d80287c // str q28, [x3, #160]
+	WORD $0x3d803062 // str q2, [x3, #192]
+	WORD $0x3d803867 // str q7, [x3, #224]
+	WORD $0x3dc01448 // ldr q8, [x2, #80]
+	WORD $0x4f385509 // shl v9.4s, v8.4s, #24
+	WORD $0x4f30550d // shl v13.4s, v8.4s, #16
+	WORD $0x4f285504 // shl v4.4s, v8.4s, #8
+	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
+	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
+	WORD $0x4f2805ae // sshr v14.4s, v13.4s, #24
+	WORD $0x4f280491 // sshr v17.4s, v4.4s, #24
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x6e23ded7 // fmul v23.4s, v22.4s, v3.4s
+	WORD $0x6e23dd6c // fmul v12.4s, v11.4s, v3.4s
+	WORD $0x6e23ddf0 // fmul v16.4s, v15.4s, v3.4s
+	WORD $0x6e23de53 // fmul v19.4s, v18.4s, v3.4s
+	WORD $0x3d80406c // str q12, [x3, #256]
+	WORD $0x3d804870 // str q16, [x3, #288]
+	WORD $0x3d805073 // str q19, [x3, #320]
+	WORD $0x3d805877 // str q23, [x3, #352]
+	WORD $0x3dc01c58 // ldr q24, [x2, #112]
+	WORD $0x4f385719 // shl v25.4s, v24.4s, #24
+	WORD $0x4f30571d // shl v29.4s, v24.4s, #16
+	WORD $0x4f285714 // shl v20.4s, v24.4s, #8
+	WORD $0x4f280709 // sshr v9.4s, v24.4s, #24
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4f2807be // sshr v30.4s, v29.4s, #24
+	WORD $0x4f280685 // sshr v5.4s, v20.4s, #24
+	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
+	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x4e21d8a6 // scvtf v6.4s, v5.4s
+	WORD $0x6e23dd4b // fmul v11.4s, v10.4s, v3.4s
+	WORD $0x6e23df7c // fmul v28.4s, v27.4s, v3.4s
+	WORD $0x6e23dfe2 // fmul v2.4s, v31.4s, v3.4s
+	WORD $0x6e23dcc7 // fmul v7.4s, v6.4s, v3.4s
+	WORD $0x3d80607c // str q28, [x3, #384]
+	WORD $0x3d806862 // str q2, [x3, #416]
+	WORD $0x3d807067 // str q7, [x3, #448]
+	WORD $0x3d80786b // str q11, [x3, #480]
+	WORD $0x3dc0084e // ldr q14, [x2, #32]
+	WORD $0xfd40044c // ldr d12, [x2, #8]
+	WORD $0x4f3855cf // shl v15.4s, v14.4s, #24
+	WORD $0x4f3055d2 // shl v18.4s, v14.4s, #16
+	WORD $0x4f2855d6 // shl v22.4s, v14.4s, #8
+	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
+	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
+	WORD $0x4f2805f0 // sshr v16.4s, v15.4s, #24
+	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
+	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x4e21da04 // scvtf v4.4s, v16.4s
+	WORD $0x4e21da68 // scvtf v8.4s, v19.4s
+	WORD $0x4e21daf9 // scvtf v25.4s, v23.4s
+	WORD $0x6e2ddf9d // fmul v29.4s, v28.4s, v13.4s
+	WORD $0x6e2ddc91 // fmul v17.4s, v4.4s, v13.4s
+	WORD $0x6e2ddd15 // fmul v21.4s, v8.4s, v13.4s
+	WORD $0x6e2ddf3a // fmul v26.4s, v25.4s, v13.4s
+	WORD $0x3d800471 // str q17, [x3, #16]
+	WORD $0x3d800c75 // str q21, [x3, #48]
+	WORD $0x3d80147a // str q26, [x3, #80]
+	WORD $0x3d801c7d // str q29, [x3, #112]
+	WORD $0x3dc0105e // ldr q30, [x2, #64]
+	WORD $0x4f3857df // shl v31.4s, v30.4s, #24
+	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
+	WORD $0x4f2857c3 // shl v3.4s, v30.4s, #8
+	WORD $0x4f2807cf // sshr v15.4s, v30.4s, #24
+	WORD $0x4f2807e2 // sshr v2.4s, v31.4s, #24
+	WORD $0x4f2804c7 // sshr v7.4s, v6.4s, #24
+	WORD $0x4f28046a // sshr v10.4s, v3.4s, #24
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21d854 // scvtf v20.4s, v2.4s
+	WORD $0x4e21d8f8 // scvtf v24.4s, v7.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x6e2dde04 // fmul v4.4s, v16.4s, v13.4s
+	WORD $0x6e2dde85 // fmul v5.4s, v20.4s, v13.4s
+	WORD $0x6e2ddf09 // fmul v9.4s, v24.4s, v13.4s
+	WORD $0x6e2ddd6c // fmul v12.4s, v11.4s, v13.4s
+	WORD $0x3d802465 // str q5, [x3, #144]
+	WORD $0x3d802c69 // str q9, [x3, #176]
+	WORD $0x3d80346c // str q12, [x3, #208]
+	WORD $0x3d803c64 // str q4, [x3, #240]
+	WORD $0x3dc01851 // ldr q17, [x2, #96]
+	WORD $0x4f385632 // shl v18.4s, v17.4s, #24
+	WORD $0x4f305636 // shl v22.4s, v17.4s, #16
+	WORD $0x4f28562e // shl v14.4s, v17.4s, #8
+	WORD $0x4f28063f // sshr v31.4s, v17.4s, #24
+	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
+	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
+	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
+	WORD $0x4e21dbe2 // scvtf v2.4s, v31.4s
+	WORD $0x4e21da68 // scvtf v8.4s, v19.4s
+	WORD $0x4e21daf9 // scvtf v25.4s, v23.4s
+	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
+	WORD $0x6e2ddc54 // fmul v20.4s, v2.4s, v13.4s
+	WORD $0x6e2ddd15 // fmul v21.4s, v8.4s, v13.4s
+	WORD $0x6e2ddf3a // fmul v26.4s, v25.4s, v13.4s
+	WORD $0x6e2ddf9d // fmul v29.4s, v28.4s, v13.4s
+	WORD $0x3d804475 // str q21, [x3, #272]
+	WORD $0x3d804c7a // str q26, [x3, #304]
+	WORD $0x3d80547d // str q29, [x3, #336]
+	WORD $0x3d805c74 // str q20, [x3, #368]
+	WORD $0x3dc02045 // ldr q5, [x2, #128]
+	WORD $0x91024042 // add x2, x2, #144
+	WORD $0x4f3854a6 // shl v6.4s, v5.4s, #24
+	WORD $0x4f3054a3 // shl v3.4s, v5.4s, #16
+	WORD $0x4f2854be // shl v30.4s, v5.4s, #8
+	WORD $0x4f2804b2 // sshr v18.4s, v5.4s, #24
+	WORD $0x4f2804c7 // sshr v7.4s, v6.4s, #24
+	WORD $0x4f28046a // sshr v10.4s, v3.4s, #24
+	WORD $0x4f2807cf // sshr v15.4s, v30.4s, #24
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21d8f8 // scvtf v24.4s, v7.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x6e2dde68 // fmul v8.4s, v19.4s, v13.4s
+	WORD $0x6e2ddf09 // fmul v9.4s, v24.4s, v13.4s
+	WORD $0x6e2ddd6c // fmul v12.4s, v11.4s, v13.4s
+	WORD $0x6e2dde04 // fmul v4.4s, v16.4s, v13.4s
+	WORD $0x3d806469 // str q9, [x3, #400]
+	WORD $0x3d806c6c // str q12, [x3, #432]
+	WORD $0x3d807464 // str q4, [x3, #464]
+	WORD $0x3d807c68 // str q8, [x3, #496]
+loop2:
+	WORD $0x3dc000b5 // ldr q21, [x5, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x3d800035 // str q21, [x1, #0]
+	WORD $0x3dc008b6 // ldr q22, [x5, #32]
+	WORD $0x3d800836 // str q22, [x1, #32]
+	WORD $0x3dc0205a // ldr q26, [x2, #128]
+	WORD $0x3dc00057 // ldr q23, [x2, #0]
+	WORD $0x4f0c574e // shl v14.16b, v26.16b, #4
+	WORD $0x4f0a5751 // shl v17.16b, v26.16b, #2
+	WORD $0x4e211ef9 // and v25.16b, v23.16b, v1.16b
+	WORD $0x6f0c06fd // ushr v29.16b, v23.16b, #4
+	WORD $0x6f0e0743 // ushr v3.16b, v26.16b, #2
+	WORD $0x4e201f47 // and v7.16b, v26.16b, v0.16b
+	WORD $0x4e201ddb // and v27.16b, v14.16b, v0.16b
+	WORD $0x4e201e3f // and v31.16b, v17.16b, v0.16b
+	WORD $0x4e201c6a // and v10.16b, v3.16b, v0.16b
+	WORD $0x4ebb1f3c // orr v28.16b, v25.16b, v27.16b
+	WORD $0x4ebf1fa2 // orr v2.16b, v29.16b, v31.16b
+	WORD $0x3d80103c // str q28, [x1, #64]
+	WORD $0x3d801822 // str q2, [x1, #96]
+	WORD $0x3dc00854 // ldr q20, [x2, #32]
+	WORD $0x4e211e86 // and v6.16b, v20.16b, v1.16b
+	WORD $0x6f0c0689 // ushr v9.16b, v20.16b, #4
+	WORD $0x4ea71cd8 // orr v24.16b, v6.16b, v7.16b
+	WORD $0x4eaa1d2b // orr v11.16b, v9.16b, v10.16b
+	WORD $0x3d802038 // str q24, [x1, #128]
+	WORD $0x3d80282b // str q11, [x1, #160]
+	WORD $0x3dc0284f // ldr q15, [x2, #160]
+	WORD $0x3dc0104c // ldr q12, [x2, #64]
+	WORD $0x4f0c55f0 // shl v16.16b, v15.16b, #4
+	WORD $0x4f0a55ed // shl v13.16b, v15.16b, #2
+	WORD $0x4e211d9e // and v30.16b, v12.16b, v1.16b
+	WORD $0x6f0c0592 // ushr v18.16b, v12.16b, #4
+	WORD $0x6f0e05fc // ushr v28.16b, v15.16b, #2
+	WORD $0x4e201dee // and v14.16b, v15.16b, v0.16b
+	WORD $0x4e201e04 // and v4.16b, v16.16b, v0.16b
+	WORD $0x4e201db3 // and v19.16b, v13.16b, v0.16b
+	WORD $0x4e201f97 // and v23.16b, v28.16b, v0.16b
+	WORD $0x4ea41fc5 // orr v5.16b, v30.16b, v4.16b
+	WORD $0x4eb31e48 // orr v8.16b, v18.16b, v19.16b
+	WORD $0x3d803025 // str q5, [x1, #192]
+	WORD $0x3d803828 // str q8, [x1, #224]
+	WORD $0x3dc01855 // ldr q21, [x2, #96]
+	WORD $0x4e211eb6 // and v22.16b, v21.16b, v1.16b
+	WORD $0x6f0c06bb // ushr v27.16b, v21.16b, #4
+	WORD $0x4eae1ed9 // orr v25.16b, v22.16b, v14.16b
+	WORD $0x4eb71f71 // orr v17.16b, v27.16b, v23.16b
+	WORD $0x3d804039 // str q25, [x1, #256]
+	WORD $0x3d804831 // str q17, [x1, #288]
+	WORD $0x3dc004bd // ldr q29, [x5, #16]
+	WORD $0x3d80043d // str q29, [x1, #16]
+	WORD $0x3dc00cbf // ldr q31, [x5, #48]
+	WORD $0x910100a5 // add x5, x5, #64
+	WORD $0x3d800c3f // str q31, [x1, #48]
+	WORD $0x3dc02447 // ldr q7, [x2, #144]
+	WORD $0x3dc00442 // ldr q2, [x2, #16]
+	WORD $0x4f0c54f8 // shl v24.16b, v7.16b, #4
+	WORD $0x4f0a54e9 // shl v9.16b, v7.16b, #2
+	WORD $0x4e211c46 // and v6.16b, v2.16b, v1.16b
+	WORD $0x6f0c0443 // ushr v3.16b, v2.16b, #4
+	WORD $0x6f0e04ed // ushr v13.16b, v7.16b, #2
+	WORD $0x4e201ce4 // and v4.16b, v7.16b, v0.16b
+	WORD $0x4e201f14 // and v20.16b, v24.16b, v0.16b
+	WORD $0x4e201d2a // and v10.16b, v9.16b, v0.16b
+	WORD $0x4e201db2 // and v18.16b, v13.16b, v0.16b
+	WORD $0x4eb41cda // orr v26.16b, v6.16b, v20.16b
+	WORD $0x4eaa1c6b // orr v11.16b, v3.16b, v10.16b
+	WORD $0x3d80143a // str q26, [x1, #80]
+	WORD $0x3d801c2b // str q11, [x1, #112]
+	WORD $0x3dc00c50 // ldr q16, [x2, #48]
+	WORD $0x4e211e1e // and v30.16b, v16.16b, v1.16b
+	WORD $0x6f0c060c // ushr v12.16b, v16.16b, #4
+	WORD $0x4ea41fc5 // orr v5.16b, v30.16b, v4.16b
+	WORD $0x4eb21d93 // orr v19.16b, v12.16b, v18.16b
+	WORD $0x3d802425 // str q5, [x1, #144]
+	WORD $0x3d802c33 // str q19, [x1, #176]
+	WORD $0x3dc02c4e // ldr q14, [x2, #176]
+	WORD $0x3dc01448 // ldr q8, [x2, #80]
+	WORD $0x4f0c55d9 // shl v25.16b, v14.16b, #4
+	WORD $0x4f0a55db // shl v27.16b, v14.16b, #2
+	WORD $0x4e211d16 // and v22.16b, v8.16b, v1.16b
+	WORD $0x6f0c051c // ushr v28.16b, v8.16b, #4
+	WORD $0x6f0e05da // ushr v26.16b, v14.16b, #2
+	WORD $0x4e201dd8 // and v24.16b, v14.16b, v0.16b
+	WORD $0x4e201f35 // and v21.16b, v25.16b, v0.16b
+	WORD $0x4e201f77 // and v23.16b, v27.16b, v0.16b
+	WORD $0x4e201f42 // and v2.16b, v26.16b, v0.16b
+	WORD $0x4eb51ecf // orr v15.16b, v22.16b, v21.16b
+	WORD $0x4eb71f91 // orr v17.16b, v28.16b, v23.16b
+	WORD $0x3d80342f // str q15, [x1, #208]
+	WORD $0x3d803c31 // str q17, [x1, #240]
+	WORD $0x3dc01c5d // ldr q29, [x2, #112]
+	WORD $0x91030042 // add x2, x2, #192
+	WORD $0x4e211fbf // and v31.16b, v29.16b, v1.16b
+	WORD $0x6f0c07b4 // ushr v20.16b, v29.16b, #4
+	WORD $0x4eb81fe6 // orr v6.16b, v31.16b, v24.16b
+	WORD $0x4ea21e89 // orr v9.16b, v20.16b, v2.16b
+	WORD $0x3d804426 // str q6, [x1, #272]
+	WORD $0x3d804c29 // str q9, [x1, #304]
+	WORD $0x91050021 // add x1, x1, #320
+	BNE loop2
+	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
@@ -28107,294 +28395,6 @@ loop3:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ6_K(SB), 0, $528-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc10000 // ldr q0, [x0, #1024]
-	WORD $0x3dc07001 // ldr q1, [x0, #448]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	ADD $16, RSP, R3
-	MOVD blocks+16(FP), R4
-loop1:
-	WORD $0x3dc00444 // ldr q4, [x2, #16]
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0x91000065 // add x5, x3, #0
-	WORD $0x4f385485 // shl v5.4s, v4.4s, #24
-	WORD $0x4f305489 // shl v9.4s, v4.4s, #16
-	WORD $0x4f28548d // shl v13.4s, v4.4s, #8
-	WORD $0x4f280491 // sshr v17.4s, v4.4s, #24
-	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
-	WORD $0xd2800106 // mov x6, #8
-	WORD $0x4f2804a6 // sshr v6.4s, v5.4s, #24
-	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
-	WORD $0x4f2805ae // sshr v14.4s, v13.4s, #24
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x4e21d8c7 // scvtf v7.4s, v6.4s
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
-	WORD $0x6e23de53 // fmul v19.4s, v18.4s, v3.4s
-	WORD $0x6e23dce8 // fmul v8.4s, v7.4s, v3.4s
-	WORD $0x6e23dd6c // fmul v12.4s, v11.4s, v3.4s
-	WORD $0x6e23ddf0 // fmul v16.4s, v15.4s, v3.4s
-	WORD $0x3d800068 // str q8, [x3, #0]
-	WORD $0x3d80086c // str q12, [x3, #32]
-	WORD $0x3d801070 // str q16, [x3, #64]
-	WORD $0x3d801873 // str q19, [x3, #96]
-	WORD $0x3dc00c54 // ldr q20, [x2, #48]
-	WORD $0x4f385695 // shl v21.4s, v20.4s, #24
-	WORD $0x4f305699 // shl v25.4s, v20.4s, #16
-	WORD $0x4f28569d // shl v29.4s, v20.4s, #8
-	WORD $0x4f280685 // sshr v5.4s, v20.4s, #24
-	WORD $0x4f2806b6 // sshr v22.4s, v21.4s, #24
-	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
-	WORD $0x4f2807be // sshr v30.4s, v29.4s, #24
-	WORD $0x4e21d8a6 // scvtf v6.4s, v5.4s
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x6e23dcc7 // fmul v7.4s, v6.4s, v3.4s
-	WORD $0x6e23def8 // fmul v24.4s, v23.4s, v3.4s
-	WORD $0x6e23df7c // fmul v28.4s, v27.4s, v3.4s
-	WORD $0x6e23dfe2 // fmul v2.4s, v31.4s, v3.4s
-	WORD $0x3d802078 // str q24, [x3, #128]
-	WORD $0x3d80287c // str q28, [x3, #160]
-	WORD $0x3d803062 // str q2, [x3, #192]
-	WORD $0x3d803867 // str q7, [x3, #224]
-	WORD $0x3dc01448 // ldr q8, [x2, #80]
-	WORD $0x4f385509 // shl v9.4s, v8.4s, #24
-	WORD $0x4f30550d // shl v13.4s, v8.4s, #16
-	WORD $0x4f285504 // shl v4.4s, v8.4s, #8
-	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
-	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
-	WORD $0x4f2805ae // sshr v14.4s, v13.4s, #24
-	WORD $0x4f280491 // sshr v17.4s, v4.4s, #24
-	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x4e21d9cf // scvtf v15.4s, v14.4s
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x6e23ded7 // fmul v23.4s, v22.4s, v3.4s
-	WORD $0x6e23dd6c // fmul v12.4s, v11.4s, v3.4s
-	WORD $0x6e23ddf0 // fmul v16.4s, v15.4s, v3.4s
-	WORD $0x6e23de53 // fmul v19.4s, v18.4s, v3.4s
-	WORD $0x3d80406c // str q12, [x3, #256]
-	WORD $0x3d804870 // str q16, [x3, #288]
-	WORD $0x3d805073 // str q19, [x3, #320]
-	WORD $0x3d805877 // str q23, [x3, #352]
-	WORD $0x3dc01c58 // ldr q24, [x2, #112]
-	WORD $0x4f385719 // shl v25.4s, v24.4s, #24
-	WORD $0x4f30571d // shl v29.4s, v24.4s, #16
-	WORD $0x4f285714 // shl v20.4s, v24.4s, #8
-	WORD $0x4f280709 // sshr v9.4s, v24.4s, #24
-	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
-	WORD $0x4f2807be // sshr v30.4s, v29.4s, #24
-	WORD $0x4f280685 // sshr v5.4s, v20.4s, #24
-	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
-	WORD $0x4e21db5b // scvtf v27.4s, v26.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x4e21d8a6 // scvtf v6.4s, v5.4s
-	WORD $0x6e23dd4b // fmul v11.4s, v10.4s, v3.4s
-	WORD $0x6e23df7c // fmul v28.4s, v27.4s, v3.4s
-	WORD $0x6e23dfe2 // fmul v2.4s, v31.4s, v3.4s
-	WORD $0x6e23dcc7 // fmul v7.4s, v6.4s, v3.4s
-	WORD $0x3d80607c // str q28, [x3, #384]
-	WORD $0x3d806862 // str q2, [x3, #416]
-	WORD $0x3d807067 // str q7, [x3, #448]
-	WORD $0x3d80786b // str q11, [x3, #480]
-	WORD $0x3dc0084e // ldr q14, [x2, #32]
-	WORD $0xfd40044c // ldr d12, [x2, #8]
-	WORD $0x4f3855cf // shl v15.4s, v14.4s, #24
-	WORD $0x4f3055d2 // shl v18.4s, v14.4s, #16
-	WORD $0x4f2855d6 // shl v22.4s, v14.4s, #8
-	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
-	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
-	WORD $0x4f2805f0 // sshr v16.4s, v15.4s, #24
-	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x4e21da04 // scvtf v4.4s, v16.4s
-	WORD $0x4e21da68 // scvtf v8.4s, v19.4s
-	WORD $0x4e21daf9 // scvtf v25.4s, v23.4s
-	WORD $0x6e2ddf9d // fmul v29.4s, v28.4s, v13.4s
-	WORD $0x6e2ddc91 // fmul v17.4s, v4.4s, v13.4s
-	WORD $0x6e2ddd15 // fmul v21.4s, v8.4s, v13.4s
-	WORD $0x6e2ddf3a // fmul v26.4s, v25.4s, v13.4s
-	WORD $0x3d800471 // str q17, [x3, #16]
-	WORD $0x3d800c75 // str q21, [x3, #48]
-	WORD $0x3d80147a // str q26, [x3, #80]
-	WORD $0x3d801c7d // str q29, [x3, #112]
-	WORD $0x3dc0105e // ldr q30, [x2, #64]
-	WORD $0x4f3857df // shl v31.4s, v30.4s, #24
-	WORD $0x4f3057c6 // shl v6.4s, v30.4s, #16
-	WORD $0x4f2857c3 // shl v3.4s, v30.4s, #8
-	WORD $0x4f2807cf // sshr v15.4s, v30.4s, #24
-	WORD $0x4f2807e2 // sshr v2.4s, v31.4s, #24
-	WORD $0x4f2804c7 // sshr v7.4s, v6.4s, #24
-	WORD $0x4f28046a // sshr v10.4s, v3.4s, #24
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21d854 // scvtf v20.4s, v2.4s
-	WORD $0x4e21d8f8 // scvtf v24.4s, v7.4s
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x6e2dde04 // fmul v4.4s, v16.4s, v13.4s
-	WORD $0x6e2dde85 // fmul v5.4s, v20.4s, v13.4s
-	WORD $0x6e2ddf09 // fmul v9.4s, v24.4s, v13.4s
-	WORD $0x6e2ddd6c // fmul v12.4s, v11.4s, v13.4s
-	WORD $0x3d802465 // str q5, [x3, #144]
-	WORD $0x3d802c69 // str q9, [x3, #176]
-	WORD $0x3d80346c // str q12, [x3, #208]
-	WORD $0x3d803c64 // str q4, [x3, #240]
-	WORD $0x3dc01851 // ldr q17, [x2, #96]
-	WORD $0x4f385632 // shl v18.4s, v17.4s, #24
-	WORD $0x4f305636 // shl v22.4s, v17.4s, #16
-	WORD $0x4f28562e // shl v14.4s, v17.4s, #8
-	WORD $0x4f28063f // sshr v31.4s, v17.4s, #24
-	WORD $0x4f280653 // sshr v19.4s, v18.4s, #24
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
-	WORD $0x4e21dbe2 // scvtf v2.4s, v31.4s
-	WORD $0x4e21da68 // scvtf v8.4s, v19.4s
-	WORD $0x4e21daf9 // scvtf v25.4s, v23.4s
-	WORD $0x4e21db7c // scvtf v28.4s, v27.4s
-	WORD $0x6e2ddc54 // fmul v20.4s, v2.4s, v13.4s
-	WORD $0x6e2ddd15 // fmul v21.4s, v8.4s, v13.4s
-	WORD $0x6e2ddf3a // fmul v26.4s, v25.4s, v13.4s
-	WORD $0x6e2ddf9d // fmul v29.4s, v28.4s, v13.4s
-	WORD $0x3d804475 // str q21, [x3, #272]
-	WORD $0x3d804c7a // str q26, [x3, #304]
-	WORD $0x3d80547d // str q29, [x3, #336]
-	WORD $0x3d805c74 // str q20, [x3, #368]
-	WORD $0x3dc02045 // ldr q5, [x2, #128]
-	WORD $0x91024042 // add x2, x2, #144
-	WORD $0x4f3854a6 // shl v6.4s, v5.4s, #24
-	WORD $0x4f3054a3 // shl v3.4s, v5.4s, #16
-	WORD $0x4f2854be // shl v30.4s, v5.4s, #8
-	WORD $0x4f2804b2 // sshr v18.4s, v5.4s, #24
-	WORD $0x4f2804c7 // sshr v7.4s, v6.4s, #24
-	WORD $0x4f28046a // sshr v10.4s, v3.4s, #24
-	WORD $0x4f2807cf // sshr v15.4s, v30.4s, #24
-	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
-	WORD $0x4e21d8f8 // scvtf v24.4s, v7.4s
-	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x6e2dde68 // fmul v8.4s, v19.4s, v13.4s
-	WORD $0x6e2ddf09 // fmul v9.4s, v24.4s, v13.4s
-	WORD $0x6e2ddd6c // fmul v12.4s, v11.4s, v13.4s
-	WORD $0x6e2dde04 // fmul v4.4s, v16.4s, v13.4s
-	WORD $0x3d806469 // str q9, [x3, #400]
-	WORD $0x3d806c6c // str q12, [x3, #432]
-	WORD $0x3d807464 // str q4, [x3, #464]
-	WORD $0x3d807c68 // str q8, [x3, #496]
-loop2:
-	WORD $0x3dc000b5 // ldr q21, [x5, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0xf10004c6 // subs x6, x6, #1
-	WORD $0x3d800035 // str q21, [x1, #0]
-	WORD $0x3dc008b6 // ldr q22, [x5, #32]
-	WORD $0x3d800836 // str q22, [x1, #32]
-	WORD $0x3dc0205a // ldr q26, [x2, #128]
-	WORD $0x3dc00057 // ldr q23, [x2, #0]
-	WORD $0x4f0c574e // shl v14.16b, v26.16b, #4
-	WORD $0x4f0a5751 // shl v17.16b, v26.16b, #2
-	WORD $0x4e211ef9 // and v25.16b, v23.16b, v1.16b
-	WORD $0x6f0c06fd // ushr v29.16b, v23.16b, #4
-	WORD $0x6f0e0743 // ushr v3.16b, v26.16b, #2
-	WORD $0x4e201f47 // and v7.16b, v26.16b, v0.16b
-	WORD $0x4e201ddb // and v27.16b, v14.16b, v0.16b
-	WORD $0x4e201e3f // and v31.16b, v17.16b, v0.16b
-	WORD $0x4e201c6a // and v10.16b, v3.16b, v0.16b
-	WORD $0x4ebb1f3c // orr v28.16b, v25.16b, v27.16b
-	WORD $0x4ebf1fa2 // orr v2.16b, v29.16b, v31.16b
-	WORD $0x3d80103c // str q28, [x1, #64]
-	WORD $0x3d801822 // str q2, [x1, #96]
-	WORD $0x3dc00854 // ldr q20, [x2, #32]
-	WORD $0x4e211e86 // and v6.16b, v20.16b, v1.16b
-	WORD $0x6f0c0689 // ushr v9.16b, v20.16b, #4
-	WORD $0x4ea71cd8 // orr v24.16b, v6.16b, v7.16b
-	WORD $0x4eaa1d2b // orr v11.16b, v9.16b, v10.16b
-	WORD $0x3d802038 // str q24, [x1, #128]
-	WORD $0x3d80282b // str q11, [x1, #160]
-	WORD $0x3dc0284f // ldr q15, [x2, #160]
-	WORD $0x3dc0104c // ldr q12, [x2, #64]
-	WORD $0x4f0c55f0 // shl v16.16b, v15.16b, #4
-	WORD $0x4f0a55ed // shl v13.16b, v15.16b, #2
-	WORD $0x4e211d9e // and v30.16b, v12.16b, v1.16b
-	WORD $0x6f0c0592 // ushr v18.16b, v12.16b, #4
-	WORD $0x6f0e05fc // ushr v28.16b, v15.16b, #2
-	WORD $0x4e201dee // and v14.16b, v15.16b, v0.16b
-	WORD $0x4e201e04 // and v4.16b, v16.16b, v0.16b
-	WORD $0x4e201db3 // and v19.16b, v13.16b, v0.16b
-	WORD $0x4e201f97 // and v23.16b, v28.16b, v0.16b
-	WORD $0x4ea41fc5 // orr v5.16b, v30.16b, v4.16b
-	WORD $0x4eb31e48 // orr v8.16b, v18.16b, v19.16b
-	WORD $0x3d803025 // str q5, [x1, #192]
-	WORD $0x3d803828 // str q8, [x1, #224]
-	WORD $0x3dc01855 // ldr q21, [x2, #96]
-	WORD $0x4e211eb6 // and v22.16b, v21.16b, v1.16b
-	WORD $0x6f0c06bb // ushr v27.16b, v21.16b, #4
-	WORD $0x4eae1ed9 // orr v25.16b, v22.16b, v14.16b
-	WORD $0x4eb71f71 // orr v17.16b, v27.16b, v23.16b
-	WORD $0x3d804039 // str q25, [x1, #256]
-	WORD $0x3d804831 // str q17, [x1, #288]
-	WORD $0x3dc004bd // ldr q29, [x5, #16]
-	WORD $0x3d80043d // str q29, [x1, #16]
-	WORD $0x3dc00cbf // ldr q31, [x5, #48]
-	WORD $0x910100a5 // add x5, x5, #64
-	WORD $0x3d800c3f // str q31, [x1, #48]
-	WORD $0x3dc02447 // ldr q7, [x2, #144]
-	WORD $0x3dc00442 // ldr q2, [x2, #16]
-	WORD $0x4f0c54f8 // shl v24.16b, v7.16b, #4
-	WORD $0x4f0a54e9 // shl v9.16b, v7.16b, #2
-	WORD $0x4e211c46 // and v6.16b, v2.16b, v1.16b
-	WORD $0x6f0c0443 // ushr v3.16b, v2.16b, #4
-	WORD $0x6f0e04ed // ushr v13.16b, v7.16b, #2
-	WORD $0x4e201ce4 // and v4.16b, v7.16b, v0.16b
-	WORD $0x4e201f14 // and v20.16b, v24.16b, v0.16b
-	WORD $0x4e201d2a // and v10.16b, v9.16b, v0.16b
-	WORD $0x4e201db2 // and v18.16b, v13.16b, v0.16b
-	WORD $0x4eb41cda // orr v26.16b, v6.16b, v20.16b
-	WORD $0x4eaa1c6b // orr v11.16b, v3.16b, v10.16b
-	WORD $0x3d80143a // str q26, [x1, #80]
-	WORD $0x3d801c2b // str q11, [x1, #112]
-	WORD $0x3dc00c50 // ldr q16, [x2, #48]
-	WORD $0x4e211e1e // and v30.16b, v16.16b, v1.16b
-	WORD $0x6f0c060c // ushr v12.16b, v16.16b, #4
-	WORD $0x4ea41fc5 // orr v5.16b, v30.16b, v4.16b
-	WORD $0x4eb21d93 // orr v19.16b, v12.16b, v18.16b
-	WORD $0x3d802425 // str q5, [x1, #144]
-	WORD $0x3d802c33 // str q19, [x1, #176]
-	WORD $0x3dc02c4e // ldr q14, [x2, #176]
-	WORD $0x3dc01448 // ldr q8, [x2, #80]
-	WORD $0x4f0c55d9 // shl v25.16b, v14.16b, #4
-	WORD $0x4f0a55db // shl v27.16b, v14.16b, #2
-	WORD $0x4e211d16 // and v22.16b, v8.16b, v1.16b
-	WORD $0x6f0c051c // ushr v28.16b, v8.16b, #4
-	WORD $0x6f0e05da // ushr v26.16b, v14.16b, #2
-	WORD $0x4e201dd8 // and v24.16b, v14.16b, v0.16b
-	WORD $0x4e201f35 // and v21.16b, v25.16b, v0.16b
-	WORD $0x4e201f77 // and v23.16b, v27.16b, v0.16b
-	WORD $0x4e201f42 // and v2.16b, v26.16b, v0.16b
-	WORD $0x4eb51ecf // orr v15.16b, v22.16b, v21.16b
-	WORD $0x4eb71f91 // orr v17.16b, v28.16b, v23.16b
-	WORD $0x3d80342f // str q15, [x1, #208]
-	WORD $0x3d803c31 // str q17, [x1, #240]
-	WORD $0x3dc01c5d // ldr q29, [x2, #112]
-	WORD $0x91030042 // add x2, x2, #192
-	WORD $0x4e211fbf // and v31.16b, v29.16b, v1.16b
-	WORD $0x6f0c07b4 // ushr v20.16b, v29.16b, #4
-	WORD $0x4eb81fe6 // orr v6.16b, v31.16b, v24.16b
-	WORD $0x4ea21e89 // orr v9.16b, v20.16b, v2.16b
-	WORD $0x3d804426 // str q6, [x1, #272]
-	WORD $0x3d804c29 // str q9, [x1, #304]
-	WORD $0x91050021 // add x1, x1, #320
-	BNE loop2
-	WORD $0xf1000484 // subs x4, x4, #1
-	BNE loop1
-	RET
-
 TEXT ·TileQ6_K(SB), 0, $0-84
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06000 // ldr q0, [x0, #384]
@@ -28829,6 +28829,85 @@ loop2:
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0x8b100021 // add x1, x1, x16
 	WORD $0x8b060042 // add x2, x2, x6
+	BNE loop1
+	RET
+
+TEXT ·UnpackIQ4_NL(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0xfd400042 // ldr d2, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
+	WORD $0x3d800023 // str q3, [x1, #0]
+	WORD $0x3dc00444 // ldr q4, [x2, #16]
+	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
+	WORD $0x6f0c0487 // ushr v7.16b, v4.16b, #4
+	WORD $0x4e050006 // tbl v6.16b, {v0.16b}, v5.16b
+	WORD $0x4e070008 // tbl v8.16b, {v0.16b}, v7.16b
+	WORD $0x3d800826 // str q6, [x1, #32]
+	WORD $0x3d801028 // str q8, [x1, #64]
+	WORD $0x3dc00c49 // ldr q9, [x2, #48]
+	WORD $0x4e211d2a // and v10.16b, v9.16b, v1.16b
+	WORD $0x6f0c052c // ushr v12.16b, v9.16b, #4
+	WORD $0x4e0a000b // tbl v11.16b, {v0.16b}, v10.16b
+	WORD $0x4e0c000d // tbl v13.16b, {v0.16b}, v12.16b
+	WORD $0x3d80182b // str q11, [x1, #96]
+	WORD $0x3d80202d // str q13, [x1, #128]
+	WORD $0x3dc0144e // ldr q14, [x2, #80]
+	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
+	WORD $0x6f0c05d1 // ushr v17.16b, v14.16b, #4
+	WORD $0x4e0f0010 // tbl v16.16b, {v0.16b}, v15.16b
+	WORD $0x4e110012 // tbl v18.16b, {v0.16b}, v17.16b
+	WORD $0x3d802830 // str q16, [x1, #160]
+	WORD $0x3d803032 // str q18, [x1, #192]
+	WORD $0x3dc01c53 // ldr q19, [x2, #112]
+	WORD $0x4e211e74 // and v20.16b, v19.16b, v1.16b
+	WORD $0x6f0c0676 // ushr v22.16b, v19.16b, #4
+	WORD $0x4e140015 // tbl v21.16b, {v0.16b}, v20.16b
+	WORD $0x4e160017 // tbl v23.16b, {v0.16b}, v22.16b
+	WORD $0x3d803835 // str q21, [x1, #224]
+	WORD $0x3d804037 // str q23, [x1, #256]
+	WORD $0xfd400458 // ldr d24, [x2, #8]
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x3d800439 // str q25, [x1, #16]
+	WORD $0x3dc0085a // ldr q26, [x2, #32]
+	WORD $0x4e211f5b // and v27.16b, v26.16b, v1.16b
+	WORD $0x6f0c075d // ushr v29.16b, v26.16b, #4
+	WORD $0x4e1b001c // tbl v28.16b, {v0.16b}, v27.16b
+	WORD $0x4e1d001e // tbl v30.16b, {v0.16b}, v29.16b
+	WORD $0x3d800c3c // str q28, [x1, #48]
+	WORD $0x3d80143e // str q30, [x1, #80]
+	WORD $0x3dc0105f // ldr q31, [x2, #64]
+	WORD $0x4e211fe2 // and v2.16b, v31.16b, v1.16b
+	WORD $0x6f0c07e5 // ushr v5.16b, v31.16b, #4
+	WORD $0x4e020003 // tbl v3.16b, {v0.16b}, v2.16b
+	WORD $0x4e050006 // tbl v6.16b, {v0.16b}, v5.16b
+	WORD $0x3d801c23 // str q3, [x1, #112]
+	WORD $0x3d802426 // str q6, [x1, #144]
+	WORD $0x3dc01844 // ldr q4, [x2, #96]
+	WORD $0x4e211c87 // and v7.16b, v4.16b, v1.16b
+	WORD $0x6f0c048a // ushr v10.16b, v4.16b, #4
+	WORD $0x4e070008 // tbl v8.16b, {v0.16b}, v7.16b
+	WORD $0x4e0a000b // tbl v11.16b, {v0.16b}, v10.16b
+	WORD $0x3d802c28 // str q8, [x1, #176]
+	WORD $0x3d80342b // str q11, [x1, #208]
+	WORD $0x3dc02049 // ldr q9, [x2, #128]
+	WORD $0x91024042 // add x2, x2, #144
+	WORD $0x4e211d2c // and v12.16b, v9.16b, v1.16b
+	WORD $0x6f0c052f // ushr v15.16b, v9.16b, #4
+	WORD $0x4e0c000d // tbl v13.16b, {v0.16b}, v12.16b
+	WORD $0x4e0f0010 // tbl v16.16b, {v0.16b}, v15.16b
+	WORD $0x3d803c2d // str q13, [x1, #240]
+	WORD $0x3d804430 // str q16, [x1, #272]
+	WORD $0x91048021 // add x1, x1, #288
 	BNE loop1
 	RET
 
@@ -30087,85 +30166,6 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·UnpackIQ4_NL(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
-	WORD $0x3dc07001 // ldr q1, [x0, #448]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0xfd400042 // ldr d2, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf9834040 // prfm pldl1keep, [x2, #1664]
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x0e217843 // fcvtl v3.4s, v2.4h
-	WORD $0x3d800023 // str q3, [x1, #0]
-	WORD $0x3dc00444 // ldr q4, [x2, #16]
-	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
-	WORD $0x6f0c0487 // ushr v7.16b, v4.16b, #4
-	WORD $0x4e050006 // tbl v6.16b, {v0.16b}, v5.16b
-	WORD $0x4e070008 // tbl v8.16b, {v0.16b}, v7.16b
-	WORD $0x3d800826 // str q6, [x1, #32]
-	WORD $0x3d801028 // str q8, [x1, #64]
-	WORD $0x3dc00c49 // ldr q9, [x2, #48]
-	WORD $0x4e211d2a // and v10.16b, v9.16b, v1.16b
-	WORD $0x6f0c052c // ushr v12.16b, v9.16b, #4
-	WORD $0x4e0a000b // tbl v11.16b, {v0.16b}, v10.16b
-	WORD $0x4e0c000d // tbl v13.16b, {v0.16b}, v12.16b
-	WORD $0x3d80182b // str q11, [x1, #96]
-	WORD $0x3d80202d // str q13, [x1, #128]
-	WORD $0x3dc0144e // ldr q14, [x2, #80]
-	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
-	WORD $0x6f0c05d1 // ushr v17.16b, v14.16b, #4
-	WORD $0x4e0f0010 // tbl v16.16b, {v0.16b}, v15.16b
-	WORD $0x4e110012 // tbl v18.16b, {v0.16b}, v17.16b
-	WORD $0x3d802830 // str q16, [x1, #160]
-	WORD $0x3d803032 // str q18, [x1, #192]
-	WORD $0x3dc01c53 // ldr q19, [x2, #112]
-	WORD $0x4e211e74 // and v20.16b, v19.16b, v1.16b
-	WORD $0x6f0c0676 // ushr v22.16b, v19.16b, #4
-	WORD $0x4e140015 // tbl v21.16b, {v0.16b}, v20.16b
-	WORD $0x4e160017 // tbl v23.16b, {v0.16b}, v22.16b
-	WORD $0x3d803835 // str q21, [x1, #224]
-	WORD $0x3d804037 // str q23, [x1, #256]
-	WORD $0xfd400458 // ldr d24, [x2, #8]
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x3d800439 // str q25, [x1, #16]
-	WORD $0x3dc0085a // ldr q26, [x2, #32]
-	WORD $0x4e211f5b // and v27.16b, v26.16b, v1.16b
-	WORD $0x6f0c075d // ushr v29.16b, v26.16b, #4
-	WORD $0x4e1b001c // tbl v28.16b, {v0.16b}, v27.16b
-	WORD $0x4e1d001e // tbl v30.16b, {v0.16b}, v29.16b
-	WORD $0x3d800c3c // str q28, [x1, #48]
-	WORD $0x3d80143e // str q30, [x1, #80]
-	WORD $0x3dc0105f // ldr q31, [x2, #64]
-	WORD $0x4e211fe2 // and v2.16b, v31.16b, v1.16b
-	WORD $0x6f0c07e5 // ushr v5.16b, v31.16b, #4
-	WORD $0x4e020003 // tbl v3.16b, {v0.16b}, v2.16b
-	WORD $0x4e050006 // tbl v6.16b, {v0.16b}, v5.16b
-	WORD $0x3d801c23 // str q3, [x1, #112]
-	WORD $0x3d802426 // str q6, [x1, #144]
-	WORD $0x3dc01844 // ldr q4, [x2, #96]
-	WORD $0x4e211c87 // and v7.16b, v4.16b, v1.16b
-	WORD $0x6f0c048a // ushr v10.16b, v4.16b, #4
-	WORD $0x4e070008 // tbl v8.16b, {v0.16b}, v7.16b
-	WORD $0x4e0a000b // tbl v11.16b, {v0.16b}, v10.16b
-	WORD $0x3d802c28 // str q8, [x1, #176]
-	WORD $0x3d80342b // str q11, [x1, #208]
-	WORD $0x3dc02049 // ldr q9, [x2, #128]
-	WORD $0x91024042 // add x2, x2, #144
-	WORD $0x4e211d2c // and v12.16b, v9.16b, v1.16b
-	WORD $0x6f0c052f // ushr v15.16b, v9.16b, #4
-	WORD $0x4e0c000d // tbl v13.16b, {v0.16b}, v12.16b
-	WORD $0x4e0f0010 // tbl v16.16b, {v0.16b}, v15.16b
-	WORD $0x3d803c2d // str q13, [x1, #240]
-	WORD $0x3d804430 // str q16, [x1, #272]
-	WORD $0x91048021 // add x1, x1, #288
-	BNE loop1
-	RET
-
 TEXT ·PackIQ4_XS(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc07000 // ldr q0, [x0, #448]
@@ -30475,6 +30475,288 @@ loop1:
 	WORD $0x3d810435 // str q21, [x1, #1040]
 	WORD $0x3d810c2f // str q15, [x1, #1072]
 	WORD $0x91114021 // add x1, x1, #1104
+	BNE loop1
+	RET
+
+TEXT ·UnpackIQ4_XS(SB), 0, $272-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
+	WORD $0x3dc07001 // ldr q1, [x0, #448]
+	WORD $0x3dc12402 // ldr q2, [x0, #1168]
+	WORD $0x3dc06c03 // ldr q3, [x0, #432]
+	WORD $0x3dc13c04 // ldr q4, [x0, #1264]
+	WORD $0x3dc13005 // ldr q5, [x0, #1216]
+	WORD $0x3dc14806 // ldr q6, [x0, #1312]
+	WORD $0x3dc14407 // ldr q7, [x0, #1296]
+	WORD $0x3dc13808 // ldr q8, [x0, #1248]
+	WORD $0x3dc13409 // ldr q9, [x0, #1232]
+	WORD $0x3dc14c0a // ldr q10, [x0, #1328]
+	WORD $0x3dc1400b // ldr q11, [x0, #1280]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	ADD $16, RSP, R3
+	MOVD blocks+16(FP), R4
+loop1:
+	WORD $0x3dc0044e // ldr q14, [x2, #16]
+	WORD $0xfd40004c // ldr d12, [x2, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0x91000065 // add x5, x3, #0
+	WORD $0xd2800106 // mov x6, #8
+	WORD $0x6f3005cf // ushr v15.4s, v14.4s, #16
+	WORD $0x4f2455d1 // shl v17.4s, v14.4s, #4
+	WORD $0x6f3405d4 // ushr v20.4s, v14.4s, #12
+	WORD $0x4f2a55d7 // shl v23.4s, v14.4s, #10
+	WORD $0x6f3805da // ushr v26.4s, v14.4s, #8
+	WORD $0x4f3055dd // shl v29.4s, v14.4s, #16
+	WORD $0x4e251df0 // and v16.16b, v15.16b, v5.16b
+	WORD $0x4e291e32 // and v18.16b, v17.16b, v9.16b
+	WORD $0x4e281e95 // and v21.16b, v20.16b, v8.16b
+	WORD $0x4e241ef8 // and v24.16b, v23.16b, v4.16b
+	WORD $0x4e2b1f5b // and v27.16b, v26.16b, v11.16b
+	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
+	WORD $0x4e271fbe // and v30.16b, v29.16b, v7.16b
+	WORD $0x4eb21e13 // orr v19.16b, v16.16b, v18.16b
+	WORD $0x6f3c05cc // ushr v12.4s, v14.4s, #4
+	WORD $0x4f3655d0 // shl v16.4s, v14.4s, #22
+	WORD $0x4eb51e76 // orr v22.16b, v19.16b, v21.16b
+	WORD $0x4e261d8f // and v15.16b, v12.16b, v6.16b
+	WORD $0x4e2a1e12 // and v18.16b, v16.16b, v10.16b
+	WORD $0x4eb81ed9 // orr v25.16b, v22.16b, v24.16b
+	WORD $0x4ebb1f3c // orr v28.16b, v25.16b, v27.16b
+	WORD $0x4ebe1f9f // orr v31.16b, v28.16b, v30.16b
+	WORD $0x4eaf1ff1 // orr v17.16b, v31.16b, v15.16b
+	WORD $0x4eb21e34 // orr v20.16b, v17.16b, v18.16b
+	WORD $0x6f380698 // ushr v24.4s, v20.4s, #8
+	WORD $0x6f30069c // ushr v28.4s, v20.4s, #16
+	WORD $0x4e231e93 // and v19.16b, v20.16b, v3.16b
+	WORD $0x6f280690 // ushr v16.4s, v20.4s, #24
+	WORD $0x4e231f1a // and v26.16b, v24.16b, v3.16b
+	WORD $0x4e231f9e // and v30.16b, v28.16b, v3.16b
+	WORD $0x4ea28675 // add v21.4s, v19.4s, v2.4s
+	WORD $0x4ea28611 // add v17.4s, v16.4s, v2.4s
+	WORD $0x4f2255dc // shl v28.4s, v14.4s, #2
+	WORD $0x4f2855d0 // shl v16.4s, v14.4s, #8
+	WORD $0x4ea28759 // add v25.4s, v26.4s, v2.4s
+	WORD $0x4ea287cc // add v12.4s, v30.4s, v2.4s
+	WORD $0x4e21dab7 // scvtf v23.4s, v21.4s
+	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
+	WORD $0x4e241f9e // and v30.16b, v28.16b, v4.16b
+	WORD $0x4e271e11 // and v17.16b, v16.16b, v7.16b
+	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
+	WORD $0x4e21d99f // scvtf v31.4s, v12.4s
+	WORD $0x6e2ddef6 // fmul v22.4s, v23.4s, v13.4s
+	WORD $0x6e2dde53 // fmul v19.4s, v18.4s, v13.4s
+	WORD $0x6e2ddf7d // fmul v29.4s, v27.4s, v13.4s
+	WORD $0x6e2ddfef // fmul v15.4s, v31.4s, v13.4s
+	WORD $0x3d800076 // str q22, [x3, #0]
+	WORD $0x6f3c05d6 // ushr v22.4s, v14.4s, #4
+	WORD $0x3d80087d // str q29, [x3, #32]
+	WORD $0x3d80106f // str q15, [x3, #64]
+	WORD $0x3d801873 // str q19, [x3, #96]
+	WORD $0x3dc00c55 // ldr q21, [x2, #48]
+	WORD $0x4e291ed8 // and v24.16b, v22.16b, v9.16b
+	WORD $0x4e251eb7 // and v23.16b, v21.16b, v5.16b
+	WORD $0x4f2456b9 // shl v25.4s, v21.4s, #4
+	WORD $0x4f2856bf // shl v31.4s, v21.4s, #8
+	WORD $0x4f2c56b3 // shl v19.4s, v21.4s, #12
+	WORD $0x4eb81efa // orr v26.16b, v23.16b, v24.16b
+	WORD $0x4e281f3b // and v27.16b, v25.16b, v8.16b
+	WORD $0x4e2b1fef // and v15.16b, v31.16b, v11.16b
+	WORD $0x4e261e76 // and v22.16b, v19.16b, v6.16b
+	WORD $0x4f2e55d8 // shl v24.4s, v14.4s, #14
+	WORD $0x4ebb1f5d // orr v29.16b, v26.16b, v27.16b
+	WORD $0x4e2a1f19 // and v25.16b, v24.16b, v10.16b
+	WORD $0x4ebe1fac // orr v12.16b, v29.16b, v30.16b
+	WORD $0x4eaf1d94 // orr v20.16b, v12.16b, v15.16b
+	WORD $0x4eb11e92 // orr v18.16b, v20.16b, v17.16b
+	WORD $0x4eb61e57 // orr v23.16b, v18.16b, v22.16b
+	WORD $0x4eb91efa // orr v26.16b, v23.16b, v25.16b
+	WORD $0x6f38075f // ushr v31.4s, v26.4s, #8
+	WORD $0x6f300751 // ushr v17.4s, v26.4s, #16
+	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
+	WORD $0x6f28074e // ushr v14.4s, v26.4s, #24
+	WORD $0x4e231fec // and v12.16b, v31.16b, v3.16b
+	WORD $0x4e231e35 // and v21.16b, v17.16b, v3.16b
+	WORD $0x4ea2877c // add v28.4s, v27.4s, v2.4s
+	WORD $0x4ea285d8 // add v24.4s, v14.4s, v2.4s
+	WORD $0x4ea2858f // add v15.4s, v12.4s, v2.4s
+	WORD $0x4ea286b3 // add v19.4s, v21.4s, v2.4s
+	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
+	WORD $0x4e21db17 // scvtf v23.4s, v24.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21da72 // scvtf v18.4s, v19.4s
+	WORD $0x6e2ddfbe // fmul v30.4s, v29.4s, v13.4s
+	WORD $0x6e2ddef9 // fmul v25.4s, v23.4s, v13.4s
+	WORD $0x6e2dde14 // fmul v20.4s, v16.4s, v13.4s
+	WORD $0x6e2dde56 // fmul v22.4s, v18.4s, v13.4s
+	WORD $0x3d80207e // str q30, [x3, #128]
+	WORD $0x3d802874 // str q20, [x3, #160]
+	WORD $0x3d803076 // str q22, [x3, #192]
+	WORD $0x3d803879 // str q25, [x3, #224]
+	WORD $0x3dc0085d // ldr q29, [x2, #32]
+	WORD $0xfd40045b // ldr d27, [x2, #8]
+	WORD $0x6f3007be // ushr v30.4s, v29.4s, #16
+	WORD $0x4f2457ac // shl v12.4s, v29.4s, #4
+	WORD $0x6f3407b4 // ushr v20.4s, v29.4s, #12
+	WORD $0x4f2a57b3 // shl v19.4s, v29.4s, #10
+	WORD $0x6f3807ba // ushr v26.4s, v29.4s, #8
+	WORD $0x4f3057ad // shl v13.4s, v29.4s, #16
+	WORD $0x4e251fdf // and v31.16b, v30.16b, v5.16b
+	WORD $0x4e291d8f // and v15.16b, v12.16b, v9.16b
+	WORD $0x4e281e91 // and v17.16b, v20.16b, v8.16b
+	WORD $0x4e241e72 // and v18.16b, v19.16b, v4.16b
+	WORD $0x4e2b1f4e // and v14.16b, v26.16b, v11.16b
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e271db7 // and v23.16b, v13.16b, v7.16b
+	WORD $0x4eaf1ff0 // orr v16.16b, v31.16b, v15.16b
+	WORD $0x6f3c07bb // ushr v27.4s, v29.4s, #4
+	WORD $0x4f3657bf // shl v31.4s, v29.4s, #22
+	WORD $0x4eb11e15 // orr v21.16b, v16.16b, v17.16b
+	WORD $0x4e261f7e // and v30.16b, v27.16b, v6.16b
+	WORD $0x4e2a1fef // and v15.16b, v31.16b, v10.16b
+	WORD $0x4eb21eb6 // orr v22.16b, v21.16b, v18.16b
+	WORD $0x4eae1ed8 // orr v24.16b, v22.16b, v14.16b
+	WORD $0x4eb71f19 // orr v25.16b, v24.16b, v23.16b
+	WORD $0x4ebe1f2c // orr v12.16b, v25.16b, v30.16b
+	WORD $0x4eaf1d94 // orr v20.16b, v12.16b, v15.16b
+	WORD $0x6f380692 // ushr v18.4s, v20.4s, #8
+	WORD $0x6f300698 // ushr v24.4s, v20.4s, #16
+	WORD $0x4e231e90 // and v16.16b, v20.16b, v3.16b
+	WORD $0x6f28069f // ushr v31.4s, v20.4s, #24
+	WORD $0x4e231e5a // and v26.16b, v18.16b, v3.16b
+	WORD $0x4e231f17 // and v23.16b, v24.16b, v3.16b
+	WORD $0x4ea28611 // add v17.4s, v16.4s, v2.4s
+	WORD $0x4ea287ec // add v12.4s, v31.4s, v2.4s
+	WORD $0x4f2257b8 // shl v24.4s, v29.4s, #2
+	WORD $0x4f2857bf // shl v31.4s, v29.4s, #8
+	WORD $0x4ea28756 // add v22.4s, v26.4s, v2.4s
+	WORD $0x4ea286fb // add v27.4s, v23.4s, v2.4s
+	WORD $0x4e21da33 // scvtf v19.4s, v17.4s
+	WORD $0x4e21d98f // scvtf v15.4s, v12.4s
+	WORD $0x4e241f17 // and v23.16b, v24.16b, v4.16b
+	WORD $0x4e271fec // and v12.16b, v31.16b, v7.16b
+	WORD $0x4e21dace // scvtf v14.4s, v22.4s
+	WORD $0x4e21db79 // scvtf v25.4s, v27.4s
+	WORD $0x6e3cde75 // fmul v21.4s, v19.4s, v28.4s
+	WORD $0x6e3cddf0 // fmul v16.4s, v15.4s, v28.4s
+	WORD $0x6e3cddcd // fmul v13.4s, v14.4s, v28.4s
+	WORD $0x6e3cdf3e // fmul v30.4s, v25.4s, v28.4s
+	WORD $0x3d800475 // str q21, [x3, #16]
+	WORD $0x6f3c07b5 // ushr v21.4s, v29.4s, #4
+	WORD $0x3d800c6d // str q13, [x3, #48]
+	WORD $0x3d80147e // str q30, [x3, #80]
+	WORD $0x3d801c70 // str q16, [x3, #112]
+	WORD $0x3dc01051 // ldr q17, [x2, #64]
+	WORD $0x4e291eb2 // and v18.16b, v21.16b, v9.16b
+	WORD $0x91014042 // add x2, x2, #80
+	WORD $0x4e251e33 // and v19.16b, v17.16b, v5.16b
+	WORD $0x4f245636 // shl v22.4s, v17.4s, #4
+	WORD $0x4f285639 // shl v25.4s, v17.4s, #8
+	WORD $0x4f2c5630 // shl v16.4s, v17.4s, #12
+	WORD $0x4eb21e7a // orr v26.16b, v19.16b, v18.16b
+	WORD $0x4e281ece // and v14.16b, v22.16b, v8.16b
+	WORD $0x4e2b1f3e // and v30.16b, v25.16b, v11.16b
+	WORD $0x4e261e15 // and v21.16b, v16.16b, v6.16b
+	WORD $0x4f2e57b2 // shl v18.4s, v29.4s, #14
+	WORD $0x4eae1f4d // orr v13.16b, v26.16b, v14.16b
+	WORD $0x4e2a1e56 // and v22.16b, v18.16b, v10.16b
+	WORD $0x4eb71dbb // orr v27.16b, v13.16b, v23.16b
+	WORD $0x4ebe1f74 // orr v20.16b, v27.16b, v30.16b
+	WORD $0x4eac1e8f // orr v15.16b, v20.16b, v12.16b
+	WORD $0x4eb51df3 // orr v19.16b, v15.16b, v21.16b
+	WORD $0x4eb61e7a // orr v26.16b, v19.16b, v22.16b
+	WORD $0x6f380759 // ushr v25.4s, v26.4s, #8
+	WORD $0x6f30074c // ushr v12.4s, v26.4s, #16
+	WORD $0x4e231f4e // and v14.16b, v26.16b, v3.16b
+	WORD $0x6f28075d // ushr v29.4s, v26.4s, #24
+	WORD $0x4e231f3b // and v27.16b, v25.16b, v3.16b
+	WORD $0x4e231d91 // and v17.16b, v12.16b, v3.16b
+	WORD $0x4ea285d8 // add v24.4s, v14.4s, v2.4s
+	WORD $0x4ea287b2 // add v18.4s, v29.4s, v2.4s
+	WORD $0x4ea2877e // add v30.4s, v27.4s, v2.4s
+	WORD $0x4ea28630 // add v16.4s, v17.4s, v2.4s
+	WORD $0x4e21db0d // scvtf v13.4s, v24.4s
+	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
+	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
+	WORD $0x4e21da0f // scvtf v15.4s, v16.4s
+	WORD $0x6e3cddb7 // fmul v23.4s, v13.4s, v28.4s
+	WORD $0x6e3cde76 // fmul v22.4s, v19.4s, v28.4s
+	WORD $0x6e3cdff4 // fmul v20.4s, v31.4s, v28.4s
+	WORD $0x6e3cddf5 // fmul v21.4s, v15.4s, v28.4s
+	WORD $0x3d802477 // str q23, [x3, #144]
+	WORD $0x3d802c74 // str q20, [x3, #176]
+	WORD $0x3d803475 // str q21, [x3, #208]
+	WORD $0x3d803c76 // str q22, [x3, #240]
+loop2:
+	WORD $0x3dc000ae // ldr q14, [x5, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x3d80002e // str q14, [x1, #0]
+	WORD $0x3dc00058 // ldr q24, [x2, #0]
+	WORD $0x4e211f0d // and v13.16b, v24.16b, v1.16b
+	WORD $0x6f0c0719 // ushr v25.16b, v24.16b, #4
+	WORD $0x4e0d0017 // tbl v23.16b, {v0.16b}, v13.16b
+	WORD $0x4e19001b // tbl v27.16b, {v0.16b}, v25.16b
+	WORD $0x3d800837 // str q23, [x1, #32]
+	WORD $0x3d80103b // str q27, [x1, #64]
+	WORD $0x3dc0085e // ldr q30, [x2, #32]
+	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
+	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
+	WORD $0x4e1f0014 // tbl v20.16b, {v0.16b}, v31.16b
+	WORD $0x4e0c0011 // tbl v17.16b, {v0.16b}, v12.16b
+	WORD $0x3d801834 // str q20, [x1, #96]
+	WORD $0x3d802031 // str q17, [x1, #128]
+	WORD $0x3dc01050 // ldr q16, [x2, #64]
+	WORD $0x4e211e0f // and v15.16b, v16.16b, v1.16b
+	WORD $0x6f0c061a // ushr v26.16b, v16.16b, #4
+	WORD $0x4e0f0015 // tbl v21.16b, {v0.16b}, v15.16b
+	WORD $0x4e1a001d // tbl v29.16b, {v0.16b}, v26.16b
+	WORD $0x3d802835 // str q21, [x1, #160]
+	WORD $0x3d80303d // str q29, [x1, #192]
+	WORD $0x3dc01852 // ldr q18, [x2, #96]
+	WORD $0x4e211e5c // and v28.16b, v18.16b, v1.16b
+	WORD $0x6f0c0656 // ushr v22.16b, v18.16b, #4
+	WORD $0x4e1c0013 // tbl v19.16b, {v0.16b}, v28.16b
+	WORD $0x4e16000e // tbl v14.16b, {v0.16b}, v22.16b
+	WORD $0x3d803833 // str q19, [x1, #224]
+	WORD $0x3d80402e // str q14, [x1, #256]
+	WORD $0x3dc004ad // ldr q13, [x5, #16]
+	WORD $0x910080a5 // add x5, x5, #32
+	WORD $0x3d80042d // str q13, [x1, #16]
+	WORD $0x3dc00457 // ldr q23, [x2, #16]
+	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
+	WORD $0x6f0c06fb // ushr v27.16b, v23.16b, #4
+	WORD $0x4e180019 // tbl v25.16b, {v0.16b}, v24.16b
+	WORD $0x4e1b001f // tbl v31.16b, {v0.16b}, v27.16b
+	WORD $0x3d800c39 // str q25, [x1, #48]
+	WORD $0x3d80143f // str q31, [x1, #80]
+	WORD $0x3dc00c54 // ldr q20, [x2, #48]
+	WORD $0x4e211e9e // and v30.16b, v20.16b, v1.16b
+	WORD $0x6f0c0691 // ushr v17.16b, v20.16b, #4
+	WORD $0x4e1e000c // tbl v12.16b, {v0.16b}, v30.16b
+	WORD $0x4e11000f // tbl v15.16b, {v0.16b}, v17.16b
+	WORD $0x3d801c2c // str q12, [x1, #112]
+	WORD $0x3d80242f // str q15, [x1, #144]
+	WORD $0x3dc01455 // ldr q21, [x2, #80]
+	WORD $0x4e211eb0 // and v16.16b, v21.16b, v1.16b
+	WORD $0x6f0c06bd // ushr v29.16b, v21.16b, #4
+	WORD $0x4e10001a // tbl v26.16b, {v0.16b}, v16.16b
+	WORD $0x4e1d001c // tbl v28.16b, {v0.16b}, v29.16b
+	WORD $0x3d802c3a // str q26, [x1, #176]
+	WORD $0x3d80343c // str q28, [x1, #208]
+	WORD $0x3dc01c53 // ldr q19, [x2, #112]
+	WORD $0x91020042 // add x2, x2, #128
+	WORD $0x4e211e72 // and v18.16b, v19.16b, v1.16b
+	WORD $0x6f0c066e // ushr v14.16b, v19.16b, #4
+	WORD $0x4e120016 // tbl v22.16b, {v0.16b}, v18.16b
+	WORD $0x4e0e000d // tbl v13.16b, {v0.16b}, v14.16b
+	WORD $0x3d803c36 // str q22, [x1, #240]
+	WORD $0x3d80442d // str q13, [x1, #272]
+	WORD $0x91048021 // add x1, x1, #288
+	BNE loop2
+	WORD $0xf1000484 // subs x4, x4, #1
 	BNE loop1
 	RET
 
@@ -32601,285 +32883,65 @@ loop3:
 	BNE loop1
 	RET
 
-TEXT ·UnpackIQ4_XS(SB), 0, $272-32
+TEXT ·UnpackBF16(SB), 0, $0-32
 	MOVD $constants<>(SB), R0
-	WORD $0x3dc12c00 // ldr q0, [x0, #1200]
-	WORD $0x3dc07001 // ldr q1, [x0, #448]
-	WORD $0x3dc12402 // ldr q2, [x0, #1168]
-	WORD $0x3dc06c03 // ldr q3, [x0, #432]
-	WORD $0x3dc13c04 // ldr q4, [x0, #1264]
-	WORD $0x3dc13005 // ldr q5, [x0, #1216]
-	WORD $0x3dc14806 // ldr q6, [x0, #1312]
-	WORD $0x3dc14407 // ldr q7, [x0, #1296]
-	WORD $0x3dc13808 // ldr q8, [x0, #1248]
-	WORD $0x3dc13409 // ldr q9, [x0, #1232]
-	WORD $0x3dc14c0a // ldr q10, [x0, #1328]
-	WORD $0x3dc1400b // ldr q11, [x0, #1280]
 	MOVD dst+0(FP), R1
 	MOVD w+8(FP), R2
-	ADD $16, RSP, R3
-	MOVD blocks+16(FP), R4
+	MOVD blocks+16(FP), R3
 loop1:
-	WORD $0x3dc0044e // ldr q14, [x2, #16]
-	WORD $0xfd40004c // ldr d12, [x2, #0]
+	WORD $0xfd400040 // ldr d0, [x2, #0]
 	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
 	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0x91000065 // add x5, x3, #0
-	WORD $0xd2800106 // mov x6, #8
-	WORD $0x6f3005cf // ushr v15.4s, v14.4s, #16
-	WORD $0x4f2455d1 // shl v17.4s, v14.4s, #4
-	WORD $0x6f3405d4 // ushr v20.4s, v14.4s, #12
-	WORD $0x4f2a55d7 // shl v23.4s, v14.4s, #10
-	WORD $0x6f3805da // ushr v26.4s, v14.4s, #8
-	WORD $0x4f3055dd // shl v29.4s, v14.4s, #16
-	WORD $0x4e251df0 // and v16.16b, v15.16b, v5.16b
-	WORD $0x4e291e32 // and v18.16b, v17.16b, v9.16b
-	WORD $0x4e281e95 // and v21.16b, v20.16b, v8.16b
-	WORD $0x4e241ef8 // and v24.16b, v23.16b, v4.16b
-	WORD $0x4e2b1f5b // and v27.16b, v26.16b, v11.16b
-	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
-	WORD $0x4e271fbe // and v30.16b, v29.16b, v7.16b
-	WORD $0x4eb21e13 // orr v19.16b, v16.16b, v18.16b
-	WORD $0x6f3c05cc // ushr v12.4s, v14.4s, #4
-	WORD $0x4f3655d0 // shl v16.4s, v14.4s, #22
-	WORD $0x4eb51e76 // orr v22.16b, v19.16b, v21.16b
-	WORD $0x4e261d8f // and v15.16b, v12.16b, v6.16b
-	WORD $0x4e2a1e12 // and v18.16b, v16.16b, v10.16b
-	WORD $0x4eb81ed9 // orr v25.16b, v22.16b, v24.16b
-	WORD $0x4ebb1f3c // orr v28.16b, v25.16b, v27.16b
-	WORD $0x4ebe1f9f // orr v31.16b, v28.16b, v30.16b
-	WORD $0x4eaf1ff1 // orr v17.16b, v31.16b, v15.16b
-	WORD $0x4eb21e34 // orr v20.16b, v17.16b, v18.16b
-	WORD $0x6f380698 // ushr v24.4s, v20.4s, #8
-	WORD $0x6f30069c // ushr v28.4s, v20.4s, #16
-	WORD $0x4e231e93 // and v19.16b, v20.16b, v3.16b
-	WORD $0x6f280690 // ushr v16.4s, v20.4s, #24
-	WORD $0x4e231f1a // and v26.16b, v24.16b, v3.16b
-	WORD $0x4e231f9e // and v30.16b, v28.16b, v3.16b
-	WORD $0x4ea28675 // add v21.4s, v19.4s, v2.4s
-	WORD $0x4ea28611 // add v17.4s, v16.4s, v2.4s
-	WORD $0x4f2255dc // shl v28.4s, v14.4s, #2
-	WORD $0x4f2855d0 // shl v16.4s, v14.4s, #8
-	WORD $0x4ea28759 // add v25.4s, v26.4s, v2.4s
-	WORD $0x4ea287cc // add v12.4s, v30.4s, v2.4s
-	WORD $0x4e21dab7 // scvtf v23.4s, v21.4s
-	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
-	WORD $0x4e241f9e // and v30.16b, v28.16b, v4.16b
-	WORD $0x4e271e11 // and v17.16b, v16.16b, v7.16b
-	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
-	WORD $0x4e21d99f // scvtf v31.4s, v12.4s
-	WORD $0x6e2ddef6 // fmul v22.4s, v23.4s, v13.4s
-	WORD $0x6e2dde53 // fmul v19.4s, v18.4s, v13.4s
-	WORD $0x6e2ddf7d // fmul v29.4s, v27.4s, v13.4s
-	WORD $0x6e2ddfef // fmul v15.4s, v31.4s, v13.4s
-	WORD $0x3d800076 // str q22, [x3, #0]
-	WORD $0x6f3c05d6 // ushr v22.4s, v14.4s, #4
-	WORD $0x3d80087d // str q29, [x3, #32]
-	WORD $0x3d80106f // str q15, [x3, #64]
-	WORD $0x3d801873 // str q19, [x3, #96]
-	WORD $0x3dc00c55 // ldr q21, [x2, #48]
-	WORD $0x4e291ed8 // and v24.16b, v22.16b, v9.16b
-	WORD $0x4e251eb7 // and v23.16b, v21.16b, v5.16b
-	WORD $0x4f2456b9 // shl v25.4s, v21.4s, #4
-	WORD $0x4f2856bf // shl v31.4s, v21.4s, #8
-	WORD $0x4f2c56b3 // shl v19.4s, v21.4s, #12
-	WORD $0x4eb81efa // orr v26.16b, v23.16b, v24.16b
-	WORD $0x4e281f3b // and v27.16b, v25.16b, v8.16b
-	WORD $0x4e2b1fef // and v15.16b, v31.16b, v11.16b
-	WORD $0x4e261e76 // and v22.16b, v19.16b, v6.16b
-	WORD $0x4f2e55d8 // shl v24.4s, v14.4s, #14
-	WORD $0x4ebb1f5d // orr v29.16b, v26.16b, v27.16b
-	WORD $0x4e2a1f19 // and v25.16b, v24.16b, v10.16b
-	WORD $0x4ebe1fac // orr v12.16b, v29.16b, v30.16b
-	WORD $0x4eaf1d94 // orr v20.16b, v12.16b, v15.16b
-	WORD $0x4eb11e92 // orr v18.16b, v20.16b, v17.16b
-	WORD $0x4eb61e57 // orr v23.16b, v18.16b, v22.16b
-	WORD $0x4eb91efa // orr v26.16b, v23.16b, v25.16b
-	WORD $0x6f38075f // ushr v31.4s, v26.4s, #8
-	WORD $0x6f300751 // ushr v17.4s, v26.4s, #16
-	WORD $0x4e231f5b // and v27.16b, v26.16b, v3.16b
-	WORD $0x6f28074e // ushr v14.4s, v26.4s, #24
-	WORD $0x4e231fec // and v12.16b, v31.16b, v3.16b
-	WORD $0x4e231e35 // and v21.16b, v17.16b, v3.16b
-	WORD $0x4ea2877c // add v28.4s, v27.4s, v2.4s
-	WORD $0x4ea285d8 // add v24.4s, v14.4s, v2.4s
-	WORD $0x4ea2858f // add v15.4s, v12.4s, v2.4s
-	WORD $0x4ea286b3 // add v19.4s, v21.4s, v2.4s
-	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
-	WORD $0x4e21db17 // scvtf v23.4s, v24.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21da72 // scvtf v18.4s, v19.4s
-	WORD $0x6e2ddfbe // fmul v30.4s, v29.4s, v13.4s
-	WORD $0x6e2ddef9 // fmul v25.4s, v23.4s, v13.4s
-	WORD $0x6e2dde14 // fmul v20.4s, v16.4s, v13.4s
-	WORD $0x6e2dde56 // fmul v22.4s, v18.4s, v13.4s
-	WORD $0x3d80207e // str q30, [x3, #128]
-	WORD $0x3d802874 // str q20, [x3, #160]
-	WORD $0x3d803076 // str q22, [x3, #192]
-	WORD $0x3d803879 // str q25, [x3, #224]
-	WORD $0x3dc0085d // ldr q29, [x2, #32]
-	WORD $0xfd40045b // ldr d27, [x2, #8]
-	WORD $0x6f3007be // ushr v30.4s, v29.4s, #16
-	WORD $0x4f2457ac // shl v12.4s, v29.4s, #4
-	WORD $0x6f3407b4 // ushr v20.4s, v29.4s, #12
-	WORD $0x4f2a57b3 // shl v19.4s, v29.4s, #10
-	WORD $0x6f3807ba // ushr v26.4s, v29.4s, #8
-	WORD $0x4f3057ad // shl v13.4s, v29.4s, #16
-	WORD $0x4e251fdf // and v31.16b, v30.16b, v5.16b
-	WORD $0x4e291d8f // and v15.16b, v12.16b, v9.16b
-	WORD $0x4e281e91 // and v17.16b, v20.16b, v8.16b
-	WORD $0x4e241e72 // and v18.16b, v19.16b, v4.16b
-	WORD $0x4e2b1f4e // and v14.16b, v26.16b, v11.16b
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e271db7 // and v23.16b, v13.16b, v7.16b
-	WORD $0x4eaf1ff0 // orr v16.16b, v31.16b, v15.16b
-	WORD $0x6f3c07bb // ushr v27.4s, v29.4s, #4
-	WORD $0x4f3657bf // shl v31.4s, v29.4s, #22
-	WORD $0x4eb11e15 // orr v21.16b, v16.16b, v17.16b
-	WORD $0x4e261f7e // and v30.16b, v27.16b, v6.16b
-	WORD $0x4e2a1fef // and v15.16b, v31.16b, v10.16b
-	WORD $0x4eb21eb6 // orr v22.16b, v21.16b, v18.16b
-	WORD $0x4eae1ed8 // orr v24.16b, v22.16b, v14.16b
-	WORD $0x4eb71f19 // orr v25.16b, v24.16b, v23.16b
-	WORD $0x4ebe1f2c // orr v12.16b, v25.16b, v30.16b
-	WORD $0x4eaf1d94 // orr v20.16b, v12.16b, v15.16b
-	WORD $0x6f380692 // ushr v18.4s, v20.4s, #8
-	WORD $0x6f300698 // ushr v24.4s, v20.4s, #16
-	WORD $0x4e231e90 // and v16.16b, v20.16b, v3.16b
-	WORD $0x6f28069f // ushr v31.4s, v20.4s, #24
-	WORD $0x4e231e5a // and v26.16b, v18.16b, v3.16b
-	WORD $0x4e231f17 // and v23.16b, v24.16b, v3.16b
-	WORD $0x4ea28611 // add v17.4s, v16.4s, v2.4s
-	WORD $0x4ea287ec // add v12.4s, v31.4s, v2.4s
-	WORD $0x4f2257b8 // shl v24.4s, v29.4s, #2
-	WORD $0x4f2857bf // shl v31.4s, v29.4s, #8
-	WORD $0x4ea28756 // add v22.4s, v26.4s, v2.4s
-	WORD $0x4ea286fb // add v27.4s, v23.4s, v2.4s
-	WORD $0x4e21da33 // scvtf v19.4s, v17.4s
-	WORD $0x4e21d98f // scvtf v15.4s, v12.4s
-	WORD $0x4e241f17 // and v23.16b, v24.16b, v4.16b
-	WORD $0x4e271fec // and v12.16b, v31.16b, v7.16b
-	WORD $0x4e21dace // scvtf v14.4s, v22.4s
-	WORD $0x4e21db79 // scvtf v25.4s, v27.4s
-	WORD $0x6e3cde75 // fmul v21.4s, v19.4s, v28.4s
-	WORD $0x6e3cddf0 // fmul v16.4s, v15.4s, v28.4s
-	WORD $0x6e3cddcd // fmul v13.4s, v14.4s, v28.4s
-	WORD $0x6e3cdf3e // fmul v30.4s, v25.4s, v28.4s
-	WORD $0x3d800475 // str q21, [x3, #16]
-	WORD $0x6f3c07b5 // ushr v21.4s, v29.4s, #4
-	WORD $0x3d800c6d // str q13, [x3, #48]
-	WORD $0x3d80147e // str q30, [x3, #80]
-	WORD $0x3d801c70 // str q16, [x3, #112]
-	WORD $0x3dc01051 // ldr q17, [x2, #64]
-	WORD $0x4e291eb2 // and v18.16b, v21.16b, v9.16b
-	WORD $0x91014042 // add x2, x2, #80
-	WORD $0x4e251e33 // and v19.16b, v17.16b, v5.16b
-	WORD $0x4f245636 // shl v22.4s, v17.4s, #4
-	WORD $0x4f285639 // shl v25.4s, v17.4s, #8
-	WORD $0x4f2c5630 // shl v16.4s, v17.4s, #12
-	WORD $0x4eb21e7a // orr v26.16b, v19.16b, v18.16b
-	WORD $0x4e281ece // and v14.16b, v22.16b, v8.16b
-	WORD $0x4e2b1f3e // and v30.16b, v25.16b, v11.16b
-	WORD $0x4e261e15 // and v21.16b, v16.16b, v6.16b
-	WORD $0x4f2e57b2 // shl v18.4s, v29.4s, #14
-	WORD $0x4eae1f4d // orr v13.16b, v26.16b, v14.16b
-	WORD $0x4e2a1e56 // and v22.16b, v18.16b, v10.16b
-	WORD $0x4eb71dbb // orr v27.16b, v13.16b, v23.16b
-	WORD $0x4ebe1f74 // orr v20.16b, v27.16b, v30.16b
-	WORD $0x4eac1e8f // orr v15.16b, v20.16b, v12.16b
-	WORD $0x4eb51df3 // orr v19.16b, v15.16b, v21.16b
-	WORD $0x4eb61e7a // orr v26.16b, v19.16b, v22.16b
-	WORD $0x6f380759 // ushr v25.4s, v26.4s, #8
-	WORD $0x6f30074c // ushr v12.4s, v26.4s, #16
-	WORD $0x4e231f4e // and v14.16b, v26.16b, v3.16b
-	WORD $0x6f28075d // ushr v29.4s, v26.4s, #24
-	WORD $0x4e231f3b // and v27.16b, v25.16b, v3.16b
-	WORD $0x4e231d91 // and v17.16b, v12.16b, v3.16b
-	WORD $0x4ea285d8 // add v24.4s, v14.4s, v2.4s
-	WORD $0x4ea287b2 // add v18.4s, v29.4s, v2.4s
-	WORD $0x4ea2877e // add v30.4s, v27.4s, v2.4s
-	WORD $0x4ea28630 // add v16.4s, v17.4s, v2.4s
-	WORD $0x4e21db0d // scvtf v13.4s, v24.4s
-	WORD $0x4e21da53 // scvtf v19.4s, v18.4s
-	WORD $0x4e21dbdf // scvtf v31.4s, v30.4s
-	WORD $0x4e21da0f // scvtf v15.4s, v16.4s
-	WORD $0x6e3cddb7 // fmul v23.4s, v13.4s, v28.4s
-	WORD $0x6e3cde76 // fmul v22.4s, v19.4s, v28.4s
-	WORD $0x6e3cdff4 // fmul v20.4s, v31.4s, v28.4s
-	WORD $0x6e3cddf5 // fmul v21.4s, v15.4s, v28.4s
-	WORD $0x3d802477 // str q23, [x3, #144]
-	WORD $0x3d802c74 // str q20, [x3, #176]
-	WORD $0x3d803475 // str q21, [x3, #208]
-	WORD $0x3d803c76 // str q22, [x3, #240]
-loop2:
-	WORD $0x3dc000ae // ldr q14, [x5, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf10004c6 // subs x6, x6, #1
-	WORD $0x3d80002e // str q14, [x1, #0]
-	WORD $0x3dc00058 // ldr q24, [x2, #0]
-	WORD $0x4e211f0d // and v13.16b, v24.16b, v1.16b
-	WORD $0x6f0c0719 // ushr v25.16b, v24.16b, #4
-	WORD $0x4e0d0017 // tbl v23.16b, {v0.16b}, v13.16b
-	WORD $0x4e19001b // tbl v27.16b, {v0.16b}, v25.16b
-	WORD $0x3d800837 // str q23, [x1, #32]
-	WORD $0x3d80103b // str q27, [x1, #64]
-	WORD $0x3dc0085e // ldr q30, [x2, #32]
-	WORD $0x4e211fdf // and v31.16b, v30.16b, v1.16b
-	WORD $0x6f0c07cc // ushr v12.16b, v30.16b, #4
-	WORD $0x4e1f0014 // tbl v20.16b, {v0.16b}, v31.16b
-	WORD $0x4e0c0011 // tbl v17.16b, {v0.16b}, v12.16b
-	WORD $0x3d801834 // str q20, [x1, #96]
-	WORD $0x3d802031 // str q17, [x1, #128]
-	WORD $0x3dc01050 // ldr q16, [x2, #64]
-	WORD $0x4e211e0f // and v15.16b, v16.16b, v1.16b
-	WORD $0x6f0c061a // ushr v26.16b, v16.16b, #4
-	WORD $0x4e0f0015 // tbl v21.16b, {v0.16b}, v15.16b
-	WORD $0x4e1a001d // tbl v29.16b, {v0.16b}, v26.16b
-	WORD $0x3d802835 // str q21, [x1, #160]
-	WORD $0x3d80303d // str q29, [x1, #192]
-	WORD $0x3dc01852 // ldr q18, [x2, #96]
-	WORD $0x4e211e5c // and v28.16b, v18.16b, v1.16b
-	WORD $0x6f0c0656 // ushr v22.16b, v18.16b, #4
-	WORD $0x4e1c0013 // tbl v19.16b, {v0.16b}, v28.16b
-	WORD $0x4e16000e // tbl v14.16b, {v0.16b}, v22.16b
-	WORD $0x3d803833 // str q19, [x1, #224]
-	WORD $0x3d80402e // str q14, [x1, #256]
-	WORD $0x3dc004ad // ldr q13, [x5, #16]
-	WORD $0x910080a5 // add x5, x5, #32
-	WORD $0x3d80042d // str q13, [x1, #16]
-	WORD $0x3dc00457 // ldr q23, [x2, #16]
-	WORD $0x4e211ef8 // and v24.16b, v23.16b, v1.16b
-	WORD $0x6f0c06fb // ushr v27.16b, v23.16b, #4
-	WORD $0x4e180019 // tbl v25.16b, {v0.16b}, v24.16b
-	WORD $0x4e1b001f // tbl v31.16b, {v0.16b}, v27.16b
-	WORD $0x3d800c39 // str q25, [x1, #48]
-	WORD $0x3d80143f // str q31, [x1, #80]
-	WORD $0x3dc00c54 // ldr q20, [x2, #48]
-	WORD $0x4e211e9e // and v30.16b, v20.16b, v1.16b
-	WORD $0x6f0c0691 // ushr v17.16b, v20.16b, #4
-	WORD $0x4e1e000c // tbl v12.16b, {v0.16b}, v30.16b
-	WORD $0x4e11000f // tbl v15.16b, {v0.16b}, v17.16b
-	WORD $0x3d801c2c // str q12, [x1, #112]
-	WORD $0x3d80242f // str q15, [x1, #144]
-	WORD $0x3dc01455 // ldr q21, [x2, #80]
-	WORD $0x4e211eb0 // and v16.16b, v21.16b, v1.16b
-	WORD $0x6f0c06bd // ushr v29.16b, v21.16b, #4
-	WORD $0x4e10001a // tbl v26.16b, {v0.16b}, v16.16b
-	WORD $0x4e1d001c // tbl v28.16b, {v0.16b}, v29.16b
-	WORD $0x3d802c3a // str q26, [x1, #176]
-	WORD $0x3d80343c // str q28, [x1, #208]
-	WORD $0x3dc01c53 // ldr q19, [x2, #112]
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x2e613801 // shll v1.4s, v0.4h, #16
+	WORD $0x3d800021 // str q1, [x1, #0]
+	WORD $0xfd400842 // ldr d2, [x2, #16]
+	WORD $0x2e613843 // shll v3.4s, v2.4h, #16
+	WORD $0x3d800823 // str q3, [x1, #32]
+	WORD $0xfd401044 // ldr d4, [x2, #32]
+	WORD $0x2e613885 // shll v5.4s, v4.4h, #16
+	WORD $0x3d801025 // str q5, [x1, #64]
+	WORD $0xfd401846 // ldr d6, [x2, #48]
+	WORD $0x2e6138c7 // shll v7.4s, v6.4h, #16
+	WORD $0x3d801827 // str q7, [x1, #96]
+	WORD $0xfd402048 // ldr d8, [x2, #64]
+	WORD $0x2e613909 // shll v9.4s, v8.4h, #16
+	WORD $0x3d802029 // str q9, [x1, #128]
+	WORD $0xfd40284a // ldr d10, [x2, #80]
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x3d80282b // str q11, [x1, #160]
+	WORD $0xfd40304c // ldr d12, [x2, #96]
+	WORD $0x2e61398d // shll v13.4s, v12.4h, #16
+	WORD $0x3d80302d // str q13, [x1, #192]
+	WORD $0xfd40384e // ldr d14, [x2, #112]
+	WORD $0x2e6139cf // shll v15.4s, v14.4h, #16
+	WORD $0x3d80382f // str q15, [x1, #224]
+	WORD $0xfd400450 // ldr d16, [x2, #8]
+	WORD $0x2e613a11 // shll v17.4s, v16.4h, #16
+	WORD $0x3d800431 // str q17, [x1, #16]
+	WORD $0xfd400c52 // ldr d18, [x2, #24]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x3d800c33 // str q19, [x1, #48]
+	WORD $0xfd401454 // ldr d20, [x2, #40]
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x3d801435 // str q21, [x1, #80]
+	WORD $0xfd401c56 // ldr d22, [x2, #56]
+	WORD $0x2e613ad7 // shll v23.4s, v22.4h, #16
+	WORD $0x3d801c37 // str q23, [x1, #112]
+	WORD $0xfd402458 // ldr d24, [x2, #72]
+	WORD $0x2e613b19 // shll v25.4s, v24.4h, #16
+	WORD $0x3d802439 // str q25, [x1, #144]
+	WORD $0xfd402c5a // ldr d26, [x2, #88]
+	WORD $0x2e613b5b // shll v27.4s, v26.4h, #16
+	WORD $0x3d802c3b // str q27, [x1, #176]
+	WORD $0xfd40345c // ldr d28, [x2, #104]
+	WORD $0x2e613b9d // shll v29.4s, v28.4h, #16
+	WORD $0x3d80343d // str q29, [x1, #208]
+	WORD $0xfd403c5e // ldr d30, [x2, #120]
 	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x4e211e72 // and v18.16b, v19.16b, v1.16b
-	WORD $0x6f0c066e // ushr v14.16b, v19.16b, #4
-	WORD $0x4e120016 // tbl v22.16b, {v0.16b}, v18.16b
-	WORD $0x4e0e000d // tbl v13.16b, {v0.16b}, v14.16b
-	WORD $0x3d803c36 // str q22, [x1, #240]
-	WORD $0x3d80442d // str q13, [x1, #272]
-	WORD $0x91048021 // add x1, x1, #288
-	BNE loop2
-	WORD $0xf1000484 // subs x4, x4, #1
+	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
+	WORD $0x3d803c3f // str q31, [x1, #240]
+	WORD $0x91040021 // add x1, x1, #256
 	BNE loop1
 	RET
 
@@ -33411,68 +33473,6 @@ loop2:
 	BNE loop1
 	RET
 
-TEXT ·UnpackBF16(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0xfd400040 // ldr d0, [x2, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf9832040 // prfm pldl1keep, [x2, #1600]
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x2e613801 // shll v1.4s, v0.4h, #16
-	WORD $0x3d800021 // str q1, [x1, #0]
-	WORD $0xfd400842 // ldr d2, [x2, #16]
-	WORD $0x2e613843 // shll v3.4s, v2.4h, #16
-	WORD $0x3d800823 // str q3, [x1, #32]
-	WORD $0xfd401044 // ldr d4, [x2, #32]
-	WORD $0x2e613885 // shll v5.4s, v4.4h, #16
-	WORD $0x3d801025 // str q5, [x1, #64]
-	WORD $0xfd401846 // ldr d6, [x2, #48]
-	WORD $0x2e6138c7 // shll v7.4s, v6.4h, #16
-	WORD $0x3d801827 // str q7, [x1, #96]
-	WORD $0xfd402048 // ldr d8, [x2, #64]
-	WORD $0x2e613909 // shll v9.4s, v8.4h, #16
-	WORD $0x3d802029 // str q9, [x1, #128]
-	WORD $0xfd40284a // ldr d10, [x2, #80]
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x3d80282b // str q11, [x1, #160]
-	WORD $0xfd40304c // ldr d12, [x2, #96]
-	WORD $0x2e61398d // shll v13.4s, v12.4h, #16
-	WORD $0x3d80302d // str q13, [x1, #192]
-	WORD $0xfd40384e // ldr d14, [x2, #112]
-	WORD $0x2e6139cf // shll v15.4s, v14.4h, #16
-	WORD $0x3d80382f // str q15, [x1, #224]
-	WORD $0xfd400450 // ldr d16, [x2, #8]
-	WORD $0x2e613a11 // shll v17.4s, v16.4h, #16
-	WORD $0x3d800431 // str q17, [x1, #16]
-	WORD $0xfd400c52 // ldr d18, [x2, #24]
-	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
-	WORD $0x3d800c33 // str q19, [x1, #48]
-	WORD $0xfd401454 // ldr d20, [x2, #40]
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x3d801435 // str q21, [x1, #80]
-	WORD $0xfd401c56 // ldr d22, [x2, #56]
-	WORD $0x2e613ad7 // shll v23.4s, v22.4h, #16
-	WORD $0x3d801c37 // str q23, [x1, #112]
-	WORD $0xfd402458 // ldr d24, [x2, #72]
-	WORD $0x2e613b19 // shll v25.4s, v24.4h, #16
-	WORD $0x3d802439 // str q25, [x1, #144]
-	WORD $0xfd402c5a // ldr d26, [x2, #88]
-	WORD $0x2e613b5b // shll v27.4s, v26.4h, #16
-	WORD $0x3d802c3b // str q27, [x1, #176]
-	WORD $0xfd40345c // ldr d28, [x2, #104]
-	WORD $0x2e613b9d // shll v29.4s, v28.4h, #16
-	WORD $0x3d80343d // str q29, [x1, #208]
-	WORD $0xfd403c5e // ldr d30, [x2, #120]
-	WORD $0x91020042 // add x2, x2, #128
-	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
-	WORD $0x3d803c3f // str q31, [x1, #240]
-	WORD $0x91040021 // add x1, x1, #256
-	BNE loop1
-	RET
-
 TEXT ·PackTQ2_0(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc0fc00 // ldr q0, [x0, #1008]
@@ -33883,6 +33883,77 @@ loop1:
 	WORD $0x4ebe1fa6 // orr v6.16b, v29.16b, v30.16b
 	WORD $0x3d807c26 // str q6, [x1, #496]
 	WORD $0x91084021 // add x1, x1, #528
+	BNE loop1
+	RET
+
+TEXT ·UnpackTQ2_0(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x91000044 // add x4, x2, #0
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0x91004042 // add x2, x2, #16
+	WORD $0xd2800105 // mov x5, #8
+loop2:
+	WORD $0xfd400081 // ldr d1, [x4, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
+	WORD $0x3d800022 // str q2, [x1, #0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x6f0e0465 // ushr v5.16b, v3.16b, #2
+	WORD $0x6f0c0467 // ushr v7.16b, v3.16b, #4
+	WORD $0x4e201c64 // and v4.16b, v3.16b, v0.16b
+	WORD $0x6f0a0469 // ushr v9.16b, v3.16b, #6
+	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
+	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
+	WORD $0x3d800824 // str q4, [x1, #32]
+	WORD $0x3d801026 // str q6, [x1, #64]
+	WORD $0x3d801828 // str q8, [x1, #96]
+	WORD $0x3d802029 // str q9, [x1, #128]
+	WORD $0x3dc0084a // ldr q10, [x2, #32]
+	WORD $0x6f0e054c // ushr v12.16b, v10.16b, #2
+	WORD $0x6f0c054e // ushr v14.16b, v10.16b, #4
+	WORD $0x4e201d4b // and v11.16b, v10.16b, v0.16b
+	WORD $0x6f0a0550 // ushr v16.16b, v10.16b, #6
+	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
+	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
+	WORD $0x3d80282b // str q11, [x1, #160]
+	WORD $0x3d80302d // str q13, [x1, #192]
+	WORD $0x3d80382f // str q15, [x1, #224]
+	WORD $0x3d804030 // str q16, [x1, #256]
+	WORD $0xfd400491 // ldr d17, [x4, #8]
+	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
+	WORD $0x3d800432 // str q18, [x1, #16]
+	WORD $0x3dc00453 // ldr q19, [x2, #16]
+	WORD $0x6f0e0675 // ushr v21.16b, v19.16b, #2
+	WORD $0x6f0c0677 // ushr v23.16b, v19.16b, #4
+	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
+	WORD $0x6f0a0679 // ushr v25.16b, v19.16b, #6
+	WORD $0x4e201eb6 // and v22.16b, v21.16b, v0.16b
+	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
+	WORD $0x3d800c34 // str q20, [x1, #48]
+	WORD $0x3d801436 // str q22, [x1, #80]
+	WORD $0x3d801c38 // str q24, [x1, #112]
+	WORD $0x3d802439 // str q25, [x1, #144]
+	WORD $0x3dc00c5a // ldr q26, [x2, #48]
+	WORD $0x91010042 // add x2, x2, #64
+	WORD $0x6f0e075c // ushr v28.16b, v26.16b, #2
+	WORD $0x6f0c075e // ushr v30.16b, v26.16b, #4
+	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
+	WORD $0x6f0a0741 // ushr v1.16b, v26.16b, #6
+	WORD $0x4e201f9d // and v29.16b, v28.16b, v0.16b
+	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
+	WORD $0x3d802c3b // str q27, [x1, #176]
+	WORD $0x3d80343d // str q29, [x1, #208]
+	WORD $0x3d803c3f // str q31, [x1, #240]
+	WORD $0x3d804421 // str q1, [x1, #272]
+	WORD $0x91048021 // add x1, x1, #288
+	BNE loop2
+	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
@@ -34876,77 +34947,6 @@ loop3:
 	BNE loop1
 	RET
 
-TEXT ·UnpackTQ2_0(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f800 // ldr q0, [x0, #992]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0x91000044 // add x4, x2, #0
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0x91004042 // add x2, x2, #16
-	WORD $0xd2800105 // mov x5, #8
-loop2:
-	WORD $0xfd400081 // ldr d1, [x4, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf10004a5 // subs x5, x5, #1
-	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
-	WORD $0x3d800022 // str q2, [x1, #0]
-	WORD $0x3dc00043 // ldr q3, [x2, #0]
-	WORD $0x6f0e0465 // ushr v5.16b, v3.16b, #2
-	WORD $0x6f0c0467 // ushr v7.16b, v3.16b, #4
-	WORD $0x4e201c64 // and v4.16b, v3.16b, v0.16b
-	WORD $0x6f0a0469 // ushr v9.16b, v3.16b, #6
-	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
-	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
-	WORD $0x3d800824 // str q4, [x1, #32]
-	WORD $0x3d801026 // str q6, [x1, #64]
-	WORD $0x3d801828 // str q8, [x1, #96]
-	WORD $0x3d802029 // str q9, [x1, #128]
-	WORD $0x3dc0084a // ldr q10, [x2, #32]
-	WORD $0x6f0e054c // ushr v12.16b, v10.16b, #2
-	WORD $0x6f0c054e // ushr v14.16b, v10.16b, #4
-	WORD $0x4e201d4b // and v11.16b, v10.16b, v0.16b
-	WORD $0x6f0a0550 // ushr v16.16b, v10.16b, #6
-	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
-	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
-	WORD $0x3d80282b // str q11, [x1, #160]
-	WORD $0x3d80302d // str q13, [x1, #192]
-	WORD $0x3d80382f // str q15, [x1, #224]
-	WORD $0x3d804030 // str q16, [x1, #256]
-	WORD $0xfd400491 // ldr d17, [x4, #8]
-	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
-	WORD $0x3d800432 // str q18, [x1, #16]
-	WORD $0x3dc00453 // ldr q19, [x2, #16]
-	WORD $0x6f0e0675 // ushr v21.16b, v19.16b, #2
-	WORD $0x6f0c0677 // ushr v23.16b, v19.16b, #4
-	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
-	WORD $0x6f0a0679 // ushr v25.16b, v19.16b, #6
-	WORD $0x4e201eb6 // and v22.16b, v21.16b, v0.16b
-	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
-	WORD $0x3d800c34 // str q20, [x1, #48]
-	WORD $0x3d801436 // str q22, [x1, #80]
-	WORD $0x3d801c38 // str q24, [x1, #112]
-	WORD $0x3d802439 // str q25, [x1, #144]
-	WORD $0x3dc00c5a // ldr q26, [x2, #48]
-	WORD $0x91010042 // add x2, x2, #64
-	WORD $0x6f0e075c // ushr v28.16b, v26.16b, #2
-	WORD $0x6f0c075e // ushr v30.16b, v26.16b, #4
-	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
-	WORD $0x6f0a0741 // ushr v1.16b, v26.16b, #6
-	WORD $0x4e201f9d // and v29.16b, v28.16b, v0.16b
-	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
-	WORD $0x3d802c3b // str q27, [x1, #176]
-	WORD $0x3d80343d // str q29, [x1, #208]
-	WORD $0x3d803c3f // str q31, [x1, #240]
-	WORD $0x3d804421 // str q1, [x1, #272]
-	WORD $0x91048021 // add x1, x1, #288
-	BNE loop2
-	WORD $0xf1000463 // subs x3, x3, #1
-	BNE loop1
-	RET
-
 TEXT ·PackQ1_0(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc09c00 // ldr q0, [x0, #624]
@@ -35443,6 +35443,81 @@ loop1:
 	WORD $0x4ebb1f9d // orr v29.16b, v28.16b, v27.16b
 	WORD $0x3d801c3d // str q29, [x1, #112]
 	WORD $0x91024021 // add x1, x1, #144
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ1_0(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x91000044 // add x4, x2, #0
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0x91004042 // add x2, x2, #16
+	WORD $0xd2800085 // mov x5, #4
+loop2:
+	WORD $0xfd400081 // ldr d1, [x4, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
+	WORD $0x3d800022 // str q2, [x1, #0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x4f095464 // shl v4.16b, v3.16b, #1
+	WORD $0x6f0f0467 // ushr v7.16b, v3.16b, #1
+	WORD $0x6f0e0469 // ushr v9.16b, v3.16b, #2
+	WORD $0x6f0d046b // ushr v11.16b, v3.16b, #3
+	WORD $0x6f0c046d // ushr v13.16b, v3.16b, #4
+	WORD $0x6f0b046f // ushr v15.16b, v3.16b, #5
+	WORD $0x4e201c85 // and v5.16b, v4.16b, v0.16b
+	WORD $0x4e201c66 // and v6.16b, v3.16b, v0.16b
+	WORD $0x6f0a0471 // ushr v17.16b, v3.16b, #6
+	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
+	WORD $0x4e201d2a // and v10.16b, v9.16b, v0.16b
+	WORD $0x4e201d6c // and v12.16b, v11.16b, v0.16b
+	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
+	WORD $0x3d800825 // str q5, [x1, #32]
+	WORD $0x4e201df0 // and v16.16b, v15.16b, v0.16b
+	WORD $0x3d801026 // str q6, [x1, #64]
+	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
+	WORD $0x3d801828 // str q8, [x1, #96]
+	WORD $0x3d80202a // str q10, [x1, #128]
+	WORD $0x3d80282c // str q12, [x1, #160]
+	WORD $0x3d80302e // str q14, [x1, #192]
+	WORD $0x3d803830 // str q16, [x1, #224]
+	WORD $0x3d804032 // str q18, [x1, #256]
+	WORD $0xfd400493 // ldr d19, [x4, #8]
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x3d800434 // str q20, [x1, #16]
+	WORD $0x3dc00455 // ldr q21, [x2, #16]
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0x4f0956b6 // shl v22.16b, v21.16b, #1
+	WORD $0x6f0f06b9 // ushr v25.16b, v21.16b, #1
+	WORD $0x6f0e06bb // ushr v27.16b, v21.16b, #2
+	WORD $0x6f0d06bd // ushr v29.16b, v21.16b, #3
+	WORD $0x6f0c06bf // ushr v31.16b, v21.16b, #4
+	WORD $0x6f0b06a2 // ushr v2.16b, v21.16b, #5
+	WORD $0x4e201ed7 // and v23.16b, v22.16b, v0.16b
+	WORD $0x4e201eb8 // and v24.16b, v21.16b, v0.16b
+	WORD $0x6f0a06a5 // ushr v5.16b, v21.16b, #6
+	WORD $0x4e201f3a // and v26.16b, v25.16b, v0.16b
+	WORD $0x4e201f7c // and v28.16b, v27.16b, v0.16b
+	WORD $0x4e201fbe // and v30.16b, v29.16b, v0.16b
+	WORD $0x4e201fe1 // and v1.16b, v31.16b, v0.16b
+	WORD $0x3d800c37 // str q23, [x1, #48]
+	WORD $0x4e201c44 // and v4.16b, v2.16b, v0.16b
+	WORD $0x3d801438 // str q24, [x1, #80]
+	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
+	WORD $0x3d801c3a // str q26, [x1, #112]
+	WORD $0x3d80243c // str q28, [x1, #144]
+	WORD $0x3d802c3e // str q30, [x1, #176]
+	WORD $0x3d803421 // str q1, [x1, #208]
+	WORD $0x3d803c24 // str q4, [x1, #240]
+	WORD $0x3d804426 // str q6, [x1, #272]
+	WORD $0x91048021 // add x1, x1, #288
+	BNE loop2
+	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
@@ -36452,81 +36527,6 @@ loop3:
 	BNE loop1
 	RET
 
-TEXT ·UnpackQ1_0(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc10c00 // ldr q0, [x0, #1072]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0x91000044 // add x4, x2, #0
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0x91004042 // add x2, x2, #16
-	WORD $0xd2800085 // mov x5, #4
-loop2:
-	WORD $0xfd400081 // ldr d1, [x4, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf10004a5 // subs x5, x5, #1
-	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
-	WORD $0x3d800022 // str q2, [x1, #0]
-	WORD $0x3dc00043 // ldr q3, [x2, #0]
-	WORD $0x4f095464 // shl v4.16b, v3.16b, #1
-	WORD $0x6f0f0467 // ushr v7.16b, v3.16b, #1
-	WORD $0x6f0e0469 // ushr v9.16b, v3.16b, #2
-	WORD $0x6f0d046b // ushr v11.16b, v3.16b, #3
-	WORD $0x6f0c046d // ushr v13.16b, v3.16b, #4
-	WORD $0x6f0b046f // ushr v15.16b, v3.16b, #5
-	WORD $0x4e201c85 // and v5.16b, v4.16b, v0.16b
-	WORD $0x4e201c66 // and v6.16b, v3.16b, v0.16b
-	WORD $0x6f0a0471 // ushr v17.16b, v3.16b, #6
-	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
-	WORD $0x4e201d2a // and v10.16b, v9.16b, v0.16b
-	WORD $0x4e201d6c // and v12.16b, v11.16b, v0.16b
-	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
-	WORD $0x3d800825 // str q5, [x1, #32]
-	WORD $0x4e201df0 // and v16.16b, v15.16b, v0.16b
-	WORD $0x3d801026 // str q6, [x1, #64]
-	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
-	WORD $0x3d801828 // str q8, [x1, #96]
-	WORD $0x3d80202a // str q10, [x1, #128]
-	WORD $0x3d80282c // str q12, [x1, #160]
-	WORD $0x3d80302e // str q14, [x1, #192]
-	WORD $0x3d803830 // str q16, [x1, #224]
-	WORD $0x3d804032 // str q18, [x1, #256]
-	WORD $0xfd400493 // ldr d19, [x4, #8]
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
-	WORD $0x3d800434 // str q20, [x1, #16]
-	WORD $0x3dc00455 // ldr q21, [x2, #16]
-	WORD $0x91008042 // add x2, x2, #32
-	WORD $0x4f0956b6 // shl v22.16b, v21.16b, #1
-	WORD $0x6f0f06b9 // ushr v25.16b, v21.16b, #1
-	WORD $0x6f0e06bb // ushr v27.16b, v21.16b, #2
-	WORD $0x6f0d06bd // ushr v29.16b, v21.16b, #3
-	WORD $0x6f0c06bf // ushr v31.16b, v21.16b, #4
-	WORD $0x6f0b06a2 // ushr v2.16b, v21.16b, #5
-	WORD $0x4e201ed7 // and v23.16b, v22.16b, v0.16b
-	WORD $0x4e201eb8 // and v24.16b, v21.16b, v0.16b
-	WORD $0x6f0a06a5 // ushr v5.16b, v21.16b, #6
-	WORD $0x4e201f3a // and v26.16b, v25.16b, v0.16b
-	WORD $0x4e201f7c // and v28.16b, v27.16b, v0.16b
-	WORD $0x4e201fbe // and v30.16b, v29.16b, v0.16b
-	WORD $0x4e201fe1 // and v1.16b, v31.16b, v0.16b
-	WORD $0x3d800c37 // str q23, [x1, #48]
-	WORD $0x4e201c44 // and v4.16b, v2.16b, v0.16b
-	WORD $0x3d801438 // str q24, [x1, #80]
-	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
-	WORD $0x3d801c3a // str q26, [x1, #112]
-	WORD $0x3d80243c // str q28, [x1, #144]
-	WORD $0x3d802c3e // str q30, [x1, #176]
-	WORD $0x3d803421 // str q1, [x1, #208]
-	WORD $0x3d803c24 // str q4, [x1, #240]
-	WORD $0x3d804426 // str q6, [x1, #272]
-	WORD $0x91048021 // add x1, x1, #288
-	BNE loop2
-	WORD $0xf1000463 // subs x3, x3, #1
-	BNE loop1
-	RET
-
 TEXT ·PackQ2_0(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc16000 // ldr q0, [x0, #1408]
@@ -36675,6 +36675,77 @@ loop1:
 	WORD $0x3d80143a // str q26, [x1, #80]
 	WORD $0x3d801c37 // str q23, [x1, #112]
 	WORD $0x91024021 // add x1, x1, #144
+	BNE loop1
+	RET
+
+TEXT ·UnpackQ2_0(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc0f800 // ldr q0, [x0, #992]
+	MOVD dst+0(FP), R1
+	MOVD w+8(FP), R2
+	MOVD blocks+16(FP), R3
+loop1:
+	WORD $0x91000044 // add x4, x2, #0
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0x91004042 // add x2, x2, #16
+	WORD $0xd2800045 // mov x5, #2
+loop2:
+	WORD $0xfd400081 // ldr d1, [x4, #0]
+	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
+	WORD $0x3d800022 // str q2, [x1, #0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x6f0e0465 // ushr v5.16b, v3.16b, #2
+	WORD $0x6f0c0467 // ushr v7.16b, v3.16b, #4
+	WORD $0x4e201c64 // and v4.16b, v3.16b, v0.16b
+	WORD $0x6f0a0469 // ushr v9.16b, v3.16b, #6
+	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
+	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
+	WORD $0x3d800824 // str q4, [x1, #32]
+	WORD $0x3d801026 // str q6, [x1, #64]
+	WORD $0x3d801828 // str q8, [x1, #96]
+	WORD $0x3d802029 // str q9, [x1, #128]
+	WORD $0x3dc0084a // ldr q10, [x2, #32]
+	WORD $0x6f0e054c // ushr v12.16b, v10.16b, #2
+	WORD $0x6f0c054e // ushr v14.16b, v10.16b, #4
+	WORD $0x4e201d4b // and v11.16b, v10.16b, v0.16b
+	WORD $0x6f0a0550 // ushr v16.16b, v10.16b, #6
+	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
+	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
+	WORD $0x3d80282b // str q11, [x1, #160]
+	WORD $0x3d80302d // str q13, [x1, #192]
+	WORD $0x3d80382f // str q15, [x1, #224]
+	WORD $0x3d804030 // str q16, [x1, #256]
+	WORD $0xfd400491 // ldr d17, [x4, #8]
+	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
+	WORD $0x3d800432 // str q18, [x1, #16]
+	WORD $0x3dc00453 // ldr q19, [x2, #16]
+	WORD $0x6f0e0675 // ushr v21.16b, v19.16b, #2
+	WORD $0x6f0c0677 // ushr v23.16b, v19.16b, #4
+	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
+	WORD $0x6f0a0679 // ushr v25.16b, v19.16b, #6
+	WORD $0x4e201eb6 // and v22.16b, v21.16b, v0.16b
+	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
+	WORD $0x3d800c34 // str q20, [x1, #48]
+	WORD $0x3d801436 // str q22, [x1, #80]
+	WORD $0x3d801c38 // str q24, [x1, #112]
+	WORD $0x3d802439 // str q25, [x1, #144]
+	WORD $0x3dc00c5a // ldr q26, [x2, #48]
+	WORD $0x91010042 // add x2, x2, #64
+	WORD $0x6f0e075c // ushr v28.16b, v26.16b, #2
+	WORD $0x6f0c075e // ushr v30.16b, v26.16b, #4
+	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
+	WORD $0x6f0a0741 // ushr v1.16b, v26.16b, #6
+	WORD $0x4e201f9d // and v29.16b, v28.16b, v0.16b
+	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
+	WORD $0x3d802c3b // str q27, [x1, #176]
+	WORD $0x3d80343d // str q29, [x1, #208]
+	WORD $0x3d803c3f // str q31, [x1, #240]
+	WORD $0x3d804421 // str q1, [x1, #272]
+	WORD $0x91048021 // add x1, x1, #288
+	BNE loop2
+	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
 
@@ -37664,77 +37735,6 @@ loop3:
 	MOVD wStride+48(FP), R14
 	WORD $0x8b0e0021 // add x1, x1, x14
 	WORD $0x91008042 // add x2, x2, #32
-	WORD $0xf1000463 // subs x3, x3, #1
-	BNE loop1
-	RET
-
-TEXT ·UnpackQ2_0(SB), 0, $0-32
-	MOVD $constants<>(SB), R0
-	WORD $0x3dc0f800 // ldr q0, [x0, #992]
-	MOVD dst+0(FP), R1
-	MOVD w+8(FP), R2
-	MOVD blocks+16(FP), R3
-loop1:
-	WORD $0x91000044 // add x4, x2, #0
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0x91004042 // add x2, x2, #16
-	WORD $0xd2800045 // mov x5, #2
-loop2:
-	WORD $0xfd400081 // ldr d1, [x4, #0]
-	WORD $0xf9830040 // prfm pldl1keep, [x2, #1536]
-	WORD $0xf10004a5 // subs x5, x5, #1
-	WORD $0x0e217822 // fcvtl v2.4s, v1.4h
-	WORD $0x3d800022 // str q2, [x1, #0]
-	WORD $0x3dc00043 // ldr q3, [x2, #0]
-	WORD $0x6f0e0465 // ushr v5.16b, v3.16b, #2
-	WORD $0x6f0c0467 // ushr v7.16b, v3.16b, #4
-	WORD $0x4e201c64 // and v4.16b, v3.16b, v0.16b
-	WORD $0x6f0a0469 // ushr v9.16b, v3.16b, #6
-	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
-	WORD $0x4e201ce8 // and v8.16b, v7.16b, v0.16b
-	WORD $0x3d800824 // str q4, [x1, #32]
-	WORD $0x3d801026 // str q6, [x1, #64]
-	WORD $0x3d801828 // str q8, [x1, #96]
-	WORD $0x3d802029 // str q9, [x1, #128]
-	WORD $0x3dc0084a // ldr q10, [x2, #32]
-	WORD $0x6f0e054c // ushr v12.16b, v10.16b, #2
-	WORD $0x6f0c054e // ushr v14.16b, v10.16b, #4
-	WORD $0x4e201d4b // and v11.16b, v10.16b, v0.16b
-	WORD $0x6f0a0550 // ushr v16.16b, v10.16b, #6
-	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
-	WORD $0x4e201dcf // and v15.16b, v14.16b, v0.16b
-	WORD $0x3d80282b // str q11, [x1, #160]
-	WORD $0x3d80302d // str q13, [x1, #192]
-	WORD $0x3d80382f // str q15, [x1, #224]
-	WORD $0x3d804030 // str q16, [x1, #256]
-	WORD $0xfd400491 // ldr d17, [x4, #8]
-	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
-	WORD $0x3d800432 // str q18, [x1, #16]
-	WORD $0x3dc00453 // ldr q19, [x2, #16]
-	WORD $0x6f0e0675 // ushr v21.16b, v19.16b, #2
-	WORD $0x6f0c0677 // ushr v23.16b, v19.16b, #4
-	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
-	WORD $0x6f0a0679 // ushr v25.16b, v19.16b, #6
-	WORD $0x4e201eb6 // and v22.16b, v21.16b, v0.16b
-	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
-	WORD $0x3d800c34 // str q20, [x1, #48]
-	WORD $0x3d801436 // str q22, [x1, #80]
-	WORD $0x3d801c38 // str q24, [x1, #112]
-	WORD $0x3d802439 // str q25, [x1, #144]
-	WORD $0x3dc00c5a // ldr q26, [x2, #48]
-	WORD $0x91010042 // add x2, x2, #64
-	WORD $0x6f0e075c // ushr v28.16b, v26.16b, #2
-	WORD $0x6f0c075e // ushr v30.16b, v26.16b, #4
-	WORD $0x4e201f5b // and v27.16b, v26.16b, v0.16b
-	WORD $0x6f0a0741 // ushr v1.16b, v26.16b, #6
-	WORD $0x4e201f9d // and v29.16b, v28.16b, v0.16b
-	WORD $0x4e201fdf // and v31.16b, v30.16b, v0.16b
-	WORD $0x3d802c3b // str q27, [x1, #176]
-	WORD $0x3d80343d // str q29, [x1, #208]
-	WORD $0x3d803c3f // str q31, [x1, #240]
-	WORD $0x3d804421 // str q1, [x1, #272]
-	WORD $0x91048021 // add x1, x1, #288
-	BNE loop2
 	WORD $0xf1000463 // subs x3, x3, #1
 	BNE loop1
 	RET
@@ -39320,6 +39320,5376 @@ loop2:
 	WORD $0x8b060042 // add x2, x2, x6
 	WORD $0x8b0c0021 // add x1, x1, x12
 	WORD $0x8b060042 // add x2, x2, x6
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow64x1(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD blocks+24(FP), R6
+loop2:
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x3dc00887 // ldr q7, [x4, #32]
+	WORD $0x3dc00c88 // ldr q8, [x4, #48]
+	WORD $0x4d40c8e9 // ld1r {v9.4s}, [x7]
+	WORD $0x910010a8 // add x8, x5, #4
+	WORD $0x3dc0108e // ldr q14, [x4, #64]
+	WORD $0x3dc0148f // ldr q15, [x4, #80]
+	WORD $0x4d40c910 // ld1r {v16.4s}, [x8]
+	WORD $0x910020a9 // add x9, x5, #8
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x0e29c10c // smull v12.8h, v8.8b, v9.8b
+	WORD $0x4e29c10d // smull2 v13.8h, v8.16b, v9.16b
+	WORD $0x3dc01891 // ldr q17, [x4, #96]
+	WORD $0x3dc01c92 // ldr q18, [x4, #112]
+	WORD $0x0e3081ca // smlal v10.8h, v14.8b, v16.8b
+	WORD $0x4e3081cb // smlal2 v11.8h, v14.16b, v16.16b
+	WORD $0x0e3081ec // smlal v12.8h, v15.8b, v16.8b
+	WORD $0x4e3081ed // smlal2 v13.8h, v15.16b, v16.16b
+	WORD $0x4d40c933 // ld1r {v19.4s}, [x9]
+	WORD $0x910030aa // add x10, x5, #12
+	WORD $0x3dc02094 // ldr q20, [x4, #128]
+	WORD $0x3dc02495 // ldr q21, [x4, #144]
+	WORD $0x4d40c956 // ld1r {v22.4s}, [x10]
+	WORD $0x910040ab // add x11, x5, #16
+	WORD $0x0e33822a // smlal v10.8h, v17.8b, v19.8b
+	WORD $0x4e33822b // smlal2 v11.8h, v17.16b, v19.16b
+	WORD $0x0e33824c // smlal v12.8h, v18.8b, v19.8b
+	WORD $0x4e33824d // smlal2 v13.8h, v18.16b, v19.16b
+	WORD $0x3dc02897 // ldr q23, [x4, #160]
+	WORD $0x3dc02c98 // ldr q24, [x4, #176]
+	WORD $0x0e36828a // smlal v10.8h, v20.8b, v22.8b
+	WORD $0x4e36828b // smlal2 v11.8h, v20.16b, v22.16b
+	WORD $0x0e3682ac // smlal v12.8h, v21.8b, v22.8b
+	WORD $0x4e3682ad // smlal2 v13.8h, v21.16b, v22.16b
+	WORD $0x4d40c979 // ld1r {v25.4s}, [x11]
+	WORD $0x910050ac // add x12, x5, #20
+	WORD $0x3dc0309a // ldr q26, [x4, #192]
+	WORD $0x3dc0349b // ldr q27, [x4, #208]
+	WORD $0x4d40c99c // ld1r {v28.4s}, [x12]
+	WORD $0x910060ad // add x13, x5, #24
+	WORD $0x0e3982ea // smlal v10.8h, v23.8b, v25.8b
+	WORD $0x4e3982eb // smlal2 v11.8h, v23.16b, v25.16b
+	WORD $0x0e39830c // smlal v12.8h, v24.8b, v25.8b
+	WORD $0x4e39830d // smlal2 v13.8h, v24.16b, v25.16b
+	WORD $0x3dc0389d // ldr q29, [x4, #224]
+	WORD $0x3dc03c9e // ldr q30, [x4, #240]
+	WORD $0x0e3c834a // smlal v10.8h, v26.8b, v28.8b
+	WORD $0x4e3c834b // smlal2 v11.8h, v26.16b, v28.16b
+	WORD $0x0e3c836c // smlal v12.8h, v27.8b, v28.8b
+	WORD $0x4e3c836d // smlal2 v13.8h, v27.16b, v28.16b
+	WORD $0x4d40c9bf // ld1r {v31.4s}, [x13]
+	WORD $0x910070ae // add x14, x5, #28
+	WORD $0x3dc04081 // ldr q1, [x4, #256]
+	WORD $0x3dc04483 // ldr q3, [x4, #272]
+	WORD $0x4d40c9c2 // ld1r {v2.4s}, [x14]
+	WORD $0x910080af // add x15, x5, #32
+	WORD $0x0e3f83aa // smlal v10.8h, v29.8b, v31.8b
+	WORD $0x4e3f83ab // smlal2 v11.8h, v29.16b, v31.16b
+	WORD $0x0e3f83cc // smlal v12.8h, v30.8b, v31.8b
+	WORD $0x4e3f83cd // smlal2 v13.8h, v30.16b, v31.16b
+	WORD $0x3dc04885 // ldr q5, [x4, #288]
+	WORD $0x3dc04c87 // ldr q7, [x4, #304]
+	WORD $0x0e22802a // smlal v10.8h, v1.8b, v2.8b
+	WORD $0x4e22802b // smlal2 v11.8h, v1.16b, v2.16b
+	WORD $0x0e22806c // smlal v12.8h, v3.8b, v2.8b
+	WORD $0x4e22806d // smlal2 v13.8h, v3.16b, v2.16b
+	WORD $0x4d40c9e8 // ld1r {v8.4s}, [x15]
+	WORD $0x910090b0 // add x16, x5, #36
+	WORD $0x3dc05089 // ldr q9, [x4, #320]
+	WORD $0x3dc0548e // ldr q14, [x4, #336]
+	WORD $0x4d40ca0f // ld1r {v15.4s}, [x16]
+	WORD $0x9100a0b1 // add x17, x5, #40
+	WORD $0x0e2880aa // smlal v10.8h, v5.8b, v8.8b
+	WORD $0x4e2880ab // smlal2 v11.8h, v5.16b, v8.16b
+	WORD $0x0e2880ec // smlal v12.8h, v7.8b, v8.8b
+	WORD $0x4e2880ed // smlal2 v13.8h, v7.16b, v8.16b
+	WORD $0x3dc05890 // ldr q16, [x4, #352]
+	WORD $0x3dc05c91 // ldr q17, [x4, #368]
+	WORD $0x0e2f812a // smlal v10.8h, v9.8b, v15.8b
+	WORD $0x4e2f812b // smlal2 v11.8h, v9.16b, v15.16b
+	WORD $0x0e2f81cc // smlal v12.8h, v14.8b, v15.8b
+	WORD $0x4e2f81cd // smlal2 v13.8h, v14.16b, v15.16b
+	WORD $0x4d40ca32 // ld1r {v18.4s}, [x17]
+	WORD $0x9100b0a7 // add x7, x5, #44
+	WORD $0x3dc06093 // ldr q19, [x4, #384]
+	WORD $0x3dc06494 // ldr q20, [x4, #400]
+	WORD $0x4d40c8f5 // ld1r {v21.4s}, [x7]
+	WORD $0x9100c0a8 // add x8, x5, #48
+	WORD $0x0e32820a // smlal v10.8h, v16.8b, v18.8b
+	WORD $0x4e32820b // smlal2 v11.8h, v16.16b, v18.16b
+	WORD $0x0e32822c // smlal v12.8h, v17.8b, v18.8b
+	WORD $0x4e32822d // smlal2 v13.8h, v17.16b, v18.16b
+	WORD $0x3dc06896 // ldr q22, [x4, #416]
+	WORD $0x3dc06c97 // ldr q23, [x4, #432]
+	WORD $0x0e35826a // smlal v10.8h, v19.8b, v21.8b
+	WORD $0x4e35826b // smlal2 v11.8h, v19.16b, v21.16b
+	WORD $0x0e35828c // smlal v12.8h, v20.8b, v21.8b
+	WORD $0x4e35828d // smlal2 v13.8h, v20.16b, v21.16b
+	WORD $0x4d40c918 // ld1r {v24.4s}, [x8]
+	WORD $0x9100d0a9 // add x9, x5, #52
+	WORD $0x3dc07099 // ldr q25, [x4, #448]
+	WORD $0x3dc0749a // ldr q26, [x4, #464]
+	WORD $0x4d40c93b // ld1r {v27.4s}, [x9]
+	WORD $0x9100e0aa // add x10, x5, #56
+	WORD $0x0e3882ca // smlal v10.8h, v22.8b, v24.8b
+	WORD $0x4e3882cb // smlal2 v11.8h, v22.16b, v24.16b
+	WORD $0x0e3882ec // smlal v12.8h, v23.8b, v24.8b
+	WORD $0x4e3882ed // smlal2 v13.8h, v23.16b, v24.16b
+	WORD $0x3dc0789c // ldr q28, [x4, #480]
+	WORD $0x3dc07c9d // ldr q29, [x4, #496]
+	WORD $0x0e3b832a // smlal v10.8h, v25.8b, v27.8b
+	WORD $0x4e3b832b // smlal2 v11.8h, v25.16b, v27.16b
+	WORD $0x0e3b834c // smlal v12.8h, v26.8b, v27.8b
+	WORD $0x4e3b834d // smlal2 v13.8h, v26.16b, v27.16b
+	WORD $0x4d40c95e // ld1r {v30.4s}, [x10]
+	WORD $0x9100f0ab // add x11, x5, #60
+	WORD $0x3dc0809f // ldr q31, [x4, #512]
+	WORD $0x3dc08481 // ldr q1, [x4, #528]
+	WORD $0x4d40c963 // ld1r {v3.4s}, [x11]
+	WORD $0x3dc06007 // ldr q7, [x0, #384]
+	WORD $0x0e3e838a // smlal v10.8h, v28.8b, v30.8b
+	WORD $0x4e3e838b // smlal2 v11.8h, v28.16b, v30.16b
+	WORD $0x0e3e83ac // smlal v12.8h, v29.8b, v30.8b
+	WORD $0x4e3e83ad // smlal2 v13.8h, v29.16b, v30.16b
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc00082 // ldr q2, [x4, #0]
+	WORD $0x0e2383ea // smlal v10.8h, v31.8b, v3.8b
+	WORD $0x4e2383eb // smlal2 v11.8h, v31.16b, v3.16b
+	WORD $0x0e23802c // smlal v12.8h, v1.8b, v3.8b
+	WORD $0x4e23802d // smlal2 v13.8h, v1.16b, v3.16b
+	WORD $0x3dc00485 // ldr q5, [x4, #16]
+	WORD $0x3dc010af // ldr q15, [x5, #64]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x4e6bbd48 // addp v8.8h, v10.8h, v11.8h
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0x4e6dbd91 // addp v17.8h, v12.8h, v13.8h
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x4e606907 // sadalp v7.4s, v8.8h
+	WORD $0xf983a080 // prfm pldl1keep, [x4, #1856]
+	WORD $0x4e606a30 // sadalp v16.4s, v17.8h
+	WORD $0xf983c080 // prfm pldl1keep, [x4, #1920]
+	WORD $0xf983e080 // prfm pldl1keep, [x4, #1984]
+	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
+	WORD $0x4ea0d4e9 // fsub v9.4s, v7.4s, v0.4s
+	WORD $0x9101c0a5 // add x5, x5, #112
+	WORD $0x4ea0d612 // fsub v18.4s, v16.4s, v0.4s
+	WORD $0x91088084 // add x4, x4, #544
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x6e22dd2e // fmul v14.4s, v9.4s, v2.4s
+	WORD $0x6e25de53 // fmul v19.4s, v18.4s, v5.4s
+	WORD $0x4f8f11c4 // fmla v4.4s, v14.4s, v15.s[0]
+	WORD $0x4f8f1266 // fmla v6.4s, v19.4s, v15.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD wStride+48(FP), R12
+	WORD $0x8b0c0021 // add x1, x1, x12
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow64x2(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R8
+	WORD $0x91000049 // add x9, x2, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	WORD $0x3dc00127 // ldr q7, [x9, #0]
+	WORD $0x3dc00529 // ldr q9, [x9, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD blocks+24(FP), R10
+loop2:
+	WORD $0x910000ab // add x11, x5, #0
+	WORD $0x910000ec // add x12, x7, #0
+	WORD $0x3dc0088b // ldr q11, [x4, #32]
+	WORD $0x3dc00c8c // ldr q12, [x4, #48]
+	WORD $0x4d40c96d // ld1r {v13.4s}, [x11]
+	WORD $0x4d40c992 // ld1r {v18.4s}, [x12]
+	WORD $0x910010ad // add x13, x5, #4
+	WORD $0x910010ee // add x14, x7, #4
+	WORD $0x3dc01097 // ldr q23, [x4, #64]
+	WORD $0x3dc01498 // ldr q24, [x4, #80]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x0e2dc190 // smull v16.8h, v12.8b, v13.8b
+	WORD $0x4e2dc191 // smull2 v17.8h, v12.16b, v13.16b
+	WORD $0x0e32c173 // smull v19.8h, v11.8b, v18.8b
+	WORD $0x4e32c174 // smull2 v20.8h, v11.16b, v18.16b
+	WORD $0x0e32c195 // smull v21.8h, v12.8b, v18.8b
+	WORD $0x4e32c196 // smull2 v22.8h, v12.16b, v18.16b
+	WORD $0x4d40c9b9 // ld1r {v25.4s}, [x13]
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
+	WORD $0x910020af // add x15, x5, #8
+	WORD $0x910020f0 // add x16, x7, #8
+	WORD $0x3dc0189b // ldr q27, [x4, #96]
+	WORD $0x3dc01c9c // ldr q28, [x4, #112]
+	WORD $0x0e3982ee // smlal v14.8h, v23.8b, v25.8b
+	WORD $0x4e3982ef // smlal2 v15.8h, v23.16b, v25.16b
+	WORD $0x0e398310 // smlal v16.8h, v24.8b, v25.8b
+	WORD $0x4e398311 // smlal2 v17.8h, v24.16b, v25.16b
+	WORD $0x0e3a82f3 // smlal v19.8h, v23.8b, v26.8b
+	WORD $0x4e3a82f4 // smlal2 v20.8h, v23.16b, v26.16b
+	WORD $0x0e3a8315 // smlal v21.8h, v24.8b, v26.8b
+	WORD $0x4e3a8316 // smlal2 v22.8h, v24.16b, v26.16b
+	WORD $0x4d40c9fd // ld1r {v29.4s}, [x15]
+	WORD $0x4d40ca1e // ld1r {v30.4s}, [x16]
+	WORD $0x910030b1 // add x17, x5, #12
+	WORD $0x910030e6 // add x6, x7, #12
+	WORD $0x3dc0209f // ldr q31, [x4, #128]
+	WORD $0x3dc02481 // ldr q1, [x4, #144]
+	WORD $0x0e3d836e // smlal v14.8h, v27.8b, v29.8b
+	WORD $0x4e3d836f // smlal2 v15.8h, v27.16b, v29.16b
+	WORD $0x0e3d8390 // smlal v16.8h, v28.8b, v29.8b
+	WORD $0x4e3d8391 // smlal2 v17.8h, v28.16b, v29.16b
+	WORD $0x0e3e8373 // smlal v19.8h, v27.8b, v30.8b
+	WORD $0x4e3e8374 // smlal2 v20.8h, v27.16b, v30.16b
+	WORD $0x0e3e8395 // smlal v21.8h, v28.8b, v30.8b
+	WORD $0x4e3e8396 // smlal2 v22.8h, v28.16b, v30.16b
+	WORD $0x4d40ca23 // ld1r {v3.4s}, [x17]
+	WORD $0x4d40c8c5 // ld1r {v5.4s}, [x6]
+	WORD $0x910040a8 // add x8, x5, #16
+	WORD $0x910040e9 // add x9, x7, #16
+	WORD $0x3dc02887 // ldr q7, [x4, #160]
+	WORD $0x3dc02c82 // ldr q2, [x4, #176]
+	WORD $0x0e2383ee // smlal v14.8h, v31.8b, v3.8b
+	WORD $0x4e2383ef // smlal2 v15.8h, v31.16b, v3.16b
+	WORD $0x0e238030 // smlal v16.8h, v1.8b, v3.8b
+	WORD $0x4e238031 // smlal2 v17.8h, v1.16b, v3.16b
+	WORD $0x0e2583f3 // smlal v19.8h, v31.8b, v5.8b
+	WORD $0x4e2583f4 // smlal2 v20.8h, v31.16b, v5.16b
+	WORD $0x0e258035 // smlal v21.8h, v1.8b, v5.8b
+	WORD $0x4e258036 // smlal2 v22.8h, v1.16b, v5.16b
+	WORD $0x4d40c909 // ld1r {v9.4s}, [x8]
+	WORD $0x4d40c92d // ld1r {v13.4s}, [x9]
+	WORD $0x910050ab // add x11, x5, #20
+	WORD $0x910050ec // add x12, x7, #20
+	WORD $0x3dc0308b // ldr q11, [x4, #192]
+	WORD $0x3dc0348c // ldr q12, [x4, #208]
+	WORD $0x0e2980ee // smlal v14.8h, v7.8b, v9.8b
+	WORD $0x4e2980ef // smlal2 v15.8h, v7.16b, v9.16b
+	WORD $0x0e298050 // smlal v16.8h, v2.8b, v9.8b
+	WORD $0x4e298051 // smlal2 v17.8h, v2.16b, v9.16b
+	WORD $0x0e2d80f3 // smlal v19.8h, v7.8b, v13.8b
+	WORD $0x4e2d80f4 // smlal2 v20.8h, v7.16b, v13.16b
+	WORD $0x0e2d8055 // smlal v21.8h, v2.8b, v13.8b
+	WORD $0x4e2d8056 // smlal2 v22.8h, v2.16b, v13.16b
+	WORD $0x4d40c972 // ld1r {v18.4s}, [x11]
+	WORD $0x4d40c999 // ld1r {v25.4s}, [x12]
+	WORD $0x910060ad // add x13, x5, #24
+	WORD $0x910060ee // add x14, x7, #24
+	WORD $0x3dc03897 // ldr q23, [x4, #224]
+	WORD $0x3dc03c98 // ldr q24, [x4, #240]
+	WORD $0x0e32816e // smlal v14.8h, v11.8b, v18.8b
+	WORD $0x4e32816f // smlal2 v15.8h, v11.16b, v18.16b
+	WORD $0x0e328190 // smlal v16.8h, v12.8b, v18.8b
+	WORD $0x4e328191 // smlal2 v17.8h, v12.16b, v18.16b
+	WORD $0x0e398173 // smlal v19.8h, v11.8b, v25.8b
+	WORD $0x4e398174 // smlal2 v20.8h, v11.16b, v25.16b
+	WORD $0x0e398195 // smlal v21.8h, v12.8b, v25.8b
+	WORD $0x4e398196 // smlal2 v22.8h, v12.16b, v25.16b
+	WORD $0x4d40c9ba // ld1r {v26.4s}, [x13]
+	WORD $0x4d40c9dd // ld1r {v29.4s}, [x14]
+	WORD $0x910070af // add x15, x5, #28
+	WORD $0x910070f0 // add x16, x7, #28
+	WORD $0x3dc0409b // ldr q27, [x4, #256]
+	WORD $0x3dc0449c // ldr q28, [x4, #272]
+	WORD $0x0e3a82ee // smlal v14.8h, v23.8b, v26.8b
+	WORD $0x4e3a82ef // smlal2 v15.8h, v23.16b, v26.16b
+	WORD $0x0e3a8310 // smlal v16.8h, v24.8b, v26.8b
+	WORD $0x4e3a8311 // smlal2 v17.8h, v24.16b, v26.16b
+	WORD $0x0e3d82f3 // smlal v19.8h, v23.8b, v29.8b
+	WORD $0x4e3d82f4 // smlal2 v20.8h, v23.16b, v29.16b
+	WORD $0x0e3d8315 // smlal v21.8h, v24.8b, v29.8b
+	WORD $0x4e3d8316 // smlal2 v22.8h, v24.16b, v29.16b
+	WORD $0x4d40c9fe // ld1r {v30.4s}, [x15]
+	WORD $0x4d40ca03 // ld1r {v3.4s}, [x16]
+	WORD $0x910080b1 // add x17, x5, #32
+	WORD $0x910080e6 // add x6, x7, #32
+	WORD $0x3dc0489f // ldr q31, [x4, #288]
+	WORD $0x3dc04c81 // ldr q1, [x4, #304]
+	WORD $0x0e3e836e // smlal v14.8h, v27.8b, v30.8b
+	WORD $0x4e3e836f // smlal2 v15.8h, v27.16b, v30.16b
+	WORD $0x0e3e8390 // smlal v16.8h, v28.8b, v30.8b
+	WORD $0x4e3e8391 // smlal2 v17.8h, v28.16b, v30.16b
+	WORD $0x0e238373 // smlal v19.8h, v27.8b, v3.8b
+	WORD $0x4e238374 // smlal2 v20.8h, v27.16b, v3.16b
+	WORD $0x0e238395 // smlal v21.8h, v28.8b, v3.8b
+	WORD $0x4e238396 // smlal2 v22.8h, v28.16b, v3.16b
+	WORD $0x4d40ca25 // ld1r {v5.4s}, [x17]
+	WORD $0x4d40c8c9 // ld1r {v9.4s}, [x6]
+	WORD $0x910090a8 // add x8, x5, #36
+	WORD $0x910090e9 // add x9, x7, #36
+	WORD $0x3dc05087 // ldr q7, [x4, #320]
+	WORD $0x3dc05482 // ldr q2, [x4, #336]
+	WORD $0x0e2583ee // smlal v14.8h, v31.8b, v5.8b
+	WORD $0x4e2583ef // smlal2 v15.8h, v31.16b, v5.16b
+	WORD $0x0e258030 // smlal v16.8h, v1.8b, v5.8b
+	WORD $0x4e258031 // smlal2 v17.8h, v1.16b, v5.16b
+	WORD $0x0e2983f3 // smlal v19.8h, v31.8b, v9.8b
+	WORD $0x4e2983f4 // smlal2 v20.8h, v31.16b, v9.16b
+	WORD $0x0e298035 // smlal v21.8h, v1.8b, v9.8b
+	WORD $0x4e298036 // smlal2 v22.8h, v1.16b, v9.16b
+	WORD $0x4d40c90d // ld1r {v13.4s}, [x8]
+	WORD $0x4d40c932 // ld1r {v18.4s}, [x9]
+	WORD $0x9100a0ab // add x11, x5, #40
+	WORD $0x9100a0ec // add x12, x7, #40
+	WORD $0x3dc0588b // ldr q11, [x4, #352]
+	WORD $0x3dc05c8c // ldr q12, [x4, #368]
+	WORD $0x0e2d80ee // smlal v14.8h, v7.8b, v13.8b
+	WORD $0x4e2d80ef // smlal2 v15.8h, v7.16b, v13.16b
+	WORD $0x0e2d8050 // smlal v16.8h, v2.8b, v13.8b
+	WORD $0x4e2d8051 // smlal2 v17.8h, v2.16b, v13.16b
+	WORD $0x0e3280f3 // smlal v19.8h, v7.8b, v18.8b
+	WORD $0x4e3280f4 // smlal2 v20.8h, v7.16b, v18.16b
+	WORD $0x0e328055 // smlal v21.8h, v2.8b, v18.8b
+	WORD $0x4e328056 // smlal2 v22.8h, v2.16b, v18.16b
+	WORD $0x4d40c979 // ld1r {v25.4s}, [x11]
+	WORD $0x4d40c99a // ld1r {v26.4s}, [x12]
+	WORD $0x9100b0ad // add x13, x5, #44
+	WORD $0x9100b0ee // add x14, x7, #44
+	WORD $0x3dc06097 // ldr q23, [x4, #384]
+	WORD $0x3dc06498 // ldr q24, [x4, #400]
+	WORD $0x0e39816e // smlal v14.8h, v11.8b, v25.8b
+	WORD $0x4e39816f // smlal2 v15.8h, v11.16b, v25.16b
+	WORD $0x0e398190 // smlal v16.8h, v12.8b, v25.8b
+	WORD $0x4e398191 // smlal2 v17.8h, v12.16b, v25.16b
+	WORD $0x0e3a8173 // smlal v19.8h, v11.8b, v26.8b
+	WORD $0x4e3a8174 // smlal2 v20.8h, v11.16b, v26.16b
+	WORD $0x0e3a8195 // smlal v21.8h, v12.8b, v26.8b
+	WORD $0x4e3a8196 // smlal2 v22.8h, v12.16b, v26.16b
+	WORD $0x4d40c9bd // ld1r {v29.4s}, [x13]
+	WORD $0x4d40c9de // ld1r {v30.4s}, [x14]
+	WORD $0x9100c0af // add x15, x5, #48
+	WORD $0x9100c0f0 // add x16, x7, #48
+	WORD $0x3dc0689b // ldr q27, [x4, #416]
+	WORD $0x3dc06c9c // ldr q28, [x4, #432]
+	WORD $0x0e3d82ee // smlal v14.8h, v23.8b, v29.8b
+	WORD $0x4e3d82ef // smlal2 v15.8h, v23.16b, v29.16b
+	WORD $0x0e3d8310 // smlal v16.8h, v24.8b, v29.8b
+	WORD $0x4e3d8311 // smlal2 v17.8h, v24.16b, v29.16b
+	WORD $0x0e3e82f3 // smlal v19.8h, v23.8b, v30.8b
+	WORD $0x4e3e82f4 // smlal2 v20.8h, v23.16b, v30.16b
+	WORD $0x0e3e8315 // smlal v21.8h, v24.8b, v30.8b
+	WORD $0x4e3e8316 // smlal2 v22.8h, v24.16b, v30.16b
+	WORD $0x4d40c9e3 // ld1r {v3.4s}, [x15]
+	WORD $0x4d40ca05 // ld1r {v5.4s}, [x16]
+	WORD $0x9100d0b1 // add x17, x5, #52
+	WORD $0x9100d0e6 // add x6, x7, #52
+	WORD $0x3dc0709f // ldr q31, [x4, #448]
+	WORD $0x3dc07481 // ldr q1, [x4, #464]
+	WORD $0x0e23836e // smlal v14.8h, v27.8b, v3.8b
+	WORD $0x4e23836f // smlal2 v15.8h, v27.16b, v3.16b
+	WORD $0x0e238390 // smlal v16.8h, v28.8b, v3.8b
+	WORD $0x4e238391 // smlal2 v17.8h, v28.16b, v3.16b
+	WORD $0x0e258373 // smlal v19.8h, v27.8b, v5.8b
+	WORD $0x4e258374 // smlal2 v20.8h, v27.16b, v5.16b
+	WORD $0x0e258395 // smlal v21.8h, v28.8b, v5.8b
+	WORD $0x4e258396 // smlal2 v22.8h, v28.16b, v5.16b
+	WORD $0x4d40ca29 // ld1r {v9.4s}, [x17]
+	WORD $0x4d40c8cd // ld1r {v13.4s}, [x6]
+	WORD $0x9100e0a8 // add x8, x5, #56
+	WORD $0x9100e0e9 // add x9, x7, #56
+	WORD $0x3dc07887 // ldr q7, [x4, #480]
+	WORD $0x3dc07c82 // ldr q2, [x4, #496]
+	WORD $0x0e2983ee // smlal v14.8h, v31.8b, v9.8b
+	WORD $0x4e2983ef // smlal2 v15.8h, v31.16b, v9.16b
+	WORD $0x0e298030 // smlal v16.8h, v1.8b, v9.8b
+	WORD $0x4e298031 // smlal2 v17.8h, v1.16b, v9.16b
+	WORD $0x0e2d83f3 // smlal v19.8h, v31.8b, v13.8b
+	WORD $0x4e2d83f4 // smlal2 v20.8h, v31.16b, v13.16b
+	WORD $0x0e2d8035 // smlal v21.8h, v1.8b, v13.8b
+	WORD $0x4e2d8036 // smlal2 v22.8h, v1.16b, v13.16b
+	WORD $0x4d40c912 // ld1r {v18.4s}, [x8]
+	WORD $0x4d40c939 // ld1r {v25.4s}, [x9]
+	WORD $0x9100f0ab // add x11, x5, #60
+	WORD $0x9100f0ec // add x12, x7, #60
+	WORD $0x3dc0808b // ldr q11, [x4, #512]
+	WORD $0x3dc0848c // ldr q12, [x4, #528]
+	WORD $0x0e3280ee // smlal v14.8h, v7.8b, v18.8b
+	WORD $0x4e3280ef // smlal2 v15.8h, v7.16b, v18.16b
+	WORD $0x0e328050 // smlal v16.8h, v2.8b, v18.8b
+	WORD $0x4e328051 // smlal2 v17.8h, v2.16b, v18.16b
+	WORD $0x0e3980f3 // smlal v19.8h, v7.8b, v25.8b
+	WORD $0x4e3980f4 // smlal2 v20.8h, v7.16b, v25.16b
+	WORD $0x0e398055 // smlal v21.8h, v2.8b, v25.8b
+	WORD $0x4e398056 // smlal2 v22.8h, v2.16b, v25.16b
+	WORD $0x4d40c97a // ld1r {v26.4s}, [x11]
+	WORD $0x4d40c99d // ld1r {v29.4s}, [x12]
+	WORD $0x3dc0601e // ldr q30, [x0, #384]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc00097 // ldr q23, [x4, #0]
+	WORD $0x0e3a816e // smlal v14.8h, v11.8b, v26.8b
+	WORD $0x4e3a816f // smlal2 v15.8h, v11.16b, v26.16b
+	WORD $0x0e3a8190 // smlal v16.8h, v12.8b, v26.8b
+	WORD $0x4e3a8191 // smlal2 v17.8h, v12.16b, v26.16b
+	WORD $0x0e3d8173 // smlal v19.8h, v11.8b, v29.8b
+	WORD $0x4e3d8174 // smlal2 v20.8h, v11.16b, v29.16b
+	WORD $0x0e3d8195 // smlal v21.8h, v12.8b, v29.8b
+	WORD $0x4e3d8196 // smlal2 v22.8h, v12.16b, v29.16b
+	WORD $0x4e6fbdc3 // addp v3.8h, v14.8h, v15.8h
+	WORD $0x4e71be1f // addp v31.8h, v16.8h, v17.8h
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
+	WORD $0x4e74be67 // addp v7.8h, v19.8h, v20.8h
+	WORD $0x3dc00498 // ldr q24, [x4, #16]
+	WORD $0x4e76beac // addp v12.8h, v21.8h, v22.8h
+	WORD $0x4e60687e // sadalp v30.4s, v3.8h
+	WORD $0x4e606be9 // sadalp v9.4s, v31.8h
+	WORD $0x3dc010a5 // ldr q5, [x5, #64]
+	WORD $0x4e6068f2 // sadalp v18.4s, v7.8h
+	WORD $0x3dc010fa // ldr q26, [x7, #64]
+	WORD $0x4e60698b // sadalp v11.4s, v12.8h
+	WORD $0x4ea0d7db // fsub v27.4s, v30.4s, v0.4s
+	WORD $0x4ea0d521 // fsub v1.4s, v9.4s, v0.4s
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x4ea0d642 // fsub v2.4s, v18.4s, v0.4s
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0x4ea0d57d // fsub v29.4s, v11.4s, v0.4s
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0xf983a080 // prfm pldl1keep, [x4, #1856]
+	WORD $0x6e37df7c // fmul v28.4s, v27.4s, v23.4s
+	WORD $0x6e38dc2d // fmul v13.4s, v1.4s, v24.4s
+	WORD $0xf983c080 // prfm pldl1keep, [x4, #1920]
+	WORD $0x6e37dc59 // fmul v25.4s, v2.4s, v23.4s
+	WORD $0xf983e080 // prfm pldl1keep, [x4, #1984]
+	WORD $0x6e38dfae // fmul v14.4s, v29.4s, v24.4s
+	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
+	WORD $0x9101c0a5 // add x5, x5, #112
+	WORD $0x9101c0e7 // add x7, x7, #112
+	WORD $0x91088084 // add x4, x4, #544
+	WORD $0x4f851384 // fmla v4.4s, v28.4s, v5.s[0]
+	WORD $0x4f8511a6 // fmla v6.4s, v13.4s, v5.s[0]
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4f9a1328 // fmla v8.4s, v25.4s, v26.s[0]
+	WORD $0x4f9a11ca // fmla v10.4s, v14.4s, v26.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R13
+	WORD $0x9100004e // add x14, x2, #0
+	WORD $0x8b0d01ce // add x14, x14, x13
+	WORD $0x3d8001c8 // str q8, [x14, #0]
+	WORD $0x3d8005ca // str q10, [x14, #16]
+	MOVD wStride+48(FP), R15
+	WORD $0x8b0f0021 // add x1, x1, x15
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow64x3(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD xStride+56(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R10
+	WORD $0x9100004b // add x11, x2, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	WORD $0x3dc00167 // ldr q7, [x11, #0]
+	WORD $0x3dc00569 // ldr q9, [x11, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+64(FP), R12
+	WORD $0x9100016d // add x13, x11, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3dc001ab // ldr q11, [x13, #0]
+	WORD $0x3dc005ad // ldr q13, [x13, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD blocks+24(FP), R14
+loop2:
+	WORD $0x910000af // add x15, x5, #0
+	WORD $0x3dc00c90 // ldr q16, [x4, #48]
+	WORD $0x910010a6 // add x6, x5, #4
+	WORD $0x4d40c9f1 // ld1r {v17.4s}, [x15]
+	WORD $0x3dc0088f // ldr q15, [x4, #32]
+	WORD $0x3dc01483 // ldr q3, [x4, #80]
+	WORD $0x4d40c8c5 // ld1r {v5.4s}, [x6]
+	WORD $0x910000f0 // add x16, x7, #0
+	WORD $0x91000131 // add x17, x9, #0
+	WORD $0x0e31c214 // smull v20.8h, v16.8b, v17.8b
+	WORD $0x4e31c215 // smull2 v21.8h, v16.16b, v17.16b
+	WORD $0x910020ab // add x11, x5, #8
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4d40ca16 // ld1r {v22.4s}, [x16]
+	WORD $0x4d40ca3b // ld1r {v27.4s}, [x17]
+	WORD $0x3dc01081 // ldr q1, [x4, #64]
+	WORD $0x0e258074 // smlal v20.8h, v3.8b, v5.8b
+	WORD $0x4e258075 // smlal2 v21.8h, v3.16b, v5.16b
+	WORD $0x3dc01c82 // ldr q2, [x4, #112]
+	WORD $0x4d40c96d // ld1r {v13.4s}, [x11]
+	WORD $0x910010e8 // add x8, x7, #4
+	WORD $0x9100112a // add x10, x9, #4
+	WORD $0x910030af // add x15, x5, #12
+	WORD $0x0e36c219 // smull v25.8h, v16.8b, v22.8b
+	WORD $0x4e36c21a // smull2 v26.8h, v16.16b, v22.16b
+	WORD $0x0e3bc1fc // smull v28.8h, v15.8b, v27.8b
+	WORD $0x4e3bc1fd // smull2 v29.8h, v15.16b, v27.16b
+	WORD $0x0e3bc21e // smull v30.8h, v16.8b, v27.8b
+	WORD $0x4e3bc21f // smull2 v31.8h, v16.16b, v27.16b
+	WORD $0x0e258032 // smlal v18.8h, v1.8b, v5.8b
+	WORD $0x4e258033 // smlal2 v19.8h, v1.16b, v5.16b
+	WORD $0x4d40c907 // ld1r {v7.4s}, [x8]
+	WORD $0x4d40c949 // ld1r {v9.4s}, [x10]
+	WORD $0x3dc0188b // ldr q11, [x4, #96]
+	WORD $0x0e2d8054 // smlal v20.8h, v2.8b, v13.8b
+	WORD $0x4e2d8055 // smlal2 v21.8h, v2.16b, v13.16b
+	WORD $0x3dc02490 // ldr q16, [x4, #144]
+	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
+	WORD $0x910020ec // add x12, x7, #8
+	WORD $0x9100212d // add x13, x9, #8
+	WORD $0x910040a6 // add x6, x5, #16
+	WORD $0x0e36c1f7 // smull v23.8h, v15.8b, v22.8b
+	WORD $0x4e36c1f8 // smull2 v24.8h, v15.16b, v22.16b
+	WORD $0x0e278079 // smlal v25.8h, v3.8b, v7.8b
+	WORD $0x4e27807a // smlal2 v26.8h, v3.16b, v7.16b
+	WORD $0x0e29803c // smlal v28.8h, v1.8b, v9.8b
+	WORD $0x4e29803d // smlal2 v29.8h, v1.16b, v9.16b
+	WORD $0x0e29807e // smlal v30.8h, v3.8b, v9.8b
+	WORD $0x4e29807f // smlal2 v31.8h, v3.16b, v9.16b
+	WORD $0x0e2d8172 // smlal v18.8h, v11.8b, v13.8b
+	WORD $0x4e2d8173 // smlal2 v19.8h, v11.16b, v13.16b
+	WORD $0x4d40c991 // ld1r {v17.4s}, [x12]
+	WORD $0x4d40c9b6 // ld1r {v22.4s}, [x13]
+	WORD $0x3dc0208f // ldr q15, [x4, #128]
+	WORD $0x0e3b8214 // smlal v20.8h, v16.8b, v27.8b
+	WORD $0x4e3b8215 // smlal2 v21.8h, v16.16b, v27.16b
+	WORD $0x3dc02c83 // ldr q3, [x4, #176]
+	WORD $0x4d40c8c9 // ld1r {v9.4s}, [x6]
+	WORD $0x910030f0 // add x16, x7, #12
+	WORD $0x91003131 // add x17, x9, #12
+	WORD $0x910050ab // add x11, x5, #20
+	WORD $0x0e278037 // smlal v23.8h, v1.8b, v7.8b
+	WORD $0x4e278038 // smlal2 v24.8h, v1.16b, v7.16b
+	WORD $0x0e318059 // smlal v25.8h, v2.8b, v17.8b
+	WORD $0x4e31805a // smlal2 v26.8h, v2.16b, v17.16b
+	WORD $0x0e36817c // smlal v28.8h, v11.8b, v22.8b
+	WORD $0x4e36817d // smlal2 v29.8h, v11.16b, v22.16b
+	WORD $0x0e36805e // smlal v30.8h, v2.8b, v22.8b
+	WORD $0x4e36805f // smlal2 v31.8h, v2.16b, v22.16b
+	WORD $0x0e3b81f2 // smlal v18.8h, v15.8b, v27.8b
+	WORD $0x4e3b81f3 // smlal2 v19.8h, v15.16b, v27.16b
+	WORD $0x4d40ca05 // ld1r {v5.4s}, [x16]
+	WORD $0x4d40ca27 // ld1r {v7.4s}, [x17]
+	WORD $0x3dc02881 // ldr q1, [x4, #160]
+	WORD $0x0e298074 // smlal v20.8h, v3.8b, v9.8b
+	WORD $0x4e298075 // smlal2 v21.8h, v3.16b, v9.16b
+	WORD $0x3dc03482 // ldr q2, [x4, #208]
+	WORD $0x4d40c976 // ld1r {v22.4s}, [x11]
+	WORD $0x910040e8 // add x8, x7, #16
+	WORD $0x9100412a // add x10, x9, #16
+	WORD $0x910060af // add x15, x5, #24
+	WORD $0x0e318177 // smlal v23.8h, v11.8b, v17.8b
+	WORD $0x4e318178 // smlal2 v24.8h, v11.16b, v17.16b
+	WORD $0x0e258219 // smlal v25.8h, v16.8b, v5.8b
+	WORD $0x4e25821a // smlal2 v26.8h, v16.16b, v5.16b
+	WORD $0x0e2781fc // smlal v28.8h, v15.8b, v7.8b
+	WORD $0x4e2781fd // smlal2 v29.8h, v15.16b, v7.16b
+	WORD $0x0e27821e // smlal v30.8h, v16.8b, v7.8b
+	WORD $0x4e27821f // smlal2 v31.8h, v16.16b, v7.16b
+	WORD $0x0e298032 // smlal v18.8h, v1.8b, v9.8b
+	WORD $0x4e298033 // smlal2 v19.8h, v1.16b, v9.16b
+	WORD $0x4d40c90d // ld1r {v13.4s}, [x8]
+	WORD $0x4d40c951 // ld1r {v17.4s}, [x10]
+	WORD $0x3dc0308b // ldr q11, [x4, #192]
+	WORD $0x0e368054 // smlal v20.8h, v2.8b, v22.8b
+	WORD $0x4e368055 // smlal2 v21.8h, v2.16b, v22.16b
+	WORD $0x3dc03c90 // ldr q16, [x4, #240]
+	WORD $0x4d40c9e7 // ld1r {v7.4s}, [x15]
+	WORD $0x910050ec // add x12, x7, #20
+	WORD $0x9100512d // add x13, x9, #20
+	WORD $0x910070a6 // add x6, x5, #28
+	WORD $0x0e2581f7 // smlal v23.8h, v15.8b, v5.8b
+	WORD $0x4e2581f8 // smlal2 v24.8h, v15.16b, v5.16b
+	WORD $0x0e2d8079 // smlal v25.8h, v3.8b, v13.8b
+	WORD $0x4e2d807a // smlal2 v26.8h, v3.16b, v13.16b
+	WORD $0x0e31803c // smlal v28.8h, v1.8b, v17.8b
+	WORD $0x4e31803d // smlal2 v29.8h, v1.16b, v17.16b
+	WORD $0x0e31807e // smlal v30.8h, v3.8b, v17.8b
+	WORD $0x4e31807f // smlal2 v31.8h, v3.16b, v17.16b
+	WORD $0x0e368172 // smlal v18.8h, v11.8b, v22.8b
+	WORD $0x4e368173 // smlal2 v19.8h, v11.16b, v22.16b
+	WORD $0x4d40c99b // ld1r {v27.4s}, [x12]
+	WORD $0x4d40c9a5 // ld1r {v5.4s}, [x13]
+	WORD $0x3dc0388f // ldr q15, [x4, #224]
+	WORD $0x0e278214 // smlal v20.8h, v16.8b, v7.8b
+	WORD $0x4e278215 // smlal2 v21.8h, v16.16b, v7.16b
+	WORD $0x3dc04483 // ldr q3, [x4, #272]
+	WORD $0x4d40c8d1 // ld1r {v17.4s}, [x6]
+	WORD $0x910060f0 // add x16, x7, #24
+	WORD $0x91006131 // add x17, x9, #24
+	WORD $0x910080ab // add x11, x5, #32
+	WORD $0x0e2d8037 // smlal v23.8h, v1.8b, v13.8b
+	WORD $0x4e2d8038 // smlal2 v24.8h, v1.16b, v13.16b
+	WORD $0x0e3b8059 // smlal v25.8h, v2.8b, v27.8b
+	WORD $0x4e3b805a // smlal2 v26.8h, v2.16b, v27.16b
+	WORD $0x0e25817c // smlal v28.8h, v11.8b, v5.8b
+	WORD $0x4e25817d // smlal2 v29.8h, v11.16b, v5.16b
+	WORD $0x0e25805e // smlal v30.8h, v2.8b, v5.8b
+	WORD $0x4e25805f // smlal2 v31.8h, v2.16b, v5.16b
+	WORD $0x0e2781f2 // smlal v18.8h, v15.8b, v7.8b
+	WORD $0x4e2781f3 // smlal2 v19.8h, v15.16b, v7.16b
+	WORD $0x4d40ca09 // ld1r {v9.4s}, [x16]
+	WORD $0x4d40ca2d // ld1r {v13.4s}, [x17]
+	WORD $0x3dc04081 // ldr q1, [x4, #256]
+	WORD $0x0e318074 // smlal v20.8h, v3.8b, v17.8b
+	WORD $0x4e318075 // smlal2 v21.8h, v3.16b, v17.16b
+	WORD $0x3dc04c82 // ldr q2, [x4, #304]
+	WORD $0x4d40c965 // ld1r {v5.4s}, [x11]
+	WORD $0x910070e8 // add x8, x7, #28
+	WORD $0x9100712a // add x10, x9, #28
+	WORD $0x910090af // add x15, x5, #36
+	WORD $0x0e3b8177 // smlal v23.8h, v11.8b, v27.8b
+	WORD $0x4e3b8178 // smlal2 v24.8h, v11.16b, v27.16b
+	WORD $0x0e298219 // smlal v25.8h, v16.8b, v9.8b
+	WORD $0x4e29821a // smlal2 v26.8h, v16.16b, v9.16b
+	WORD $0x0e2d81fc // smlal v28.8h, v15.8b, v13.8b
+	WORD $0x4e2d81fd // smlal2 v29.8h, v15.16b, v13.16b
+	WORD $0x0e2d821e // smlal v30.8h, v16.8b, v13.8b
+	WORD $0x4e2d821f // smlal2 v31.8h, v16.16b, v13.16b
+	WORD $0x0e318032 // smlal v18.8h, v1.8b, v17.8b
+	WORD $0x4e318033 // smlal2 v19.8h, v1.16b, v17.16b
+	WORD $0x4d40c916 // ld1r {v22.4s}, [x8]
+	WORD $0x4d40c95b // ld1r {v27.4s}, [x10]
+	WORD $0x3dc0488b // ldr q11, [x4, #288]
+	WORD $0x0e258054 // smlal v20.8h, v2.8b, v5.8b
+	WORD $0x4e258055 // smlal2 v21.8h, v2.16b, v5.16b
+	WORD $0x3dc05490 // ldr q16, [x4, #336]
+	WORD $0x4d40c9ed // ld1r {v13.4s}, [x15]
+	WORD $0x910080ec // add x12, x7, #32
+	WORD $0x9100812d // add x13, x9, #32
+	WORD $0x9100a0a6 // add x6, x5, #40
+	WORD $0x0e2981f7 // smlal v23.8h, v15.8b, v9.8b
+	WORD $0x4e2981f8 // smlal2 v24.8h, v15.16b, v9.16b
+	WORD $0x0e368079 // smlal v25.8h, v3.8b, v22.8b
+	WORD $0x4e36807a // smlal2 v26.8h, v3.16b, v22.16b
+	WORD $0x0e3b803c // smlal v28.8h, v1.8b, v27.8b
+	WORD $0x4e3b803d // smlal2 v29.8h, v1.16b, v27.16b
+	WORD $0x0e3b807e // smlal v30.8h, v3.8b, v27.8b
+	WORD $0x4e3b807f // smlal2 v31.8h, v3.16b, v27.16b
+	WORD $0x0e258172 // smlal v18.8h, v11.8b, v5.8b
+	WORD $0x4e258173 // smlal2 v19.8h, v11.16b, v5.16b
+	WORD $0x4d40c987 // ld1r {v7.4s}, [x12]
+	WORD $0x4d40c9a9 // ld1r {v9.4s}, [x13]
+	WORD $0x3dc0508f // ldr q15, [x4, #320]
+	WORD $0x0e2d8214 // smlal v20.8h, v16.8b, v13.8b
+	WORD $0x4e2d8215 // smlal2 v21.8h, v16.16b, v13.16b
+	WORD $0x3dc05c83 // ldr q3, [x4, #368]
+	WORD $0x4d40c8db // ld1r {v27.4s}, [x6]
+	WORD $0x910090f0 // add x16, x7, #36
+	WORD $0x91009131 // add x17, x9, #36
+	WORD $0x9100b0ab // add x11, x5, #44
+	WORD $0x0e368037 // smlal v23.8h, v1.8b, v22.8b
+	WORD $0x4e368038 // smlal2 v24.8h, v1.16b, v22.16b
+	WORD $0x0e278059 // smlal v25.8h, v2.8b, v7.8b
+	WORD $0x4e27805a // smlal2 v26.8h, v2.16b, v7.16b
+	WORD $0x0e29817c // smlal v28.8h, v11.8b, v9.8b
+	WORD $0x4e29817d // smlal2 v29.8h, v11.16b, v9.16b
+	WORD $0x0e29805e // smlal v30.8h, v2.8b, v9.8b
+	WORD $0x4e29805f // smlal2 v31.8h, v2.16b, v9.16b
+	WORD $0x0e2d81f2 // smlal v18.8h, v15.8b, v13.8b
+	WORD $0x4e2d81f3 // smlal2 v19.8h, v15.16b, v13.16b
+	WORD $0x4d40ca11 // ld1r {v17.4s}, [x16]
+	WORD $0x4d40ca36 // ld1r {v22.4s}, [x17]
+	WORD $0x3dc05881 // ldr q1, [x4, #352]
+	WORD $0x0e3b8074 // smlal v20.8h, v3.8b, v27.8b
+	WORD $0x4e3b8075 // smlal2 v21.8h, v3.16b, v27.16b
+	WORD $0x3dc06482 // ldr q2, [x4, #400]
+	WORD $0x4d40c969 // ld1r {v9.4s}, [x11]
+	WORD $0x9100a0e8 // add x8, x7, #40
+	WORD $0x9100a12a // add x10, x9, #40
+	WORD $0x9100c0af // add x15, x5, #48
+	WORD $0x0e278177 // smlal v23.8h, v11.8b, v7.8b
+	WORD $0x4e278178 // smlal2 v24.8h, v11.16b, v7.16b
+	WORD $0x0e318219 // smlal v25.8h, v16.8b, v17.8b
+	WORD $0x4e31821a // smlal2 v26.8h, v16.16b, v17.16b
+	WORD $0x0e3681fc // smlal v28.8h, v15.8b, v22.8b
+	WORD $0x4e3681fd // smlal2 v29.8h, v15.16b, v22.16b
+	WORD $0x0e36821e // smlal v30.8h, v16.8b, v22.8b
+	WORD $0x4e36821f // smlal2 v31.8h, v16.16b, v22.16b
+	WORD $0x0e3b8032 // smlal v18.8h, v1.8b, v27.8b
+	WORD $0x4e3b8033 // smlal2 v19.8h, v1.16b, v27.16b
+	WORD $0x4d40c905 // ld1r {v5.4s}, [x8]
+	WORD $0x4d40c947 // ld1r {v7.4s}, [x10]
+	WORD $0x3dc0608b // ldr q11, [x4, #384]
+	WORD $0x0e298054 // smlal v20.8h, v2.8b, v9.8b
+	WORD $0x4e298055 // smlal2 v21.8h, v2.16b, v9.16b
+	WORD $0x3dc06c90 // ldr q16, [x4, #432]
+	WORD $0x4d40c9f6 // ld1r {v22.4s}, [x15]
+	WORD $0x9100b0ec // add x12, x7, #44
+	WORD $0x9100b12d // add x13, x9, #44
+	WORD $0x9100d0a6 // add x6, x5, #52
+	WORD $0x0e3181f7 // smlal v23.8h, v15.8b, v17.8b
+	WORD $0x4e3181f8 // smlal2 v24.8h, v15.16b, v17.16b
+	WORD $0x0e258079 // smlal v25.8h, v3.8b, v5.8b
+	WORD $0x4e25807a // smlal2 v26.8h, v3.16b, v5.16b
+	WORD $0x0e27803c // smlal v28.8h, v1.8b, v7.8b
+	WORD $0x4e27803d // smlal2 v29.8h, v1.16b, v7.16b
+	WORD $0x0e27807e // smlal v30.8h, v3.8b, v7.8b
+	WORD $0x4e27807f // smlal2 v31.8h, v3.16b, v7.16b
+	WORD $0x0e298172 // smlal v18.8h, v11.8b, v9.8b
+	WORD $0x4e298173 // smlal2 v19.8h, v11.16b, v9.16b
+	WORD $0x4d40c98d // ld1r {v13.4s}, [x12]
+	WORD $0x4d40c9b1 // ld1r {v17.4s}, [x13]
+	WORD $0x3dc0688f // ldr q15, [x4, #416]
+	WORD $0x0e368214 // smlal v20.8h, v16.8b, v22.8b
+	WORD $0x4e368215 // smlal2 v21.8h, v16.16b, v22.16b
+	WORD $0x3dc07483 // ldr q3, [x4, #464]
+	WORD $0x4d40c8c7 // ld1r {v7.4s}, [x6]
+	WORD $0x9100c0f0 // add x16, x7, #48
+	WORD $0x9100c131 // add x17, x9, #48
+	WORD $0x9100e0ab // add x11, x5, #56
+	WORD $0x0e258037 // smlal v23.8h, v1.8b, v5.8b
+	WORD $0x4e258038 // smlal2 v24.8h, v1.16b, v5.16b
+	WORD $0x0e2d8059 // smlal v25.8h, v2.8b, v13.8b
+	WORD $0x4e2d805a // smlal2 v26.8h, v2.16b, v13.16b
+	WORD $0x0e31817c // smlal v28.8h, v11.8b, v17.8b
+	WORD $0x4e31817d // smlal2 v29.8h, v11.16b, v17.16b
+	WORD $0x0e31805e // smlal v30.8h, v2.8b, v17.8b
+	WORD $0x4e31805f // smlal2 v31.8h, v2.16b, v17.16b
+	WORD $0x0e3681f2 // smlal v18.8h, v15.8b, v22.8b
+	WORD $0x4e3681f3 // smlal2 v19.8h, v15.16b, v22.16b
+	WORD $0x4d40ca1b // ld1r {v27.4s}, [x16]
+	WORD $0x4d40ca25 // ld1r {v5.4s}, [x17]
+	WORD $0x3dc07081 // ldr q1, [x4, #448]
+	WORD $0x0e278074 // smlal v20.8h, v3.8b, v7.8b
+	WORD $0x4e278075 // smlal2 v21.8h, v3.16b, v7.16b
+	WORD $0x3dc07c82 // ldr q2, [x4, #496]
+	WORD $0x4d40c971 // ld1r {v17.4s}, [x11]
+	WORD $0x9100d12a // add x10, x9, #52
+	WORD $0x9100f0af // add x15, x5, #60
+	WORD $0x0e2d8177 // smlal v23.8h, v11.8b, v13.8b
+	WORD $0x4e2d8178 // smlal2 v24.8h, v11.16b, v13.16b
+	WORD $0x0e3b8219 // smlal v25.8h, v16.8b, v27.8b
+	WORD $0x4e3b821a // smlal2 v26.8h, v16.16b, v27.16b
+	WORD $0x0e2581fc // smlal v28.8h, v15.8b, v5.8b
+	WORD $0x4e2581fd // smlal2 v29.8h, v15.16b, v5.16b
+	WORD $0x0e25821e // smlal v30.8h, v16.8b, v5.8b
+	WORD $0x4e25821f // smlal2 v31.8h, v16.16b, v5.16b
+	WORD $0x0e278032 // smlal v18.8h, v1.8b, v7.8b
+	WORD $0x4e278033 // smlal2 v19.8h, v1.16b, v7.16b
+	WORD $0x4d40c94d // ld1r {v13.4s}, [x10]
+	WORD $0x3dc0788b // ldr q11, [x4, #480]
+	WORD $0x0e318054 // smlal v20.8h, v2.8b, v17.8b
+	WORD $0x4e318055 // smlal2 v21.8h, v2.16b, v17.16b
+	WORD $0x3dc08490 // ldr q16, [x4, #528]
+	WORD $0x4d40c9e5 // ld1r {v5.4s}, [x15]
+	WORD $0x9100d0e8 // add x8, x7, #52
+	WORD $0x9100e12d // add x13, x9, #56
+	WORD $0x0e3b81f7 // smlal v23.8h, v15.8b, v27.8b
+	WORD $0x4e3b81f8 // smlal2 v24.8h, v15.16b, v27.16b
+	WORD $0x4d40c909 // ld1r {v9.4s}, [x8]
+	WORD $0x0e2d803c // smlal v28.8h, v1.8b, v13.8b
+	WORD $0x4e2d803d // smlal2 v29.8h, v1.16b, v13.16b
+	WORD $0x0e2d807e // smlal v30.8h, v3.8b, v13.8b
+	WORD $0x4e2d807f // smlal2 v31.8h, v3.16b, v13.16b
+	WORD $0x0e318172 // smlal v18.8h, v11.8b, v17.8b
+	WORD $0x4e318173 // smlal2 v19.8h, v11.16b, v17.16b
+	WORD $0x4d40c9bb // ld1r {v27.4s}, [x13]
+	WORD $0x3dc0808f // ldr q15, [x4, #512]
+	WORD $0x0e258214 // smlal v20.8h, v16.8b, v5.8b
+	WORD $0x4e258215 // smlal2 v21.8h, v16.16b, v5.16b
+	WORD $0x9100e0ec // add x12, x7, #56
+	WORD $0x0e298037 // smlal v23.8h, v1.8b, v9.8b
+	WORD $0x4e298038 // smlal2 v24.8h, v1.16b, v9.16b
+	WORD $0x0e298079 // smlal v25.8h, v3.8b, v9.8b
+	WORD $0x4e29807a // smlal2 v26.8h, v3.16b, v9.16b
+	WORD $0x4d40c996 // ld1r {v22.4s}, [x12]
+	WORD $0x0e3b817c // smlal v28.8h, v11.8b, v27.8b
+	WORD $0x4e3b817d // smlal2 v29.8h, v11.16b, v27.16b
+	WORD $0x0e3b805e // smlal v30.8h, v2.8b, v27.8b
+	WORD $0x4e3b805f // smlal2 v31.8h, v2.16b, v27.16b
+	WORD $0x0e2581f2 // smlal v18.8h, v15.8b, v5.8b
+	WORD $0x4e2581f3 // smlal2 v19.8h, v15.16b, v5.16b
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x4e75be85 // addp v5.8h, v20.8h, v21.8h
+	WORD $0x9100f0f0 // add x16, x7, #60
+	WORD $0x0e368177 // smlal v23.8h, v11.8b, v22.8b
+	WORD $0x4e368178 // smlal2 v24.8h, v11.16b, v22.16b
+	WORD $0x0e368059 // smlal v25.8h, v2.8b, v22.8b
+	WORD $0x4e36805a // smlal2 v26.8h, v2.16b, v22.16b
+	WORD $0x4d40ca07 // ld1r {v7.4s}, [x16]
+	WORD $0x4e6068bb // sadalp v27.4s, v5.8h
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x4e73be51 // addp v17.8h, v18.8h, v19.8h
+	WORD $0x9100f131 // add x17, x9, #60
+	WORD $0x3dc00483 // ldr q3, [x4, #16]
+	WORD $0x0e2781f7 // smlal v23.8h, v15.8b, v7.8b
+	WORD $0x4e2781f8 // smlal2 v24.8h, v15.16b, v7.16b
+	WORD $0x0e278219 // smlal v25.8h, v16.8b, v7.8b
+	WORD $0x4e27821a // smlal2 v26.8h, v16.16b, v7.16b
+	WORD $0x4ea0d767 // fsub v7.4s, v27.4s, v0.4s
+	WORD $0x4d40ca29 // ld1r {v9.4s}, [x17]
+	WORD $0x4e606a2d // sadalp v13.4s, v17.8h
+	WORD $0x3dc00081 // ldr q1, [x4, #0]
+	WORD $0x3dc010a2 // ldr q2, [x5, #64]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc010f1 // ldr q17, [x7, #64]
+	WORD $0x0e2981fc // smlal v28.8h, v15.8b, v9.8b
+	WORD $0x4e2981fd // smlal2 v29.8h, v15.16b, v9.16b
+	WORD $0x4ea0d5b6 // fsub v22.4s, v13.4s, v0.4s
+	WORD $0x6e23dcef // fmul v15.4s, v7.4s, v3.4s
+	WORD $0x0e29821e // smlal v30.8h, v16.8b, v9.8b
+	WORD $0x4e29821f // smlal2 v31.8h, v16.16b, v9.16b
+	WORD $0x4e78bee9 // addp v9.8h, v23.8h, v24.8h
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x4e7dbf85 // addp v5.8h, v28.8h, v29.8h
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x4e7fbfd7 // addp v23.8h, v30.8h, v31.8h
+	WORD $0x6e21decb // fmul v11.4s, v22.4s, v1.4s
+	WORD $0x4f8211e6 // fmla v6.4s, v15.4s, v2.s[0]
+	WORD $0x4e7abf36 // addp v22.8h, v25.8h, v26.8h
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x4e606930 // sadalp v16.4s, v9.8h
+	WORD $0x4e6068b5 // sadalp v21.4s, v5.8h
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0x4e606acd // sadalp v13.4s, v22.8h
+	WORD $0x4e606aef // sadalp v15.4s, v23.8h
+	WORD $0x4f821164 // fmla v4.4s, v11.4s, v2.s[0]
+	WORD $0x4ea0d612 // fsub v18.4s, v16.4s, v0.4s
+	WORD $0x4ea0d6bb // fsub v27.4s, v21.4s, v0.4s
+	WORD $0x3dc01122 // ldr q2, [x9, #64]
+	WORD $0x4ea0d5ab // fsub v11.4s, v13.4s, v0.4s
+	WORD $0x4ea0d5f8 // fsub v24.4s, v15.4s, v0.4s
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0xf983a080 // prfm pldl1keep, [x4, #1856]
+	WORD $0xf983c080 // prfm pldl1keep, [x4, #1920]
+	WORD $0xf983e080 // prfm pldl1keep, [x4, #1984]
+	WORD $0x6e21de53 // fmul v19.4s, v18.4s, v1.4s
+	WORD $0x6e21df67 // fmul v7.4s, v27.4s, v1.4s
+	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
+	WORD $0x6e23dd74 // fmul v20.4s, v11.4s, v3.4s
+	WORD $0x6e23df09 // fmul v9.4s, v24.4s, v3.4s
+	WORD $0x9101c0a5 // add x5, x5, #112
+	WORD $0x9101c0e7 // add x7, x7, #112
+	WORD $0x9101c129 // add x9, x9, #112
+	WORD $0x91088084 // add x4, x4, #544
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x4f911268 // fmla v8.4s, v19.4s, v17.s[0]
+	WORD $0x4f8210ec // fmla v12.4s, v7.4s, v2.s[0]
+	WORD $0x4f91128a // fmla v10.4s, v20.4s, v17.s[0]
+	WORD $0x4f82112e // fmla v14.4s, v9.4s, v2.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R6
+	WORD $0x91000048 // add x8, x2, #0
+	WORD $0x8b060108 // add x8, x8, x6
+	WORD $0x3d800108 // str q8, [x8, #0]
+	WORD $0x3d80050a // str q10, [x8, #16]
+	MOVD outStride+64(FP), R10
+	WORD $0x9100010b // add x11, x8, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	WORD $0x3d80016c // str q12, [x11, #0]
+	WORD $0x3d80056e // str q14, [x11, #16]
+	MOVD wStride+48(FP), R12
+	WORD $0x8b0c0021 // add x1, x1, x12
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow64x4(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD xStride+56(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD xStride+56(FP), R10
+	WORD $0x9100012b // add x11, x9, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R12
+	WORD $0x9100004d // add x13, x2, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3dc001a7 // ldr q7, [x13, #0]
+	WORD $0x3dc005a9 // ldr q9, [x13, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+64(FP), R14
+	WORD $0x910001af // add x15, x13, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3dc001eb // ldr q11, [x15, #0]
+	WORD $0x3dc005ed // ldr q13, [x15, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD outStride+64(FP), R16
+	WORD $0x910001f1 // add x17, x15, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3dc0022f // ldr q15, [x17, #0]
+	WORD $0x3dc00631 // ldr q17, [x17, #16]
+	WORD $0x4e2f1c50 // and v16.16b, v2.16b, v15.16b
+	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
+	MOVD blocks+24(FP), R6
+loop2:
+	WORD $0x910000a8 // add x8, x5, #0
+	WORD $0x910000ea // add x10, x7, #0
+	WORD $0x9100012c // add x12, x9, #0
+	WORD $0x9100016d // add x13, x11, #0
+	WORD $0x3dc00893 // ldr q19, [x4, #32]
+	WORD $0x3dc00c94 // ldr q20, [x4, #48]
+	WORD $0x4d40c915 // ld1r {v21.4s}, [x8]
+	WORD $0x4d40c95a // ld1r {v26.4s}, [x10]
+	WORD $0x4d40c99f // ld1r {v31.4s}, [x12]
+	WORD $0x4d40c9a9 // ld1r {v9.4s}, [x13]
+	WORD $0x910010ae // add x14, x5, #4
+	WORD $0x910010ef // add x15, x7, #4
+	WORD $0x91001130 // add x16, x9, #4
+	WORD $0x91001171 // add x17, x11, #4
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x0e35c298 // smull v24.8h, v20.8b, v21.8b
+	WORD $0x4e35c299 // smull2 v25.8h, v20.16b, v21.16b
+	WORD $0x0e3ac27b // smull v27.8h, v19.8b, v26.8b
+	WORD $0x4e3ac27c // smull2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3ac29d // smull v29.8h, v20.8b, v26.8b
+	WORD $0x4e3ac29e // smull2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e3fc261 // smull v1.8h, v19.8b, v31.8b
+	WORD $0x4e3fc263 // smull2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3fc285 // smull v5.8h, v20.8b, v31.8b
+	WORD $0x4e3fc287 // smull2 v7.8h, v20.16b, v31.16b
+	WORD $0x0e29c26b // smull v11.8h, v19.8b, v9.8b
+	WORD $0x4e29c26d // smull2 v13.8h, v19.16b, v9.16b
+	WORD $0x0e29c28f // smull v15.8h, v20.8b, v9.8b
+	WORD $0x4e29c282 // smull2 v2.8h, v20.16b, v9.16b
+	WORD $0x3dc01091 // ldr q17, [x4, #64]
+	WORD $0x3dc01495 // ldr q21, [x4, #80]
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
+	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
+	WORD $0x4d40ca13 // ld1r {v19.4s}, [x16]
+	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
+	WORD $0x910020a8 // add x8, x5, #8
+	WORD $0x910020ea // add x10, x7, #8
+	WORD $0x9100212c // add x12, x9, #8
+	WORD $0x9100216d // add x13, x11, #8
+	WORD $0x0e3a8236 // smlal v22.8h, v17.8b, v26.8b
+	WORD $0x4e3a8237 // smlal2 v23.8h, v17.16b, v26.16b
+	WORD $0x0e3a82b8 // smlal v24.8h, v21.8b, v26.8b
+	WORD $0x4e3a82b9 // smlal2 v25.8h, v21.16b, v26.16b
+	WORD $0x0e3f823b // smlal v27.8h, v17.8b, v31.8b
+	WORD $0x4e3f823c // smlal2 v28.8h, v17.16b, v31.16b
+	WORD $0x0e3f82bd // smlal v29.8h, v21.8b, v31.8b
+	WORD $0x4e3f82be // smlal2 v30.8h, v21.16b, v31.16b
+	WORD $0x0e338221 // smlal v1.8h, v17.8b, v19.8b
+	WORD $0x4e338223 // smlal2 v3.8h, v17.16b, v19.16b
+	WORD $0x0e3382a5 // smlal v5.8h, v21.8b, v19.8b
+	WORD $0x4e3382a7 // smlal2 v7.8h, v21.16b, v19.16b
+	WORD $0x0e34822b // smlal v11.8h, v17.8b, v20.8b
+	WORD $0x4e34822d // smlal2 v13.8h, v17.16b, v20.16b
+	WORD $0x0e3482af // smlal v15.8h, v21.8b, v20.8b
+	WORD $0x4e3482a2 // smlal2 v2.8h, v21.16b, v20.16b
+	WORD $0x3dc01889 // ldr q9, [x4, #96]
+	WORD $0x3dc01c9a // ldr q26, [x4, #112]
+	WORD $0x4d40c91f // ld1r {v31.4s}, [x8]
+	WORD $0x4d40c953 // ld1r {v19.4s}, [x10]
+	WORD $0x4d40c991 // ld1r {v17.4s}, [x12]
+	WORD $0x4d40c9b5 // ld1r {v21.4s}, [x13]
+	WORD $0x910030ae // add x14, x5, #12
+	WORD $0x910030ef // add x15, x7, #12
+	WORD $0x91003130 // add x16, x9, #12
+	WORD $0x91003171 // add x17, x11, #12
+	WORD $0x0e3f8136 // smlal v22.8h, v9.8b, v31.8b
+	WORD $0x4e3f8137 // smlal2 v23.8h, v9.16b, v31.16b
+	WORD $0x0e3f8358 // smlal v24.8h, v26.8b, v31.8b
+	WORD $0x4e3f8359 // smlal2 v25.8h, v26.16b, v31.16b
+	WORD $0x0e33813b // smlal v27.8h, v9.8b, v19.8b
+	WORD $0x4e33813c // smlal2 v28.8h, v9.16b, v19.16b
+	WORD $0x0e33835d // smlal v29.8h, v26.8b, v19.8b
+	WORD $0x4e33835e // smlal2 v30.8h, v26.16b, v19.16b
+	WORD $0x0e318121 // smlal v1.8h, v9.8b, v17.8b
+	WORD $0x4e318123 // smlal2 v3.8h, v9.16b, v17.16b
+	WORD $0x0e318345 // smlal v5.8h, v26.8b, v17.8b
+	WORD $0x4e318347 // smlal2 v7.8h, v26.16b, v17.16b
+	WORD $0x0e35812b // smlal v11.8h, v9.8b, v21.8b
+	WORD $0x4e35812d // smlal2 v13.8h, v9.16b, v21.16b
+	WORD $0x0e35834f // smlal v15.8h, v26.8b, v21.8b
+	WORD $0x4e358342 // smlal2 v2.8h, v26.16b, v21.16b
+	WORD $0x3dc02094 // ldr q20, [x4, #128]
+	WORD $0x3dc0249f // ldr q31, [x4, #144]
+	WORD $0x4d40c9d3 // ld1r {v19.4s}, [x14]
+	WORD $0x4d40c9f1 // ld1r {v17.4s}, [x15]
+	WORD $0x4d40ca09 // ld1r {v9.4s}, [x16]
+	WORD $0x4d40ca3a // ld1r {v26.4s}, [x17]
+	WORD $0x910040a8 // add x8, x5, #16
+	WORD $0x910040ea // add x10, x7, #16
+	WORD $0x9100412c // add x12, x9, #16
+	WORD $0x9100416d // add x13, x11, #16
+	WORD $0x0e338296 // smlal v22.8h, v20.8b, v19.8b
+	WORD $0x4e338297 // smlal2 v23.8h, v20.16b, v19.16b
+	WORD $0x0e3383f8 // smlal v24.8h, v31.8b, v19.8b
+	WORD $0x4e3383f9 // smlal2 v25.8h, v31.16b, v19.16b
+	WORD $0x0e31829b // smlal v27.8h, v20.8b, v17.8b
+	WORD $0x4e31829c // smlal2 v28.8h, v20.16b, v17.16b
+	WORD $0x0e3183fd // smlal v29.8h, v31.8b, v17.8b
+	WORD $0x4e3183fe // smlal2 v30.8h, v31.16b, v17.16b
+	WORD $0x0e298281 // smlal v1.8h, v20.8b, v9.8b
+	WORD $0x4e298283 // smlal2 v3.8h, v20.16b, v9.16b
+	WORD $0x0e2983e5 // smlal v5.8h, v31.8b, v9.8b
+	WORD $0x4e2983e7 // smlal2 v7.8h, v31.16b, v9.16b
+	WORD $0x0e3a828b // smlal v11.8h, v20.8b, v26.8b
+	WORD $0x4e3a828d // smlal2 v13.8h, v20.16b, v26.16b
+	WORD $0x0e3a83ef // smlal v15.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e2 // smlal2 v2.8h, v31.16b, v26.16b
+	WORD $0x3dc02895 // ldr q21, [x4, #160]
+	WORD $0x3dc02c93 // ldr q19, [x4, #176]
+	WORD $0x4d40c911 // ld1r {v17.4s}, [x8]
+	WORD $0x4d40c949 // ld1r {v9.4s}, [x10]
+	WORD $0x4d40c994 // ld1r {v20.4s}, [x12]
+	WORD $0x4d40c9bf // ld1r {v31.4s}, [x13]
+	WORD $0x910050ae // add x14, x5, #20
+	WORD $0x910050ef // add x15, x7, #20
+	WORD $0x91005130 // add x16, x9, #20
+	WORD $0x91005171 // add x17, x11, #20
+	WORD $0x0e3182b6 // smlal v22.8h, v21.8b, v17.8b
+	WORD $0x4e3182b7 // smlal2 v23.8h, v21.16b, v17.16b
+	WORD $0x0e318278 // smlal v24.8h, v19.8b, v17.8b
+	WORD $0x4e318279 // smlal2 v25.8h, v19.16b, v17.16b
+	WORD $0x0e2982bb // smlal v27.8h, v21.8b, v9.8b
+	WORD $0x4e2982bc // smlal2 v28.8h, v21.16b, v9.16b
+	WORD $0x0e29827d // smlal v29.8h, v19.8b, v9.8b
+	WORD $0x4e29827e // smlal2 v30.8h, v19.16b, v9.16b
+	WORD $0x0e3482a1 // smlal v1.8h, v21.8b, v20.8b
+	WORD $0x4e3482a3 // smlal2 v3.8h, v21.16b, v20.16b
+	WORD $0x0e348265 // smlal v5.8h, v19.8b, v20.8b
+	WORD $0x4e348267 // smlal2 v7.8h, v19.16b, v20.16b
+	WORD $0x0e3f82ab // smlal v11.8h, v21.8b, v31.8b
+	WORD $0x4e3f82ad // smlal2 v13.8h, v21.16b, v31.16b
+	WORD $0x0e3f826f // smlal v15.8h, v19.8b, v31.8b
+	WORD $0x4e3f8262 // smlal2 v2.8h, v19.16b, v31.16b
+	WORD $0x3dc0309a // ldr q26, [x4, #192]
+	WORD $0x3dc03491 // ldr q17, [x4, #208]
+	WORD $0x4d40c9c9 // ld1r {v9.4s}, [x14]
+	WORD $0x4d40c9f4 // ld1r {v20.4s}, [x15]
+	WORD $0x4d40ca15 // ld1r {v21.4s}, [x16]
+	WORD $0x4d40ca33 // ld1r {v19.4s}, [x17]
+	WORD $0x910060a8 // add x8, x5, #24
+	WORD $0x910060ea // add x10, x7, #24
+	WORD $0x9100612c // add x12, x9, #24
+	WORD $0x9100616d // add x13, x11, #24
+	WORD $0x0e298356 // smlal v22.8h, v26.8b, v9.8b
+	WORD $0x4e298357 // smlal2 v23.8h, v26.16b, v9.16b
+	WORD $0x0e298238 // smlal v24.8h, v17.8b, v9.8b
+	WORD $0x4e298239 // smlal2 v25.8h, v17.16b, v9.16b
+	WORD $0x0e34835b // smlal v27.8h, v26.8b, v20.8b
+	WORD $0x4e34835c // smlal2 v28.8h, v26.16b, v20.16b
+	WORD $0x0e34823d // smlal v29.8h, v17.8b, v20.8b
+	WORD $0x4e34823e // smlal2 v30.8h, v17.16b, v20.16b
+	WORD $0x0e358341 // smlal v1.8h, v26.8b, v21.8b
+	WORD $0x4e358343 // smlal2 v3.8h, v26.16b, v21.16b
+	WORD $0x0e358225 // smlal v5.8h, v17.8b, v21.8b
+	WORD $0x4e358227 // smlal2 v7.8h, v17.16b, v21.16b
+	WORD $0x0e33834b // smlal v11.8h, v26.8b, v19.8b
+	WORD $0x4e33834d // smlal2 v13.8h, v26.16b, v19.16b
+	WORD $0x0e33822f // smlal v15.8h, v17.8b, v19.8b
+	WORD $0x4e338222 // smlal2 v2.8h, v17.16b, v19.16b
+	WORD $0x3dc0389f // ldr q31, [x4, #224]
+	WORD $0x3dc03c89 // ldr q9, [x4, #240]
+	WORD $0x4d40c914 // ld1r {v20.4s}, [x8]
+	WORD $0x4d40c955 // ld1r {v21.4s}, [x10]
+	WORD $0x4d40c99a // ld1r {v26.4s}, [x12]
+	WORD $0x4d40c9b1 // ld1r {v17.4s}, [x13]
+	WORD $0x910070ae // add x14, x5, #28
+	WORD $0x910070ef // add x15, x7, #28
+	WORD $0x91007130 // add x16, x9, #28
+	WORD $0x91007171 // add x17, x11, #28
+	WORD $0x0e3483f6 // smlal v22.8h, v31.8b, v20.8b
+	WORD $0x4e3483f7 // smlal2 v23.8h, v31.16b, v20.16b
+	WORD $0x0e348138 // smlal v24.8h, v9.8b, v20.8b
+	WORD $0x4e348139 // smlal2 v25.8h, v9.16b, v20.16b
+	WORD $0x0e3583fb // smlal v27.8h, v31.8b, v21.8b
+	WORD $0x4e3583fc // smlal2 v28.8h, v31.16b, v21.16b
+	WORD $0x0e35813d // smlal v29.8h, v9.8b, v21.8b
+	WORD $0x4e35813e // smlal2 v30.8h, v9.16b, v21.16b
+	WORD $0x0e3a83e1 // smlal v1.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e3 // smlal2 v3.8h, v31.16b, v26.16b
+	WORD $0x0e3a8125 // smlal v5.8h, v9.8b, v26.8b
+	WORD $0x4e3a8127 // smlal2 v7.8h, v9.16b, v26.16b
+	WORD $0x0e3183eb // smlal v11.8h, v31.8b, v17.8b
+	WORD $0x4e3183ed // smlal2 v13.8h, v31.16b, v17.16b
+	WORD $0x0e31812f // smlal v15.8h, v9.8b, v17.8b
+	WORD $0x4e318122 // smlal2 v2.8h, v9.16b, v17.16b
+	WORD $0x3dc04093 // ldr q19, [x4, #256]
+	WORD $0x3dc04494 // ldr q20, [x4, #272]
+	WORD $0x4d40c9d5 // ld1r {v21.4s}, [x14]
+	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
+	WORD $0x4d40ca1f // ld1r {v31.4s}, [x16]
+	WORD $0x4d40ca29 // ld1r {v9.4s}, [x17]
+	WORD $0x910080a8 // add x8, x5, #32
+	WORD $0x910080ea // add x10, x7, #32
+	WORD $0x9100812c // add x12, x9, #32
+	WORD $0x9100816d // add x13, x11, #32
+	WORD $0x0e358276 // smlal v22.8h, v19.8b, v21.8b
+	WORD $0x4e358277 // smlal2 v23.8h, v19.16b, v21.16b
+	WORD $0x0e358298 // smlal v24.8h, v20.8b, v21.8b
+	WORD $0x4e358299 // smlal2 v25.8h, v20.16b, v21.16b
+	WORD $0x0e3a827b // smlal v27.8h, v19.8b, v26.8b
+	WORD $0x4e3a827c // smlal2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3a829d // smlal v29.8h, v20.8b, v26.8b
+	WORD $0x4e3a829e // smlal2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e3f8261 // smlal v1.8h, v19.8b, v31.8b
+	WORD $0x4e3f8263 // smlal2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3f8285 // smlal v5.8h, v20.8b, v31.8b
+	WORD $0x4e3f8287 // smlal2 v7.8h, v20.16b, v31.16b
+	WORD $0x0e29826b // smlal v11.8h, v19.8b, v9.8b
+	WORD $0x4e29826d // smlal2 v13.8h, v19.16b, v9.16b
+	WORD $0x0e29828f // smlal v15.8h, v20.8b, v9.8b
+	WORD $0x4e298282 // smlal2 v2.8h, v20.16b, v9.16b
+	WORD $0x3dc04891 // ldr q17, [x4, #288]
+	WORD $0x3dc04c95 // ldr q21, [x4, #304]
+	WORD $0x4d40c91a // ld1r {v26.4s}, [x8]
+	WORD $0x4d40c95f // ld1r {v31.4s}, [x10]
+	WORD $0x4d40c993 // ld1r {v19.4s}, [x12]
+	WORD $0x4d40c9b4 // ld1r {v20.4s}, [x13]
+	WORD $0x910090ae // add x14, x5, #36
+	WORD $0x910090ef // add x15, x7, #36
+	WORD $0x91009130 // add x16, x9, #36
+	WORD $0x91009171 // add x17, x11, #36
+	WORD $0x0e3a8236 // smlal v22.8h, v17.8b, v26.8b
+	WORD $0x4e3a8237 // smlal2 v23.8h, v17.16b, v26.16b
+	WORD $0x0e3a82b8 // smlal v24.8h, v21.8b, v26.8b
+	WORD $0x4e3a82b9 // smlal2 v25.8h, v21.16b, v26.16b
+	WORD $0x0e3f823b // smlal v27.8h, v17.8b, v31.8b
+	WORD $0x4e3f823c // smlal2 v28.8h, v17.16b, v31.16b
+	WORD $0x0e3f82bd // smlal v29.8h, v21.8b, v31.8b
+	WORD $0x4e3f82be // smlal2 v30.8h, v21.16b, v31.16b
+	WORD $0x0e338221 // smlal v1.8h, v17.8b, v19.8b
+	WORD $0x4e338223 // smlal2 v3.8h, v17.16b, v19.16b
+	WORD $0x0e3382a5 // smlal v5.8h, v21.8b, v19.8b
+	WORD $0x4e3382a7 // smlal2 v7.8h, v21.16b, v19.16b
+	WORD $0x0e34822b // smlal v11.8h, v17.8b, v20.8b
+	WORD $0x4e34822d // smlal2 v13.8h, v17.16b, v20.16b
+	WORD $0x0e3482af // smlal v15.8h, v21.8b, v20.8b
+	WORD $0x4e3482a2 // smlal2 v2.8h, v21.16b, v20.16b
+	WORD $0x3dc05089 // ldr q9, [x4, #320]
+	WORD $0x3dc0549a // ldr q26, [x4, #336]
+	WORD $0x4d40c9df // ld1r {v31.4s}, [x14]
+	WORD $0x4d40c9f3 // ld1r {v19.4s}, [x15]
+	WORD $0x4d40ca11 // ld1r {v17.4s}, [x16]
+	WORD $0x4d40ca35 // ld1r {v21.4s}, [x17]
+	WORD $0x9100a0a8 // add x8, x5, #40
+	WORD $0x9100a0ea // add x10, x7, #40
+	WORD $0x9100a12c // add x12, x9, #40
+	WORD $0x9100a16d // add x13, x11, #40
+	WORD $0x0e3f8136 // smlal v22.8h, v9.8b, v31.8b
+	WORD $0x4e3f8137 // smlal2 v23.8h, v9.16b, v31.16b
+	WORD $0x0e3f8358 // smlal v24.8h, v26.8b, v31.8b
+	WORD $0x4e3f8359 // smlal2 v25.8h, v26.16b, v31.16b
+	WORD $0x0e33813b // smlal v27.8h, v9.8b, v19.8b
+	WORD $0x4e33813c // smlal2 v28.8h, v9.16b, v19.16b
+	WORD $0x0e33835d // smlal v29.8h, v26.8b, v19.8b
+	WORD $0x4e33835e // smlal2 v30.8h, v26.16b, v19.16b
+	WORD $0x0e318121 // smlal v1.8h, v9.8b, v17.8b
+	WORD $0x4e318123 // smlal2 v3.8h, v9.16b, v17.16b
+	WORD $0x0e318345 // smlal v5.8h, v26.8b, v17.8b
+	WORD $0x4e318347 // smlal2 v7.8h, v26.16b, v17.16b
+	WORD $0x0e35812b // smlal v11.8h, v9.8b, v21.8b
+	WORD $0x4e35812d // smlal2 v13.8h, v9.16b, v21.16b
+	WORD $0x0e35834f // smlal v15.8h, v26.8b, v21.8b
+	WORD $0x4e358342 // smlal2 v2.8h, v26.16b, v21.16b
+	WORD $0x3dc05894 // ldr q20, [x4, #352]
+	WORD $0x3dc05c9f // ldr q31, [x4, #368]
+	WORD $0x4d40c913 // ld1r {v19.4s}, [x8]
+	WORD $0x4d40c951 // ld1r {v17.4s}, [x10]
+	WORD $0x4d40c989 // ld1r {v9.4s}, [x12]
+	WORD $0x4d40c9ba // ld1r {v26.4s}, [x13]
+	WORD $0x9100b0ae // add x14, x5, #44
+	WORD $0x9100b0ef // add x15, x7, #44
+	WORD $0x9100b130 // add x16, x9, #44
+	WORD $0x9100b171 // add x17, x11, #44
+	WORD $0x0e338296 // smlal v22.8h, v20.8b, v19.8b
+	WORD $0x4e338297 // smlal2 v23.8h, v20.16b, v19.16b
+	WORD $0x0e3383f8 // smlal v24.8h, v31.8b, v19.8b
+	WORD $0x4e3383f9 // smlal2 v25.8h, v31.16b, v19.16b
+	WORD $0x0e31829b // smlal v27.8h, v20.8b, v17.8b
+	WORD $0x4e31829c // smlal2 v28.8h, v20.16b, v17.16b
+	WORD $0x0e3183fd // smlal v29.8h, v31.8b, v17.8b
+	WORD $0x4e3183fe // smlal2 v30.8h, v31.16b, v17.16b
+	WORD $0x0e298281 // smlal v1.8h, v20.8b, v9.8b
+	WORD $0x4e298283 // smlal2 v3.8h, v20.16b, v9.16b
+	WORD $0x0e2983e5 // smlal v5.8h, v31.8b, v9.8b
+	WORD $0x4e2983e7 // smlal2 v7.8h, v31.16b, v9.16b
+	WORD $0x0e3a828b // smlal v11.8h, v20.8b, v26.8b
+	WORD $0x4e3a828d // smlal2 v13.8h, v20.16b, v26.16b
+	WORD $0x0e3a83ef // smlal v15.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e2 // smlal2 v2.8h, v31.16b, v26.16b
+	WORD $0x3dc06095 // ldr q21, [x4, #384]
+	WORD $0x3dc06493 // ldr q19, [x4, #400]
+	WORD $0x4d40c9d1 // ld1r {v17.4s}, [x14]
+	WORD $0x4d40c9e9 // ld1r {v9.4s}, [x15]
+	WORD $0x4d40ca14 // ld1r {v20.4s}, [x16]
+	WORD $0x4d40ca3f // ld1r {v31.4s}, [x17]
+	WORD $0x9100c0a8 // add x8, x5, #48
+	WORD $0x9100c0ea // add x10, x7, #48
+	WORD $0x9100c12c // add x12, x9, #48
+	WORD $0x9100c16d // add x13, x11, #48
+	WORD $0x0e3182b6 // smlal v22.8h, v21.8b, v17.8b
+	WORD $0x4e3182b7 // smlal2 v23.8h, v21.16b, v17.16b
+	WORD $0x0e318278 // smlal v24.8h, v19.8b, v17.8b
+	WORD $0x4e318279 // smlal2 v25.8h, v19.16b, v17.16b
+	WORD $0x0e2982bb // smlal v27.8h, v21.8b, v9.8b
+	WORD $0x4e2982bc // smlal2 v28.8h, v21.16b, v9.16b
+	WORD $0x0e29827d // smlal v29.8h, v19.8b, v9.8b
+	WORD $0x4e29827e // smlal2 v30.8h, v19.16b, v9.16b
+	WORD $0x0e3482a1 // smlal v1.8h, v21.8b, v20.8b
+	WORD $0x4e3482a3 // smlal2 v3.8h, v21.16b, v20.16b
+	WORD $0x0e348265 // smlal v5.8h, v19.8b, v20.8b
+	WORD $0x4e348267 // smlal2 v7.8h, v19.16b, v20.16b
+	WORD $0x0e3f82ab // smlal v11.8h, v21.8b, v31.8b
+	WORD $0x4e3f82ad // smlal2 v13.8h, v21.16b, v31.16b
+	WORD $0x0e3f826f // smlal v15.8h, v19.8b, v31.8b
+	WORD $0x4e3f8262 // smlal2 v2.8h, v19.16b, v31.16b
+	WORD $0x3dc0689a // ldr q26, [x4, #416]
+	WORD $0x3dc06c91 // ldr q17, [x4, #432]
+	WORD $0x4d40c909 // ld1r {v9.4s}, [x8]
+	WORD $0x4d40c954 // ld1r {v20.4s}, [x10]
+	WORD $0x4d40c995 // ld1r {v21.4s}, [x12]
+	WORD $0x4d40c9b3 // ld1r {v19.4s}, [x13]
+	WORD $0x9100d0ae // add x14, x5, #52
+	WORD $0x9100d130 // add x16, x9, #52
+	WORD $0x9100d0ef // add x15, x7, #52
+	WORD $0x0e298356 // smlal v22.8h, v26.8b, v9.8b
+	WORD $0x4e298357 // smlal2 v23.8h, v26.16b, v9.16b
+	WORD $0x0e298238 // smlal v24.8h, v17.8b, v9.8b
+	WORD $0x4e298239 // smlal2 v25.8h, v17.16b, v9.16b
+	WORD $0x0e34835b // smlal v27.8h, v26.8b, v20.8b
+	WORD $0x4e34835c // smlal2 v28.8h, v26.16b, v20.16b
+	WORD $0x0e34823d // smlal v29.8h, v17.8b, v20.8b
+	WORD $0x4e34823e // smlal2 v30.8h, v17.16b, v20.16b
+	WORD $0x0e358341 // smlal v1.8h, v26.8b, v21.8b
+	WORD $0x4e358343 // smlal2 v3.8h, v26.16b, v21.16b
+	WORD $0x0e33834b // smlal v11.8h, v26.8b, v19.8b
+	WORD $0x4e33834d // smlal2 v13.8h, v26.16b, v19.16b
+	WORD $0x0e358225 // smlal v5.8h, v17.8b, v21.8b
+	WORD $0x4e358227 // smlal2 v7.8h, v17.16b, v21.16b
+	WORD $0x3dc0709f // ldr q31, [x4, #448]
+	WORD $0x3dc07489 // ldr q9, [x4, #464]
+	WORD $0x4d40c9d4 // ld1r {v20.4s}, [x14]
+	WORD $0x4d40ca1a // ld1r {v26.4s}, [x16]
+	WORD $0x4d40c9f5 // ld1r {v21.4s}, [x15]
+	WORD $0x9100d171 // add x17, x11, #52
+	WORD $0x0e33822f // smlal v15.8h, v17.8b, v19.8b
+	WORD $0x4e338222 // smlal2 v2.8h, v17.16b, v19.16b
+	WORD $0x9100e0ea // add x10, x7, #56
+	WORD $0x4d40ca31 // ld1r {v17.4s}, [x17]
+	WORD $0x9100e0a8 // add x8, x5, #56
+	WORD $0x0e3483f6 // smlal v22.8h, v31.8b, v20.8b
+	WORD $0x4e3483f7 // smlal2 v23.8h, v31.16b, v20.16b
+	WORD $0x0e348138 // smlal v24.8h, v9.8b, v20.8b
+	WORD $0x4e348139 // smlal2 v25.8h, v9.16b, v20.16b
+	WORD $0x0e3a83e1 // smlal v1.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e3 // smlal2 v3.8h, v31.16b, v26.16b
+	WORD $0x0e3a8125 // smlal v5.8h, v9.8b, v26.8b
+	WORD $0x4e3a8127 // smlal2 v7.8h, v9.16b, v26.16b
+	WORD $0x0e3583fb // smlal v27.8h, v31.8b, v21.8b
+	WORD $0x4e3583fc // smlal2 v28.8h, v31.16b, v21.16b
+	WORD $0x0e35813d // smlal v29.8h, v9.8b, v21.8b
+	WORD $0x4e35813e // smlal2 v30.8h, v9.16b, v21.16b
+	WORD $0x3dc07893 // ldr q19, [x4, #480]
+	WORD $0x3dc07c94 // ldr q20, [x4, #496]
+	WORD $0x4d40c95a // ld1r {v26.4s}, [x10]
+	WORD $0x4d40c915 // ld1r {v21.4s}, [x8]
+	WORD $0x9100e12c // add x12, x9, #56
+	WORD $0x9100e16d // add x13, x11, #56
+	WORD $0x0e3183eb // smlal v11.8h, v31.8b, v17.8b
+	WORD $0x4e3183ed // smlal2 v13.8h, v31.16b, v17.16b
+	WORD $0x0e31812f // smlal v15.8h, v9.8b, v17.8b
+	WORD $0x4e318122 // smlal2 v2.8h, v9.16b, v17.16b
+	WORD $0x9100f0ae // add x14, x5, #60
+	WORD $0x4d40c99f // ld1r {v31.4s}, [x12]
+	WORD $0x4d40c9a9 // ld1r {v9.4s}, [x13]
+	WORD $0x0e3a827b // smlal v27.8h, v19.8b, v26.8b
+	WORD $0x4e3a827c // smlal2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3a829d // smlal v29.8h, v20.8b, v26.8b
+	WORD $0x4e3a829e // smlal2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e358276 // smlal v22.8h, v19.8b, v21.8b
+	WORD $0x4e358277 // smlal2 v23.8h, v19.16b, v21.16b
+	WORD $0x3dc08091 // ldr q17, [x4, #512]
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
+	WORD $0x9100f0ef // add x15, x7, #60
+	WORD $0x9100f130 // add x16, x9, #60
+	WORD $0x0e358298 // smlal v24.8h, v20.8b, v21.8b
+	WORD $0x4e358299 // smlal2 v25.8h, v20.16b, v21.16b
+	WORD $0x0e3f8261 // smlal v1.8h, v19.8b, v31.8b
+	WORD $0x4e3f8263 // smlal2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3f8285 // smlal v5.8h, v20.8b, v31.8b
+	WORD $0x4e3f8287 // smlal2 v7.8h, v20.16b, v31.16b
+	WORD $0x0e29826b // smlal v11.8h, v19.8b, v9.8b
+	WORD $0x4e29826d // smlal2 v13.8h, v19.16b, v9.16b
+	WORD $0x3dc08495 // ldr q21, [x4, #528]
+	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
+	WORD $0x4d40ca13 // ld1r {v19.4s}, [x16]
+	WORD $0x0e3a8236 // smlal v22.8h, v17.8b, v26.8b
+	WORD $0x4e3a8237 // smlal2 v23.8h, v17.16b, v26.16b
+	WORD $0x9100f171 // add x17, x11, #60
+	WORD $0x0e29828f // smlal v15.8h, v20.8b, v9.8b
+	WORD $0x0e3f823b // smlal v27.8h, v17.8b, v31.8b
+	WORD $0x4e3f823c // smlal2 v28.8h, v17.16b, v31.16b
+	WORD $0x0e3f82bd // smlal v29.8h, v21.8b, v31.8b
+	WORD $0x4e3f82be // smlal2 v30.8h, v21.16b, v31.16b
+	WORD $0x0e338221 // smlal v1.8h, v17.8b, v19.8b
+	WORD $0x4e338223 // smlal2 v3.8h, v17.16b, v19.16b
+	WORD $0x0e3382a5 // smlal v5.8h, v21.8b, v19.8b
+	WORD $0x4e3382a7 // smlal2 v7.8h, v21.16b, v19.16b
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
+	WORD $0x4e77bed3 // addp v19.8h, v22.8h, v23.8h
+	WORD $0x4e298282 // smlal2 v2.8h, v20.16b, v9.16b
+	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
+	WORD $0x0e3a82b8 // smlal v24.8h, v21.8b, v26.8b
+	WORD $0x4e3a82b9 // smlal2 v25.8h, v21.16b, v26.16b
+	WORD $0x3dc00089 // ldr q9, [x4, #0]
+	WORD $0x4e606a7f // sadalp v31.4s, v19.8h
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x0e34822b // smlal v11.8h, v17.8b, v20.8b
+	WORD $0x4e34822d // smlal2 v13.8h, v17.16b, v20.16b
+	WORD $0x4e79bf17 // addp v23.8h, v24.8h, v25.8h
+	WORD $0x0e3482af // smlal v15.8h, v21.8b, v20.8b
+	WORD $0x4ea0d7f1 // fsub v17.4s, v31.4s, v0.4s
+	WORD $0x4e3482a2 // smlal2 v2.8h, v21.16b, v20.16b
+	WORD $0x3dc010b4 // ldr q20, [x5, #64]
+	WORD $0x3dc0049a // ldr q26, [x4, #16]
+	WORD $0x4e606af6 // sadalp v22.4s, v23.8h
+	WORD $0x3dc010f7 // ldr q23, [x7, #64]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0x6e29de35 // fmul v21.4s, v17.4s, v9.4s
+	WORD $0x4ea0d6d3 // fsub v19.4s, v22.4s, v0.4s
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0xf983a080 // prfm pldl1keep, [x4, #1856]
+	WORD $0xf983c080 // prfm pldl1keep, [x4, #1920]
+	WORD $0xf983e080 // prfm pldl1keep, [x4, #1984]
+	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
+	WORD $0x9101c0a5 // add x5, x5, #112
+	WORD $0x4f9412a4 // fmla v4.4s, v21.4s, v20.s[0]
+	WORD $0x4e7cbf75 // addp v21.8h, v27.8h, v28.8h
+	WORD $0x6e3ade7f // fmul v31.4s, v19.4s, v26.4s
+	WORD $0x4e7ebfb3 // addp v19.8h, v29.8h, v30.8h
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x4e63bc3c // addp v28.8h, v1.8h, v3.8h
+	WORD $0x4e67bcbd // addp v29.8h, v5.8h, v7.8h
+	WORD $0x4e606ab1 // sadalp v17.4s, v21.8h
+	WORD $0x3dc06003 // ldr q3, [x0, #384]
+	WORD $0x4e606a76 // sadalp v22.4s, v19.8h
+	WORD $0x3dc01161 // ldr q1, [x11, #64]
+	WORD $0x4e606b9b // sadalp v27.4s, v28.8h
+	WORD $0x4f9413e6 // fmla v6.4s, v31.4s, v20.s[0]
+	WORD $0x4ea0d638 // fsub v24.4s, v17.4s, v0.4s
+	WORD $0x4e62bdfc // addp v28.8h, v15.8h, v2.8h
+	WORD $0x4ea0d6d4 // fsub v20.4s, v22.4s, v0.4s
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x4ea0d775 // fsub v21.4s, v27.4s, v0.4s
+	WORD $0x9101c0e7 // add x7, x7, #112
+	WORD $0x9101c16b // add x11, x11, #112
+	WORD $0x4e606b83 // sadalp v3.4s, v28.8h
+	WORD $0x91088084 // add x4, x4, #544
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x6e29df19 // fmul v25.4s, v24.4s, v9.4s
+	WORD $0x3dc01138 // ldr q24, [x9, #64]
+	WORD $0x6e3ade9f // fmul v31.4s, v20.4s, v26.4s
+	WORD $0x4e6dbd74 // addp v20.8h, v11.8h, v13.8h
+	WORD $0x4ea0d47b // fsub v27.4s, v3.4s, v0.4s
+	WORD $0x6e29deb1 // fmul v17.4s, v21.4s, v9.4s
+	WORD $0x9101c129 // add x9, x9, #112
+	WORD $0x4e606a96 // sadalp v22.4s, v20.8h
+	WORD $0x4f971328 // fmla v8.4s, v25.4s, v23.s[0]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x4f9713ea // fmla v10.4s, v31.4s, v23.s[0]
+	WORD $0x6e3adf75 // fmul v21.4s, v27.4s, v26.4s
+	WORD $0x4ea0d6d7 // fsub v23.4s, v22.4s, v0.4s
+	WORD $0x4f98122c // fmla v12.4s, v17.4s, v24.s[0]
+	WORD $0x4e606bb9 // sadalp v25.4s, v29.8h
+	WORD $0x4ea0d73e // fsub v30.4s, v25.4s, v0.4s
+	WORD $0x4f8112b2 // fmla v18.4s, v21.4s, v1.s[0]
+	WORD $0x6e29deff // fmul v31.4s, v23.4s, v9.4s
+	WORD $0x6e3adfd3 // fmul v19.4s, v30.4s, v26.4s
+	WORD $0x4f8113f0 // fmla v16.4s, v31.4s, v1.s[0]
+	WORD $0x4f98126e // fmla v14.4s, v19.4s, v24.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R8
+	WORD $0x9100004a // add x10, x2, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3d800148 // str q8, [x10, #0]
+	WORD $0x3d80054a // str q10, [x10, #16]
+	MOVD outStride+64(FP), R12
+	WORD $0x9100014d // add x13, x10, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3d8001ac // str q12, [x13, #0]
+	WORD $0x3d8005ae // str q14, [x13, #16]
+	MOVD outStride+64(FP), R14
+	WORD $0x910001af // add x15, x13, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3d8001f0 // str q16, [x15, #0]
+	WORD $0x3d8005f2 // str q18, [x15, #16]
+	MOVD wStride+48(FP), R16
+	WORD $0x8b100021 // add x1, x1, x16
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·TileNarrow64(SB), 0, $0-84
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD x+8(FP), R1
+	MOVD out+16(FP), R2
+	MOVD ahead+24(FP), R3
+	MOVD pace+56(FP), R4
+	MOVD tiles+40(FP), R5
+loop1:
+	MOVD w+0(FP), R6
+	WORD $0x91000027 // add x7, x1, #0
+	MOVD xStride+64(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD xStride+64(FP), R10
+	WORD $0x9100012b // add x11, x9, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	MOVD xStride+64(FP), R12
+	WORD $0x9100016d // add x13, x11, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	FMOVS keep+80(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+72(FP), R14
+	WORD $0x9100004f // add x15, x2, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3dc001e7 // ldr q7, [x15, #0]
+	WORD $0x3dc005e9 // ldr q9, [x15, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+72(FP), R16
+	WORD $0x910001f1 // add x17, x15, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3dc0022b // ldr q11, [x17, #0]
+	WORD $0x3dc0062d // ldr q13, [x17, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD outStride+72(FP), R8
+	WORD $0x9100022a // add x10, x17, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3dc0014f // ldr q15, [x10, #0]
+	WORD $0x3dc00551 // ldr q17, [x10, #16]
+	WORD $0x4e2f1c50 // and v16.16b, v2.16b, v15.16b
+	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
+	MOVD blocks+32(FP), R12
+loop2:
+	WORD $0x910000ee // add x14, x7, #0
+	WORD $0x9100012f // add x15, x9, #0
+	WORD $0x91000170 // add x16, x11, #0
+	WORD $0x910001b1 // add x17, x13, #0
+	WORD $0x3dc008d3 // ldr q19, [x6, #32]
+	WORD $0x3dc00cd4 // ldr q20, [x6, #48]
+	WORD $0x4d40c9d5 // ld1r {v21.4s}, [x14]
+	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
+	WORD $0x4d40ca1f // ld1r {v31.4s}, [x16]
+	WORD $0x4d40ca29 // ld1r {v9.4s}, [x17]
+	WORD $0x910010e8 // add x8, x7, #4
+	WORD $0x9100112a // add x10, x9, #4
+	WORD $0x9100116e // add x14, x11, #4
+	WORD $0x910011af // add x15, x13, #4
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x0e35c298 // smull v24.8h, v20.8b, v21.8b
+	WORD $0x4e35c299 // smull2 v25.8h, v20.16b, v21.16b
+	WORD $0x0e3ac27b // smull v27.8h, v19.8b, v26.8b
+	WORD $0x4e3ac27c // smull2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3ac29d // smull v29.8h, v20.8b, v26.8b
+	WORD $0x4e3ac29e // smull2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e3fc261 // smull v1.8h, v19.8b, v31.8b
+	WORD $0x4e3fc263 // smull2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3fc285 // smull v5.8h, v20.8b, v31.8b
+	WORD $0x4e3fc287 // smull2 v7.8h, v20.16b, v31.16b
+	WORD $0x0e29c26b // smull v11.8h, v19.8b, v9.8b
+	WORD $0x4e29c26d // smull2 v13.8h, v19.16b, v9.16b
+	WORD $0x0e29c28f // smull v15.8h, v20.8b, v9.8b
+	WORD $0x4e29c282 // smull2 v2.8h, v20.16b, v9.16b
+	WORD $0x3dc010d1 // ldr q17, [x6, #64]
+	WORD $0x3dc014d5 // ldr q21, [x6, #80]
+	WORD $0x4d40c91a // ld1r {v26.4s}, [x8]
+	WORD $0x4d40c95f // ld1r {v31.4s}, [x10]
+	WORD $0x4d40c9d3 // ld1r {v19.4s}, [x14]
+	WORD $0x4d40c9f4 // ld1r {v20.4s}, [x15]
+	WORD $0x910020f0 // add x16, x7, #8
+	WORD $0x91002131 // add x17, x9, #8
+	WORD $0x91002168 // add x8, x11, #8
+	WORD $0x910021aa // add x10, x13, #8
+	WORD $0x0e3a8236 // smlal v22.8h, v17.8b, v26.8b
+	WORD $0x4e3a8237 // smlal2 v23.8h, v17.16b, v26.16b
+	WORD $0x0e3a82b8 // smlal v24.8h, v21.8b, v26.8b
+	WORD $0x4e3a82b9 // smlal2 v25.8h, v21.16b, v26.16b
+	WORD $0x0e3f823b // smlal v27.8h, v17.8b, v31.8b
+	WORD $0x4e3f823c // smlal2 v28.8h, v17.16b, v31.16b
+	WORD $0x0e3f82bd // smlal v29.8h, v21.8b, v31.8b
+	WORD $0x4e3f82be // smlal2 v30.8h, v21.16b, v31.16b
+	WORD $0x0e338221 // smlal v1.8h, v17.8b, v19.8b
+	WORD $0x4e338223 // smlal2 v3.8h, v17.16b, v19.16b
+	WORD $0x0e3382a5 // smlal v5.8h, v21.8b, v19.8b
+	WORD $0x4e3382a7 // smlal2 v7.8h, v21.16b, v19.16b
+	WORD $0x0e34822b // smlal v11.8h, v17.8b, v20.8b
+	WORD $0x4e34822d // smlal2 v13.8h, v17.16b, v20.16b
+	WORD $0x0e3482af // smlal v15.8h, v21.8b, v20.8b
+	WORD $0x4e3482a2 // smlal2 v2.8h, v21.16b, v20.16b
+	WORD $0x3dc018c9 // ldr q9, [x6, #96]
+	WORD $0x3dc01cda // ldr q26, [x6, #112]
+	WORD $0x4d40ca1f // ld1r {v31.4s}, [x16]
+	WORD $0x4d40ca33 // ld1r {v19.4s}, [x17]
+	WORD $0x4d40c911 // ld1r {v17.4s}, [x8]
+	WORD $0x4d40c955 // ld1r {v21.4s}, [x10]
+	WORD $0x910030ee // add x14, x7, #12
+	WORD $0x9100312f // add x15, x9, #12
+	WORD $0x91003170 // add x16, x11, #12
+	WORD $0x910031b1 // add x17, x13, #12
+	WORD $0x0e3f8136 // smlal v22.8h, v9.8b, v31.8b
+	WORD $0x4e3f8137 // smlal2 v23.8h, v9.16b, v31.16b
+	WORD $0x0e3f8358 // smlal v24.8h, v26.8b, v31.8b
+	WORD $0x4e3f8359 // smlal2 v25.8h, v26.16b, v31.16b
+	WORD $0x0e33813b // smlal v27.8h, v9.8b, v19.8b
+	WORD $0x4e33813c // smlal2 v28.8h, v9.16b, v19.16b
+	WORD $0x0e33835d // smlal v29.8h, v26.8b, v19.8b
+	WORD $0x4e33835e // smlal2 v30.8h, v26.16b, v19.16b
+	WORD $0x0e318121 // smlal v1.8h, v9.8b, v17.8b
+	WORD $0x4e318123 // smlal2 v3.8h, v9.16b, v17.16b
+	WORD $0x0e318345 // smlal v5.8h, v26.8b, v17.8b
+	WORD $0x4e318347 // smlal2 v7.8h, v26.16b, v17.16b
+	WORD $0x0e35812b // smlal v11.8h, v9.8b, v21.8b
+	WORD $0x4e35812d // smlal2 v13.8h, v9.16b, v21.16b
+	WORD $0x0e35834f // smlal v15.8h, v26.8b, v21.8b
+	WORD $0x4e358342 // smlal2 v2.8h, v26.16b, v21.16b
+	WORD $0x3dc020d4 // ldr q20, [x6, #128]
+	WORD $0x3dc024df // ldr q31, [x6, #144]
+	WORD $0x4d40c9d3 // ld1r {v19.4s}, [x14]
+	WORD $0x4d40c9f1 // ld1r {v17.4s}, [x15]
+	WORD $0x4d40ca09 // ld1r {v9.4s}, [x16]
+	WORD $0x4d40ca3a // ld1r {v26.4s}, [x17]
+	WORD $0x910040e8 // add x8, x7, #16
+	WORD $0x9100412a // add x10, x9, #16
+	WORD $0x9100416e // add x14, x11, #16
+	WORD $0x910041af // add x15, x13, #16
+	WORD $0x0e338296 // smlal v22.8h, v20.8b, v19.8b
+	WORD $0x4e338297 // smlal2 v23.8h, v20.16b, v19.16b
+	WORD $0x0e3383f8 // smlal v24.8h, v31.8b, v19.8b
+	WORD $0x4e3383f9 // smlal2 v25.8h, v31.16b, v19.16b
+	WORD $0x0e31829b // smlal v27.8h, v20.8b, v17.8b
+	WORD $0x4e31829c // smlal2 v28.8h, v20.16b, v17.16b
+	WORD $0x0e3183fd // smlal v29.8h, v31.8b, v17.8b
+	WORD $0x4e3183fe // smlal2 v30.8h, v31.16b, v17.16b
+	WORD $0x0e298281 // smlal v1.8h, v20.8b, v9.8b
+	WORD $0x4e298283 // smlal2 v3.8h, v20.16b, v9.16b
+	WORD $0x0e2983e5 // smlal v5.8h, v31.8b, v9.8b
+	WORD $0x4e2983e7 // smlal2 v7.8h, v31.16b, v9.16b
+	WORD $0x0e3a828b // smlal v11.8h, v20.8b, v26.8b
+	WORD $0x4e3a828d // smlal2 v13.8h, v20.16b, v26.16b
+	WORD $0x0e3a83ef // smlal v15.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e2 // smlal2 v2.8h, v31.16b, v26.16b
+	WORD $0x3dc028d5 // ldr q21, [x6, #160]
+	WORD $0x3dc02cd3 // ldr q19, [x6, #176]
+	WORD $0x4d40c911 // ld1r {v17.4s}, [x8]
+	WORD $0x4d40c949 // ld1r {v9.4s}, [x10]
+	WORD $0x4d40c9d4 // ld1r {v20.4s}, [x14]
+	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
+	WORD $0x910050f0 // add x16, x7, #20
+	WORD $0x91005131 // add x17, x9, #20
+	WORD $0x91005168 // add x8, x11, #20
+	WORD $0x910051aa // add x10, x13, #20
+	WORD $0x0e3182b6 // smlal v22.8h, v21.8b, v17.8b
+	WORD $0x4e3182b7 // smlal2 v23.8h, v21.16b, v17.16b
+	WORD $0x0e318278 // smlal v24.8h, v19.8b, v17.8b
+	WORD $0x4e318279 // smlal2 v25.8h, v19.16b, v17.16b
+	WORD $0x0e2982bb // smlal v27.8h, v21.8b, v9.8b
+	WORD $0x4e2982bc // smlal2 v28.8h, v21.16b, v9.16b
+	WORD $0x0e29827d // smlal v29.8h, v19.8b, v9.8b
+	WORD $0x4e29827e // smlal2 v30.8h, v19.16b, v9.16b
+	WORD $0x0e3482a1 // smlal v1.8h, v21.8b, v20.8b
+	WORD $0x4e3482a3 // smlal2 v3.8h, v21.16b, v20.16b
+	WORD $0x0e348265 // smlal v5.8h, v19.8b, v20.8b
+	WORD $0x4e348267 // smlal2 v7.8h, v19.16b, v20.16b
+	WORD $0x0e3f82ab // smlal v11.8h, v21.8b, v31.8b
+	WORD $0x4e3f82ad // smlal2 v13.8h, v21.16b, v31.16b
+	WORD $0x0e3f826f // smlal v15.8h, v19.8b, v31.8b
+	WORD $0x4e3f8262 // smlal2 v2.8h, v19.16b, v31.16b
+	WORD $0x3dc030da // ldr q26, [x6, #192]
+	WORD $0x3dc034d1 // ldr q17, [x6, #208]
+	WORD $0x4d40ca09 // ld1r {v9.4s}, [x16]
+	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
+	WORD $0x4d40c915 // ld1r {v21.4s}, [x8]
+	WORD $0x4d40c953 // ld1r {v19.4s}, [x10]
+	WORD $0x910060ee // add x14, x7, #24
+	WORD $0x9100612f // add x15, x9, #24
+	WORD $0x91006170 // add x16, x11, #24
+	WORD $0x910061b1 // add x17, x13, #24
+	WORD $0x0e298356 // smlal v22.8h, v26.8b, v9.8b
+	WORD $0x4e298357 // smlal2 v23.8h, v26.16b, v9.16b
+	WORD $0x0e298238 // smlal v24.8h, v17.8b, v9.8b
+	WORD $0x4e298239 // smlal2 v25.8h, v17.16b, v9.16b
+	WORD $0x0e34835b // smlal v27.8h, v26.8b, v20.8b
+	WORD $0x4e34835c // smlal2 v28.8h, v26.16b, v20.16b
+	WORD $0x0e34823d // smlal v29.8h, v17.8b, v20.8b
+	WORD $0x4e34823e // smlal2 v30.8h, v17.16b, v20.16b
+	WORD $0x0e358341 // smlal v1.8h, v26.8b, v21.8b
+	WORD $0x4e358343 // smlal2 v3.8h, v26.16b, v21.16b
+	WORD $0x0e358225 // smlal v5.8h, v17.8b, v21.8b
+	WORD $0x4e358227 // smlal2 v7.8h, v17.16b, v21.16b
+	WORD $0x0e33834b // smlal v11.8h, v26.8b, v19.8b
+	WORD $0x4e33834d // smlal2 v13.8h, v26.16b, v19.16b
+	WORD $0x0e33822f // smlal v15.8h, v17.8b, v19.8b
+	WORD $0x4e338222 // smlal2 v2.8h, v17.16b, v19.16b
+	WORD $0x3dc038df // ldr q31, [x6, #224]
+	WORD $0x3dc03cc9 // ldr q9, [x6, #240]
+	WORD $0x4d40c9d4 // ld1r {v20.4s}, [x14]
+	WORD $0x4d40c9f5 // ld1r {v21.4s}, [x15]
+	WORD $0x4d40ca1a // ld1r {v26.4s}, [x16]
+	WORD $0x4d40ca31 // ld1r {v17.4s}, [x17]
+	WORD $0x910070e8 // add x8, x7, #28
+	WORD $0x9100712a // add x10, x9, #28
+	WORD $0x9100716e // add x14, x11, #28
+	WORD $0x910071af // add x15, x13, #28
+	WORD $0x0e3483f6 // smlal v22.8h, v31.8b, v20.8b
+	WORD $0x4e3483f7 // smlal2 v23.8h, v31.16b, v20.16b
+	WORD $0x0e348138 // smlal v24.8h, v9.8b, v20.8b
+	WORD $0x4e348139 // smlal2 v25.8h, v9.16b, v20.16b
+	WORD $0x0e3583fb // smlal v27.8h, v31.8b, v21.8b
+	WORD $0x4e3583fc // smlal2 v28.8h, v31.16b, v21.16b
+	WORD $0x0e35813d // smlal v29.8h, v9.8b, v21.8b
+	WORD $0x4e35813e // smlal2 v30.8h, v9.16b, v21.16b
+	WORD $0x0e3a83e1 // smlal v1.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e3 // smlal2 v3.8h, v31.16b, v26.16b
+	WORD $0x0e3a8125 // smlal v5.8h, v9.8b, v26.8b
+	WORD $0x4e3a8127 // smlal2 v7.8h, v9.16b, v26.16b
+	WORD $0x0e3183eb // smlal v11.8h, v31.8b, v17.8b
+	WORD $0x4e3183ed // smlal2 v13.8h, v31.16b, v17.16b
+	WORD $0x0e31812f // smlal v15.8h, v9.8b, v17.8b
+	WORD $0x4e318122 // smlal2 v2.8h, v9.16b, v17.16b
+	WORD $0x3dc040d3 // ldr q19, [x6, #256]
+	WORD $0x3dc044d4 // ldr q20, [x6, #272]
+	WORD $0x4d40c915 // ld1r {v21.4s}, [x8]
+	WORD $0x4d40c95a // ld1r {v26.4s}, [x10]
+	WORD $0x4d40c9df // ld1r {v31.4s}, [x14]
+	WORD $0x4d40c9e9 // ld1r {v9.4s}, [x15]
+	WORD $0x910080f0 // add x16, x7, #32
+	WORD $0x91008131 // add x17, x9, #32
+	WORD $0x91008168 // add x8, x11, #32
+	WORD $0x910081aa // add x10, x13, #32
+	WORD $0x0e358276 // smlal v22.8h, v19.8b, v21.8b
+	WORD $0x4e358277 // smlal2 v23.8h, v19.16b, v21.16b
+	WORD $0x0e358298 // smlal v24.8h, v20.8b, v21.8b
+	WORD $0x4e358299 // smlal2 v25.8h, v20.16b, v21.16b
+	WORD $0x0e3a827b // smlal v27.8h, v19.8b, v26.8b
+	WORD $0x4e3a827c // smlal2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3a829d // smlal v29.8h, v20.8b, v26.8b
+	WORD $0x4e3a829e // smlal2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e3f8261 // smlal v1.8h, v19.8b, v31.8b
+	WORD $0x4e3f8263 // smlal2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3f8285 // smlal v5.8h, v20.8b, v31.8b
+	WORD $0x4e3f8287 // smlal2 v7.8h, v20.16b, v31.16b
+	WORD $0x0e29826b // smlal v11.8h, v19.8b, v9.8b
+	WORD $0x4e29826d // smlal2 v13.8h, v19.16b, v9.16b
+	WORD $0x0e29828f // smlal v15.8h, v20.8b, v9.8b
+	WORD $0x4e298282 // smlal2 v2.8h, v20.16b, v9.16b
+	WORD $0x3dc048d1 // ldr q17, [x6, #288]
+	WORD $0x3dc04cd5 // ldr q21, [x6, #304]
+	WORD $0x4d40ca1a // ld1r {v26.4s}, [x16]
+	WORD $0x4d40ca3f // ld1r {v31.4s}, [x17]
+	WORD $0x4d40c913 // ld1r {v19.4s}, [x8]
+	WORD $0x4d40c954 // ld1r {v20.4s}, [x10]
+	WORD $0x910090ee // add x14, x7, #36
+	WORD $0x9100912f // add x15, x9, #36
+	WORD $0x91009170 // add x16, x11, #36
+	WORD $0x910091b1 // add x17, x13, #36
+	WORD $0x0e3a8236 // smlal v22.8h, v17.8b, v26.8b
+	WORD $0x4e3a8237 // smlal2 v23.8h, v17.16b, v26.16b
+	WORD $0x0e3a82b8 // smlal v24.8h, v21.8b, v26.8b
+	WORD $0x4e3a82b9 // smlal2 v25.8h, v21.16b, v26.16b
+	WORD $0x0e3f823b // smlal v27.8h, v17.8b, v31.8b
+	WORD $0x4e3f823c // smlal2 v28.8h, v17.16b, v31.16b
+	WORD $0x0e3f82bd // smlal v29.8h, v21.8b, v31.8b
+	WORD $0x4e3f82be // smlal2 v30.8h, v21.16b, v31.16b
+	WORD $0x0e338221 // smlal v1.8h, v17.8b, v19.8b
+	WORD $0x4e338223 // smlal2 v3.8h, v17.16b, v19.16b
+	WORD $0x0e3382a5 // smlal v5.8h, v21.8b, v19.8b
+	WORD $0x4e3382a7 // smlal2 v7.8h, v21.16b, v19.16b
+	WORD $0x0e34822b // smlal v11.8h, v17.8b, v20.8b
+	WORD $0x4e34822d // smlal2 v13.8h, v17.16b, v20.16b
+	WORD $0x0e3482af // smlal v15.8h, v21.8b, v20.8b
+	WORD $0x4e3482a2 // smlal2 v2.8h, v21.16b, v20.16b
+	WORD $0x3dc050c9 // ldr q9, [x6, #320]
+	WORD $0x3dc054da // ldr q26, [x6, #336]
+	WORD $0x4d40c9df // ld1r {v31.4s}, [x14]
+	WORD $0x4d40c9f3 // ld1r {v19.4s}, [x15]
+	WORD $0x4d40ca11 // ld1r {v17.4s}, [x16]
+	WORD $0x4d40ca35 // ld1r {v21.4s}, [x17]
+	WORD $0x9100a0e8 // add x8, x7, #40
+	WORD $0x9100a12a // add x10, x9, #40
+	WORD $0x9100a16e // add x14, x11, #40
+	WORD $0x9100a1af // add x15, x13, #40
+	WORD $0x0e3f8136 // smlal v22.8h, v9.8b, v31.8b
+	WORD $0x4e3f8137 // smlal2 v23.8h, v9.16b, v31.16b
+	WORD $0x0e3f8358 // smlal v24.8h, v26.8b, v31.8b
+	WORD $0x4e3f8359 // smlal2 v25.8h, v26.16b, v31.16b
+	WORD $0x0e33813b // smlal v27.8h, v9.8b, v19.8b
+	WORD $0x4e33813c // smlal2 v28.8h, v9.16b, v19.16b
+	WORD $0x0e33835d // smlal v29.8h, v26.8b, v19.8b
+	WORD $0x4e33835e // smlal2 v30.8h, v26.16b, v19.16b
+	WORD $0x0e318121 // smlal v1.8h, v9.8b, v17.8b
+	WORD $0x4e318123 // smlal2 v3.8h, v9.16b, v17.16b
+	WORD $0x0e318345 // smlal v5.8h, v26.8b, v17.8b
+	WORD $0x4e318347 // smlal2 v7.8h, v26.16b, v17.16b
+	WORD $0x0e35812b // smlal v11.8h, v9.8b, v21.8b
+	WORD $0x4e35812d // smlal2 v13.8h, v9.16b, v21.16b
+	WORD $0x0e35834f // smlal v15.8h, v26.8b, v21.8b
+	WORD $0x4e358342 // smlal2 v2.8h, v26.16b, v21.16b
+	WORD $0x3dc058d4 // ldr q20, [x6, #352]
+	WORD $0x3dc05cdf // ldr q31, [x6, #368]
+	WORD $0x4d40c913 // ld1r {v19.4s}, [x8]
+	WORD $0x4d40c951 // ld1r {v17.4s}, [x10]
+	WORD $0x4d40c9c9 // ld1r {v9.4s}, [x14]
+	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
+	WORD $0x9100b0f0 // add x16, x7, #44
+	WORD $0x9100b131 // add x17, x9, #44
+	WORD $0x9100b168 // add x8, x11, #44
+	WORD $0x9100b1aa // add x10, x13, #44
+	WORD $0x0e338296 // smlal v22.8h, v20.8b, v19.8b
+	WORD $0x4e338297 // smlal2 v23.8h, v20.16b, v19.16b
+	WORD $0x0e3383f8 // smlal v24.8h, v31.8b, v19.8b
+	WORD $0x4e3383f9 // smlal2 v25.8h, v31.16b, v19.16b
+	WORD $0x0e31829b // smlal v27.8h, v20.8b, v17.8b
+	WORD $0x4e31829c // smlal2 v28.8h, v20.16b, v17.16b
+	WORD $0x0e3183fd // smlal v29.8h, v31.8b, v17.8b
+	WORD $0x4e3183fe // smlal2 v30.8h, v31.16b, v17.16b
+	WORD $0x0e298281 // smlal v1.8h, v20.8b, v9.8b
+	WORD $0x4e298283 // smlal2 v3.8h, v20.16b, v9.16b
+	WORD $0x0e2983e5 // smlal v5.8h, v31.8b, v9.8b
+	WORD $0x4e2983e7 // smlal2 v7.8h, v31.16b, v9.16b
+	WORD $0x0e3a828b // smlal v11.8h, v20.8b, v26.8b
+	WORD $0x4e3a828d // smlal2 v13.8h, v20.16b, v26.16b
+	WORD $0x0e3a83ef // smlal v15.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e2 // smlal2 v2.8h, v31.16b, v26.16b
+	WORD $0x3dc060d5 // ldr q21, [x6, #384]
+	WORD $0x3dc064d3 // ldr q19, [x6, #400]
+	WORD $0x4d40ca11 // ld1r {v17.4s}, [x16]
+	WORD $0x4d40ca29 // ld1r {v9.4s}, [x17]
+	WORD $0x4d40c914 // ld1r {v20.4s}, [x8]
+	WORD $0x4d40c95f // ld1r {v31.4s}, [x10]
+	WORD $0x9100c0ee // add x14, x7, #48
+	WORD $0x9100c12f // add x15, x9, #48
+	WORD $0x9100c170 // add x16, x11, #48
+	WORD $0x9100c1b1 // add x17, x13, #48
+	WORD $0x0e3182b6 // smlal v22.8h, v21.8b, v17.8b
+	WORD $0x4e3182b7 // smlal2 v23.8h, v21.16b, v17.16b
+	WORD $0x0e318278 // smlal v24.8h, v19.8b, v17.8b
+	WORD $0x4e318279 // smlal2 v25.8h, v19.16b, v17.16b
+	WORD $0x0e2982bb // smlal v27.8h, v21.8b, v9.8b
+	WORD $0x4e2982bc // smlal2 v28.8h, v21.16b, v9.16b
+	WORD $0x0e29827d // smlal v29.8h, v19.8b, v9.8b
+	WORD $0x4e29827e // smlal2 v30.8h, v19.16b, v9.16b
+	WORD $0x0e3482a1 // smlal v1.8h, v21.8b, v20.8b
+	WORD $0x4e3482a3 // smlal2 v3.8h, v21.16b, v20.16b
+	WORD $0x0e348265 // smlal v5.8h, v19.8b, v20.8b
+	WORD $0x4e348267 // smlal2 v7.8h, v19.16b, v20.16b
+	WORD $0x0e3f82ab // smlal v11.8h, v21.8b, v31.8b
+	WORD $0x4e3f82ad // smlal2 v13.8h, v21.16b, v31.16b
+	WORD $0x0e3f826f // smlal v15.8h, v19.8b, v31.8b
+	WORD $0x4e3f8262 // smlal2 v2.8h, v19.16b, v31.16b
+	WORD $0x3dc068da // ldr q26, [x6, #416]
+	WORD $0x3dc06cd1 // ldr q17, [x6, #432]
+	WORD $0x4d40c9c9 // ld1r {v9.4s}, [x14]
+	WORD $0x4d40c9f4 // ld1r {v20.4s}, [x15]
+	WORD $0x4d40ca15 // ld1r {v21.4s}, [x16]
+	WORD $0x4d40ca33 // ld1r {v19.4s}, [x17]
+	WORD $0x9100d0e8 // add x8, x7, #52
+	WORD $0x9100d16e // add x14, x11, #52
+	WORD $0x9100d12a // add x10, x9, #52
+	WORD $0x0e298356 // smlal v22.8h, v26.8b, v9.8b
+	WORD $0x4e298357 // smlal2 v23.8h, v26.16b, v9.16b
+	WORD $0x0e298238 // smlal v24.8h, v17.8b, v9.8b
+	WORD $0x4e298239 // smlal2 v25.8h, v17.16b, v9.16b
+	WORD $0x0e34835b // smlal v27.8h, v26.8b, v20.8b
+	WORD $0x4e34835c // smlal2 v28.8h, v26.16b, v20.16b
+	WORD $0x0e34823d // smlal v29.8h, v17.8b, v20.8b
+	WORD $0x4e34823e // smlal2 v30.8h, v17.16b, v20.16b
+	WORD $0x0e358341 // smlal v1.8h, v26.8b, v21.8b
+	WORD $0x4e358343 // smlal2 v3.8h, v26.16b, v21.16b
+	WORD $0x0e33834b // smlal v11.8h, v26.8b, v19.8b
+	WORD $0x4e33834d // smlal2 v13.8h, v26.16b, v19.16b
+	WORD $0x0e358225 // smlal v5.8h, v17.8b, v21.8b
+	WORD $0x4e358227 // smlal2 v7.8h, v17.16b, v21.16b
+	WORD $0x3dc070df // ldr q31, [x6, #448]
+	WORD $0x3dc074c9 // ldr q9, [x6, #464]
+	WORD $0x4d40c914 // ld1r {v20.4s}, [x8]
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
+	WORD $0x4d40c955 // ld1r {v21.4s}, [x10]
+	WORD $0x9100d1af // add x15, x13, #52
+	WORD $0x0e33822f // smlal v15.8h, v17.8b, v19.8b
+	WORD $0x4e338222 // smlal2 v2.8h, v17.16b, v19.16b
+	WORD $0x9100e131 // add x17, x9, #56
+	WORD $0x4d40c9f1 // ld1r {v17.4s}, [x15]
+	WORD $0x9100e0f0 // add x16, x7, #56
+	WORD $0x0e3483f6 // smlal v22.8h, v31.8b, v20.8b
+	WORD $0x4e3483f7 // smlal2 v23.8h, v31.16b, v20.16b
+	WORD $0x0e348138 // smlal v24.8h, v9.8b, v20.8b
+	WORD $0x4e348139 // smlal2 v25.8h, v9.16b, v20.16b
+	WORD $0x0e3a83e1 // smlal v1.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e3 // smlal2 v3.8h, v31.16b, v26.16b
+	WORD $0x0e3a8125 // smlal v5.8h, v9.8b, v26.8b
+	WORD $0x4e3a8127 // smlal2 v7.8h, v9.16b, v26.16b
+	WORD $0x0e3583fb // smlal v27.8h, v31.8b, v21.8b
+	WORD $0x4e3583fc // smlal2 v28.8h, v31.16b, v21.16b
+	WORD $0x0e35813d // smlal v29.8h, v9.8b, v21.8b
+	WORD $0x4e35813e // smlal2 v30.8h, v9.16b, v21.16b
+	WORD $0x3dc078d3 // ldr q19, [x6, #480]
+	WORD $0x3dc07cd4 // ldr q20, [x6, #496]
+	WORD $0x4d40ca3a // ld1r {v26.4s}, [x17]
+	WORD $0x4d40ca15 // ld1r {v21.4s}, [x16]
+	WORD $0x9100e168 // add x8, x11, #56
+	WORD $0x9100e1aa // add x10, x13, #56
+	WORD $0x0e3183eb // smlal v11.8h, v31.8b, v17.8b
+	WORD $0x4e3183ed // smlal2 v13.8h, v31.16b, v17.16b
+	WORD $0x0e31812f // smlal v15.8h, v9.8b, v17.8b
+	WORD $0x4e318122 // smlal2 v2.8h, v9.16b, v17.16b
+	WORD $0x9100f0ee // add x14, x7, #60
+	WORD $0x4d40c91f // ld1r {v31.4s}, [x8]
+	WORD $0x4d40c949 // ld1r {v9.4s}, [x10]
+	WORD $0x0e3a827b // smlal v27.8h, v19.8b, v26.8b
+	WORD $0x4e3a827c // smlal2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3a829d // smlal v29.8h, v20.8b, v26.8b
+	WORD $0x4e3a829e // smlal2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e358276 // smlal v22.8h, v19.8b, v21.8b
+	WORD $0x4e358277 // smlal2 v23.8h, v19.16b, v21.16b
+	WORD $0x3dc080d1 // ldr q17, [x6, #512]
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
+	WORD $0x9100f12f // add x15, x9, #60
+	WORD $0x9100f170 // add x16, x11, #60
+	WORD $0x0e358298 // smlal v24.8h, v20.8b, v21.8b
+	WORD $0x4e358299 // smlal2 v25.8h, v20.16b, v21.16b
+	WORD $0x0e3f8261 // smlal v1.8h, v19.8b, v31.8b
+	WORD $0x4e3f8263 // smlal2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3f8285 // smlal v5.8h, v20.8b, v31.8b
+	WORD $0x4e3f8287 // smlal2 v7.8h, v20.16b, v31.16b
+	WORD $0x0e29826b // smlal v11.8h, v19.8b, v9.8b
+	WORD $0x4e29826d // smlal2 v13.8h, v19.16b, v9.16b
+	WORD $0x3dc084d5 // ldr q21, [x6, #528]
+	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
+	WORD $0x4d40ca13 // ld1r {v19.4s}, [x16]
+	WORD $0x0e3a8236 // smlal v22.8h, v17.8b, v26.8b
+	WORD $0x4e3a8237 // smlal2 v23.8h, v17.16b, v26.16b
+	WORD $0x9100f1b1 // add x17, x13, #60
+	WORD $0x0e29828f // smlal v15.8h, v20.8b, v9.8b
+	WORD $0x0e3f823b // smlal v27.8h, v17.8b, v31.8b
+	WORD $0x4e3f823c // smlal2 v28.8h, v17.16b, v31.16b
+	WORD $0x0e3f82bd // smlal v29.8h, v21.8b, v31.8b
+	WORD $0x4e3f82be // smlal2 v30.8h, v21.16b, v31.16b
+	WORD $0x0e338221 // smlal v1.8h, v17.8b, v19.8b
+	WORD $0x4e338223 // smlal2 v3.8h, v17.16b, v19.16b
+	WORD $0x0e3382a5 // smlal v5.8h, v21.8b, v19.8b
+	WORD $0x4e3382a7 // smlal2 v7.8h, v21.16b, v19.16b
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
+	WORD $0x4e77bed3 // addp v19.8h, v22.8h, v23.8h
+	WORD $0x4e298282 // smlal2 v2.8h, v20.16b, v9.16b
+	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
+	WORD $0x0e3a82b8 // smlal v24.8h, v21.8b, v26.8b
+	WORD $0x4e3a82b9 // smlal2 v25.8h, v21.16b, v26.16b
+	WORD $0x3dc000c9 // ldr q9, [x6, #0]
+	WORD $0x4e606a7f // sadalp v31.4s, v19.8h
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x0e34822b // smlal v11.8h, v17.8b, v20.8b
+	WORD $0x4e34822d // smlal2 v13.8h, v17.16b, v20.16b
+	WORD $0x4e79bf17 // addp v23.8h, v24.8h, v25.8h
+	WORD $0x0e3482af // smlal v15.8h, v21.8b, v20.8b
+	WORD $0x4ea0d7f1 // fsub v17.4s, v31.4s, v0.4s
+	WORD $0x4e3482a2 // smlal2 v2.8h, v21.16b, v20.16b
+	WORD $0x3dc010f4 // ldr q20, [x7, #64]
+	WORD $0x3dc004da // ldr q26, [x6, #16]
+	WORD $0x4e606af6 // sadalp v22.4s, v23.8h
+	WORD $0x3dc01137 // ldr q23, [x9, #64]
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0x9101c0e7 // add x7, x7, #112
+	WORD $0x9101c129 // add x9, x9, #112
+	WORD $0x910880c6 // add x6, x6, #544
+	WORD $0x6e29de35 // fmul v21.4s, v17.4s, v9.4s
+	WORD $0x4ea0d6d3 // fsub v19.4s, v22.4s, v0.4s
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x8b040063 // add x3, x3, x4
+	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x4f9412a4 // fmla v4.4s, v21.4s, v20.s[0]
+	WORD $0x4e7cbf75 // addp v21.8h, v27.8h, v28.8h
+	WORD $0x6e3ade7f // fmul v31.4s, v19.4s, v26.4s
+	WORD $0x4e7ebfb3 // addp v19.8h, v29.8h, v30.8h
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x4e63bc3c // addp v28.8h, v1.8h, v3.8h
+	WORD $0x4e67bcbd // addp v29.8h, v5.8h, v7.8h
+	WORD $0x4e606ab1 // sadalp v17.4s, v21.8h
+	WORD $0x3dc06003 // ldr q3, [x0, #384]
+	WORD $0x4e606a76 // sadalp v22.4s, v19.8h
+	WORD $0x3dc011a1 // ldr q1, [x13, #64]
+	WORD $0x4e606b9b // sadalp v27.4s, v28.8h
+	WORD $0x4f9413e6 // fmla v6.4s, v31.4s, v20.s[0]
+	WORD $0x4ea0d638 // fsub v24.4s, v17.4s, v0.4s
+	WORD $0x4e62bdfc // addp v28.8h, v15.8h, v2.8h
+	WORD $0x4ea0d6d4 // fsub v20.4s, v22.4s, v0.4s
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x4ea0d775 // fsub v21.4s, v27.4s, v0.4s
+	WORD $0x9101c1ad // add x13, x13, #112
+	WORD $0x4e606b83 // sadalp v3.4s, v28.8h
+	WORD $0x6e29df19 // fmul v25.4s, v24.4s, v9.4s
+	WORD $0x3dc01178 // ldr q24, [x11, #64]
+	WORD $0x6e3ade9f // fmul v31.4s, v20.4s, v26.4s
+	WORD $0x4e6dbd74 // addp v20.8h, v11.8h, v13.8h
+	WORD $0x4ea0d47b // fsub v27.4s, v3.4s, v0.4s
+	WORD $0x6e29deb1 // fmul v17.4s, v21.4s, v9.4s
+	WORD $0x9101c16b // add x11, x11, #112
+	WORD $0x4e606a96 // sadalp v22.4s, v20.8h
+	WORD $0x4f971328 // fmla v8.4s, v25.4s, v23.s[0]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x4f9713ea // fmla v10.4s, v31.4s, v23.s[0]
+	WORD $0x6e3adf75 // fmul v21.4s, v27.4s, v26.4s
+	WORD $0x4ea0d6d7 // fsub v23.4s, v22.4s, v0.4s
+	WORD $0x4f98122c // fmla v12.4s, v17.4s, v24.s[0]
+	WORD $0x4e606bb9 // sadalp v25.4s, v29.8h
+	WORD $0x4ea0d73e // fsub v30.4s, v25.4s, v0.4s
+	WORD $0x4f8112b2 // fmla v18.4s, v21.4s, v1.s[0]
+	WORD $0x6e29deff // fmul v31.4s, v23.4s, v9.4s
+	WORD $0x6e3adfd3 // fmul v19.4s, v30.4s, v26.4s
+	WORD $0x4f8113f0 // fmla v16.4s, v31.4s, v1.s[0]
+	WORD $0x4f98126e // fmla v14.4s, v19.4s, v24.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+72(FP), R8
+	WORD $0x9100004a // add x10, x2, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3d800148 // str q8, [x10, #0]
+	WORD $0x3d80054a // str q10, [x10, #16]
+	MOVD outStride+72(FP), R14
+	WORD $0x9100014f // add x15, x10, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3d8001ec // str q12, [x15, #0]
+	WORD $0x3d8005ee // str q14, [x15, #16]
+	MOVD outStride+72(FP), R16
+	WORD $0x910001f1 // add x17, x15, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3d800230 // str q16, [x17, #0]
+	WORD $0x3d800632 // str q18, [x17, #16]
+	MOVD xStride+64(FP), R6
+	MOVD outStride+72(FP), R7
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	BNE loop1
+	RET
+
+TEXT ·Narrow64FromColumns(SB), 0, $1056-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06c00 // ldr q0, [x0, #432]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05403 // ldr q3, [x0, #336]
+	WORD $0x3dc16c04 // ldr q4, [x0, #1456]
+	WORD $0x3dc17005 // ldr q5, [x0, #1472]
+	ADD $16, RSP, R1
+	MOVD src+8(FP), R2
+	MOVD stride+24(FP), R3
+	MOVD dst+0(FP), R4
+	MOVD blocks+16(FP), R5
+loop1:
+	WORD $0x91000026 // add x6, x1, #0
+	WORD $0xd2800207 // mov x7, #16
+loop2:
+	WORD $0x3dc00046 // ldr q6, [x2, #0]
+	WORD $0x8b030042 // add x2, x2, x3
+	WORD $0xf10004e7 // subs x7, x7, #1
+	WORD $0x3d8000c6 // str q6, [x6, #0]
+	WORD $0x3dc00047 // ldr q7, [x2, #0]
+	WORD $0x8b030042 // add x2, x2, x3
+	WORD $0x3d8004c7 // str q7, [x6, #16]
+	WORD $0x3dc00048 // ldr q8, [x2, #0]
+	WORD $0x8b030042 // add x2, x2, x3
+	WORD $0x3d8008c8 // str q8, [x6, #32]
+	WORD $0x3dc00049 // ldr q9, [x2, #0]
+	WORD $0x8b030042 // add x2, x2, x3
+	WORD $0x3d800cc9 // str q9, [x6, #48]
+	WORD $0x910100c6 // add x6, x6, #64
+	BNE loop2
+	WORD $0x3dc0040a // ldr q10, [x0, #16]
+	WORD $0x3dc0040b // ldr q11, [x0, #16]
+	WORD $0x3dc0040c // ldr q12, [x0, #16]
+	WORD $0x91000028 // add x8, x1, #0
+	WORD $0xd2800209 // mov x9, #16
+loop3:
+	WORD $0x3dc0010d // ldr q13, [x8, #0]
+	WORD $0x3dc0050f // ldr q15, [x8, #16]
+	WORD $0x3dc00911 // ldr q17, [x8, #32]
+	WORD $0x3dc00d13 // ldr q19, [x8, #48]
+	WORD $0x91010108 // add x8, x8, #64
+	WORD $0xf1000529 // subs x9, x9, #1
+	WORD $0x6e2dddae // fmul v14.4s, v13.4s, v13.4s
+	WORD $0x6e2fddf0 // fmul v16.4s, v15.4s, v15.4s
+	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
+	WORD $0x6e33de74 // fmul v20.4s, v19.4s, v19.4s
+	WORD $0x4eae654a // smax v10.4s, v10.4s, v14.4s
+	WORD $0x4e2ed56b // fadd v11.4s, v11.4s, v14.4s
+	WORD $0x4e32d58c // fadd v12.4s, v12.4s, v18.4s
+	WORD $0x4eb0654a // smax v10.4s, v10.4s, v16.4s
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	WORD $0x4eb2654a // smax v10.4s, v10.4s, v18.4s
+	WORD $0x4e34d58c // fadd v12.4s, v12.4s, v20.4s
+	WORD $0x4eb4654a // smax v10.4s, v10.4s, v20.4s
+	BNE loop3
+	WORD $0x4e211d75 // and v21.16b, v11.16b, v1.16b
+	WORD $0x4e211d96 // and v22.16b, v12.16b, v1.16b
+	WORD $0x6e25dd59 // fmul v25.4s, v10.4s, v5.4s
+	WORD $0x9100002a // add x10, x1, #0
+	WORD $0xd280020b // mov x11, #16
+	WORD $0x4eb666b7 // smax v23.4s, v21.4s, v22.4s
+	WORD $0x6e24def8 // fmul v24.4s, v23.4s, v4.4s
+	WORD $0x4eb9671a // smax v26.4s, v24.4s, v25.4s
+	WORD $0x4ea3675b // smax v27.4s, v26.4s, v3.4s
+	WORD $0x6ea1fb7c // fsqrt v28.4s, v27.4s
+	WORD $0x3d80009c // str q28, [x4, #0]
+	WORD $0x6e3cfc5d // fdiv v29.4s, v2.4s, v28.4s
+	WORD $0x91008084 // add x4, x4, #32
+loop4:
+	WORD $0x3dc00547 // ldr q7, [x10, #16]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
+	WORD $0x3dc0094e // ldr q14, [x10, #32]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc00d52 // ldr q18, [x10, #48]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc0015e // ldr q30, [x10, #0]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
+	WORD $0x4e3dcce8 // fmla v8.4s, v7.4s, v29.4s
+	WORD $0x4e3dcdcf // fmla v15.4s, v14.4s, v29.4s
+	WORD $0x9101014a // add x10, x10, #64
+	WORD $0x4e3dce53 // fmla v19.4s, v18.4s, v29.4s
+	WORD $0xf100056b // subs x11, x11, #1
+	WORD $0x4e3dcfdf // fmla v31.4s, v30.4s, v29.4s
+	WORD $0x4e201d09 // and v9.16b, v8.16b, v0.16b
+	WORD $0x4e201df0 // and v16.16b, v15.16b, v0.16b
+	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
+	WORD $0x4e201fe6 // and v6.16b, v31.16b, v0.16b
+	WORD $0x4f28552d // shl v13.4s, v9.4s, #8
+	WORD $0x4f305611 // shl v17.4s, v16.4s, #16
+	WORD $0x4f38568b // shl v11.4s, v20.4s, #24
+	WORD $0x4ead1ccc // orr v12.16b, v6.16b, v13.16b
+	WORD $0x4eab1e35 // orr v21.16b, v17.16b, v11.16b
+	WORD $0x4eb51d96 // orr v22.16b, v12.16b, v21.16b
+	WORD $0x3d800096 // str q22, [x4, #0]
+	WORD $0x91008084 // add x4, x4, #32
+	BNE loop4
+	WORD $0xf10004a5 // subs x5, x5, #1
+	BNE loop1
+	RET
+
+TEXT ·Narrow64FromQ8(SB), 0, $1056-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06c00 // ldr q0, [x0, #432]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05403 // ldr q3, [x0, #336]
+	WORD $0x3dc16c04 // ldr q4, [x0, #1456]
+	WORD $0x3dc17005 // ldr q5, [x0, #1472]
+	ADD $16, RSP, R1
+	MOVD src+8(FP), R2
+	MOVD stride+24(FP), R3
+	WORD $0x91000044 // add x4, x2, #0
+	WORD $0x8b030084 // add x4, x4, x3
+	MOVD stride+24(FP), R5
+	WORD $0x91000086 // add x6, x4, #0
+	WORD $0x8b0500c6 // add x6, x6, x5
+	MOVD stride+24(FP), R7
+	WORD $0x910000c8 // add x8, x6, #0
+	WORD $0x8b070108 // add x8, x8, x7
+	MOVD dst+0(FP), R9
+	MOVD blocks+16(FP), R10
+loop1:
+	WORD $0x9100002b // add x11, x1, #0
+	WORD $0xd280004c // mov x12, #2
+loop2:
+	WORD $0x3cc00046 // ldur q6, [x2, #0]
+	WORD $0x3cc00087 // ldur q7, [x4, #0]
+	WORD $0x3cc000c8 // ldur q8, [x6, #0]
+	WORD $0x3cc00109 // ldur q9, [x8, #0]
+	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
+	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
+	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
+	WORD $0x4e89790d // zip2 v13.4s, v8.4s, v9.4s
+	WORD $0x4ecc394e // zip1 v14.2d, v10.2d, v12.2d
+	WORD $0x4ecc794f // zip2 v15.2d, v10.2d, v12.2d
+	WORD $0x4ecd3970 // zip1 v16.2d, v11.2d, v13.2d
+	WORD $0x4ecd7971 // zip2 v17.2d, v11.2d, v13.2d
+	WORD $0x4e4e19d2 // uzp1 v18.8h, v14.8h, v14.8h
+	WORD $0xfd020032 // str d18, [x1, #1024]
+	WORD $0x3cc02055 // ldur q21, [x2, #2]
+	WORD $0x3cc02096 // ldur q22, [x4, #2]
+	WORD $0x3cc020d7 // ldur q23, [x6, #2]
+	WORD $0x3cc02118 // ldur q24, [x8, #2]
+	WORD $0xfd420033 // ldr d19, [x1, #1024]
+	WORD $0x4e963ab9 // zip1 v25.4s, v21.4s, v22.4s
+	WORD $0x4e967aba // zip2 v26.4s, v21.4s, v22.4s
+	WORD $0x4e983afb // zip1 v27.4s, v23.4s, v24.4s
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x4e987afc // zip2 v28.4s, v23.4s, v24.4s
+	WORD $0x4edb3b3d // zip1 v29.2d, v25.2d, v27.2d
+	WORD $0x4edb7b3e // zip2 v30.2d, v25.2d, v27.2d
+	WORD $0x4edc3b5f // zip1 v31.2d, v26.2d, v28.2d
+	WORD $0x4edc7b46 // zip2 v6.2d, v26.2d, v28.2d
+	WORD $0x4f3857a7 // shl v7.4s, v29.4s, #24
+	WORD $0x4f3057ac // shl v12.4s, v29.4s, #16
+	WORD $0x4f2857ad // shl v13.4s, v29.4s, #8
+	WORD $0x4f3857d7 // shl v23.4s, v30.4s, #24
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f3057da // shl v26.4s, v30.4s, #16
+	WORD $0x4f2804e8 // sshr v8.4s, v7.4s, #24
+	WORD $0x4f28058f // sshr v15.4s, v12.4s, #24
+	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
+	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4f28075c // sshr v28.4s, v26.4s, #24
+	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4f3857f1 // shl v17.4s, v31.4s, #24
+	WORD $0x4f3057f3 // shl v19.4s, v31.4s, #16
+	WORD $0x4f2857f8 // shl v24.4s, v31.4s, #8
+	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
+	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
+	WORD $0x4f2807fc // sshr v28.4s, v31.4s, #24
+	WORD $0x6e34dd2a // fmul v10.4s, v9.4s, v20.4s
+	WORD $0x4f2857c9 // shl v9.4s, v30.4s, #8
+	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
+	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
+	WORD $0x4f2807d0 // sshr v16.4s, v30.4s, #24
+	WORD $0x4f28062e // sshr v14.4s, v17.4s, #24
+	WORD $0x6e34df3b // fmul v27.4s, v25.4s, v20.4s
+	WORD $0x4f3054de // shl v30.4s, v6.4s, #16
+	WORD $0x4f2854d1 // shl v17.4s, v6.4s, #8
+	WORD $0x4f280675 // sshr v21.4s, v19.4s, #24
+	WORD $0x3d80016a // str q10, [x11, #0]
+	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
+	WORD $0x4f3854c9 // shl v9.4s, v6.4s, #24
+	WORD $0x3d80056b // str q11, [x11, #16]
+	WORD $0x3d800972 // str q18, [x11, #32]
+	WORD $0x4e21da0b // scvtf v11.4s, v16.4s
+	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
+	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
+	WORD $0x4f2807d0 // sshr v16.4s, v30.4s, #24
+	WORD $0x3d800d76 // str q22, [x11, #48]
+	WORD $0x4f28062e // sshr v14.4s, v17.4s, #24
+	WORD $0x3d80117b // str q27, [x11, #64]
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
+	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
+	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
+	WORD $0x6e34dd8f // fmul v15.4s, v12.4s, v20.4s
+	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
+	WORD $0x6e34dd6d // fmul v13.4s, v11.4s, v20.4s
+	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
+	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
+	WORD $0x4e21da0b // scvtf v11.4s, v16.4s
+	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x6e34ded7 // fmul v23.4s, v22.4s, v20.4s
+	WORD $0x3d801568 // str q8, [x11, #80]
+	WORD $0x6e34df7a // fmul v26.4s, v27.4s, v20.4s
+	WORD $0x3d80196f // str q15, [x11, #96]
+	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
+	WORD $0x3d801d6d // str q13, [x11, #112]
+	WORD $0x6e34dd8f // fmul v15.4s, v12.4s, v20.4s
+	WORD $0x3d80217d // str q29, [x11, #128]
+	WORD $0x6e34dd6d // fmul v13.4s, v11.4s, v20.4s
+	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
+	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
+	WORD $0x3d802577 // str q23, [x11, #144]
+	WORD $0x3d80297a // str q26, [x11, #160]
+	WORD $0x3d802d68 // str q8, [x11, #176]
+	WORD $0x3d80316f // str q15, [x11, #192]
+	WORD $0x3d80356d // str q13, [x11, #208]
+	WORD $0x3d80397d // str q29, [x11, #224]
+	WORD $0x3d803d76 // str q22, [x11, #240]
+	WORD $0x3cc12057 // ldur q23, [x2, #18]
+	WORD $0x3cc12098 // ldur q24, [x4, #18]
+	WORD $0x3cc120d9 // ldur q25, [x6, #18]
+	WORD $0x3cc1211b // ldur q27, [x8, #18]
+	WORD $0x91008842 // add x2, x2, #34
+	WORD $0x91008884 // add x4, x4, #34
+	WORD $0x910088c6 // add x6, x6, #34
+	WORD $0x4e983afa // zip1 v26.4s, v23.4s, v24.4s
+	WORD $0x4e987aff // zip2 v31.4s, v23.4s, v24.4s
+	WORD $0x4e9b3b3c // zip1 v28.4s, v25.4s, v27.4s
+	WORD $0x4e9b7b27 // zip2 v7.4s, v25.4s, v27.4s
+	WORD $0x91008908 // add x8, x8, #34
+	WORD $0x4edc3b48 // zip1 v8.2d, v26.2d, v28.2d
+	WORD $0x4edc7b49 // zip2 v9.2d, v26.2d, v28.2d
+	WORD $0x4ec73bea // zip1 v10.2d, v31.2d, v7.2d
+	WORD $0x4ec77bec // zip2 v12.2d, v31.2d, v7.2d
+	WORD $0x4f38550f // shl v15.4s, v8.4s, #24
+	WORD $0x4f30550d // shl v13.4s, v8.4s, #16
+	WORD $0x4f28551d // shl v29.4s, v8.4s, #8
+	WORD $0x4f385539 // shl v25.4s, v9.4s, #24
+	WORD $0x4f280516 // sshr v22.4s, v8.4s, #24
+	WORD $0x4f30553f // shl v31.4s, v9.4s, #16
+	WORD $0x4f2805fe // sshr v30.4s, v15.4s, #24
+	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
+	WORD $0x4f2807a6 // sshr v6.4s, v29.4s, #24
+	WORD $0x4f28073b // sshr v27.4s, v25.4s, #24
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4f2807e7 // sshr v7.4s, v31.4s, #24
+	WORD $0x4e21dbd0 // scvtf v16.4s, v30.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21d8d3 // scvtf v19.4s, v6.4s
+	WORD $0x4e21db7a // scvtf v26.4s, v27.4s
+	WORD $0x4f385546 // shl v6.4s, v10.4s, #24
+	WORD $0x4f305556 // shl v22.4s, v10.4s, #16
+	WORD $0x4f28555b // shl v27.4s, v10.4s, #8
+	WORD $0x4e21d8ef // scvtf v15.4s, v7.4s
+	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
+	WORD $0x4f280547 // sshr v7.4s, v10.4s, #24
+	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
+	WORD $0x4f285530 // shl v16.4s, v9.4s, #8
+	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
+	WORD $0x6e34de75 // fmul v21.4s, v19.4s, v20.4s
+	WORD $0x4f28052e // sshr v14.4s, v9.4s, #24
+	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
+	WORD $0x6e34df5c // fmul v28.4s, v26.4s, v20.4s
+	WORD $0x4f305589 // shl v9.4s, v12.4s, #16
+	WORD $0x4f285586 // shl v6.4s, v12.4s, #8
+	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
+	WORD $0x3d80416b // str q11, [x11, #256]
+	WORD $0x4f28060b // sshr v11.4s, v16.4s, #24
+	WORD $0x4f385590 // shl v16.4s, v12.4s, #24
+	WORD $0x3d804572 // str q18, [x11, #272]
+	WORD $0x3d804975 // str q21, [x11, #288]
+	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4f28077a // sshr v26.4s, v27.4s, #24
+	WORD $0x4f28060b // sshr v11.4s, v16.4s, #24
+	WORD $0x4f28052e // sshr v14.4s, v9.4s, #24
+	WORD $0x3d804d78 // str q24, [x11, #304]
+	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
+	WORD $0x3d80517c // str q28, [x11, #320]
+	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
+	WORD $0x4f280596 // sshr v22.4s, v12.4s, #24
+	WORD $0x6e34ddfe // fmul v30.4s, v15.4s, v20.4s
+	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
+	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
+	WORD $0x4e21d8ef // scvtf v15.4s, v7.4s
+	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x6e34dea8 // fmul v8.4s, v21.4s, v20.4s
+	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x6e34df19 // fmul v25.4s, v24.4s, v20.4s
+	WORD $0x3d80557e // str q30, [x11, #336]
+	WORD $0x6e34df9f // fmul v31.4s, v28.4s, v20.4s
+	WORD $0x3d805971 // str q17, [x11, #352]
+	WORD $0x6e34ddfe // fmul v30.4s, v15.4s, v20.4s
+	WORD $0x3d805d7d // str q29, [x11, #368]
+	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
+	WORD $0x3d806168 // str q8, [x11, #384]
+	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
+	WORD $0x6e34dea8 // fmul v8.4s, v21.4s, v20.4s
+	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
+	WORD $0x3d806579 // str q25, [x11, #400]
+	WORD $0x3d80697f // str q31, [x11, #416]
+	WORD $0x3d806d7e // str q30, [x11, #432]
+	WORD $0x3d807171 // str q17, [x11, #448]
+	WORD $0x3d80757d // str q29, [x11, #464]
+	WORD $0x3d807968 // str q8, [x11, #480]
+	WORD $0x3d807d78 // str q24, [x11, #496]
+	WORD $0x9108016b // add x11, x11, #512
+	BNE loop2
+	WORD $0x3dc00419 // ldr q25, [x0, #16]
+	WORD $0x3dc0041b // ldr q27, [x0, #16]
+	WORD $0x3dc0041a // ldr q26, [x0, #16]
+	WORD $0x9100002d // add x13, x1, #0
+	WORD $0xd280020e // mov x14, #16
+loop3:
+	WORD $0x3dc001bc // ldr q28, [x13, #0]
+	WORD $0x3dc005aa // ldr q10, [x13, #16]
+	WORD $0x3dc009af // ldr q15, [x13, #32]
+	WORD $0x3dc00db0 // ldr q16, [x13, #48]
+	WORD $0x910101ad // add x13, x13, #64
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x6e3cdf9f // fmul v31.4s, v28.4s, v28.4s
+	WORD $0x6e2add47 // fmul v7.4s, v10.4s, v10.4s
+	WORD $0x6e2fddfe // fmul v30.4s, v15.4s, v15.4s
+	WORD $0x6e30de0b // fmul v11.4s, v16.4s, v16.4s
+	WORD $0x4ebf6739 // smax v25.4s, v25.4s, v31.4s
+	WORD $0x4e3fd77b // fadd v27.4s, v27.4s, v31.4s
+	WORD $0x4e3ed75a // fadd v26.4s, v26.4s, v30.4s
+	WORD $0x4ea76739 // smax v25.4s, v25.4s, v7.4s
+	WORD $0x4e27d77b // fadd v27.4s, v27.4s, v7.4s
+	WORD $0x4ebe6739 // smax v25.4s, v25.4s, v30.4s
+	WORD $0x4e2bd75a // fadd v26.4s, v26.4s, v11.4s
+	WORD $0x4eab6739 // smax v25.4s, v25.4s, v11.4s
+	BNE loop3
+	WORD $0x4e211f6d // and v13.16b, v27.16b, v1.16b
+	WORD $0x4e211f51 // and v17.16b, v26.16b, v1.16b
+	WORD $0x6e25df32 // fmul v18.4s, v25.4s, v5.4s
+	WORD $0x9100002f // add x15, x1, #0
+	WORD $0xd2800210 // mov x16, #16
+	WORD $0x4eb165a9 // smax v9.4s, v13.4s, v17.4s
+	WORD $0x6e24dd2e // fmul v14.4s, v9.4s, v4.4s
+	WORD $0x4eb265dd // smax v29.4s, v14.4s, v18.4s
+	WORD $0x4ea367a6 // smax v6.4s, v29.4s, v3.4s
+	WORD $0x6ea1f8d3 // fsqrt v19.4s, v6.4s
+	WORD $0x3d800133 // str q19, [x9, #0]
+	WORD $0x6e33fc55 // fdiv v21.4s, v2.4s, v19.4s
+	WORD $0x91008129 // add x9, x9, #32
+loop4:
+	WORD $0x3dc005f4 // ldr q20, [x15, #16]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc009ff // ldr q31, [x15, #32]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
+	WORD $0x3dc00dfe // ldr q30, [x15, #48]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc001e8 // ldr q8, [x15, #0]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x4e35ce97 // fmla v23.4s, v20.4s, v21.4s
+	WORD $0x4e35cfea // fmla v10.4s, v31.4s, v21.4s
+	WORD $0x910101ef // add x15, x15, #64
+	WORD $0x4e35cfd0 // fmla v16.4s, v30.4s, v21.4s
+	WORD $0xf1000610 // subs x16, x16, #1
+	WORD $0x4e35cd0c // fmla v12.4s, v8.4s, v21.4s
+	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
+	WORD $0x4e201d47 // and v7.16b, v10.16b, v0.16b
+	WORD $0x4e201e0b // and v11.16b, v16.16b, v0.16b
+	WORD $0x4e201d96 // and v22.16b, v12.16b, v0.16b
+	WORD $0x4f28571c // shl v28.4s, v24.4s, #8
+	WORD $0x4f3054ef // shl v15.4s, v7.4s, #16
+	WORD $0x4f38557b // shl v27.4s, v11.4s, #24
+	WORD $0x4ebc1eda // orr v26.16b, v22.16b, v28.16b
+	WORD $0x4ebb1ded // orr v13.16b, v15.16b, v27.16b
+	WORD $0x4ead1f51 // orr v17.16b, v26.16b, v13.16b
+	WORD $0x3d800131 // str q17, [x9, #0]
+	WORD $0x91008129 // add x9, x9, #32
+	BNE loop4
+	WORD $0xf100054a // subs x10, x10, #1
+	BNE loop1
+	RET
+
+TEXT ·Narrow64FromRows(SB), 0, $1056-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06c00 // ldr q0, [x0, #432]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05403 // ldr q3, [x0, #336]
+	WORD $0x3dc16c04 // ldr q4, [x0, #1456]
+	WORD $0x3dc17005 // ldr q5, [x0, #1472]
+	ADD $16, RSP, R1
+	MOVD src+8(FP), R2
+	MOVD stride+24(FP), R3
+	WORD $0x91000044 // add x4, x2, #0
+	WORD $0x8b030084 // add x4, x4, x3
+	MOVD stride+24(FP), R5
+	WORD $0x91000086 // add x6, x4, #0
+	WORD $0x8b0500c6 // add x6, x6, x5
+	MOVD stride+24(FP), R7
+	WORD $0x910000c8 // add x8, x6, #0
+	WORD $0x8b070108 // add x8, x8, x7
+	MOVD dst+0(FP), R9
+	MOVD blocks+16(FP), R10
+loop1:
+	WORD $0x9100002b // add x11, x1, #0
+	WORD $0xd280020c // mov x12, #16
+loop2:
+	WORD $0x3cc00046 // ldur q6, [x2, #0]
+	WORD $0x3cc00087 // ldur q7, [x4, #0]
+	WORD $0x3cc000c8 // ldur q8, [x6, #0]
+	WORD $0x3cc00109 // ldur q9, [x8, #0]
+	WORD $0x91004042 // add x2, x2, #16
+	WORD $0x91004084 // add x4, x4, #16
+	WORD $0x910040c6 // add x6, x6, #16
+	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
+	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
+	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
+	WORD $0x4e89790d // zip2 v13.4s, v8.4s, v9.4s
+	WORD $0x91004108 // add x8, x8, #16
+	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x4ecc394e // zip1 v14.2d, v10.2d, v12.2d
+	WORD $0x4ecc794f // zip2 v15.2d, v10.2d, v12.2d
+	WORD $0x4ecd3970 // zip1 v16.2d, v11.2d, v13.2d
+	WORD $0x4ecd7971 // zip2 v17.2d, v11.2d, v13.2d
+	WORD $0x4e2fd5d2 // fadd v18.4s, v14.4s, v15.4s
+	WORD $0x4eafd5d3 // fsub v19.4s, v14.4s, v15.4s
+	WORD $0x4e31d614 // fadd v20.4s, v16.4s, v17.4s
+	WORD $0x4eb1d615 // fsub v21.4s, v16.4s, v17.4s
+	WORD $0x4e34d656 // fadd v22.4s, v18.4s, v20.4s
+	WORD $0x4e35d678 // fadd v24.4s, v19.4s, v21.4s
+	WORD $0x4eb4d657 // fsub v23.4s, v18.4s, v20.4s
+	WORD $0x4eb5d679 // fsub v25.4s, v19.4s, v21.4s
+	WORD $0x3d800176 // str q22, [x11, #0]
+	WORD $0x3d800578 // str q24, [x11, #16]
+	WORD $0x3d800977 // str q23, [x11, #32]
+	WORD $0x3d800d79 // str q25, [x11, #48]
+	WORD $0x9101016b // add x11, x11, #64
+	BNE loop2
+	WORD $0x9100002d // add x13, x1, #0
+	WORD $0xd280004e // mov x14, #2
+loop3:
+	WORD $0x3dc001ba // ldr q26, [x13, #0]
+	WORD $0x3dc011bb // ldr q27, [x13, #64]
+	WORD $0x3dc021bc // ldr q28, [x13, #128]
+	WORD $0x3dc031bd // ldr q29, [x13, #192]
+	WORD $0x3dc041be // ldr q30, [x13, #256]
+	WORD $0x3dc051bf // ldr q31, [x13, #320]
+	WORD $0x3dc061a6 // ldr q6, [x13, #384]
+	WORD $0x3dc071a7 // ldr q7, [x13, #448]
+	WORD $0x4e3bd748 // fadd v8.4s, v26.4s, v27.4s
+	WORD $0x4e3dd78a // fadd v10.4s, v28.4s, v29.4s
+	WORD $0x4ebbd749 // fsub v9.4s, v26.4s, v27.4s
+	WORD $0x4e3fd7cb // fadd v11.4s, v30.4s, v31.4s
+	WORD $0x4ebdd78c // fsub v12.4s, v28.4s, v29.4s
+	WORD $0x4e27d4ce // fadd v14.4s, v6.4s, v7.4s
+	WORD $0x4ebfd7cd // fsub v13.4s, v30.4s, v31.4s
+	WORD $0x4ea7d4cf // fsub v15.4s, v6.4s, v7.4s
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x4e2ad510 // fadd v16.4s, v8.4s, v10.4s
+	WORD $0x4eaad511 // fsub v17.4s, v8.4s, v10.4s
+	WORD $0x4e2cd532 // fadd v18.4s, v9.4s, v12.4s
+	WORD $0x4e2ed573 // fadd v19.4s, v11.4s, v14.4s
+	WORD $0x4eaed575 // fsub v21.4s, v11.4s, v14.4s
+	WORD $0x4e2fd5b6 // fadd v22.4s, v13.4s, v15.4s
+	WORD $0x4eacd534 // fsub v20.4s, v9.4s, v12.4s
+	WORD $0x4eafd5b8 // fsub v24.4s, v13.4s, v15.4s
+	WORD $0x4e33d617 // fadd v23.4s, v16.4s, v19.4s
+	WORD $0x4e35d63c // fadd v28.4s, v17.4s, v21.4s
+	WORD $0x4e36d65a // fadd v26.4s, v18.4s, v22.4s
+	WORD $0x4eb3d619 // fsub v25.4s, v16.4s, v19.4s
+	WORD $0x4e38d69e // fadd v30.4s, v20.4s, v24.4s
+	WORD $0x4eb6d65b // fsub v27.4s, v18.4s, v22.4s
+	WORD $0x4eb5d63d // fsub v29.4s, v17.4s, v21.4s
+	WORD $0x4eb8d69f // fsub v31.4s, v20.4s, v24.4s
+	WORD $0x3d8001b7 // str q23, [x13, #0]
+	WORD $0x3d8011ba // str q26, [x13, #64]
+	WORD $0x3d8021bc // str q28, [x13, #128]
+	WORD $0x3d8031be // str q30, [x13, #192]
+	WORD $0x3d8041b9 // str q25, [x13, #256]
+	WORD $0x3d8051bb // str q27, [x13, #320]
+	WORD $0x3d8061bd // str q29, [x13, #384]
+	WORD $0x3d8071bf // str q31, [x13, #448]
+	WORD $0x3dc005a6 // ldr q6, [x13, #16]
+	WORD $0x3dc015a7 // ldr q7, [x13, #80]
+	WORD $0x3dc025a8 // ldr q8, [x13, #144]
+	WORD $0x3dc035aa // ldr q10, [x13, #208]
+	WORD $0x3dc045a9 // ldr q9, [x13, #272]
+	WORD $0x3dc055ac // ldr q12, [x13, #336]
+	WORD $0x3dc065ab // ldr q11, [x13, #400]
+	WORD $0x3dc075ae // ldr q14, [x13, #464]
+	WORD $0x4e27d4cd // fadd v13.4s, v6.4s, v7.4s
+	WORD $0x4e2ad510 // fadd v16.4s, v8.4s, v10.4s
+	WORD $0x4ea7d4cf // fsub v15.4s, v6.4s, v7.4s
+	WORD $0x4e2cd532 // fadd v18.4s, v9.4s, v12.4s
+	WORD $0x4eaad513 // fsub v19.4s, v8.4s, v10.4s
+	WORD $0x4e2ed571 // fadd v17.4s, v11.4s, v14.4s
+	WORD $0x4eacd536 // fsub v22.4s, v9.4s, v12.4s
+	WORD $0x4eaed575 // fsub v21.4s, v11.4s, v14.4s
+	WORD $0x4e30d5b4 // fadd v20.4s, v13.4s, v16.4s
+	WORD $0x4eb0d5b8 // fsub v24.4s, v13.4s, v16.4s
+	WORD $0x4e33d5f7 // fadd v23.4s, v15.4s, v19.4s
+	WORD $0x4e31d65c // fadd v28.4s, v18.4s, v17.4s
+	WORD $0x4eb1d65e // fsub v30.4s, v18.4s, v17.4s
+	WORD $0x4e35d6d9 // fadd v25.4s, v22.4s, v21.4s
+	WORD $0x4eb3d5fa // fsub v26.4s, v15.4s, v19.4s
+	WORD $0x4eb5d6db // fsub v27.4s, v22.4s, v21.4s
+	WORD $0x4e3cd69d // fadd v29.4s, v20.4s, v28.4s
+	WORD $0x4e3ed708 // fadd v8.4s, v24.4s, v30.4s
+	WORD $0x4e39d6e6 // fadd v6.4s, v23.4s, v25.4s
+	WORD $0x4ebcd69f // fsub v31.4s, v20.4s, v28.4s
+	WORD $0x4e3bd749 // fadd v9.4s, v26.4s, v27.4s
+	WORD $0x4eb9d6e7 // fsub v7.4s, v23.4s, v25.4s
+	WORD $0x4ebed70a // fsub v10.4s, v24.4s, v30.4s
+	WORD $0x4ebbd74c // fsub v12.4s, v26.4s, v27.4s
+	WORD $0x3d8005bd // str q29, [x13, #16]
+	WORD $0x3d8015a6 // str q6, [x13, #80]
+	WORD $0x3d8025a8 // str q8, [x13, #144]
+	WORD $0x3d8035a9 // str q9, [x13, #208]
+	WORD $0x3d8045bf // str q31, [x13, #272]
+	WORD $0x3d8055a7 // str q7, [x13, #336]
+	WORD $0x3d8065aa // str q10, [x13, #400]
+	WORD $0x3d8075ac // str q12, [x13, #464]
+	WORD $0x3dc009ab // ldr q11, [x13, #32]
+	WORD $0x3dc019ae // ldr q14, [x13, #96]
+	WORD $0x3dc029ad // ldr q13, [x13, #160]
+	WORD $0x3dc039b0 // ldr q16, [x13, #224]
+	WORD $0x3dc049af // ldr q15, [x13, #288]
+	WORD $0x3dc059b3 // ldr q19, [x13, #352]
+	WORD $0x3dc069b2 // ldr q18, [x13, #416]
+	WORD $0x3dc079b1 // ldr q17, [x13, #480]
+	WORD $0x4e2ed576 // fadd v22.4s, v11.4s, v14.4s
+	WORD $0x4e30d5b4 // fadd v20.4s, v13.4s, v16.4s
+	WORD $0x4eaed575 // fsub v21.4s, v11.4s, v14.4s
+	WORD $0x4e33d5f7 // fadd v23.4s, v15.4s, v19.4s
+	WORD $0x4eb0d5bc // fsub v28.4s, v13.4s, v16.4s
+	WORD $0x4e31d658 // fadd v24.4s, v18.4s, v17.4s
+	WORD $0x4eb3d5f9 // fsub v25.4s, v15.4s, v19.4s
+	WORD $0x4eb1d65e // fsub v30.4s, v18.4s, v17.4s
+	WORD $0x4e34d6da // fadd v26.4s, v22.4s, v20.4s
+	WORD $0x4eb4d6db // fsub v27.4s, v22.4s, v20.4s
+	WORD $0x4e3cd6bd // fadd v29.4s, v21.4s, v28.4s
+	WORD $0x4e38d6e8 // fadd v8.4s, v23.4s, v24.4s
+	WORD $0x4eb8d6e9 // fsub v9.4s, v23.4s, v24.4s
+	WORD $0x4e3ed73f // fadd v31.4s, v25.4s, v30.4s
+	WORD $0x4ebcd6a6 // fsub v6.4s, v21.4s, v28.4s
+	WORD $0x4ebed727 // fsub v7.4s, v25.4s, v30.4s
+	WORD $0x4e28d74a // fadd v10.4s, v26.4s, v8.4s
+	WORD $0x4e29d76d // fadd v13.4s, v27.4s, v9.4s
+	WORD $0x4e3fd7ab // fadd v11.4s, v29.4s, v31.4s
+	WORD $0x4ea8d74c // fsub v12.4s, v26.4s, v8.4s
+	WORD $0x4e27d4cf // fadd v15.4s, v6.4s, v7.4s
+	WORD $0x4ebfd7ae // fsub v14.4s, v29.4s, v31.4s
+	WORD $0x4ea9d770 // fsub v16.4s, v27.4s, v9.4s
+	WORD $0x4ea7d4d3 // fsub v19.4s, v6.4s, v7.4s
+	WORD $0x3d8009aa // str q10, [x13, #32]
+	WORD $0x3d8019ab // str q11, [x13, #96]
+	WORD $0x3d8029ad // str q13, [x13, #160]
+	WORD $0x3d8039af // str q15, [x13, #224]
+	WORD $0x3d8049ac // str q12, [x13, #288]
+	WORD $0x3d8059ae // str q14, [x13, #352]
+	WORD $0x3d8069b0 // str q16, [x13, #416]
+	WORD $0x3d8079b3 // str q19, [x13, #480]
+	WORD $0x3dc00db2 // ldr q18, [x13, #48]
+	WORD $0x3dc01db1 // ldr q17, [x13, #112]
+	WORD $0x3dc02db6 // ldr q22, [x13, #176]
+	WORD $0x3dc03db4 // ldr q20, [x13, #240]
+	WORD $0x3dc04db5 // ldr q21, [x13, #304]
+	WORD $0x3dc05dbc // ldr q28, [x13, #368]
+	WORD $0x3dc06db7 // ldr q23, [x13, #432]
+	WORD $0x3dc07db8 // ldr q24, [x13, #496]
+	WORD $0x4e31d659 // fadd v25.4s, v18.4s, v17.4s
+	WORD $0x4e34d6da // fadd v26.4s, v22.4s, v20.4s
+	WORD $0x4eb1d65e // fsub v30.4s, v18.4s, v17.4s
+	WORD $0x4e3cd6bd // fadd v29.4s, v21.4s, v28.4s
+	WORD $0x4eb4d6c8 // fsub v8.4s, v22.4s, v20.4s
+	WORD $0x4e38d6fb // fadd v27.4s, v23.4s, v24.4s
+	WORD $0x4ebcd6bf // fsub v31.4s, v21.4s, v28.4s
+	WORD $0x4eb8d6e9 // fsub v9.4s, v23.4s, v24.4s
+	WORD $0x4e3ad726 // fadd v6.4s, v25.4s, v26.4s
+	WORD $0x4ebad727 // fsub v7.4s, v25.4s, v26.4s
+	WORD $0x4e28d7ca // fadd v10.4s, v30.4s, v8.4s
+	WORD $0x4e3bd7ad // fadd v13.4s, v29.4s, v27.4s
+	WORD $0x4ebbd7af // fsub v15.4s, v29.4s, v27.4s
+	WORD $0x4e29d7ec // fadd v12.4s, v31.4s, v9.4s
+	WORD $0x4ea8d7cb // fsub v11.4s, v30.4s, v8.4s
+	WORD $0x4ea9d7ee // fsub v14.4s, v31.4s, v9.4s
+	WORD $0x4e2dd4d0 // fadd v16.4s, v6.4s, v13.4s
+	WORD $0x4e2fd4f6 // fadd v22.4s, v7.4s, v15.4s
+	WORD $0x4e2cd552 // fadd v18.4s, v10.4s, v12.4s
+	WORD $0x4eadd4d3 // fsub v19.4s, v6.4s, v13.4s
+	WORD $0x4e2ed575 // fadd v21.4s, v11.4s, v14.4s
+	WORD $0x4eacd551 // fsub v17.4s, v10.4s, v12.4s
+	WORD $0x4eafd4f4 // fsub v20.4s, v7.4s, v15.4s
+	WORD $0x4eaed57c // fsub v28.4s, v11.4s, v14.4s
+	WORD $0x3d800db0 // str q16, [x13, #48]
+	WORD $0x3d801db2 // str q18, [x13, #112]
+	WORD $0x3d802db6 // str q22, [x13, #176]
+	WORD $0x3d803db5 // str q21, [x13, #240]
+	WORD $0x3d804db3 // str q19, [x13, #304]
+	WORD $0x3d805db1 // str q17, [x13, #368]
+	WORD $0x3d806db4 // str q20, [x13, #432]
+	WORD $0x3d807dbc // str q28, [x13, #496]
+	WORD $0x910801ad // add x13, x13, #512
+	BNE loop3
+	WORD $0x3dc00417 // ldr q23, [x0, #16]
+	WORD $0x3dc00418 // ldr q24, [x0, #16]
+	WORD $0x3dc00419 // ldr q25, [x0, #16]
+	WORD $0x9100002f // add x15, x1, #0
+	WORD $0xd2800210 // mov x16, #16
+loop4:
+	WORD $0x3dc001fa // ldr q26, [x15, #0]
+	WORD $0x3dc005e8 // ldr q8, [x15, #16]
+	WORD $0x3dc009fb // ldr q27, [x15, #32]
+	WORD $0x3dc00de9 // ldr q9, [x15, #48]
+	WORD $0x910101ef // add x15, x15, #64
+	WORD $0xf1000610 // subs x16, x16, #1
+	WORD $0x6e3adf5e // fmul v30.4s, v26.4s, v26.4s
+	WORD $0x6e28dd1d // fmul v29.4s, v8.4s, v8.4s
+	WORD $0x6e3bdf7f // fmul v31.4s, v27.4s, v27.4s
+	WORD $0x6e29dd26 // fmul v6.4s, v9.4s, v9.4s
+	WORD $0x4ebe66f7 // smax v23.4s, v23.4s, v30.4s
+	WORD $0x4e3ed718 // fadd v24.4s, v24.4s, v30.4s
+	WORD $0x4e3fd739 // fadd v25.4s, v25.4s, v31.4s
+	WORD $0x4ebd66f7 // smax v23.4s, v23.4s, v29.4s
+	WORD $0x4e3dd718 // fadd v24.4s, v24.4s, v29.4s
+	WORD $0x4ebf66f7 // smax v23.4s, v23.4s, v31.4s
+	WORD $0x4e26d739 // fadd v25.4s, v25.4s, v6.4s
+	WORD $0x4ea666f7 // smax v23.4s, v23.4s, v6.4s
+	BNE loop4
+	WORD $0x4e211f0d // and v13.16b, v24.16b, v1.16b
+	WORD $0x4e211f2a // and v10.16b, v25.16b, v1.16b
+	WORD $0x6e25deef // fmul v15.4s, v23.4s, v5.4s
+	WORD $0x91000031 // add x17, x1, #0
+	WORD $0xd2800203 // mov x3, #16
+	WORD $0x4eaa65ac // smax v12.4s, v13.4s, v10.4s
+	WORD $0x6e24dd87 // fmul v7.4s, v12.4s, v4.4s
+	WORD $0x4eaf64eb // smax v11.4s, v7.4s, v15.4s
+	WORD $0x4ea3656e // smax v14.4s, v11.4s, v3.4s
+	WORD $0x6ea1f9d0 // fsqrt v16.4s, v14.4s
+	WORD $0x3d800130 // str q16, [x9, #0]
+	WORD $0x6e30fc52 // fdiv v18.4s, v2.4s, v16.4s
+	WORD $0x91008129 // add x9, x9, #32
+loop5:
+	WORD $0x3dc00631 // ldr q17, [x17, #16]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc00a3e // ldr q30, [x17, #32]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
+	WORD $0x3dc00e3f // ldr q31, [x17, #48]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
+	WORD $0x3dc00236 // ldr q22, [x17, #0]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x4e32ce34 // fmla v20.4s, v17.4s, v18.4s
+	WORD $0x4e32cfc8 // fmla v8.4s, v30.4s, v18.4s
+	WORD $0x91010231 // add x17, x17, #64
+	WORD $0x4e32cfe9 // fmla v9.4s, v31.4s, v18.4s
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x4e32ced5 // fmla v21.4s, v22.4s, v18.4s
+	WORD $0x4e201e9c // and v28.16b, v20.16b, v0.16b
+	WORD $0x4e201d1d // and v29.16b, v8.16b, v0.16b
+	WORD $0x4e201d26 // and v6.16b, v9.16b, v0.16b
+	WORD $0x4e201eb3 // and v19.16b, v21.16b, v0.16b
+	WORD $0x4f28579a // shl v26.4s, v28.4s, #8
+	WORD $0x4f3057bb // shl v27.4s, v29.4s, #16
+	WORD $0x4f3854d8 // shl v24.4s, v6.4s, #24
+	WORD $0x4eba1e79 // orr v25.16b, v19.16b, v26.16b
+	WORD $0x4eb81f6d // orr v13.16b, v27.16b, v24.16b
+	WORD $0x4ead1f2a // orr v10.16b, v25.16b, v13.16b
+	WORD $0x3d80012a // str q10, [x9, #0]
+	WORD $0x91008129 // add x9, x9, #32
+	BNE loop5
+	WORD $0xf100054a // subs x10, x10, #1
+	BNE loop1
+	RET
+
+TEXT ·QuantizeNarrow64(SB), 0, $0-28
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc02400 // ldr q0, [x0, #144]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc05402 // ldr q2, [x0, #336]
+	WORD $0x3dc17403 // ldr q3, [x0, #1488]
+	WORD $0x3dc17804 // ldr q4, [x0, #1504]
+	MOVD dst+0(FP), R1
+	MOVD x+8(FP), R2
+	MOVD runs+16(FP), R3
+loop1:
+	WORD $0x3dc00047 // ldr q7, [x2, #0]
+	WORD $0x3dc00406 // ldr q6, [x0, #16]
+	WORD $0x3dc00449 // ldr q9, [x2, #16]
+	WORD $0x3dc0084b // ldr q11, [x2, #32]
+	WORD $0x3dc00c4d // ldr q13, [x2, #48]
+	WORD $0x3dc0104f // ldr q15, [x2, #64]
+	WORD $0x6e27dce8 // fmul v8.4s, v7.4s, v7.4s
+	WORD $0x3dc01451 // ldr q17, [x2, #80]
+	WORD $0x6e29dd2a // fmul v10.4s, v9.4s, v9.4s
+	WORD $0x6e2bdd6c // fmul v12.4s, v11.4s, v11.4s
+	WORD $0x6e2dddae // fmul v14.4s, v13.4s, v13.4s
+	WORD $0x6e2fddf0 // fmul v16.4s, v15.4s, v15.4s
+	WORD $0x3dc01853 // ldr q19, [x2, #96]
+	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
+	WORD $0x3dc01c55 // ldr q21, [x2, #112]
+	WORD $0x3dc02057 // ldr q23, [x2, #128]
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x3dc02459 // ldr q25, [x2, #144]
+	WORD $0x6e33de74 // fmul v20.4s, v19.4s, v19.4s
+	WORD $0x3dc00405 // ldr q5, [x0, #16]
+	WORD $0x6e35deb6 // fmul v22.4s, v21.4s, v21.4s
+	WORD $0x6e37def8 // fmul v24.4s, v23.4s, v23.4s
+	WORD $0x3dc0285b // ldr q27, [x2, #160]
+	WORD $0x6e39df3a // fmul v26.4s, v25.4s, v25.4s
+	WORD $0x3dc02c5d // ldr q29, [x2, #176]
+	WORD $0x4ea864a5 // smax v5.4s, v5.4s, v8.4s
+	WORD $0x4e2ad4c6 // fadd v6.4s, v6.4s, v10.4s
+	WORD $0x3dc0305f // ldr q31, [x2, #192]
+	WORD $0x6e3bdf7c // fmul v28.4s, v27.4s, v27.4s
+	WORD $0x3dc03448 // ldr q8, [x2, #208]
+	WORD $0x6e3ddfbe // fmul v30.4s, v29.4s, v29.4s
+	WORD $0x4eaa64a5 // smax v5.4s, v5.4s, v10.4s
+	WORD $0x3dc0384a // ldr q10, [x2, #224]
+	WORD $0x6e3fdfe7 // fmul v7.4s, v31.4s, v31.4s
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x6e28dd09 // fmul v9.4s, v8.4s, v8.4s
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	WORD $0x4eac64a5 // smax v5.4s, v5.4s, v12.4s
+	WORD $0x6e2add4b // fmul v11.4s, v10.4s, v10.4s
+	WORD $0x3dc03c4c // ldr q12, [x2, #240]
+	WORD $0x4eae64a5 // smax v5.4s, v5.4s, v14.4s
+	WORD $0x6e2cdd8d // fmul v13.4s, v12.4s, v12.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4eb064a5 // smax v5.4s, v5.4s, v16.4s
+	WORD $0x4eb264a5 // smax v5.4s, v5.4s, v18.4s
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	WORD $0x4eb464a5 // smax v5.4s, v5.4s, v20.4s
+	WORD $0x4e32d4c6 // fadd v6.4s, v6.4s, v18.4s
+	WORD $0x4eb664a5 // smax v5.4s, v5.4s, v22.4s
+	WORD $0x4eb864a5 // smax v5.4s, v5.4s, v24.4s
+	WORD $0x4e34d4c6 // fadd v6.4s, v6.4s, v20.4s
+	WORD $0x4eba64a5 // smax v5.4s, v5.4s, v26.4s
+	WORD $0x4ebc64a5 // smax v5.4s, v5.4s, v28.4s
+	WORD $0x4e36d4c6 // fadd v6.4s, v6.4s, v22.4s
+	WORD $0x4ebe64a5 // smax v5.4s, v5.4s, v30.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4ea764a5 // smax v5.4s, v5.4s, v7.4s
+	WORD $0x4ea964a5 // smax v5.4s, v5.4s, v9.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4eab64a5 // smax v5.4s, v5.4s, v11.4s
+	WORD $0x4ead64a5 // smax v5.4s, v5.4s, v13.4s
+	WORD $0x4e3cd4c6 // fadd v6.4s, v6.4s, v28.4s
+	WORD $0x6e24dcb1 // fmul v17.4s, v5.4s, v4.4s
+	WORD $0x4e3ed4c6 // fadd v6.4s, v6.4s, v30.4s
+	WORD $0x4e27d4c6 // fadd v6.4s, v6.4s, v7.4s
+	WORD $0x4e29d4c6 // fadd v6.4s, v6.4s, v9.4s
+	WORD $0x4e2bd4c6 // fadd v6.4s, v6.4s, v11.4s
+	WORD $0x4e2dd4c6 // fadd v6.4s, v6.4s, v13.4s
+	WORD $0x4ea008ce // rev64 v14.4s, v6.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e211ccf // and v15.16b, v6.16b, v1.16b
+	WORD $0x6e23ddf0 // fmul v16.4s, v15.4s, v3.4s
+	WORD $0x4eb16612 // smax v18.4s, v16.4s, v17.4s
+	WORD $0x6e124253 // ext v19.16b, v18.16b, v18.16b, #8
+	WORD $0x4eb36654 // smax v20.4s, v18.4s, v19.4s
+	WORD $0x4ea00a95 // rev64 v21.4s, v20.4s
+	WORD $0x4eb56696 // smax v22.4s, v20.4s, v21.4s
+	WORD $0x4ea266d7 // smax v23.4s, v22.4s, v2.4s
+	WORD $0x6ea1faf8 // fsqrt v24.4s, v23.4s
+	WORD $0x6e38fc19 // fdiv v25.4s, v0.4s, v24.4s
+	WORD $0xbd004038 // str s24, [x1, #64]
+	WORD $0x3dc0005a // ldr q26, [x2, #0]
+	WORD $0x3dc0045d // ldr q29, [x2, #16]
+	WORD $0x3dc00847 // ldr q7, [x2, #32]
+	WORD $0x3dc00c4a // ldr q10, [x2, #48]
+	WORD $0x3dc0104d // ldr q13, [x2, #64]
+	WORD $0x3dc0144f // ldr q15, [x2, #80]
+	WORD $0x3dc01851 // ldr q17, [x2, #96]
+	WORD $0x3dc01c54 // ldr q20, [x2, #112]
+	WORD $0x6e3adf3b // fmul v27.4s, v25.4s, v26.4s
+	WORD $0x6e3ddf3e // fmul v30.4s, v25.4s, v29.4s
+	WORD $0x6e27df28 // fmul v8.4s, v25.4s, v7.4s
+	WORD $0x6e2adf2b // fmul v11.4s, v25.4s, v10.4s
+	WORD $0x6e2ddf2e // fmul v14.4s, v25.4s, v13.4s
+	WORD $0x6e2fdf25 // fmul v5.4s, v25.4s, v15.4s
+	WORD $0x6e31df32 // fmul v18.4s, v25.4s, v17.4s
+	WORD $0x6e34df35 // fmul v21.4s, v25.4s, v20.4s
+	WORD $0x4e21ab7c // fcvtns v28.4s, v27.4s
+	WORD $0x4e21abdf // fcvtns v31.4s, v30.4s
+	WORD $0x4e21a909 // fcvtns v9.4s, v8.4s
+	WORD $0x4e21a96c // fcvtns v12.4s, v11.4s
+	WORD $0x4e21a9c6 // fcvtns v6.4s, v14.4s
+	WORD $0x4e21a8b0 // fcvtns v16.4s, v5.4s
+	WORD $0x4e21aa53 // fcvtns v19.4s, v18.4s
+	WORD $0x4e21aab6 // fcvtns v22.4s, v21.4s
+	WORD $0x4e5f1b97 // uzp1 v23.8h, v28.8h, v31.8h
+	WORD $0x4e4c1938 // uzp1 v24.8h, v9.8h, v12.8h
+	WORD $0x4e5018db // uzp1 v27.8h, v6.8h, v16.8h
+	WORD $0x4e561a7d // uzp1 v29.8h, v19.8h, v22.8h
+	WORD $0x4e181afa // uzp1 v26.16b, v23.16b, v24.16b
+	WORD $0x4e1d1b7e // uzp1 v30.16b, v27.16b, v29.16b
+	WORD $0x3d80003a // str q26, [x1, #0]
+	WORD $0x3d80043e // str q30, [x1, #16]
+	WORD $0x3dc02047 // ldr q7, [x2, #128]
+	WORD $0x3dc0244b // ldr q11, [x2, #144]
+	WORD $0x3dc0284f // ldr q15, [x2, #160]
+	WORD $0x3dc02c52 // ldr q18, [x2, #176]
+	WORD $0x3dc0305c // ldr q28, [x2, #192]
+	WORD $0x3dc0344c // ldr q12, [x2, #208]
+	WORD $0x3dc0385a // ldr q26, [x2, #224]
+	WORD $0x3dc03c53 // ldr q19, [x2, #240]
+	WORD $0x6e27df28 // fmul v8.4s, v25.4s, v7.4s
+	WORD $0x6e2bdf2d // fmul v13.4s, v25.4s, v11.4s
+	WORD $0x6e2fdf25 // fmul v5.4s, v25.4s, v15.4s
+	WORD $0x6e32df34 // fmul v20.4s, v25.4s, v18.4s
+	WORD $0x6e3cdf3f // fmul v31.4s, v25.4s, v28.4s
+	WORD $0x6e2cdf37 // fmul v23.4s, v25.4s, v12.4s
+	WORD $0x6e3adf26 // fmul v6.4s, v25.4s, v26.4s
+	WORD $0x6e33df36 // fmul v22.4s, v25.4s, v19.4s
+	WORD $0x91040042 // add x2, x2, #256
+	WORD $0x4e21a90a // fcvtns v10.4s, v8.4s
+	WORD $0x4e21a9ae // fcvtns v14.4s, v13.4s
+	WORD $0x4e21a8b1 // fcvtns v17.4s, v5.4s
+	WORD $0x4e21aa95 // fcvtns v21.4s, v20.4s
+	WORD $0x4e21abe9 // fcvtns v9.4s, v31.4s
+	WORD $0x4e21aaf8 // fcvtns v24.4s, v23.4s
+	WORD $0x4e21a8d0 // fcvtns v16.4s, v6.4s
+	WORD $0x4e21aadb // fcvtns v27.4s, v22.4s
+	WORD $0x4e4e195d // uzp1 v29.8h, v10.8h, v14.8h
+	WORD $0x4e551a3e // uzp1 v30.8h, v17.8h, v21.8h
+	WORD $0x4e581928 // uzp1 v8.8h, v9.8h, v24.8h
+	WORD $0x4e5b1a0b // uzp1 v11.8h, v16.8h, v27.8h
+	WORD $0x4e1e1ba7 // uzp1 v7.16b, v29.16b, v30.16b
+	WORD $0x4e0b190d // uzp1 v13.16b, v8.16b, v11.16b
+	WORD $0x3d800827 // str q7, [x1, #32]
+	WORD $0x3d800c2d // str q13, [x1, #48]
+	WORD $0x9101c021 // add x1, x1, #112
+	BNE loop1
+	RET
+
+TEXT ·QuantizeRotatedNarrow64(SB), 0, $0-28
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06800 // ldr q0, [x0, #416]
+	WORD $0x3dc06401 // ldr q1, [x0, #400]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05003 // ldr q3, [x0, #320]
+	WORD $0x3dc05404 // ldr q4, [x0, #336]
+	WORD $0x3dc17405 // ldr q5, [x0, #1488]
+	WORD $0x3dc17806 // ldr q6, [x0, #1504]
+	MOVD dst+0(FP), R1
+	MOVD x+8(FP), R2
+	MOVD runs+16(FP), R3
+loop1:
+	WORD $0x3dc00047 // ldr q7, [x2, #0]
+	WORD $0x3dc00448 // ldr q8, [x2, #16]
+	WORD $0x3dc00849 // ldr q9, [x2, #32]
+	WORD $0x3dc00c4a // ldr q10, [x2, #48]
+	WORD $0x3dc0104b // ldr q11, [x2, #64]
+	WORD $0x3dc0144c // ldr q12, [x2, #80]
+	WORD $0x3dc0184d // ldr q13, [x2, #96]
+	WORD $0x3dc01c4e // ldr q14, [x2, #112]
+	WORD $0x4ea008ef // rev64 v15.4s, v7.4s
+	WORD $0x4ea00910 // rev64 v16.4s, v8.4s
+	WORD $0x4ea00931 // rev64 v17.4s, v9.4s
+	WORD $0x4ea00952 // rev64 v18.4s, v10.4s
+	WORD $0x4ea00973 // rev64 v19.4s, v11.4s
+	WORD $0x4ea00994 // rev64 v20.4s, v12.4s
+	WORD $0x4ea009b5 // rev64 v21.4s, v13.4s
+	WORD $0x4ea009d6 // rev64 v22.4s, v14.4s
+	WORD $0x4e21ccef // fmla v15.4s, v7.4s, v1.4s
+	WORD $0x4e21cd10 // fmla v16.4s, v8.4s, v1.4s
+	WORD $0x4e21cd31 // fmla v17.4s, v9.4s, v1.4s
+	WORD $0x4e21cd52 // fmla v18.4s, v10.4s, v1.4s
+	WORD $0x4e21cd73 // fmla v19.4s, v11.4s, v1.4s
+	WORD $0x4e21cd94 // fmla v20.4s, v12.4s, v1.4s
+	WORD $0x4e21cdb5 // fmla v21.4s, v13.4s, v1.4s
+	WORD $0x4e21cdd6 // fmla v22.4s, v14.4s, v1.4s
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x6e0f41f7 // ext v23.16b, v15.16b, v15.16b, #8
+	WORD $0x6e104218 // ext v24.16b, v16.16b, v16.16b, #8
+	WORD $0x6e114239 // ext v25.16b, v17.16b, v17.16b, #8
+	WORD $0x6e12425a // ext v26.16b, v18.16b, v18.16b, #8
+	WORD $0x6e13427b // ext v27.16b, v19.16b, v19.16b, #8
+	WORD $0x6e14429c // ext v28.16b, v20.16b, v20.16b, #8
+	WORD $0x6e1542bd // ext v29.16b, v21.16b, v21.16b, #8
+	WORD $0x6e1642de // ext v30.16b, v22.16b, v22.16b, #8
+	WORD $0x4e20cdf7 // fmla v23.4s, v15.4s, v0.4s
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e20ce39 // fmla v25.4s, v17.4s, v0.4s
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e20ce7b // fmla v27.4s, v19.4s, v0.4s
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e20cebd // fmla v29.4s, v21.4s, v0.4s
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e38d6ff // fadd v31.4s, v23.4s, v24.4s
+	WORD $0x4eb8d6e7 // fsub v7.4s, v23.4s, v24.4s
+	WORD $0x4e3ad728 // fadd v8.4s, v25.4s, v26.4s
+	WORD $0x4ebad729 // fsub v9.4s, v25.4s, v26.4s
+	WORD $0x4e3cd76a // fadd v10.4s, v27.4s, v28.4s
+	WORD $0x4ebcd76b // fsub v11.4s, v27.4s, v28.4s
+	WORD $0x4e3ed7ac // fadd v12.4s, v29.4s, v30.4s
+	WORD $0x4ebed7ad // fsub v13.4s, v29.4s, v30.4s
+	WORD $0x3dc0205e // ldr q30, [x2, #128]
+	WORD $0x4e28d7ee // fadd v14.4s, v31.4s, v8.4s
+	WORD $0x4ea8d7ef // fsub v15.4s, v31.4s, v8.4s
+	WORD $0x4e29d4f0 // fadd v16.4s, v7.4s, v9.4s
+	WORD $0x4ea9d4f1 // fsub v17.4s, v7.4s, v9.4s
+	WORD $0x4e2cd552 // fadd v18.4s, v10.4s, v12.4s
+	WORD $0x4eacd553 // fsub v19.4s, v10.4s, v12.4s
+	WORD $0x4e2dd574 // fadd v20.4s, v11.4s, v13.4s
+	WORD $0x4eadd575 // fsub v21.4s, v11.4s, v13.4s
+	WORD $0x3dc0245f // ldr q31, [x2, #144]
+	WORD $0x3dc02848 // ldr q8, [x2, #160]
+	WORD $0x3dc02c47 // ldr q7, [x2, #176]
+	WORD $0x3dc03049 // ldr q9, [x2, #192]
+	WORD $0x3dc0344a // ldr q10, [x2, #208]
+	WORD $0x3dc0384c // ldr q12, [x2, #224]
+	WORD $0x3dc03c4b // ldr q11, [x2, #240]
+	WORD $0x4e32d5d6 // fadd v22.4s, v14.4s, v18.4s
+	WORD $0x4eb2d5d7 // fsub v23.4s, v14.4s, v18.4s
+	WORD $0x4e34d618 // fadd v24.4s, v16.4s, v20.4s
+	WORD $0x4eb4d619 // fsub v25.4s, v16.4s, v20.4s
+	WORD $0x4e33d5fa // fadd v26.4s, v15.4s, v19.4s
+	WORD $0x4eb3d5fb // fsub v27.4s, v15.4s, v19.4s
+	WORD $0x4e35d63c // fadd v28.4s, v17.4s, v21.4s
+	WORD $0x4eb5d63d // fsub v29.4s, v17.4s, v21.4s
+	WORD $0x4ea00bcd // rev64 v13.4s, v30.4s
+	WORD $0x4ea00bee // rev64 v14.4s, v31.4s
+	WORD $0x4ea00912 // rev64 v18.4s, v8.4s
+	WORD $0x4ea008f0 // rev64 v16.4s, v7.4s
+	WORD $0x4ea00934 // rev64 v20.4s, v9.4s
+	WORD $0x4ea0094f // rev64 v15.4s, v10.4s
+	WORD $0x4ea00993 // rev64 v19.4s, v12.4s
+	WORD $0x4ea00971 // rev64 v17.4s, v11.4s
+	WORD $0x4e21cfcd // fmla v13.4s, v30.4s, v1.4s
+	WORD $0x4e21cfee // fmla v14.4s, v31.4s, v1.4s
+	WORD $0x4e21cd12 // fmla v18.4s, v8.4s, v1.4s
+	WORD $0x4e21ccf0 // fmla v16.4s, v7.4s, v1.4s
+	WORD $0x4e21cd34 // fmla v20.4s, v9.4s, v1.4s
+	WORD $0x4e21cd4f // fmla v15.4s, v10.4s, v1.4s
+	WORD $0x4e21cd93 // fmla v19.4s, v12.4s, v1.4s
+	WORD $0x4e21cd71 // fmla v17.4s, v11.4s, v1.4s
+	WORD $0x91040042 // add x2, x2, #256
+	WORD $0x6e0d41b5 // ext v21.16b, v13.16b, v13.16b, #8
+	WORD $0x6e0e41de // ext v30.16b, v14.16b, v14.16b, #8
+	WORD $0x6e12425f // ext v31.16b, v18.16b, v18.16b, #8
+	WORD $0x6e104208 // ext v8.16b, v16.16b, v16.16b, #8
+	WORD $0x6e144287 // ext v7.16b, v20.16b, v20.16b, #8
+	WORD $0x6e0f41e9 // ext v9.16b, v15.16b, v15.16b, #8
+	WORD $0x6e13426a // ext v10.16b, v19.16b, v19.16b, #8
+	WORD $0x6e11422c // ext v12.16b, v17.16b, v17.16b, #8
+	WORD $0x4e20cdb5 // fmla v21.4s, v13.4s, v0.4s
+	WORD $0x4e20cdde // fmla v30.4s, v14.4s, v0.4s
+	WORD $0x4e20ce5f // fmla v31.4s, v18.4s, v0.4s
+	WORD $0x4e20ce08 // fmla v8.4s, v16.4s, v0.4s
+	WORD $0x4e20ce87 // fmla v7.4s, v20.4s, v0.4s
+	WORD $0x4e20cde9 // fmla v9.4s, v15.4s, v0.4s
+	WORD $0x4e20ce6a // fmla v10.4s, v19.4s, v0.4s
+	WORD $0x4e20ce2c // fmla v12.4s, v17.4s, v0.4s
+	WORD $0x4e3ed6ab // fadd v11.4s, v21.4s, v30.4s
+	WORD $0x4ebed6ad // fsub v13.4s, v21.4s, v30.4s
+	WORD $0x4e28d7ee // fadd v14.4s, v31.4s, v8.4s
+	WORD $0x4ea8d7f2 // fsub v18.4s, v31.4s, v8.4s
+	WORD $0x4e29d4f0 // fadd v16.4s, v7.4s, v9.4s
+	WORD $0x4ea9d4f4 // fsub v20.4s, v7.4s, v9.4s
+	WORD $0x4e2cd54f // fadd v15.4s, v10.4s, v12.4s
+	WORD $0x4eacd553 // fsub v19.4s, v10.4s, v12.4s
+	WORD $0x4e2ed571 // fadd v17.4s, v11.4s, v14.4s
+	WORD $0x4e32d5be // fadd v30.4s, v13.4s, v18.4s
+	WORD $0x4eaed575 // fsub v21.4s, v11.4s, v14.4s
+	WORD $0x4eb2d5bf // fsub v31.4s, v13.4s, v18.4s
+	WORD $0x4e2fd608 // fadd v8.4s, v16.4s, v15.4s
+	WORD $0x4e33d689 // fadd v9.4s, v20.4s, v19.4s
+	WORD $0x4eafd607 // fsub v7.4s, v16.4s, v15.4s
+	WORD $0x4eb3d68a // fsub v10.4s, v20.4s, v19.4s
+	WORD $0x3dc00413 // ldr q19, [x0, #16]
+	WORD $0x4e28d62c // fadd v12.4s, v17.4s, v8.4s
+	WORD $0x4ea8d62b // fsub v11.4s, v17.4s, v8.4s
+	WORD $0x4eb61ec8 // orr v8.16b, v22.16b, v22.16b
+	WORD $0x4e29d7ce // fadd v14.4s, v30.4s, v9.4s
+	WORD $0x4ea9d7cd // fsub v13.4s, v30.4s, v9.4s
+	WORD $0x3dc00411 // ldr q17, [x0, #16]
+	WORD $0x4eb81f09 // orr v9.16b, v24.16b, v24.16b
+	WORD $0x4e27d6b2 // fadd v18.4s, v21.4s, v7.4s
+	WORD $0x6e28dd1e // fmul v30.4s, v8.4s, v8.4s
+	WORD $0x4ea7d6b0 // fsub v16.4s, v21.4s, v7.4s
+	WORD $0x4eba1f47 // orr v7.16b, v26.16b, v26.16b
+	WORD $0x4e2ad7ef // fadd v15.4s, v31.4s, v10.4s
+	WORD $0x6e29dd35 // fmul v21.4s, v9.4s, v9.4s
+	WORD $0x4eaad7f4 // fsub v20.4s, v31.4s, v10.4s
+	WORD $0x4ebc1f8a // orr v10.16b, v28.16b, v28.16b
+	WORD $0x6e27dcff // fmul v31.4s, v7.4s, v7.4s
+	WORD $0x4e3ed631 // fadd v17.4s, v17.4s, v30.4s
+	WORD $0x4ebe6673 // smax v19.4s, v19.4s, v30.4s
+	WORD $0x6e2add48 // fmul v8.4s, v10.4s, v10.4s
+	WORD $0x4eb71efe // orr v30.16b, v23.16b, v23.16b
+	WORD $0x4eb56673 // smax v19.4s, v19.4s, v21.4s
+	WORD $0x6e3edfc9 // fmul v9.4s, v30.4s, v30.4s
+	WORD $0x4e35d631 // fadd v17.4s, v17.4s, v21.4s
+	WORD $0x4eb91f35 // orr v21.16b, v25.16b, v25.16b
+	WORD $0x4ebf6673 // smax v19.4s, v19.4s, v31.4s
+	WORD $0x6e35dea7 // fmul v7.4s, v21.4s, v21.4s
+	WORD $0x4ea86673 // smax v19.4s, v19.4s, v8.4s
+	WORD $0x4e3fd631 // fadd v17.4s, v17.4s, v31.4s
+	WORD $0x4ebb1f7f // orr v31.16b, v27.16b, v27.16b
+	WORD $0x4ea96673 // smax v19.4s, v19.4s, v9.4s
+	WORD $0x6e3fdfea // fmul v10.4s, v31.4s, v31.4s
+	WORD $0x4e28d631 // fadd v17.4s, v17.4s, v8.4s
+	WORD $0x4ebd1fa8 // orr v8.16b, v29.16b, v29.16b
+	WORD $0x4ea76673 // smax v19.4s, v19.4s, v7.4s
+	WORD $0x6e28dd1e // fmul v30.4s, v8.4s, v8.4s
+	WORD $0x4eaa6673 // smax v19.4s, v19.4s, v10.4s
+	WORD $0x4e29d631 // fadd v17.4s, v17.4s, v9.4s
+	WORD $0x4eac1d89 // orr v9.16b, v12.16b, v12.16b
+	WORD $0x6e29dd35 // fmul v21.4s, v9.4s, v9.4s
+	WORD $0x4ebe6673 // smax v19.4s, v19.4s, v30.4s
+	WORD $0x4e27d631 // fadd v17.4s, v17.4s, v7.4s
+	WORD $0x4eae1dc7 // orr v7.16b, v14.16b, v14.16b
+	WORD $0x6e27dcff // fmul v31.4s, v7.4s, v7.4s
+	WORD $0x4eb56673 // smax v19.4s, v19.4s, v21.4s
+	WORD $0x4e2ad631 // fadd v17.4s, v17.4s, v10.4s
+	WORD $0x4eb21e4a // orr v10.16b, v18.16b, v18.16b
+	WORD $0x6e2add48 // fmul v8.4s, v10.4s, v10.4s
+	WORD $0x4ebf6673 // smax v19.4s, v19.4s, v31.4s
+	WORD $0x4e3ed631 // fadd v17.4s, v17.4s, v30.4s
+	WORD $0x4eaf1dfe // orr v30.16b, v15.16b, v15.16b
+	WORD $0x6e3edfc9 // fmul v9.4s, v30.4s, v30.4s
+	WORD $0x4ea86673 // smax v19.4s, v19.4s, v8.4s
+	WORD $0x4e35d631 // fadd v17.4s, v17.4s, v21.4s
+	WORD $0x4eab1d75 // orr v21.16b, v11.16b, v11.16b
+	WORD $0x6e35dea7 // fmul v7.4s, v21.4s, v21.4s
+	WORD $0x4ea96673 // smax v19.4s, v19.4s, v9.4s
+	WORD $0x4e3fd631 // fadd v17.4s, v17.4s, v31.4s
+	WORD $0x4ead1dbf // orr v31.16b, v13.16b, v13.16b
+	WORD $0x6e3fdfea // fmul v10.4s, v31.4s, v31.4s
+	WORD $0x4ea76673 // smax v19.4s, v19.4s, v7.4s
+	WORD $0x4e28d631 // fadd v17.4s, v17.4s, v8.4s
+	WORD $0x4eb01e08 // orr v8.16b, v16.16b, v16.16b
+	WORD $0x6e28dd1e // fmul v30.4s, v8.4s, v8.4s
+	WORD $0x4eaa6673 // smax v19.4s, v19.4s, v10.4s
+	WORD $0x4e29d631 // fadd v17.4s, v17.4s, v9.4s
+	WORD $0x4eb41e89 // orr v9.16b, v20.16b, v20.16b
+	WORD $0x6e29dd35 // fmul v21.4s, v9.4s, v9.4s
+	WORD $0x4ebe6673 // smax v19.4s, v19.4s, v30.4s
+	WORD $0x4e27d631 // fadd v17.4s, v17.4s, v7.4s
+	WORD $0x4eb56673 // smax v19.4s, v19.4s, v21.4s
+	WORD $0x4e2ad631 // fadd v17.4s, v17.4s, v10.4s
+	WORD $0x6e26de68 // fmul v8.4s, v19.4s, v6.4s
+	WORD $0x4e3ed631 // fadd v17.4s, v17.4s, v30.4s
+	WORD $0x4e35d631 // fadd v17.4s, v17.4s, v21.4s
+	WORD $0x4ea00a27 // rev64 v7.4s, v17.4s
+	WORD $0x4e27d631 // fadd v17.4s, v17.4s, v7.4s
+	WORD $0x4e231e3f // and v31.16b, v17.16b, v3.16b
+	WORD $0x6e25dfea // fmul v10.4s, v31.4s, v5.4s
+	WORD $0x4ea8655e // smax v30.4s, v10.4s, v8.4s
+	WORD $0x6e1e43c9 // ext v9.16b, v30.16b, v30.16b, #8
+	WORD $0x4ea967d5 // smax v21.4s, v30.4s, v9.4s
+	WORD $0x4ea00aa7 // rev64 v7.4s, v21.4s
+	WORD $0x4ea766b1 // smax v17.4s, v21.4s, v7.4s
+	WORD $0x4ea4663f // smax v31.4s, v17.4s, v4.4s
+	WORD $0x6ea1fbf3 // fsqrt v19.4s, v31.4s
+	WORD $0x6e33fc4a // fdiv v10.4s, v2.4s, v19.4s
+	WORD $0xbd004033 // str s19, [x1, #64]
+	WORD $0x6e36dd48 // fmul v8.4s, v10.4s, v22.4s
+	WORD $0x6e38dd49 // fmul v9.4s, v10.4s, v24.4s
+	WORD $0x6e3add47 // fmul v7.4s, v10.4s, v26.4s
+	WORD $0x6e3cdd5f // fmul v31.4s, v10.4s, v28.4s
+	WORD $0x6e37dd56 // fmul v22.4s, v10.4s, v23.4s
+	WORD $0x6e39dd58 // fmul v24.4s, v10.4s, v25.4s
+	WORD $0x6e3bdd5a // fmul v26.4s, v10.4s, v27.4s
+	WORD $0x6e3ddd5c // fmul v28.4s, v10.4s, v29.4s
+	WORD $0x6e2cdd5d // fmul v29.4s, v10.4s, v12.4s
+	WORD $0x4e21a91e // fcvtns v30.4s, v8.4s
+	WORD $0x4e21a935 // fcvtns v21.4s, v9.4s
+	WORD $0x4e21a8f1 // fcvtns v17.4s, v7.4s
+	WORD $0x4e21abf3 // fcvtns v19.4s, v31.4s
+	WORD $0x4e21aac8 // fcvtns v8.4s, v22.4s
+	WORD $0x4e21ab09 // fcvtns v9.4s, v24.4s
+	WORD $0x4e21ab47 // fcvtns v7.4s, v26.4s
+	WORD $0x4e21ab9f // fcvtns v31.4s, v28.4s
+	WORD $0x4e21abbc // fcvtns v28.4s, v29.4s
+	WORD $0x4e551bd7 // uzp1 v23.8h, v30.8h, v21.8h
+	WORD $0x6e2edd5e // fmul v30.4s, v10.4s, v14.4s
+	WORD $0x4e531a36 // uzp1 v22.8h, v17.8h, v19.8h
+	WORD $0x6e32dd51 // fmul v17.4s, v10.4s, v18.4s
+	WORD $0x4e491918 // uzp1 v24.8h, v8.8h, v9.8h
+	WORD $0x6e2ddd49 // fmul v9.4s, v10.4s, v13.4s
+	WORD $0x4e5f18fb // uzp1 v27.8h, v7.8h, v31.8h
+	WORD $0x6e30dd5f // fmul v31.4s, v10.4s, v16.4s
+	WORD $0x4e161af9 // uzp1 v25.16b, v23.16b, v22.16b
+	WORD $0x6e2fdd57 // fmul v23.4s, v10.4s, v15.4s
+	WORD $0x4e21abd5 // fcvtns v21.4s, v30.4s
+	WORD $0x4e1b1b1a // uzp1 v26.16b, v24.16b, v27.16b
+	WORD $0x6e34dd5b // fmul v27.4s, v10.4s, v20.4s
+	WORD $0x3d800039 // str q25, [x1, #0]
+	WORD $0x6e2bdd59 // fmul v25.4s, v10.4s, v11.4s
+	WORD $0x4e21aa33 // fcvtns v19.4s, v17.4s
+	WORD $0x4e21a927 // fcvtns v7.4s, v9.4s
+	WORD $0x3d80043a // str q26, [x1, #16]
+	WORD $0x4e21aaf6 // fcvtns v22.4s, v23.4s
+	WORD $0x4e21abf8 // fcvtns v24.4s, v31.4s
+	WORD $0x4e551b8c // uzp1 v12.8h, v28.8h, v21.8h
+	WORD $0x4e21ab7a // fcvtns v26.4s, v27.4s
+	WORD $0x4e21ab28 // fcvtns v8.4s, v25.4s
+	WORD $0x4e561a7d // uzp1 v29.8h, v19.8h, v22.8h
+	WORD $0x4e5a1b12 // uzp1 v18.8h, v24.8h, v26.8h
+	WORD $0x4e47191e // uzp1 v30.8h, v8.8h, v7.8h
+	WORD $0x4e1d198e // uzp1 v14.16b, v12.16b, v29.16b
+	WORD $0x4e121bd1 // uzp1 v17.16b, v30.16b, v18.16b
+	WORD $0x3d80082e // str q14, [x1, #32]
+	WORD $0x3d800c31 // str q17, [x1, #48]
+	WORD $0x9101c021 // add x1, x1, #112
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow32x1(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD blocks+24(FP), R6
+loop2:
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x3dc00887 // ldr q7, [x4, #32]
+	WORD $0x3dc00c88 // ldr q8, [x4, #48]
+	WORD $0x4d40c8e9 // ld1r {v9.4s}, [x7]
+	WORD $0x910010a8 // add x8, x5, #4
+	WORD $0x3dc0108e // ldr q14, [x4, #64]
+	WORD $0x3dc0148f // ldr q15, [x4, #80]
+	WORD $0x4d40c910 // ld1r {v16.4s}, [x8]
+	WORD $0x910020a9 // add x9, x5, #8
+	WORD $0x0e29c0ea // smull v10.8h, v7.8b, v9.8b
+	WORD $0x4e29c0eb // smull2 v11.8h, v7.16b, v9.16b
+	WORD $0x0e29c10c // smull v12.8h, v8.8b, v9.8b
+	WORD $0x4e29c10d // smull2 v13.8h, v8.16b, v9.16b
+	WORD $0x3dc01891 // ldr q17, [x4, #96]
+	WORD $0x3dc01c92 // ldr q18, [x4, #112]
+	WORD $0x0e3081ca // smlal v10.8h, v14.8b, v16.8b
+	WORD $0x4e3081cb // smlal2 v11.8h, v14.16b, v16.16b
+	WORD $0x0e3081ec // smlal v12.8h, v15.8b, v16.8b
+	WORD $0x4e3081ed // smlal2 v13.8h, v15.16b, v16.16b
+	WORD $0x4d40c933 // ld1r {v19.4s}, [x9]
+	WORD $0x910030aa // add x10, x5, #12
+	WORD $0x3dc02094 // ldr q20, [x4, #128]
+	WORD $0x3dc02495 // ldr q21, [x4, #144]
+	WORD $0x4d40c956 // ld1r {v22.4s}, [x10]
+	WORD $0x910040ab // add x11, x5, #16
+	WORD $0x0e33822a // smlal v10.8h, v17.8b, v19.8b
+	WORD $0x4e33822b // smlal2 v11.8h, v17.16b, v19.16b
+	WORD $0x0e33824c // smlal v12.8h, v18.8b, v19.8b
+	WORD $0x4e33824d // smlal2 v13.8h, v18.16b, v19.16b
+	WORD $0x3dc02897 // ldr q23, [x4, #160]
+	WORD $0x3dc02c98 // ldr q24, [x4, #176]
+	WORD $0x0e36828a // smlal v10.8h, v20.8b, v22.8b
+	WORD $0x4e36828b // smlal2 v11.8h, v20.16b, v22.16b
+	WORD $0x0e3682ac // smlal v12.8h, v21.8b, v22.8b
+	WORD $0x4e3682ad // smlal2 v13.8h, v21.16b, v22.16b
+	WORD $0x4d40c979 // ld1r {v25.4s}, [x11]
+	WORD $0x910050ac // add x12, x5, #20
+	WORD $0x3dc0309a // ldr q26, [x4, #192]
+	WORD $0x3dc0349b // ldr q27, [x4, #208]
+	WORD $0x4d40c99c // ld1r {v28.4s}, [x12]
+	WORD $0x910060ad // add x13, x5, #24
+	WORD $0x0e3982ea // smlal v10.8h, v23.8b, v25.8b
+	WORD $0x4e3982eb // smlal2 v11.8h, v23.16b, v25.16b
+	WORD $0x0e39830c // smlal v12.8h, v24.8b, v25.8b
+	WORD $0x4e39830d // smlal2 v13.8h, v24.16b, v25.16b
+	WORD $0x3dc0389d // ldr q29, [x4, #224]
+	WORD $0x3dc03c9e // ldr q30, [x4, #240]
+	WORD $0x0e3c834a // smlal v10.8h, v26.8b, v28.8b
+	WORD $0x4e3c834b // smlal2 v11.8h, v26.16b, v28.16b
+	WORD $0x0e3c836c // smlal v12.8h, v27.8b, v28.8b
+	WORD $0x4e3c836d // smlal2 v13.8h, v27.16b, v28.16b
+	WORD $0x4d40c9bf // ld1r {v31.4s}, [x13]
+	WORD $0x910070ae // add x14, x5, #28
+	WORD $0x3dc04081 // ldr q1, [x4, #256]
+	WORD $0x3dc04483 // ldr q3, [x4, #272]
+	WORD $0x4d40c9c2 // ld1r {v2.4s}, [x14]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
+	WORD $0x0e3f83aa // smlal v10.8h, v29.8b, v31.8b
+	WORD $0x4e3f83ab // smlal2 v11.8h, v29.16b, v31.16b
+	WORD $0x0e3f83cc // smlal v12.8h, v30.8b, v31.8b
+	WORD $0x4e3f83cd // smlal2 v13.8h, v30.16b, v31.16b
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc00085 // ldr q5, [x4, #0]
+	WORD $0x0e22802a // smlal v10.8h, v1.8b, v2.8b
+	WORD $0x4e22802b // smlal2 v11.8h, v1.16b, v2.16b
+	WORD $0x0e22806c // smlal v12.8h, v3.8b, v2.8b
+	WORD $0x4e22806d // smlal2 v13.8h, v3.16b, v2.16b
+	WORD $0x3dc00487 // ldr q7, [x4, #16]
+	WORD $0x3dc008b0 // ldr q16, [x5, #32]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x4e6bbd49 // addp v9.8h, v10.8h, v11.8h
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0x4e6dbd92 // addp v18.8h, v12.8h, v13.8h
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x4e606928 // sadalp v8.4s, v9.8h
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x4e606a51 // sadalp v17.4s, v18.8h
+	WORD $0x91048084 // add x4, x4, #288
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x4ea0d50e // fsub v14.4s, v8.4s, v0.4s
+	WORD $0x4ea0d633 // fsub v19.4s, v17.4s, v0.4s
+	WORD $0x6e25ddcf // fmul v15.4s, v14.4s, v5.4s
+	WORD $0x6e27de74 // fmul v20.4s, v19.4s, v7.4s
+	WORD $0x4f9011e4 // fmla v4.4s, v15.4s, v16.s[0]
+	WORD $0x4f901286 // fmla v6.4s, v20.4s, v16.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD wStride+48(FP), R15
+	WORD $0x8b0f0021 // add x1, x1, x15
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow32x2(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R8
+	WORD $0x91000049 // add x9, x2, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	WORD $0x3dc00127 // ldr q7, [x9, #0]
+	WORD $0x3dc00529 // ldr q9, [x9, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD blocks+24(FP), R10
+loop2:
+	WORD $0x910000ab // add x11, x5, #0
+	WORD $0x910000ec // add x12, x7, #0
+	WORD $0x3dc0088b // ldr q11, [x4, #32]
+	WORD $0x3dc00c8c // ldr q12, [x4, #48]
+	WORD $0x4d40c96d // ld1r {v13.4s}, [x11]
+	WORD $0x4d40c992 // ld1r {v18.4s}, [x12]
+	WORD $0x910010ad // add x13, x5, #4
+	WORD $0x910010ee // add x14, x7, #4
+	WORD $0x3dc01097 // ldr q23, [x4, #64]
+	WORD $0x3dc01498 // ldr q24, [x4, #80]
+	WORD $0x0e2dc16e // smull v14.8h, v11.8b, v13.8b
+	WORD $0x4e2dc16f // smull2 v15.8h, v11.16b, v13.16b
+	WORD $0x0e2dc190 // smull v16.8h, v12.8b, v13.8b
+	WORD $0x4e2dc191 // smull2 v17.8h, v12.16b, v13.16b
+	WORD $0x0e32c173 // smull v19.8h, v11.8b, v18.8b
+	WORD $0x4e32c174 // smull2 v20.8h, v11.16b, v18.16b
+	WORD $0x0e32c195 // smull v21.8h, v12.8b, v18.8b
+	WORD $0x4e32c196 // smull2 v22.8h, v12.16b, v18.16b
+	WORD $0x4d40c9b9 // ld1r {v25.4s}, [x13]
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
+	WORD $0x910020af // add x15, x5, #8
+	WORD $0x910020f0 // add x16, x7, #8
+	WORD $0x3dc0189b // ldr q27, [x4, #96]
+	WORD $0x3dc01c9c // ldr q28, [x4, #112]
+	WORD $0x0e3982ee // smlal v14.8h, v23.8b, v25.8b
+	WORD $0x4e3982ef // smlal2 v15.8h, v23.16b, v25.16b
+	WORD $0x0e398310 // smlal v16.8h, v24.8b, v25.8b
+	WORD $0x4e398311 // smlal2 v17.8h, v24.16b, v25.16b
+	WORD $0x0e3a82f3 // smlal v19.8h, v23.8b, v26.8b
+	WORD $0x4e3a82f4 // smlal2 v20.8h, v23.16b, v26.16b
+	WORD $0x0e3a8315 // smlal v21.8h, v24.8b, v26.8b
+	WORD $0x4e3a8316 // smlal2 v22.8h, v24.16b, v26.16b
+	WORD $0x4d40c9fd // ld1r {v29.4s}, [x15]
+	WORD $0x4d40ca1e // ld1r {v30.4s}, [x16]
+	WORD $0x910030b1 // add x17, x5, #12
+	WORD $0x910030e6 // add x6, x7, #12
+	WORD $0x3dc0209f // ldr q31, [x4, #128]
+	WORD $0x3dc02481 // ldr q1, [x4, #144]
+	WORD $0x0e3d836e // smlal v14.8h, v27.8b, v29.8b
+	WORD $0x4e3d836f // smlal2 v15.8h, v27.16b, v29.16b
+	WORD $0x0e3d8390 // smlal v16.8h, v28.8b, v29.8b
+	WORD $0x4e3d8391 // smlal2 v17.8h, v28.16b, v29.16b
+	WORD $0x0e3e8373 // smlal v19.8h, v27.8b, v30.8b
+	WORD $0x4e3e8374 // smlal2 v20.8h, v27.16b, v30.16b
+	WORD $0x0e3e8395 // smlal v21.8h, v28.8b, v30.8b
+	WORD $0x4e3e8396 // smlal2 v22.8h, v28.16b, v30.16b
+	WORD $0x4d40ca23 // ld1r {v3.4s}, [x17]
+	WORD $0x4d40c8c5 // ld1r {v5.4s}, [x6]
+	WORD $0x910040a8 // add x8, x5, #16
+	WORD $0x910040e9 // add x9, x7, #16
+	WORD $0x3dc02887 // ldr q7, [x4, #160]
+	WORD $0x3dc02c82 // ldr q2, [x4, #176]
+	WORD $0x0e2383ee // smlal v14.8h, v31.8b, v3.8b
+	WORD $0x4e2383ef // smlal2 v15.8h, v31.16b, v3.16b
+	WORD $0x0e238030 // smlal v16.8h, v1.8b, v3.8b
+	WORD $0x4e238031 // smlal2 v17.8h, v1.16b, v3.16b
+	WORD $0x0e2583f3 // smlal v19.8h, v31.8b, v5.8b
+	WORD $0x4e2583f4 // smlal2 v20.8h, v31.16b, v5.16b
+	WORD $0x0e258035 // smlal v21.8h, v1.8b, v5.8b
+	WORD $0x4e258036 // smlal2 v22.8h, v1.16b, v5.16b
+	WORD $0x4d40c909 // ld1r {v9.4s}, [x8]
+	WORD $0x4d40c92d // ld1r {v13.4s}, [x9]
+	WORD $0x910050ab // add x11, x5, #20
+	WORD $0x910050ec // add x12, x7, #20
+	WORD $0x3dc0308b // ldr q11, [x4, #192]
+	WORD $0x3dc0348c // ldr q12, [x4, #208]
+	WORD $0x0e2980ee // smlal v14.8h, v7.8b, v9.8b
+	WORD $0x4e2980ef // smlal2 v15.8h, v7.16b, v9.16b
+	WORD $0x0e298050 // smlal v16.8h, v2.8b, v9.8b
+	WORD $0x4e298051 // smlal2 v17.8h, v2.16b, v9.16b
+	WORD $0x0e2d80f3 // smlal v19.8h, v7.8b, v13.8b
+	WORD $0x4e2d80f4 // smlal2 v20.8h, v7.16b, v13.16b
+	WORD $0x0e2d8055 // smlal v21.8h, v2.8b, v13.8b
+	WORD $0x4e2d8056 // smlal2 v22.8h, v2.16b, v13.16b
+	WORD $0x4d40c972 // ld1r {v18.4s}, [x11]
+	WORD $0x4d40c999 // ld1r {v25.4s}, [x12]
+	WORD $0x910060ad // add x13, x5, #24
+	WORD $0x910060ee // add x14, x7, #24
+	WORD $0x3dc03897 // ldr q23, [x4, #224]
+	WORD $0x3dc03c98 // ldr q24, [x4, #240]
+	WORD $0x0e32816e // smlal v14.8h, v11.8b, v18.8b
+	WORD $0x4e32816f // smlal2 v15.8h, v11.16b, v18.16b
+	WORD $0x0e328190 // smlal v16.8h, v12.8b, v18.8b
+	WORD $0x4e328191 // smlal2 v17.8h, v12.16b, v18.16b
+	WORD $0x0e398173 // smlal v19.8h, v11.8b, v25.8b
+	WORD $0x4e398174 // smlal2 v20.8h, v11.16b, v25.16b
+	WORD $0x0e398195 // smlal v21.8h, v12.8b, v25.8b
+	WORD $0x4e398196 // smlal2 v22.8h, v12.16b, v25.16b
+	WORD $0x4d40c9ba // ld1r {v26.4s}, [x13]
+	WORD $0x4d40c9dd // ld1r {v29.4s}, [x14]
+	WORD $0x910070af // add x15, x5, #28
+	WORD $0x910070f0 // add x16, x7, #28
+	WORD $0x3dc0409b // ldr q27, [x4, #256]
+	WORD $0x3dc0449c // ldr q28, [x4, #272]
+	WORD $0x0e3a82ee // smlal v14.8h, v23.8b, v26.8b
+	WORD $0x4e3a82ef // smlal2 v15.8h, v23.16b, v26.16b
+	WORD $0x0e3a8310 // smlal v16.8h, v24.8b, v26.8b
+	WORD $0x4e3a8311 // smlal2 v17.8h, v24.16b, v26.16b
+	WORD $0x0e3d82f3 // smlal v19.8h, v23.8b, v29.8b
+	WORD $0x4e3d82f4 // smlal2 v20.8h, v23.16b, v29.16b
+	WORD $0x0e3d8315 // smlal v21.8h, v24.8b, v29.8b
+	WORD $0x4e3d8316 // smlal2 v22.8h, v24.16b, v29.16b
+	WORD $0x4d40c9fe // ld1r {v30.4s}, [x15]
+	WORD $0x4d40ca03 // ld1r {v3.4s}, [x16]
+	WORD $0x3dc06005 // ldr q5, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x3dc0009f // ldr q31, [x4, #0]
+	WORD $0x0e3e836e // smlal v14.8h, v27.8b, v30.8b
+	WORD $0x4e3e836f // smlal2 v15.8h, v27.16b, v30.16b
+	WORD $0x0e3e8390 // smlal v16.8h, v28.8b, v30.8b
+	WORD $0x4e3e8391 // smlal2 v17.8h, v28.16b, v30.16b
+	WORD $0x0e238373 // smlal v19.8h, v27.8b, v3.8b
+	WORD $0x4e238374 // smlal2 v20.8h, v27.16b, v3.16b
+	WORD $0x0e238395 // smlal v21.8h, v28.8b, v3.8b
+	WORD $0x4e238396 // smlal2 v22.8h, v28.16b, v3.16b
+	WORD $0x4e6fbdc9 // addp v9.8h, v14.8h, v15.8h
+	WORD $0x4e71be0b // addp v11.8h, v16.8h, v17.8h
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x4e74be77 // addp v23.8h, v19.8h, v20.8h
+	WORD $0x3dc00481 // ldr q1, [x4, #16]
+	WORD $0x4e76bebc // addp v28.8h, v21.8h, v22.8h
+	WORD $0x4e606925 // sadalp v5.4s, v9.8h
+	WORD $0x4e606972 // sadalp v18.4s, v11.8h
+	WORD $0x3dc008ad // ldr q13, [x5, #32]
+	WORD $0x4e606afa // sadalp v26.4s, v23.8h
+	WORD $0x3dc008fe // ldr q30, [x7, #32]
+	WORD $0x4e606b9b // sadalp v27.4s, v28.8h
+	WORD $0x4ea0d4a7 // fsub v7.4s, v5.4s, v0.4s
+	WORD $0x4ea0d64c // fsub v12.4s, v18.4s, v0.4s
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x4ea0d758 // fsub v24.4s, v26.4s, v0.4s
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0x4ea0d763 // fsub v3.4s, v27.4s, v0.4s
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x6e3fdce2 // fmul v2.4s, v7.4s, v31.4s
+	WORD $0x6e21dd99 // fmul v25.4s, v12.4s, v1.4s
+	WORD $0x910140e7 // add x7, x7, #80
+	WORD $0x6e3fdf1d // fmul v29.4s, v24.4s, v31.4s
+	WORD $0x91048084 // add x4, x4, #288
+	WORD $0x6e21dc6e // fmul v14.4s, v3.4s, v1.4s
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4f8d1044 // fmla v4.4s, v2.4s, v13.s[0]
+	WORD $0x4f8d1326 // fmla v6.4s, v25.4s, v13.s[0]
+	WORD $0x4f9e13a8 // fmla v8.4s, v29.4s, v30.s[0]
+	WORD $0x4f9e11ca // fmla v10.4s, v14.4s, v30.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R17
+	WORD $0x91000046 // add x6, x2, #0
+	WORD $0x8b1100c6 // add x6, x6, x17
+	WORD $0x3d8000c8 // str q8, [x6, #0]
+	WORD $0x3d8004ca // str q10, [x6, #16]
+	MOVD wStride+48(FP), R8
+	WORD $0x8b080021 // add x1, x1, x8
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow32x3(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD xStride+56(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R10
+	WORD $0x9100004b // add x11, x2, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	WORD $0x3dc00167 // ldr q7, [x11, #0]
+	WORD $0x3dc00569 // ldr q9, [x11, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+64(FP), R12
+	WORD $0x9100016d // add x13, x11, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3dc001ab // ldr q11, [x13, #0]
+	WORD $0x3dc005ad // ldr q13, [x13, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD blocks+24(FP), R14
+loop2:
+	WORD $0x910000af // add x15, x5, #0
+	WORD $0x3dc00c90 // ldr q16, [x4, #48]
+	WORD $0x910010a6 // add x6, x5, #4
+	WORD $0x4d40c9f1 // ld1r {v17.4s}, [x15]
+	WORD $0x3dc0088f // ldr q15, [x4, #32]
+	WORD $0x3dc01483 // ldr q3, [x4, #80]
+	WORD $0x4d40c8c5 // ld1r {v5.4s}, [x6]
+	WORD $0x910000f0 // add x16, x7, #0
+	WORD $0x91000131 // add x17, x9, #0
+	WORD $0x0e31c214 // smull v20.8h, v16.8b, v17.8b
+	WORD $0x4e31c215 // smull2 v21.8h, v16.16b, v17.16b
+	WORD $0x910020ab // add x11, x5, #8
+	WORD $0x0e31c1f2 // smull v18.8h, v15.8b, v17.8b
+	WORD $0x4e31c1f3 // smull2 v19.8h, v15.16b, v17.16b
+	WORD $0x4d40ca16 // ld1r {v22.4s}, [x16]
+	WORD $0x4d40ca3b // ld1r {v27.4s}, [x17]
+	WORD $0x3dc01081 // ldr q1, [x4, #64]
+	WORD $0x0e258074 // smlal v20.8h, v3.8b, v5.8b
+	WORD $0x4e258075 // smlal2 v21.8h, v3.16b, v5.16b
+	WORD $0x3dc01c82 // ldr q2, [x4, #112]
+	WORD $0x4d40c96d // ld1r {v13.4s}, [x11]
+	WORD $0x910010e8 // add x8, x7, #4
+	WORD $0x9100112a // add x10, x9, #4
+	WORD $0x910030af // add x15, x5, #12
+	WORD $0x0e36c219 // smull v25.8h, v16.8b, v22.8b
+	WORD $0x4e36c21a // smull2 v26.8h, v16.16b, v22.16b
+	WORD $0x0e3bc1fc // smull v28.8h, v15.8b, v27.8b
+	WORD $0x4e3bc1fd // smull2 v29.8h, v15.16b, v27.16b
+	WORD $0x0e3bc21e // smull v30.8h, v16.8b, v27.8b
+	WORD $0x4e3bc21f // smull2 v31.8h, v16.16b, v27.16b
+	WORD $0x0e258032 // smlal v18.8h, v1.8b, v5.8b
+	WORD $0x4e258033 // smlal2 v19.8h, v1.16b, v5.16b
+	WORD $0x4d40c907 // ld1r {v7.4s}, [x8]
+	WORD $0x4d40c949 // ld1r {v9.4s}, [x10]
+	WORD $0x3dc0188b // ldr q11, [x4, #96]
+	WORD $0x0e2d8054 // smlal v20.8h, v2.8b, v13.8b
+	WORD $0x4e2d8055 // smlal2 v21.8h, v2.16b, v13.16b
+	WORD $0x3dc02490 // ldr q16, [x4, #144]
+	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
+	WORD $0x910020ec // add x12, x7, #8
+	WORD $0x9100212d // add x13, x9, #8
+	WORD $0x910040a6 // add x6, x5, #16
+	WORD $0x0e36c1f7 // smull v23.8h, v15.8b, v22.8b
+	WORD $0x4e36c1f8 // smull2 v24.8h, v15.16b, v22.16b
+	WORD $0x0e278079 // smlal v25.8h, v3.8b, v7.8b
+	WORD $0x4e27807a // smlal2 v26.8h, v3.16b, v7.16b
+	WORD $0x0e29803c // smlal v28.8h, v1.8b, v9.8b
+	WORD $0x4e29803d // smlal2 v29.8h, v1.16b, v9.16b
+	WORD $0x0e29807e // smlal v30.8h, v3.8b, v9.8b
+	WORD $0x4e29807f // smlal2 v31.8h, v3.16b, v9.16b
+	WORD $0x0e2d8172 // smlal v18.8h, v11.8b, v13.8b
+	WORD $0x4e2d8173 // smlal2 v19.8h, v11.16b, v13.16b
+	WORD $0x4d40c991 // ld1r {v17.4s}, [x12]
+	WORD $0x4d40c9b6 // ld1r {v22.4s}, [x13]
+	WORD $0x3dc0208f // ldr q15, [x4, #128]
+	WORD $0x0e3b8214 // smlal v20.8h, v16.8b, v27.8b
+	WORD $0x4e3b8215 // smlal2 v21.8h, v16.16b, v27.16b
+	WORD $0x3dc02c83 // ldr q3, [x4, #176]
+	WORD $0x4d40c8c9 // ld1r {v9.4s}, [x6]
+	WORD $0x910030f0 // add x16, x7, #12
+	WORD $0x91003131 // add x17, x9, #12
+	WORD $0x910050ab // add x11, x5, #20
+	WORD $0x0e278037 // smlal v23.8h, v1.8b, v7.8b
+	WORD $0x4e278038 // smlal2 v24.8h, v1.16b, v7.16b
+	WORD $0x0e318059 // smlal v25.8h, v2.8b, v17.8b
+	WORD $0x4e31805a // smlal2 v26.8h, v2.16b, v17.16b
+	WORD $0x0e36817c // smlal v28.8h, v11.8b, v22.8b
+	WORD $0x4e36817d // smlal2 v29.8h, v11.16b, v22.16b
+	WORD $0x0e36805e // smlal v30.8h, v2.8b, v22.8b
+	WORD $0x4e36805f // smlal2 v31.8h, v2.16b, v22.16b
+	WORD $0x0e3b81f2 // smlal v18.8h, v15.8b, v27.8b
+	WORD $0x4e3b81f3 // smlal2 v19.8h, v15.16b, v27.16b
+	WORD $0x4d40ca05 // ld1r {v5.4s}, [x16]
+	WORD $0x4d40ca27 // ld1r {v7.4s}, [x17]
+	WORD $0x3dc02881 // ldr q1, [x4, #160]
+	WORD $0x0e298074 // smlal v20.8h, v3.8b, v9.8b
+	WORD $0x4e298075 // smlal2 v21.8h, v3.16b, v9.16b
+	WORD $0x3dc03482 // ldr q2, [x4, #208]
+	WORD $0x4d40c976 // ld1r {v22.4s}, [x11]
+	WORD $0x910040e8 // add x8, x7, #16
+	WORD $0x9100412a // add x10, x9, #16
+	WORD $0x910060af // add x15, x5, #24
+	WORD $0x0e318177 // smlal v23.8h, v11.8b, v17.8b
+	WORD $0x4e318178 // smlal2 v24.8h, v11.16b, v17.16b
+	WORD $0x0e258219 // smlal v25.8h, v16.8b, v5.8b
+	WORD $0x4e25821a // smlal2 v26.8h, v16.16b, v5.16b
+	WORD $0x0e2781fc // smlal v28.8h, v15.8b, v7.8b
+	WORD $0x4e2781fd // smlal2 v29.8h, v15.16b, v7.16b
+	WORD $0x0e27821e // smlal v30.8h, v16.8b, v7.8b
+	WORD $0x4e27821f // smlal2 v31.8h, v16.16b, v7.16b
+	WORD $0x0e298032 // smlal v18.8h, v1.8b, v9.8b
+	WORD $0x4e298033 // smlal2 v19.8h, v1.16b, v9.16b
+	WORD $0x4d40c90d // ld1r {v13.4s}, [x8]
+	WORD $0x4d40c951 // ld1r {v17.4s}, [x10]
+	WORD $0x3dc0308b // ldr q11, [x4, #192]
+	WORD $0x0e368054 // smlal v20.8h, v2.8b, v22.8b
+	WORD $0x4e368055 // smlal2 v21.8h, v2.16b, v22.16b
+	WORD $0x3dc03c90 // ldr q16, [x4, #240]
+	WORD $0x4d40c9e7 // ld1r {v7.4s}, [x15]
+	WORD $0x9100512d // add x13, x9, #20
+	WORD $0x910070a6 // add x6, x5, #28
+	WORD $0x0e2581f7 // smlal v23.8h, v15.8b, v5.8b
+	WORD $0x4e2581f8 // smlal2 v24.8h, v15.16b, v5.16b
+	WORD $0x0e2d8079 // smlal v25.8h, v3.8b, v13.8b
+	WORD $0x4e2d807a // smlal2 v26.8h, v3.16b, v13.16b
+	WORD $0x0e31803c // smlal v28.8h, v1.8b, v17.8b
+	WORD $0x4e31803d // smlal2 v29.8h, v1.16b, v17.16b
+	WORD $0x0e31807e // smlal v30.8h, v3.8b, v17.8b
+	WORD $0x4e31807f // smlal2 v31.8h, v3.16b, v17.16b
+	WORD $0x0e368172 // smlal v18.8h, v11.8b, v22.8b
+	WORD $0x4e368173 // smlal2 v19.8h, v11.16b, v22.16b
+	WORD $0x4d40c9a5 // ld1r {v5.4s}, [x13]
+	WORD $0x3dc0388f // ldr q15, [x4, #224]
+	WORD $0x0e278214 // smlal v20.8h, v16.8b, v7.8b
+	WORD $0x4e278215 // smlal2 v21.8h, v16.16b, v7.16b
+	WORD $0x3dc04483 // ldr q3, [x4, #272]
+	WORD $0x4d40c8d1 // ld1r {v17.4s}, [x6]
+	WORD $0x910050ec // add x12, x7, #20
+	WORD $0x91006131 // add x17, x9, #24
+	WORD $0x0e2d8037 // smlal v23.8h, v1.8b, v13.8b
+	WORD $0x4e2d8038 // smlal2 v24.8h, v1.16b, v13.16b
+	WORD $0x4d40c99b // ld1r {v27.4s}, [x12]
+	WORD $0x0e25817c // smlal v28.8h, v11.8b, v5.8b
+	WORD $0x4e25817d // smlal2 v29.8h, v11.16b, v5.16b
+	WORD $0x0e25805e // smlal v30.8h, v2.8b, v5.8b
+	WORD $0x4e25805f // smlal2 v31.8h, v2.16b, v5.16b
+	WORD $0x0e2781f2 // smlal v18.8h, v15.8b, v7.8b
+	WORD $0x4e2781f3 // smlal2 v19.8h, v15.16b, v7.16b
+	WORD $0x4d40ca2d // ld1r {v13.4s}, [x17]
+	WORD $0x3dc04081 // ldr q1, [x4, #256]
+	WORD $0x0e318074 // smlal v20.8h, v3.8b, v17.8b
+	WORD $0x4e318075 // smlal2 v21.8h, v3.16b, v17.16b
+	WORD $0x910060f0 // add x16, x7, #24
+	WORD $0x0e3b8177 // smlal v23.8h, v11.8b, v27.8b
+	WORD $0x4e3b8178 // smlal2 v24.8h, v11.16b, v27.16b
+	WORD $0x0e3b8059 // smlal v25.8h, v2.8b, v27.8b
+	WORD $0x4e3b805a // smlal2 v26.8h, v2.16b, v27.16b
+	WORD $0x4d40ca09 // ld1r {v9.4s}, [x16]
+	WORD $0x0e2d81fc // smlal v28.8h, v15.8b, v13.8b
+	WORD $0x4e2d81fd // smlal2 v29.8h, v15.16b, v13.16b
+	WORD $0x0e2d821e // smlal v30.8h, v16.8b, v13.8b
+	WORD $0x4e2d821f // smlal2 v31.8h, v16.16b, v13.16b
+	WORD $0x0e318032 // smlal v18.8h, v1.8b, v17.8b
+	WORD $0x4e318033 // smlal2 v19.8h, v1.16b, v17.16b
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x4e75be91 // addp v17.8h, v20.8h, v21.8h
+	WORD $0x910070e8 // add x8, x7, #28
+	WORD $0x0e2981f7 // smlal v23.8h, v15.8b, v9.8b
+	WORD $0x4e2981f8 // smlal2 v24.8h, v15.16b, v9.16b
+	WORD $0x0e298219 // smlal v25.8h, v16.8b, v9.8b
+	WORD $0x4e29821a // smlal2 v26.8h, v16.16b, v9.16b
+	WORD $0x4d40c916 // ld1r {v22.4s}, [x8]
+	WORD $0x4e606a2d // sadalp v13.4s, v17.8h
+	WORD $0x3dc06005 // ldr q5, [x0, #384]
+	WORD $0x4e73be47 // addp v7.8h, v18.8h, v19.8h
+	WORD $0x9100712a // add x10, x9, #28
+	WORD $0x3dc00482 // ldr q2, [x4, #16]
+	WORD $0x0e368037 // smlal v23.8h, v1.8b, v22.8b
+	WORD $0x4e368038 // smlal2 v24.8h, v1.16b, v22.16b
+	WORD $0x0e368079 // smlal v25.8h, v3.8b, v22.8b
+	WORD $0x4e36807a // smlal2 v26.8h, v3.16b, v22.16b
+	WORD $0x4ea0d5b6 // fsub v22.4s, v13.4s, v0.4s
+	WORD $0x4d40c95b // ld1r {v27.4s}, [x10]
+	WORD $0x4e6068e5 // sadalp v5.4s, v7.8h
+	WORD $0x3dc0008b // ldr q11, [x4, #0]
+	WORD $0x3dc008b0 // ldr q16, [x5, #32]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc008e7 // ldr q7, [x7, #32]
+	WORD $0x0e3b803c // smlal v28.8h, v1.8b, v27.8b
+	WORD $0x4e3b803d // smlal2 v29.8h, v1.16b, v27.16b
+	WORD $0x4ea0d4a9 // fsub v9.4s, v5.4s, v0.4s
+	WORD $0x6e22dec1 // fmul v1.4s, v22.4s, v2.4s
+	WORD $0x0e3b807e // smlal v30.8h, v3.8b, v27.8b
+	WORD $0x4e3b807f // smlal2 v31.8h, v3.16b, v27.16b
+	WORD $0x4e78befb // addp v27.8h, v23.8h, v24.8h
+	WORD $0x3dc06003 // ldr q3, [x0, #384]
+	WORD $0x3dc06005 // ldr q5, [x0, #384]
+	WORD $0x4e7dbf91 // addp v17.8h, v28.8h, v29.8h
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x4e7fbfd7 // addp v23.8h, v30.8h, v31.8h
+	WORD $0x6e2bdd2f // fmul v15.4s, v9.4s, v11.4s
+	WORD $0x4f901026 // fmla v6.4s, v1.4s, v16.s[0]
+	WORD $0x4e7abf29 // addp v9.8h, v25.8h, v26.8h
+	WORD $0x3dc06001 // ldr q1, [x0, #384]
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x4e606a35 // sadalp v21.4s, v17.8h
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0x4e606925 // sadalp v5.4s, v9.8h
+	WORD $0x4e606ae1 // sadalp v1.4s, v23.8h
+	WORD $0x4f9011e4 // fmla v4.4s, v15.4s, v16.s[0]
+	WORD $0x4ea0d472 // fsub v18.4s, v3.4s, v0.4s
+	WORD $0x4ea0d6ad // fsub v13.4s, v21.4s, v0.4s
+	WORD $0x3dc00930 // ldr q16, [x9, #32]
+	WORD $0x4ea0d4af // fsub v15.4s, v5.4s, v0.4s
+	WORD $0x4ea0d438 // fsub v24.4s, v1.4s, v0.4s
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x910140e7 // add x7, x7, #80
+	WORD $0x91014129 // add x9, x9, #80
+	WORD $0x6e2bde53 // fmul v19.4s, v18.4s, v11.4s
+	WORD $0x6e2bddb6 // fmul v22.4s, v13.4s, v11.4s
+	WORD $0x91048084 // add x4, x4, #288
+	WORD $0x6e22ddf4 // fmul v20.4s, v15.4s, v2.4s
+	WORD $0x6e22df1b // fmul v27.4s, v24.4s, v2.4s
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x4f871268 // fmla v8.4s, v19.4s, v7.s[0]
+	WORD $0x4f9012cc // fmla v12.4s, v22.4s, v16.s[0]
+	WORD $0x4f87128a // fmla v10.4s, v20.4s, v7.s[0]
+	WORD $0x4f90136e // fmla v14.4s, v27.4s, v16.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R11
+	WORD $0x9100004c // add x12, x2, #0
+	WORD $0x8b0b018c // add x12, x12, x11
+	WORD $0x3d800188 // str q8, [x12, #0]
+	WORD $0x3d80058a // str q10, [x12, #16]
+	MOVD outStride+64(FP), R13
+	WORD $0x9100018f // add x15, x12, #0
+	WORD $0x8b0d01ef // add x15, x15, x13
+	WORD $0x3d8001ec // str q12, [x15, #0]
+	WORD $0x3d8005ee // str q14, [x15, #16]
+	MOVD wStride+48(FP), R16
+	WORD $0x8b100021 // add x1, x1, x16
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow32x4(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD xStride+56(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD xStride+56(FP), R10
+	WORD $0x9100012b // add x11, x9, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R12
+	WORD $0x9100004d // add x13, x2, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3dc001a7 // ldr q7, [x13, #0]
+	WORD $0x3dc005a9 // ldr q9, [x13, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+64(FP), R14
+	WORD $0x910001af // add x15, x13, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3dc001eb // ldr q11, [x15, #0]
+	WORD $0x3dc005ed // ldr q13, [x15, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD outStride+64(FP), R16
+	WORD $0x910001f1 // add x17, x15, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3dc0022f // ldr q15, [x17, #0]
+	WORD $0x3dc00631 // ldr q17, [x17, #16]
+	WORD $0x4e2f1c50 // and v16.16b, v2.16b, v15.16b
+	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
+	MOVD blocks+24(FP), R6
+loop2:
+	WORD $0x910000a8 // add x8, x5, #0
+	WORD $0x910000ea // add x10, x7, #0
+	WORD $0x9100012c // add x12, x9, #0
+	WORD $0x9100016d // add x13, x11, #0
+	WORD $0x3dc00893 // ldr q19, [x4, #32]
+	WORD $0x3dc00c94 // ldr q20, [x4, #48]
+	WORD $0x4d40c915 // ld1r {v21.4s}, [x8]
+	WORD $0x4d40c95a // ld1r {v26.4s}, [x10]
+	WORD $0x4d40c99f // ld1r {v31.4s}, [x12]
+	WORD $0x4d40c9a9 // ld1r {v9.4s}, [x13]
+	WORD $0x910010ae // add x14, x5, #4
+	WORD $0x910010ef // add x15, x7, #4
+	WORD $0x91001130 // add x16, x9, #4
+	WORD $0x91001171 // add x17, x11, #4
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x0e35c298 // smull v24.8h, v20.8b, v21.8b
+	WORD $0x4e35c299 // smull2 v25.8h, v20.16b, v21.16b
+	WORD $0x0e3ac27b // smull v27.8h, v19.8b, v26.8b
+	WORD $0x4e3ac27c // smull2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3ac29d // smull v29.8h, v20.8b, v26.8b
+	WORD $0x4e3ac29e // smull2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e3fc261 // smull v1.8h, v19.8b, v31.8b
+	WORD $0x4e3fc263 // smull2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3fc285 // smull v5.8h, v20.8b, v31.8b
+	WORD $0x4e3fc287 // smull2 v7.8h, v20.16b, v31.16b
+	WORD $0x0e29c26b // smull v11.8h, v19.8b, v9.8b
+	WORD $0x4e29c26d // smull2 v13.8h, v19.16b, v9.16b
+	WORD $0x0e29c28f // smull v15.8h, v20.8b, v9.8b
+	WORD $0x4e29c282 // smull2 v2.8h, v20.16b, v9.16b
+	WORD $0x3dc01091 // ldr q17, [x4, #64]
+	WORD $0x3dc01495 // ldr q21, [x4, #80]
+	WORD $0x4d40c9da // ld1r {v26.4s}, [x14]
+	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
+	WORD $0x4d40ca13 // ld1r {v19.4s}, [x16]
+	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
+	WORD $0x910020a8 // add x8, x5, #8
+	WORD $0x910020ea // add x10, x7, #8
+	WORD $0x9100212c // add x12, x9, #8
+	WORD $0x9100216d // add x13, x11, #8
+	WORD $0x0e3a8236 // smlal v22.8h, v17.8b, v26.8b
+	WORD $0x4e3a8237 // smlal2 v23.8h, v17.16b, v26.16b
+	WORD $0x0e3a82b8 // smlal v24.8h, v21.8b, v26.8b
+	WORD $0x4e3a82b9 // smlal2 v25.8h, v21.16b, v26.16b
+	WORD $0x0e3f823b // smlal v27.8h, v17.8b, v31.8b
+	WORD $0x4e3f823c // smlal2 v28.8h, v17.16b, v31.16b
+	WORD $0x0e3f82bd // smlal v29.8h, v21.8b, v31.8b
+	WORD $0x4e3f82be // smlal2 v30.8h, v21.16b, v31.16b
+	WORD $0x0e338221 // smlal v1.8h, v17.8b, v19.8b
+	WORD $0x4e338223 // smlal2 v3.8h, v17.16b, v19.16b
+	WORD $0x0e3382a5 // smlal v5.8h, v21.8b, v19.8b
+	WORD $0x4e3382a7 // smlal2 v7.8h, v21.16b, v19.16b
+	WORD $0x0e34822b // smlal v11.8h, v17.8b, v20.8b
+	WORD $0x4e34822d // smlal2 v13.8h, v17.16b, v20.16b
+	WORD $0x0e3482af // smlal v15.8h, v21.8b, v20.8b
+	WORD $0x4e3482a2 // smlal2 v2.8h, v21.16b, v20.16b
+	WORD $0x3dc01889 // ldr q9, [x4, #96]
+	WORD $0x3dc01c9a // ldr q26, [x4, #112]
+	WORD $0x4d40c91f // ld1r {v31.4s}, [x8]
+	WORD $0x4d40c953 // ld1r {v19.4s}, [x10]
+	WORD $0x4d40c991 // ld1r {v17.4s}, [x12]
+	WORD $0x4d40c9b5 // ld1r {v21.4s}, [x13]
+	WORD $0x910030ae // add x14, x5, #12
+	WORD $0x910030ef // add x15, x7, #12
+	WORD $0x91003130 // add x16, x9, #12
+	WORD $0x91003171 // add x17, x11, #12
+	WORD $0x0e3f8136 // smlal v22.8h, v9.8b, v31.8b
+	WORD $0x4e3f8137 // smlal2 v23.8h, v9.16b, v31.16b
+	WORD $0x0e3f8358 // smlal v24.8h, v26.8b, v31.8b
+	WORD $0x4e3f8359 // smlal2 v25.8h, v26.16b, v31.16b
+	WORD $0x0e33813b // smlal v27.8h, v9.8b, v19.8b
+	WORD $0x4e33813c // smlal2 v28.8h, v9.16b, v19.16b
+	WORD $0x0e33835d // smlal v29.8h, v26.8b, v19.8b
+	WORD $0x4e33835e // smlal2 v30.8h, v26.16b, v19.16b
+	WORD $0x0e318121 // smlal v1.8h, v9.8b, v17.8b
+	WORD $0x4e318123 // smlal2 v3.8h, v9.16b, v17.16b
+	WORD $0x0e318345 // smlal v5.8h, v26.8b, v17.8b
+	WORD $0x4e318347 // smlal2 v7.8h, v26.16b, v17.16b
+	WORD $0x0e35812b // smlal v11.8h, v9.8b, v21.8b
+	WORD $0x4e35812d // smlal2 v13.8h, v9.16b, v21.16b
+	WORD $0x0e35834f // smlal v15.8h, v26.8b, v21.8b
+	WORD $0x4e358342 // smlal2 v2.8h, v26.16b, v21.16b
+	WORD $0x3dc02094 // ldr q20, [x4, #128]
+	WORD $0x3dc0249f // ldr q31, [x4, #144]
+	WORD $0x4d40c9d3 // ld1r {v19.4s}, [x14]
+	WORD $0x4d40c9f1 // ld1r {v17.4s}, [x15]
+	WORD $0x4d40ca09 // ld1r {v9.4s}, [x16]
+	WORD $0x4d40ca3a // ld1r {v26.4s}, [x17]
+	WORD $0x910040a8 // add x8, x5, #16
+	WORD $0x910040ea // add x10, x7, #16
+	WORD $0x9100412c // add x12, x9, #16
+	WORD $0x9100416d // add x13, x11, #16
+	WORD $0x0e338296 // smlal v22.8h, v20.8b, v19.8b
+	WORD $0x4e338297 // smlal2 v23.8h, v20.16b, v19.16b
+	WORD $0x0e3383f8 // smlal v24.8h, v31.8b, v19.8b
+	WORD $0x4e3383f9 // smlal2 v25.8h, v31.16b, v19.16b
+	WORD $0x0e31829b // smlal v27.8h, v20.8b, v17.8b
+	WORD $0x4e31829c // smlal2 v28.8h, v20.16b, v17.16b
+	WORD $0x0e3183fd // smlal v29.8h, v31.8b, v17.8b
+	WORD $0x4e3183fe // smlal2 v30.8h, v31.16b, v17.16b
+	WORD $0x0e298281 // smlal v1.8h, v20.8b, v9.8b
+	WORD $0x4e298283 // smlal2 v3.8h, v20.16b, v9.16b
+	WORD $0x0e2983e5 // smlal v5.8h, v31.8b, v9.8b
+	WORD $0x4e2983e7 // smlal2 v7.8h, v31.16b, v9.16b
+	WORD $0x0e3a828b // smlal v11.8h, v20.8b, v26.8b
+	WORD $0x4e3a828d // smlal2 v13.8h, v20.16b, v26.16b
+	WORD $0x0e3a83ef // smlal v15.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e2 // smlal2 v2.8h, v31.16b, v26.16b
+	WORD $0x3dc02895 // ldr q21, [x4, #160]
+	WORD $0x3dc02c93 // ldr q19, [x4, #176]
+	WORD $0x4d40c911 // ld1r {v17.4s}, [x8]
+	WORD $0x4d40c949 // ld1r {v9.4s}, [x10]
+	WORD $0x4d40c994 // ld1r {v20.4s}, [x12]
+	WORD $0x4d40c9bf // ld1r {v31.4s}, [x13]
+	WORD $0x910050ae // add x14, x5, #20
+	WORD $0x91005130 // add x16, x9, #20
+	WORD $0x910050ef // add x15, x7, #20
+	WORD $0x0e3182b6 // smlal v22.8h, v21.8b, v17.8b
+	WORD $0x4e3182b7 // smlal2 v23.8h, v21.16b, v17.16b
+	WORD $0x0e318278 // smlal v24.8h, v19.8b, v17.8b
+	WORD $0x4e318279 // smlal2 v25.8h, v19.16b, v17.16b
+	WORD $0x0e2982bb // smlal v27.8h, v21.8b, v9.8b
+	WORD $0x4e2982bc // smlal2 v28.8h, v21.16b, v9.16b
+	WORD $0x0e29827d // smlal v29.8h, v19.8b, v9.8b
+	WORD $0x4e29827e // smlal2 v30.8h, v19.16b, v9.16b
+	WORD $0x0e3482a1 // smlal v1.8h, v21.8b, v20.8b
+	WORD $0x4e3482a3 // smlal2 v3.8h, v21.16b, v20.16b
+	WORD $0x0e3f82ab // smlal v11.8h, v21.8b, v31.8b
+	WORD $0x4e3f82ad // smlal2 v13.8h, v21.16b, v31.16b
+	WORD $0x0e348265 // smlal v5.8h, v19.8b, v20.8b
+	WORD $0x4e348267 // smlal2 v7.8h, v19.16b, v20.16b
+	WORD $0x3dc0309a // ldr q26, [x4, #192]
+	WORD $0x3dc03491 // ldr q17, [x4, #208]
+	WORD $0x4d40c9c9 // ld1r {v9.4s}, [x14]
+	WORD $0x4d40ca15 // ld1r {v21.4s}, [x16]
+	WORD $0x4d40c9f4 // ld1r {v20.4s}, [x15]
+	WORD $0x91005171 // add x17, x11, #20
+	WORD $0x0e3f826f // smlal v15.8h, v19.8b, v31.8b
+	WORD $0x4e3f8262 // smlal2 v2.8h, v19.16b, v31.16b
+	WORD $0x910060ea // add x10, x7, #24
+	WORD $0x4d40ca33 // ld1r {v19.4s}, [x17]
+	WORD $0x910060a8 // add x8, x5, #24
+	WORD $0x0e298356 // smlal v22.8h, v26.8b, v9.8b
+	WORD $0x4e298357 // smlal2 v23.8h, v26.16b, v9.16b
+	WORD $0x0e298238 // smlal v24.8h, v17.8b, v9.8b
+	WORD $0x4e298239 // smlal2 v25.8h, v17.16b, v9.16b
+	WORD $0x0e358341 // smlal v1.8h, v26.8b, v21.8b
+	WORD $0x4e358343 // smlal2 v3.8h, v26.16b, v21.16b
+	WORD $0x0e358225 // smlal v5.8h, v17.8b, v21.8b
+	WORD $0x4e358227 // smlal2 v7.8h, v17.16b, v21.16b
+	WORD $0x0e34835b // smlal v27.8h, v26.8b, v20.8b
+	WORD $0x4e34835c // smlal2 v28.8h, v26.16b, v20.16b
+	WORD $0x0e34823d // smlal v29.8h, v17.8b, v20.8b
+	WORD $0x4e34823e // smlal2 v30.8h, v17.16b, v20.16b
+	WORD $0x3dc0389f // ldr q31, [x4, #224]
+	WORD $0x3dc03c89 // ldr q9, [x4, #240]
+	WORD $0x4d40c955 // ld1r {v21.4s}, [x10]
+	WORD $0x4d40c914 // ld1r {v20.4s}, [x8]
+	WORD $0x9100612c // add x12, x9, #24
+	WORD $0x9100616d // add x13, x11, #24
+	WORD $0x0e33834b // smlal v11.8h, v26.8b, v19.8b
+	WORD $0x4e33834d // smlal2 v13.8h, v26.16b, v19.16b
+	WORD $0x0e33822f // smlal v15.8h, v17.8b, v19.8b
+	WORD $0x4e338222 // smlal2 v2.8h, v17.16b, v19.16b
+	WORD $0x910070ae // add x14, x5, #28
+	WORD $0x4d40c99a // ld1r {v26.4s}, [x12]
+	WORD $0x4d40c9b1 // ld1r {v17.4s}, [x13]
+	WORD $0x0e3583fb // smlal v27.8h, v31.8b, v21.8b
+	WORD $0x4e3583fc // smlal2 v28.8h, v31.16b, v21.16b
+	WORD $0x0e35813d // smlal v29.8h, v9.8b, v21.8b
+	WORD $0x4e35813e // smlal2 v30.8h, v9.16b, v21.16b
+	WORD $0x0e3483f6 // smlal v22.8h, v31.8b, v20.8b
+	WORD $0x4e3483f7 // smlal2 v23.8h, v31.16b, v20.16b
+	WORD $0x3dc04093 // ldr q19, [x4, #256]
+	WORD $0x4d40c9d5 // ld1r {v21.4s}, [x14]
+	WORD $0x910070ef // add x15, x7, #28
+	WORD $0x91007130 // add x16, x9, #28
+	WORD $0x0e348138 // smlal v24.8h, v9.8b, v20.8b
+	WORD $0x4e348139 // smlal2 v25.8h, v9.16b, v20.16b
+	WORD $0x0e3a83e1 // smlal v1.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e3 // smlal2 v3.8h, v31.16b, v26.16b
+	WORD $0x0e3a8125 // smlal v5.8h, v9.8b, v26.8b
+	WORD $0x4e3a8127 // smlal2 v7.8h, v9.16b, v26.16b
+	WORD $0x0e3183eb // smlal v11.8h, v31.8b, v17.8b
+	WORD $0x4e3183ed // smlal2 v13.8h, v31.16b, v17.16b
+	WORD $0x3dc04494 // ldr q20, [x4, #272]
+	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
+	WORD $0x4d40ca1f // ld1r {v31.4s}, [x16]
+	WORD $0x0e358276 // smlal v22.8h, v19.8b, v21.8b
+	WORD $0x4e358277 // smlal2 v23.8h, v19.16b, v21.16b
+	WORD $0x91007171 // add x17, x11, #28
+	WORD $0x0e31812f // smlal v15.8h, v9.8b, v17.8b
+	WORD $0x0e3a827b // smlal v27.8h, v19.8b, v26.8b
+	WORD $0x4e3a827c // smlal2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3a829d // smlal v29.8h, v20.8b, v26.8b
+	WORD $0x4e3a829e // smlal2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e3f8261 // smlal v1.8h, v19.8b, v31.8b
+	WORD $0x4e3f8263 // smlal2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3f8285 // smlal v5.8h, v20.8b, v31.8b
+	WORD $0x4e3f8287 // smlal2 v7.8h, v20.16b, v31.16b
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x4e77bedf // addp v31.8h, v22.8h, v23.8h
+	WORD $0x4e318122 // smlal2 v2.8h, v9.16b, v17.16b
+	WORD $0x4d40ca29 // ld1r {v9.4s}, [x17]
+	WORD $0x0e358298 // smlal v24.8h, v20.8b, v21.8b
+	WORD $0x4e358299 // smlal2 v25.8h, v20.16b, v21.16b
+	WORD $0x3dc00091 // ldr q17, [x4, #0]
+	WORD $0x4e606bfa // sadalp v26.4s, v31.8h
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x0e29826b // smlal v11.8h, v19.8b, v9.8b
+	WORD $0x4e29826d // smlal2 v13.8h, v19.16b, v9.16b
+	WORD $0x4e79bf17 // addp v23.8h, v24.8h, v25.8h
+	WORD $0x0e29828f // smlal v15.8h, v20.8b, v9.8b
+	WORD $0x4ea0d753 // fsub v19.4s, v26.4s, v0.4s
+	WORD $0x4e298282 // smlal2 v2.8h, v20.16b, v9.16b
+	WORD $0x3dc008a9 // ldr q9, [x5, #32]
+	WORD $0x3dc00495 // ldr q21, [x4, #16]
+	WORD $0x4e606af6 // sadalp v22.4s, v23.8h
+	WORD $0x3dc008f7 // ldr q23, [x7, #32]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0x6e31de74 // fmul v20.4s, v19.4s, v17.4s
+	WORD $0x4ea0d6df // fsub v31.4s, v22.4s, v0.4s
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x910140e7 // add x7, x7, #80
+	WORD $0x91048084 // add x4, x4, #288
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x4f891284 // fmla v4.4s, v20.4s, v9.s[0]
+	WORD $0x4e7cbf74 // addp v20.8h, v27.8h, v28.8h
+	WORD $0x6e35dffa // fmul v26.4s, v31.4s, v21.4s
+	WORD $0x4e7ebfbf // addp v31.8h, v29.8h, v30.8h
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x4e63bc3c // addp v28.8h, v1.8h, v3.8h
+	WORD $0x4e67bcbd // addp v29.8h, v5.8h, v7.8h
+	WORD $0x4e606a93 // sadalp v19.4s, v20.8h
+	WORD $0x3dc06003 // ldr q3, [x0, #384]
+	WORD $0x4e606bf6 // sadalp v22.4s, v31.8h
+	WORD $0x3dc00961 // ldr q1, [x11, #32]
+	WORD $0x4e606b9b // sadalp v27.4s, v28.8h
+	WORD $0x4f891346 // fmla v6.4s, v26.4s, v9.s[0]
+	WORD $0x4ea0d678 // fsub v24.4s, v19.4s, v0.4s
+	WORD $0x4e62bdfc // addp v28.8h, v15.8h, v2.8h
+	WORD $0x4ea0d6c9 // fsub v9.4s, v22.4s, v0.4s
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x4ea0d774 // fsub v20.4s, v27.4s, v0.4s
+	WORD $0x9101416b // add x11, x11, #80
+	WORD $0x4e606b83 // sadalp v3.4s, v28.8h
+	WORD $0x6e31df19 // fmul v25.4s, v24.4s, v17.4s
+	WORD $0x3dc00938 // ldr q24, [x9, #32]
+	WORD $0x6e35dd3a // fmul v26.4s, v9.4s, v21.4s
+	WORD $0x4e6dbd69 // addp v9.8h, v11.8h, v13.8h
+	WORD $0x4ea0d47b // fsub v27.4s, v3.4s, v0.4s
+	WORD $0x6e31de93 // fmul v19.4s, v20.4s, v17.4s
+	WORD $0x91014129 // add x9, x9, #80
+	WORD $0x4e606936 // sadalp v22.4s, v9.8h
+	WORD $0x4f971328 // fmla v8.4s, v25.4s, v23.s[0]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x4f97134a // fmla v10.4s, v26.4s, v23.s[0]
+	WORD $0x6e35df74 // fmul v20.4s, v27.4s, v21.4s
+	WORD $0x4ea0d6d7 // fsub v23.4s, v22.4s, v0.4s
+	WORD $0x4f98126c // fmla v12.4s, v19.4s, v24.s[0]
+	WORD $0x4e606bb9 // sadalp v25.4s, v29.8h
+	WORD $0x4ea0d73e // fsub v30.4s, v25.4s, v0.4s
+	WORD $0x4f811292 // fmla v18.4s, v20.4s, v1.s[0]
+	WORD $0x6e31defa // fmul v26.4s, v23.4s, v17.4s
+	WORD $0x6e35dfdf // fmul v31.4s, v30.4s, v21.4s
+	WORD $0x4f811350 // fmla v16.4s, v26.4s, v1.s[0]
+	WORD $0x4f9813ee // fmla v14.4s, v31.4s, v24.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R8
+	WORD $0x9100004a // add x10, x2, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3d800148 // str q8, [x10, #0]
+	WORD $0x3d80054a // str q10, [x10, #16]
+	MOVD outStride+64(FP), R12
+	WORD $0x9100014d // add x13, x10, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3d8001ac // str q12, [x13, #0]
+	WORD $0x3d8005ae // str q14, [x13, #16]
+	MOVD outStride+64(FP), R14
+	WORD $0x910001af // add x15, x13, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3d8001f0 // str q16, [x15, #0]
+	WORD $0x3d8005f2 // str q18, [x15, #16]
+	MOVD wStride+48(FP), R16
+	WORD $0x8b100021 // add x1, x1, x16
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·TileNarrow32(SB), 0, $0-84
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD x+8(FP), R1
+	MOVD out+16(FP), R2
+	MOVD ahead+24(FP), R3
+	MOVD pace+56(FP), R4
+	MOVD tiles+40(FP), R5
+loop1:
+	MOVD w+0(FP), R6
+	WORD $0x91000027 // add x7, x1, #0
+	MOVD xStride+64(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD xStride+64(FP), R10
+	WORD $0x9100012b // add x11, x9, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	MOVD xStride+64(FP), R12
+	WORD $0x9100016d // add x13, x11, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	FMOVS keep+80(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+72(FP), R14
+	WORD $0x9100004f // add x15, x2, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3dc001e7 // ldr q7, [x15, #0]
+	WORD $0x3dc005e9 // ldr q9, [x15, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+72(FP), R16
+	WORD $0x910001f1 // add x17, x15, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3dc0022b // ldr q11, [x17, #0]
+	WORD $0x3dc0062d // ldr q13, [x17, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD outStride+72(FP), R8
+	WORD $0x9100022a // add x10, x17, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3dc0014f // ldr q15, [x10, #0]
+	WORD $0x3dc00551 // ldr q17, [x10, #16]
+	WORD $0x4e2f1c50 // and v16.16b, v2.16b, v15.16b
+	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
+	MOVD blocks+32(FP), R12
+loop2:
+	WORD $0x910000ee // add x14, x7, #0
+	WORD $0x9100012f // add x15, x9, #0
+	WORD $0x91000170 // add x16, x11, #0
+	WORD $0x910001b1 // add x17, x13, #0
+	WORD $0x3dc008d3 // ldr q19, [x6, #32]
+	WORD $0x3dc00cd4 // ldr q20, [x6, #48]
+	WORD $0x4d40c9d5 // ld1r {v21.4s}, [x14]
+	WORD $0x4d40c9fa // ld1r {v26.4s}, [x15]
+	WORD $0x4d40ca1f // ld1r {v31.4s}, [x16]
+	WORD $0x4d40ca29 // ld1r {v9.4s}, [x17]
+	WORD $0x910010e8 // add x8, x7, #4
+	WORD $0x9100112a // add x10, x9, #4
+	WORD $0x9100116e // add x14, x11, #4
+	WORD $0x910011af // add x15, x13, #4
+	WORD $0x0e35c276 // smull v22.8h, v19.8b, v21.8b
+	WORD $0x4e35c277 // smull2 v23.8h, v19.16b, v21.16b
+	WORD $0x0e35c298 // smull v24.8h, v20.8b, v21.8b
+	WORD $0x4e35c299 // smull2 v25.8h, v20.16b, v21.16b
+	WORD $0x0e3ac27b // smull v27.8h, v19.8b, v26.8b
+	WORD $0x4e3ac27c // smull2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3ac29d // smull v29.8h, v20.8b, v26.8b
+	WORD $0x4e3ac29e // smull2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e3fc261 // smull v1.8h, v19.8b, v31.8b
+	WORD $0x4e3fc263 // smull2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3fc285 // smull v5.8h, v20.8b, v31.8b
+	WORD $0x4e3fc287 // smull2 v7.8h, v20.16b, v31.16b
+	WORD $0x0e29c26b // smull v11.8h, v19.8b, v9.8b
+	WORD $0x4e29c26d // smull2 v13.8h, v19.16b, v9.16b
+	WORD $0x0e29c28f // smull v15.8h, v20.8b, v9.8b
+	WORD $0x4e29c282 // smull2 v2.8h, v20.16b, v9.16b
+	WORD $0x3dc010d1 // ldr q17, [x6, #64]
+	WORD $0x3dc014d5 // ldr q21, [x6, #80]
+	WORD $0x4d40c91a // ld1r {v26.4s}, [x8]
+	WORD $0x4d40c95f // ld1r {v31.4s}, [x10]
+	WORD $0x4d40c9d3 // ld1r {v19.4s}, [x14]
+	WORD $0x4d40c9f4 // ld1r {v20.4s}, [x15]
+	WORD $0x910020f0 // add x16, x7, #8
+	WORD $0x91002131 // add x17, x9, #8
+	WORD $0x91002168 // add x8, x11, #8
+	WORD $0x910021aa // add x10, x13, #8
+	WORD $0x0e3a8236 // smlal v22.8h, v17.8b, v26.8b
+	WORD $0x4e3a8237 // smlal2 v23.8h, v17.16b, v26.16b
+	WORD $0x0e3a82b8 // smlal v24.8h, v21.8b, v26.8b
+	WORD $0x4e3a82b9 // smlal2 v25.8h, v21.16b, v26.16b
+	WORD $0x0e3f823b // smlal v27.8h, v17.8b, v31.8b
+	WORD $0x4e3f823c // smlal2 v28.8h, v17.16b, v31.16b
+	WORD $0x0e3f82bd // smlal v29.8h, v21.8b, v31.8b
+	WORD $0x4e3f82be // smlal2 v30.8h, v21.16b, v31.16b
+	WORD $0x0e338221 // smlal v1.8h, v17.8b, v19.8b
+	WORD $0x4e338223 // smlal2 v3.8h, v17.16b, v19.16b
+	WORD $0x0e3382a5 // smlal v5.8h, v21.8b, v19.8b
+	WORD $0x4e3382a7 // smlal2 v7.8h, v21.16b, v19.16b
+	WORD $0x0e34822b // smlal v11.8h, v17.8b, v20.8b
+	WORD $0x4e34822d // smlal2 v13.8h, v17.16b, v20.16b
+	WORD $0x0e3482af // smlal v15.8h, v21.8b, v20.8b
+	WORD $0x4e3482a2 // smlal2 v2.8h, v21.16b, v20.16b
+	WORD $0x3dc018c9 // ldr q9, [x6, #96]
+	WORD $0x3dc01cda // ldr q26, [x6, #112]
+	WORD $0x4d40ca1f // ld1r {v31.4s}, [x16]
+	WORD $0x4d40ca33 // ld1r {v19.4s}, [x17]
+	WORD $0x4d40c911 // ld1r {v17.4s}, [x8]
+	WORD $0x4d40c955 // ld1r {v21.4s}, [x10]
+	WORD $0x910030ee // add x14, x7, #12
+	WORD $0x9100312f // add x15, x9, #12
+	WORD $0x91003170 // add x16, x11, #12
+	WORD $0x910031b1 // add x17, x13, #12
+	WORD $0x0e3f8136 // smlal v22.8h, v9.8b, v31.8b
+	WORD $0x4e3f8137 // smlal2 v23.8h, v9.16b, v31.16b
+	WORD $0x0e3f8358 // smlal v24.8h, v26.8b, v31.8b
+	WORD $0x4e3f8359 // smlal2 v25.8h, v26.16b, v31.16b
+	WORD $0x0e33813b // smlal v27.8h, v9.8b, v19.8b
+	WORD $0x4e33813c // smlal2 v28.8h, v9.16b, v19.16b
+	WORD $0x0e33835d // smlal v29.8h, v26.8b, v19.8b
+	WORD $0x4e33835e // smlal2 v30.8h, v26.16b, v19.16b
+	WORD $0x0e318121 // smlal v1.8h, v9.8b, v17.8b
+	WORD $0x4e318123 // smlal2 v3.8h, v9.16b, v17.16b
+	WORD $0x0e318345 // smlal v5.8h, v26.8b, v17.8b
+	WORD $0x4e318347 // smlal2 v7.8h, v26.16b, v17.16b
+	WORD $0x0e35812b // smlal v11.8h, v9.8b, v21.8b
+	WORD $0x4e35812d // smlal2 v13.8h, v9.16b, v21.16b
+	WORD $0x0e35834f // smlal v15.8h, v26.8b, v21.8b
+	WORD $0x4e358342 // smlal2 v2.8h, v26.16b, v21.16b
+	WORD $0x3dc020d4 // ldr q20, [x6, #128]
+	WORD $0x3dc024df // ldr q31, [x6, #144]
+	WORD $0x4d40c9d3 // ld1r {v19.4s}, [x14]
+	WORD $0x4d40c9f1 // ld1r {v17.4s}, [x15]
+	WORD $0x4d40ca09 // ld1r {v9.4s}, [x16]
+	WORD $0x4d40ca3a // ld1r {v26.4s}, [x17]
+	WORD $0x910040e8 // add x8, x7, #16
+	WORD $0x9100412a // add x10, x9, #16
+	WORD $0x9100416e // add x14, x11, #16
+	WORD $0x910041af // add x15, x13, #16
+	WORD $0x0e338296 // smlal v22.8h, v20.8b, v19.8b
+	WORD $0x4e338297 // smlal2 v23.8h, v20.16b, v19.16b
+	WORD $0x0e3383f8 // smlal v24.8h, v31.8b, v19.8b
+	WORD $0x4e3383f9 // smlal2 v25.8h, v31.16b, v19.16b
+	WORD $0x0e31829b // smlal v27.8h, v20.8b, v17.8b
+	WORD $0x4e31829c // smlal2 v28.8h, v20.16b, v17.16b
+	WORD $0x0e3183fd // smlal v29.8h, v31.8b, v17.8b
+	WORD $0x4e3183fe // smlal2 v30.8h, v31.16b, v17.16b
+	WORD $0x0e298281 // smlal v1.8h, v20.8b, v9.8b
+	WORD $0x4e298283 // smlal2 v3.8h, v20.16b, v9.16b
+	WORD $0x0e2983e5 // smlal v5.8h, v31.8b, v9.8b
+	WORD $0x4e2983e7 // smlal2 v7.8h, v31.16b, v9.16b
+	WORD $0x0e3a828b // smlal v11.8h, v20.8b, v26.8b
+	WORD $0x4e3a828d // smlal2 v13.8h, v20.16b, v26.16b
+	WORD $0x0e3a83ef // smlal v15.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e2 // smlal2 v2.8h, v31.16b, v26.16b
+	WORD $0x3dc028d5 // ldr q21, [x6, #160]
+	WORD $0x3dc02cd3 // ldr q19, [x6, #176]
+	WORD $0x4d40c911 // ld1r {v17.4s}, [x8]
+	WORD $0x4d40c949 // ld1r {v9.4s}, [x10]
+	WORD $0x4d40c9d4 // ld1r {v20.4s}, [x14]
+	WORD $0x4d40c9ff // ld1r {v31.4s}, [x15]
+	WORD $0x910050f0 // add x16, x7, #20
+	WORD $0x91005168 // add x8, x11, #20
+	WORD $0x91005131 // add x17, x9, #20
+	WORD $0x0e3182b6 // smlal v22.8h, v21.8b, v17.8b
+	WORD $0x4e3182b7 // smlal2 v23.8h, v21.16b, v17.16b
+	WORD $0x0e318278 // smlal v24.8h, v19.8b, v17.8b
+	WORD $0x4e318279 // smlal2 v25.8h, v19.16b, v17.16b
+	WORD $0x0e2982bb // smlal v27.8h, v21.8b, v9.8b
+	WORD $0x4e2982bc // smlal2 v28.8h, v21.16b, v9.16b
+	WORD $0x0e29827d // smlal v29.8h, v19.8b, v9.8b
+	WORD $0x4e29827e // smlal2 v30.8h, v19.16b, v9.16b
+	WORD $0x0e3482a1 // smlal v1.8h, v21.8b, v20.8b
+	WORD $0x4e3482a3 // smlal2 v3.8h, v21.16b, v20.16b
+	WORD $0x0e3f82ab // smlal v11.8h, v21.8b, v31.8b
+	WORD $0x4e3f82ad // smlal2 v13.8h, v21.16b, v31.16b
+	WORD $0x0e348265 // smlal v5.8h, v19.8b, v20.8b
+	WORD $0x4e348267 // smlal2 v7.8h, v19.16b, v20.16b
+	WORD $0x3dc030da // ldr q26, [x6, #192]
+	WORD $0x3dc034d1 // ldr q17, [x6, #208]
+	WORD $0x4d40ca09 // ld1r {v9.4s}, [x16]
+	WORD $0x4d40c915 // ld1r {v21.4s}, [x8]
+	WORD $0x4d40ca34 // ld1r {v20.4s}, [x17]
+	WORD $0x910051aa // add x10, x13, #20
+	WORD $0x0e3f826f // smlal v15.8h, v19.8b, v31.8b
+	WORD $0x4e3f8262 // smlal2 v2.8h, v19.16b, v31.16b
+	WORD $0x9100612f // add x15, x9, #24
+	WORD $0x4d40c953 // ld1r {v19.4s}, [x10]
+	WORD $0x910060ee // add x14, x7, #24
+	WORD $0x0e298356 // smlal v22.8h, v26.8b, v9.8b
+	WORD $0x4e298357 // smlal2 v23.8h, v26.16b, v9.16b
+	WORD $0x0e298238 // smlal v24.8h, v17.8b, v9.8b
+	WORD $0x4e298239 // smlal2 v25.8h, v17.16b, v9.16b
+	WORD $0x0e358341 // smlal v1.8h, v26.8b, v21.8b
+	WORD $0x4e358343 // smlal2 v3.8h, v26.16b, v21.16b
+	WORD $0x0e358225 // smlal v5.8h, v17.8b, v21.8b
+	WORD $0x4e358227 // smlal2 v7.8h, v17.16b, v21.16b
+	WORD $0x0e34835b // smlal v27.8h, v26.8b, v20.8b
+	WORD $0x4e34835c // smlal2 v28.8h, v26.16b, v20.16b
+	WORD $0x0e34823d // smlal v29.8h, v17.8b, v20.8b
+	WORD $0x4e34823e // smlal2 v30.8h, v17.16b, v20.16b
+	WORD $0x3dc038df // ldr q31, [x6, #224]
+	WORD $0x3dc03cc9 // ldr q9, [x6, #240]
+	WORD $0x4d40c9f5 // ld1r {v21.4s}, [x15]
+	WORD $0x4d40c9d4 // ld1r {v20.4s}, [x14]
+	WORD $0x91006170 // add x16, x11, #24
+	WORD $0x910061b1 // add x17, x13, #24
+	WORD $0x0e33834b // smlal v11.8h, v26.8b, v19.8b
+	WORD $0x4e33834d // smlal2 v13.8h, v26.16b, v19.16b
+	WORD $0x0e33822f // smlal v15.8h, v17.8b, v19.8b
+	WORD $0x4e338222 // smlal2 v2.8h, v17.16b, v19.16b
+	WORD $0x910070e8 // add x8, x7, #28
+	WORD $0x4d40ca1a // ld1r {v26.4s}, [x16]
+	WORD $0x4d40ca31 // ld1r {v17.4s}, [x17]
+	WORD $0x0e3583fb // smlal v27.8h, v31.8b, v21.8b
+	WORD $0x4e3583fc // smlal2 v28.8h, v31.16b, v21.16b
+	WORD $0x0e35813d // smlal v29.8h, v9.8b, v21.8b
+	WORD $0x4e35813e // smlal2 v30.8h, v9.16b, v21.16b
+	WORD $0x0e3483f6 // smlal v22.8h, v31.8b, v20.8b
+	WORD $0x4e3483f7 // smlal2 v23.8h, v31.16b, v20.16b
+	WORD $0x3dc040d3 // ldr q19, [x6, #256]
+	WORD $0x4d40c915 // ld1r {v21.4s}, [x8]
+	WORD $0x9100712a // add x10, x9, #28
+	WORD $0x9100716e // add x14, x11, #28
+	WORD $0x0e348138 // smlal v24.8h, v9.8b, v20.8b
+	WORD $0x4e348139 // smlal2 v25.8h, v9.16b, v20.16b
+	WORD $0x0e3a83e1 // smlal v1.8h, v31.8b, v26.8b
+	WORD $0x4e3a83e3 // smlal2 v3.8h, v31.16b, v26.16b
+	WORD $0x0e3a8125 // smlal v5.8h, v9.8b, v26.8b
+	WORD $0x4e3a8127 // smlal2 v7.8h, v9.16b, v26.16b
+	WORD $0x0e3183eb // smlal v11.8h, v31.8b, v17.8b
+	WORD $0x4e3183ed // smlal2 v13.8h, v31.16b, v17.16b
+	WORD $0x3dc044d4 // ldr q20, [x6, #272]
+	WORD $0x4d40c95a // ld1r {v26.4s}, [x10]
+	WORD $0x4d40c9df // ld1r {v31.4s}, [x14]
+	WORD $0x0e358276 // smlal v22.8h, v19.8b, v21.8b
+	WORD $0x4e358277 // smlal2 v23.8h, v19.16b, v21.16b
+	WORD $0x910071af // add x15, x13, #28
+	WORD $0x0e31812f // smlal v15.8h, v9.8b, v17.8b
+	WORD $0x0e3a827b // smlal v27.8h, v19.8b, v26.8b
+	WORD $0x4e3a827c // smlal2 v28.8h, v19.16b, v26.16b
+	WORD $0x0e3a829d // smlal v29.8h, v20.8b, v26.8b
+	WORD $0x4e3a829e // smlal2 v30.8h, v20.16b, v26.16b
+	WORD $0x0e3f8261 // smlal v1.8h, v19.8b, v31.8b
+	WORD $0x4e3f8263 // smlal2 v3.8h, v19.16b, v31.16b
+	WORD $0x0e3f8285 // smlal v5.8h, v20.8b, v31.8b
+	WORD $0x4e3f8287 // smlal2 v7.8h, v20.16b, v31.16b
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x4e77bedf // addp v31.8h, v22.8h, v23.8h
+	WORD $0x4e318122 // smlal2 v2.8h, v9.16b, v17.16b
+	WORD $0x4d40c9e9 // ld1r {v9.4s}, [x15]
+	WORD $0x0e358298 // smlal v24.8h, v20.8b, v21.8b
+	WORD $0x4e358299 // smlal2 v25.8h, v20.16b, v21.16b
+	WORD $0x3dc000d1 // ldr q17, [x6, #0]
+	WORD $0x4e606bfa // sadalp v26.4s, v31.8h
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x0e29826b // smlal v11.8h, v19.8b, v9.8b
+	WORD $0x4e29826d // smlal2 v13.8h, v19.16b, v9.16b
+	WORD $0x4e79bf17 // addp v23.8h, v24.8h, v25.8h
+	WORD $0x0e29828f // smlal v15.8h, v20.8b, v9.8b
+	WORD $0x4ea0d753 // fsub v19.4s, v26.4s, v0.4s
+	WORD $0x4e298282 // smlal2 v2.8h, v20.16b, v9.16b
+	WORD $0x3dc008e9 // ldr q9, [x7, #32]
+	WORD $0x3dc004d5 // ldr q21, [x6, #16]
+	WORD $0x4e606af6 // sadalp v22.4s, v23.8h
+	WORD $0x3dc00937 // ldr q23, [x9, #32]
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0x910140e7 // add x7, x7, #80
+	WORD $0x91014129 // add x9, x9, #80
+	WORD $0x910480c6 // add x6, x6, #288
+	WORD $0x6e31de74 // fmul v20.4s, v19.4s, v17.4s
+	WORD $0x4ea0d6df // fsub v31.4s, v22.4s, v0.4s
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x8b040063 // add x3, x3, x4
+	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x4f891284 // fmla v4.4s, v20.4s, v9.s[0]
+	WORD $0x4e7cbf74 // addp v20.8h, v27.8h, v28.8h
+	WORD $0x6e35dffa // fmul v26.4s, v31.4s, v21.4s
+	WORD $0x4e7ebfbf // addp v31.8h, v29.8h, v30.8h
+	WORD $0x3dc0601b // ldr q27, [x0, #384]
+	WORD $0x4e63bc3c // addp v28.8h, v1.8h, v3.8h
+	WORD $0x4e67bcbd // addp v29.8h, v5.8h, v7.8h
+	WORD $0x4e606a93 // sadalp v19.4s, v20.8h
+	WORD $0x3dc06003 // ldr q3, [x0, #384]
+	WORD $0x4e606bf6 // sadalp v22.4s, v31.8h
+	WORD $0x3dc009a1 // ldr q1, [x13, #32]
+	WORD $0x4e606b9b // sadalp v27.4s, v28.8h
+	WORD $0x4f891346 // fmla v6.4s, v26.4s, v9.s[0]
+	WORD $0x4ea0d678 // fsub v24.4s, v19.4s, v0.4s
+	WORD $0x4e62bdfc // addp v28.8h, v15.8h, v2.8h
+	WORD $0x4ea0d6c9 // fsub v9.4s, v22.4s, v0.4s
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x4ea0d774 // fsub v20.4s, v27.4s, v0.4s
+	WORD $0x910141ad // add x13, x13, #80
+	WORD $0x4e606b83 // sadalp v3.4s, v28.8h
+	WORD $0x6e31df19 // fmul v25.4s, v24.4s, v17.4s
+	WORD $0x3dc00978 // ldr q24, [x11, #32]
+	WORD $0x6e35dd3a // fmul v26.4s, v9.4s, v21.4s
+	WORD $0x4e6dbd69 // addp v9.8h, v11.8h, v13.8h
+	WORD $0x4ea0d47b // fsub v27.4s, v3.4s, v0.4s
+	WORD $0x6e31de93 // fmul v19.4s, v20.4s, v17.4s
+	WORD $0x9101416b // add x11, x11, #80
+	WORD $0x4e606936 // sadalp v22.4s, v9.8h
+	WORD $0x4f971328 // fmla v8.4s, v25.4s, v23.s[0]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x4f97134a // fmla v10.4s, v26.4s, v23.s[0]
+	WORD $0x6e35df74 // fmul v20.4s, v27.4s, v21.4s
+	WORD $0x4ea0d6d7 // fsub v23.4s, v22.4s, v0.4s
+	WORD $0x4f98126c // fmla v12.4s, v19.4s, v24.s[0]
+	WORD $0x4e606bb9 // sadalp v25.4s, v29.8h
+	WORD $0x4ea0d73e // fsub v30.4s, v25.4s, v0.4s
+	WORD $0x4f811292 // fmla v18.4s, v20.4s, v1.s[0]
+	WORD $0x6e31defa // fmul v26.4s, v23.4s, v17.4s
+	WORD $0x6e35dfdf // fmul v31.4s, v30.4s, v21.4s
+	WORD $0x4f811350 // fmla v16.4s, v26.4s, v1.s[0]
+	WORD $0x4f9813ee // fmla v14.4s, v31.4s, v24.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+72(FP), R16
+	WORD $0x91000051 // add x17, x2, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3d800228 // str q8, [x17, #0]
+	WORD $0x3d80062a // str q10, [x17, #16]
+	MOVD outStride+72(FP), R8
+	WORD $0x9100022a // add x10, x17, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3d80014c // str q12, [x10, #0]
+	WORD $0x3d80054e // str q14, [x10, #16]
+	MOVD outStride+72(FP), R14
+	WORD $0x9100014f // add x15, x10, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3d8001f0 // str q16, [x15, #0]
+	WORD $0x3d8005f2 // str q18, [x15, #16]
+	MOVD xStride+64(FP), R6
+	MOVD outStride+72(FP), R7
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	BNE loop1
+	RET
+
+TEXT ·Narrow32FromColumns(SB), 0, $544-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06c00 // ldr q0, [x0, #432]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05403 // ldr q3, [x0, #336]
+	WORD $0x3dc17c04 // ldr q4, [x0, #1520]
+	WORD $0x3dc17005 // ldr q5, [x0, #1472]
+	ADD $16, RSP, R1
+	MOVD src+8(FP), R2
+	MOVD stride+24(FP), R3
+	MOVD dst+0(FP), R4
+	MOVD blocks+16(FP), R5
+loop1:
+	WORD $0x91000026 // add x6, x1, #0
+	WORD $0xd2800107 // mov x7, #8
+loop2:
+	WORD $0x3dc00046 // ldr q6, [x2, #0]
+	WORD $0x8b030042 // add x2, x2, x3
+	WORD $0xf10004e7 // subs x7, x7, #1
+	WORD $0x3d8000c6 // str q6, [x6, #0]
+	WORD $0x3dc00047 // ldr q7, [x2, #0]
+	WORD $0x8b030042 // add x2, x2, x3
+	WORD $0x3d8004c7 // str q7, [x6, #16]
+	WORD $0x3dc00048 // ldr q8, [x2, #0]
+	WORD $0x8b030042 // add x2, x2, x3
+	WORD $0x3d8008c8 // str q8, [x6, #32]
+	WORD $0x3dc00049 // ldr q9, [x2, #0]
+	WORD $0x8b030042 // add x2, x2, x3
+	WORD $0x3d800cc9 // str q9, [x6, #48]
+	WORD $0x910100c6 // add x6, x6, #64
+	BNE loop2
+	WORD $0x3dc0040a // ldr q10, [x0, #16]
+	WORD $0x3dc0040b // ldr q11, [x0, #16]
+	WORD $0x3dc0040c // ldr q12, [x0, #16]
+	WORD $0x91000028 // add x8, x1, #0
+	WORD $0xd2800109 // mov x9, #8
+loop3:
+	WORD $0x3dc0010d // ldr q13, [x8, #0]
+	WORD $0x3dc0050f // ldr q15, [x8, #16]
+	WORD $0x3dc00911 // ldr q17, [x8, #32]
+	WORD $0x3dc00d13 // ldr q19, [x8, #48]
+	WORD $0x91010108 // add x8, x8, #64
+	WORD $0xf1000529 // subs x9, x9, #1
+	WORD $0x6e2dddae // fmul v14.4s, v13.4s, v13.4s
+	WORD $0x6e2fddf0 // fmul v16.4s, v15.4s, v15.4s
+	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
+	WORD $0x6e33de74 // fmul v20.4s, v19.4s, v19.4s
+	WORD $0x4eae654a // smax v10.4s, v10.4s, v14.4s
+	WORD $0x4e2ed56b // fadd v11.4s, v11.4s, v14.4s
+	WORD $0x4e32d58c // fadd v12.4s, v12.4s, v18.4s
+	WORD $0x4eb0654a // smax v10.4s, v10.4s, v16.4s
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	WORD $0x4eb2654a // smax v10.4s, v10.4s, v18.4s
+	WORD $0x4e34d58c // fadd v12.4s, v12.4s, v20.4s
+	WORD $0x4eb4654a // smax v10.4s, v10.4s, v20.4s
+	BNE loop3
+	WORD $0x4e211d75 // and v21.16b, v11.16b, v1.16b
+	WORD $0x4e211d96 // and v22.16b, v12.16b, v1.16b
+	WORD $0x6e25dd59 // fmul v25.4s, v10.4s, v5.4s
+	WORD $0x9100002a // add x10, x1, #0
+	WORD $0xd280010b // mov x11, #8
+	WORD $0x4eb666b7 // smax v23.4s, v21.4s, v22.4s
+	WORD $0x6e24def8 // fmul v24.4s, v23.4s, v4.4s
+	WORD $0x4eb9671a // smax v26.4s, v24.4s, v25.4s
+	WORD $0x4ea3675b // smax v27.4s, v26.4s, v3.4s
+	WORD $0x6ea1fb7c // fsqrt v28.4s, v27.4s
+	WORD $0x3d80009c // str q28, [x4, #0]
+	WORD $0x6e3cfc5d // fdiv v29.4s, v2.4s, v28.4s
+	WORD $0x91008084 // add x4, x4, #32
+loop4:
+	WORD $0x3dc00547 // ldr q7, [x10, #16]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
+	WORD $0x3dc0094e // ldr q14, [x10, #32]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc00d52 // ldr q18, [x10, #48]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc0015e // ldr q30, [x10, #0]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
+	WORD $0x4e3dcce8 // fmla v8.4s, v7.4s, v29.4s
+	WORD $0x4e3dcdcf // fmla v15.4s, v14.4s, v29.4s
+	WORD $0x9101014a // add x10, x10, #64
+	WORD $0x4e3dce53 // fmla v19.4s, v18.4s, v29.4s
+	WORD $0xf100056b // subs x11, x11, #1
+	WORD $0x4e3dcfdf // fmla v31.4s, v30.4s, v29.4s
+	WORD $0x4e201d09 // and v9.16b, v8.16b, v0.16b
+	WORD $0x4e201df0 // and v16.16b, v15.16b, v0.16b
+	WORD $0x4e201e74 // and v20.16b, v19.16b, v0.16b
+	WORD $0x4e201fe6 // and v6.16b, v31.16b, v0.16b
+	WORD $0x4f28552d // shl v13.4s, v9.4s, #8
+	WORD $0x4f305611 // shl v17.4s, v16.4s, #16
+	WORD $0x4f38568b // shl v11.4s, v20.4s, #24
+	WORD $0x4ead1ccc // orr v12.16b, v6.16b, v13.16b
+	WORD $0x4eab1e35 // orr v21.16b, v17.16b, v11.16b
+	WORD $0x4eb51d96 // orr v22.16b, v12.16b, v21.16b
+	WORD $0x3d800096 // str q22, [x4, #0]
+	WORD $0x91008084 // add x4, x4, #32
+	BNE loop4
+	WORD $0xf10004a5 // subs x5, x5, #1
+	BNE loop1
+	RET
+
+TEXT ·Narrow32FromQ8(SB), 0, $544-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06c00 // ldr q0, [x0, #432]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05403 // ldr q3, [x0, #336]
+	WORD $0x3dc17c04 // ldr q4, [x0, #1520]
+	WORD $0x3dc17005 // ldr q5, [x0, #1472]
+	ADD $16, RSP, R1
+	MOVD src+8(FP), R2
+	MOVD stride+24(FP), R3
+	WORD $0x91000044 // add x4, x2, #0
+	WORD $0x8b030084 // add x4, x4, x3
+	MOVD stride+24(FP), R5
+	WORD $0x91000086 // add x6, x4, #0
+	WORD $0x8b0500c6 // add x6, x6, x5
+	MOVD stride+24(FP), R7
+	WORD $0x910000c8 // add x8, x6, #0
+	WORD $0x8b070108 // add x8, x8, x7
+	MOVD dst+0(FP), R9
+	MOVD blocks+16(FP), R10
+loop1:
+	WORD $0x9100002b // add x11, x1, #0
+	WORD $0xd280002c // mov x12, #1
+loop2:
+	WORD $0x3cc00046 // ldur q6, [x2, #0]
+	WORD $0x3cc00087 // ldur q7, [x4, #0]
+	WORD $0x3cc000c8 // ldur q8, [x6, #0]
+	WORD $0x3cc00109 // ldur q9, [x8, #0]
+	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
+	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
+	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
+	WORD $0x4e89790d // zip2 v13.4s, v8.4s, v9.4s
+	WORD $0x4ecc394e // zip1 v14.2d, v10.2d, v12.2d
+	WORD $0x4ecc794f // zip2 v15.2d, v10.2d, v12.2d
+	WORD $0x4ecd3970 // zip1 v16.2d, v11.2d, v13.2d
+	WORD $0x4ecd7971 // zip2 v17.2d, v11.2d, v13.2d
+	WORD $0x4e4e19d2 // uzp1 v18.8h, v14.8h, v14.8h
+	WORD $0xfd010032 // str d18, [x1, #512]
+	WORD $0x3cc02055 // ldur q21, [x2, #2]
+	WORD $0x3cc02096 // ldur q22, [x4, #2]
+	WORD $0x3cc020d7 // ldur q23, [x6, #2]
+	WORD $0x3cc02118 // ldur q24, [x8, #2]
+	WORD $0xfd410033 // ldr d19, [x1, #512]
+	WORD $0x4e963ab9 // zip1 v25.4s, v21.4s, v22.4s
+	WORD $0x4e967aba // zip2 v26.4s, v21.4s, v22.4s
+	WORD $0x4e983afb // zip1 v27.4s, v23.4s, v24.4s
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x4e987afc // zip2 v28.4s, v23.4s, v24.4s
+	WORD $0x4edb3b3d // zip1 v29.2d, v25.2d, v27.2d
+	WORD $0x4edb7b3e // zip2 v30.2d, v25.2d, v27.2d
+	WORD $0x4edc3b5f // zip1 v31.2d, v26.2d, v28.2d
+	WORD $0x4edc7b46 // zip2 v6.2d, v26.2d, v28.2d
+	WORD $0x4f3857a7 // shl v7.4s, v29.4s, #24
+	WORD $0x4f3057ac // shl v12.4s, v29.4s, #16
+	WORD $0x4f2857ad // shl v13.4s, v29.4s, #8
+	WORD $0x4f3857d7 // shl v23.4s, v30.4s, #24
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f3057da // shl v26.4s, v30.4s, #16
+	WORD $0x4f2804e8 // sshr v8.4s, v7.4s, #24
+	WORD $0x4f28058f // sshr v15.4s, v12.4s, #24
+	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
+	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4f28075c // sshr v28.4s, v26.4s, #24
+	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4f3857f1 // shl v17.4s, v31.4s, #24
+	WORD $0x4f3057f3 // shl v19.4s, v31.4s, #16
+	WORD $0x4f2857f8 // shl v24.4s, v31.4s, #8
+	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
+	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
+	WORD $0x4f2807fc // sshr v28.4s, v31.4s, #24
+	WORD $0x6e34dd2a // fmul v10.4s, v9.4s, v20.4s
+	WORD $0x4f2857c9 // shl v9.4s, v30.4s, #8
+	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
+	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
+	WORD $0x4f2807d0 // sshr v16.4s, v30.4s, #24
+	WORD $0x4f28062e // sshr v14.4s, v17.4s, #24
+	WORD $0x6e34df3b // fmul v27.4s, v25.4s, v20.4s
+	WORD $0x4f3054de // shl v30.4s, v6.4s, #16
+	WORD $0x4f2854d1 // shl v17.4s, v6.4s, #8
+	WORD $0x4f280675 // sshr v21.4s, v19.4s, #24
+	WORD $0x3d80016a // str q10, [x11, #0]
+	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
+	WORD $0x4f3854c9 // shl v9.4s, v6.4s, #24
+	WORD $0x3d80056b // str q11, [x11, #16]
+	WORD $0x3d800972 // str q18, [x11, #32]
+	WORD $0x4e21da0b // scvtf v11.4s, v16.4s
+	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
+	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
+	WORD $0x4f2807d0 // sshr v16.4s, v30.4s, #24
+	WORD $0x3d800d76 // str q22, [x11, #48]
+	WORD $0x4f28062e // sshr v14.4s, v17.4s, #24
+	WORD $0x3d80117b // str q27, [x11, #64]
+	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
+	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
+	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
+	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
+	WORD $0x6e34dd8f // fmul v15.4s, v12.4s, v20.4s
+	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
+	WORD $0x6e34dd6d // fmul v13.4s, v11.4s, v20.4s
+	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
+	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
+	WORD $0x4e21da0b // scvtf v11.4s, v16.4s
+	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x6e34ded7 // fmul v23.4s, v22.4s, v20.4s
+	WORD $0x3d801568 // str q8, [x11, #80]
+	WORD $0x6e34df7a // fmul v26.4s, v27.4s, v20.4s
+	WORD $0x3d80196f // str q15, [x11, #96]
+	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
+	WORD $0x3d801d6d // str q13, [x11, #112]
+	WORD $0x6e34dd8f // fmul v15.4s, v12.4s, v20.4s
+	WORD $0x3d80217d // str q29, [x11, #128]
+	WORD $0x6e34dd6d // fmul v13.4s, v11.4s, v20.4s
+	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
+	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
+	WORD $0x3d802577 // str q23, [x11, #144]
+	WORD $0x3d80297a // str q26, [x11, #160]
+	WORD $0x3d802d68 // str q8, [x11, #176]
+	WORD $0x3d80316f // str q15, [x11, #192]
+	WORD $0x3d80356d // str q13, [x11, #208]
+	WORD $0x3d80397d // str q29, [x11, #224]
+	WORD $0x3d803d76 // str q22, [x11, #240]
+	WORD $0x3cc12057 // ldur q23, [x2, #18]
+	WORD $0x3cc12098 // ldur q24, [x4, #18]
+	WORD $0x3cc120d9 // ldur q25, [x6, #18]
+	WORD $0x3cc1211b // ldur q27, [x8, #18]
+	WORD $0x91008842 // add x2, x2, #34
+	WORD $0x91008884 // add x4, x4, #34
+	WORD $0x910088c6 // add x6, x6, #34
+	WORD $0x4e983afa // zip1 v26.4s, v23.4s, v24.4s
+	WORD $0x4e987aff // zip2 v31.4s, v23.4s, v24.4s
+	WORD $0x4e9b3b3c // zip1 v28.4s, v25.4s, v27.4s
+	WORD $0x4e9b7b27 // zip2 v7.4s, v25.4s, v27.4s
+	WORD $0x91008908 // add x8, x8, #34
+	WORD $0x4edc3b48 // zip1 v8.2d, v26.2d, v28.2d
+	WORD $0x4edc7b49 // zip2 v9.2d, v26.2d, v28.2d
+	WORD $0x4ec73bea // zip1 v10.2d, v31.2d, v7.2d
+	WORD $0x4ec77bec // zip2 v12.2d, v31.2d, v7.2d
+	WORD $0x4f38550f // shl v15.4s, v8.4s, #24
+	WORD $0x4f30550d // shl v13.4s, v8.4s, #16
+	WORD $0x4f28551d // shl v29.4s, v8.4s, #8
+	WORD $0x4f385539 // shl v25.4s, v9.4s, #24
+	WORD $0x4f280516 // sshr v22.4s, v8.4s, #24
+	WORD $0x4f30553f // shl v31.4s, v9.4s, #16
+	WORD $0x4f2805fe // sshr v30.4s, v15.4s, #24
+	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
+	WORD $0x4f2807a6 // sshr v6.4s, v29.4s, #24
+	WORD $0x4f28073b // sshr v27.4s, v25.4s, #24
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4f2807e7 // sshr v7.4s, v31.4s, #24
+	WORD $0x4e21dbd0 // scvtf v16.4s, v30.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21d8d3 // scvtf v19.4s, v6.4s
+	WORD $0x4e21db7a // scvtf v26.4s, v27.4s
+	WORD $0x4f385546 // shl v6.4s, v10.4s, #24
+	WORD $0x4f305556 // shl v22.4s, v10.4s, #16
+	WORD $0x4f28555b // shl v27.4s, v10.4s, #8
+	WORD $0x4e21d8ef // scvtf v15.4s, v7.4s
+	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
+	WORD $0x4f280547 // sshr v7.4s, v10.4s, #24
+	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
+	WORD $0x4f285530 // shl v16.4s, v9.4s, #8
+	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
+	WORD $0x6e34de75 // fmul v21.4s, v19.4s, v20.4s
+	WORD $0x4f28052e // sshr v14.4s, v9.4s, #24
+	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
+	WORD $0x6e34df5c // fmul v28.4s, v26.4s, v20.4s
+	WORD $0x4f305589 // shl v9.4s, v12.4s, #16
+	WORD $0x4f285586 // shl v6.4s, v12.4s, #8
+	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
+	WORD $0x3d80416b // str q11, [x11, #256]
+	WORD $0x4f28060b // sshr v11.4s, v16.4s, #24
+	WORD $0x4f385590 // shl v16.4s, v12.4s, #24
+	WORD $0x3d804572 // str q18, [x11, #272]
+	WORD $0x3d804975 // str q21, [x11, #288]
+	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4f28077a // sshr v26.4s, v27.4s, #24
+	WORD $0x4f28060b // sshr v11.4s, v16.4s, #24
+	WORD $0x4f28052e // sshr v14.4s, v9.4s, #24
+	WORD $0x3d804d78 // str q24, [x11, #304]
+	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
+	WORD $0x3d80517c // str q28, [x11, #320]
+	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
+	WORD $0x4f280596 // sshr v22.4s, v12.4s, #24
+	WORD $0x6e34ddfe // fmul v30.4s, v15.4s, v20.4s
+	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
+	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
+	WORD $0x4e21d8ef // scvtf v15.4s, v7.4s
+	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x6e34dea8 // fmul v8.4s, v21.4s, v20.4s
+	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x6e34df19 // fmul v25.4s, v24.4s, v20.4s
+	WORD $0x3d80557e // str q30, [x11, #336]
+	WORD $0x6e34df9f // fmul v31.4s, v28.4s, v20.4s
+	WORD $0x3d805971 // str q17, [x11, #352]
+	WORD $0x6e34ddfe // fmul v30.4s, v15.4s, v20.4s
+	WORD $0x3d805d7d // str q29, [x11, #368]
+	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
+	WORD $0x3d806168 // str q8, [x11, #384]
+	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
+	WORD $0x6e34dea8 // fmul v8.4s, v21.4s, v20.4s
+	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
+	WORD $0x3d806579 // str q25, [x11, #400]
+	WORD $0x3d80697f // str q31, [x11, #416]
+	WORD $0x3d806d7e // str q30, [x11, #432]
+	WORD $0x3d807171 // str q17, [x11, #448]
+	WORD $0x3d80757d // str q29, [x11, #464]
+	WORD $0x3d807968 // str q8, [x11, #480]
+	WORD $0x3d807d78 // str q24, [x11, #496]
+	WORD $0x9108016b // add x11, x11, #512
+	BNE loop2
+	WORD $0x3dc00419 // ldr q25, [x0, #16]
+	WORD $0x3dc0041b // ldr q27, [x0, #16]
+	WORD $0x3dc0041a // ldr q26, [x0, #16]
+	WORD $0x9100002d // add x13, x1, #0
+	WORD $0xd280010e // mov x14, #8
+loop3:
+	WORD $0x3dc001bc // ldr q28, [x13, #0]
+	WORD $0x3dc005aa // ldr q10, [x13, #16]
+	WORD $0x3dc009af // ldr q15, [x13, #32]
+	WORD $0x3dc00db0 // ldr q16, [x13, #48]
+	WORD $0x910101ad // add x13, x13, #64
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x6e3cdf9f // fmul v31.4s, v28.4s, v28.4s
+	WORD $0x6e2add47 // fmul v7.4s, v10.4s, v10.4s
+	WORD $0x6e2fddfe // fmul v30.4s, v15.4s, v15.4s
+	WORD $0x6e30de0b // fmul v11.4s, v16.4s, v16.4s
+	WORD $0x4ebf6739 // smax v25.4s, v25.4s, v31.4s
+	WORD $0x4e3fd77b // fadd v27.4s, v27.4s, v31.4s
+	WORD $0x4e3ed75a // fadd v26.4s, v26.4s, v30.4s
+	WORD $0x4ea76739 // smax v25.4s, v25.4s, v7.4s
+	WORD $0x4e27d77b // fadd v27.4s, v27.4s, v7.4s
+	WORD $0x4ebe6739 // smax v25.4s, v25.4s, v30.4s
+	WORD $0x4e2bd75a // fadd v26.4s, v26.4s, v11.4s
+	WORD $0x4eab6739 // smax v25.4s, v25.4s, v11.4s
+	BNE loop3
+	WORD $0x4e211f6d // and v13.16b, v27.16b, v1.16b
+	WORD $0x4e211f51 // and v17.16b, v26.16b, v1.16b
+	WORD $0x6e25df32 // fmul v18.4s, v25.4s, v5.4s
+	WORD $0x9100002f // add x15, x1, #0
+	WORD $0xd2800110 // mov x16, #8
+	WORD $0x4eb165a9 // smax v9.4s, v13.4s, v17.4s
+	WORD $0x6e24dd2e // fmul v14.4s, v9.4s, v4.4s
+	WORD $0x4eb265dd // smax v29.4s, v14.4s, v18.4s
+	WORD $0x4ea367a6 // smax v6.4s, v29.4s, v3.4s
+	WORD $0x6ea1f8d3 // fsqrt v19.4s, v6.4s
+	WORD $0x3d800133 // str q19, [x9, #0]
+	WORD $0x6e33fc55 // fdiv v21.4s, v2.4s, v19.4s
+	WORD $0x91008129 // add x9, x9, #32
+loop4:
+	WORD $0x3dc005f4 // ldr q20, [x15, #16]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc009ff // ldr q31, [x15, #32]
+	WORD $0x3dc0600a // ldr q10, [x0, #384]
+	WORD $0x3dc00dfe // ldr q30, [x15, #48]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc001e8 // ldr q8, [x15, #0]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x4e35ce97 // fmla v23.4s, v20.4s, v21.4s
+	WORD $0x4e35cfea // fmla v10.4s, v31.4s, v21.4s
+	WORD $0x910101ef // add x15, x15, #64
+	WORD $0x4e35cfd0 // fmla v16.4s, v30.4s, v21.4s
+	WORD $0xf1000610 // subs x16, x16, #1
+	WORD $0x4e35cd0c // fmla v12.4s, v8.4s, v21.4s
+	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
+	WORD $0x4e201d47 // and v7.16b, v10.16b, v0.16b
+	WORD $0x4e201e0b // and v11.16b, v16.16b, v0.16b
+	WORD $0x4e201d96 // and v22.16b, v12.16b, v0.16b
+	WORD $0x4f28571c // shl v28.4s, v24.4s, #8
+	WORD $0x4f3054ef // shl v15.4s, v7.4s, #16
+	WORD $0x4f38557b // shl v27.4s, v11.4s, #24
+	WORD $0x4ebc1eda // orr v26.16b, v22.16b, v28.16b
+	WORD $0x4ebb1ded // orr v13.16b, v15.16b, v27.16b
+	WORD $0x4ead1f51 // orr v17.16b, v26.16b, v13.16b
+	WORD $0x3d800131 // str q17, [x9, #0]
+	WORD $0x91008129 // add x9, x9, #32
+	BNE loop4
+	WORD $0xf100054a // subs x10, x10, #1
+	BNE loop1
+	RET
+
+TEXT ·Narrow32FromRows(SB), 0, $544-32
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06c00 // ldr q0, [x0, #432]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05403 // ldr q3, [x0, #336]
+	WORD $0x3dc17c04 // ldr q4, [x0, #1520]
+	WORD $0x3dc17005 // ldr q5, [x0, #1472]
+	ADD $16, RSP, R1
+	MOVD src+8(FP), R2
+	MOVD stride+24(FP), R3
+	WORD $0x91000044 // add x4, x2, #0
+	WORD $0x8b030084 // add x4, x4, x3
+	MOVD stride+24(FP), R5
+	WORD $0x91000086 // add x6, x4, #0
+	WORD $0x8b0500c6 // add x6, x6, x5
+	MOVD stride+24(FP), R7
+	WORD $0x910000c8 // add x8, x6, #0
+	WORD $0x8b070108 // add x8, x8, x7
+	MOVD dst+0(FP), R9
+	MOVD blocks+16(FP), R10
+loop1:
+	WORD $0x9100002b // add x11, x1, #0
+	WORD $0xd280010c // mov x12, #8
+loop2:
+	WORD $0x3cc00046 // ldur q6, [x2, #0]
+	WORD $0x3cc00087 // ldur q7, [x4, #0]
+	WORD $0x3cc000c8 // ldur q8, [x6, #0]
+	WORD $0x3cc00109 // ldur q9, [x8, #0]
+	WORD $0x91004042 // add x2, x2, #16
+	WORD $0x91004084 // add x4, x4, #16
+	WORD $0x910040c6 // add x6, x6, #16
+	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
+	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
+	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
+	WORD $0x4e89790d // zip2 v13.4s, v8.4s, v9.4s
+	WORD $0x91004108 // add x8, x8, #16
+	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x4ecc394e // zip1 v14.2d, v10.2d, v12.2d
+	WORD $0x4ecc794f // zip2 v15.2d, v10.2d, v12.2d
+	WORD $0x4ecd3970 // zip1 v16.2d, v11.2d, v13.2d
+	WORD $0x4ecd7971 // zip2 v17.2d, v11.2d, v13.2d
+	WORD $0x4e2fd5d2 // fadd v18.4s, v14.4s, v15.4s
+	WORD $0x4eafd5d3 // fsub v19.4s, v14.4s, v15.4s
+	WORD $0x4e31d614 // fadd v20.4s, v16.4s, v17.4s
+	WORD $0x4eb1d615 // fsub v21.4s, v16.4s, v17.4s
+	WORD $0x4e34d656 // fadd v22.4s, v18.4s, v20.4s
+	WORD $0x4e35d678 // fadd v24.4s, v19.4s, v21.4s
+	WORD $0x4eb4d657 // fsub v23.4s, v18.4s, v20.4s
+	WORD $0x4eb5d679 // fsub v25.4s, v19.4s, v21.4s
+	WORD $0x3d800176 // str q22, [x11, #0]
+	WORD $0x3d800578 // str q24, [x11, #16]
+	WORD $0x3d800977 // str q23, [x11, #32]
+	WORD $0x3d800d79 // str q25, [x11, #48]
+	WORD $0x9101016b // add x11, x11, #64
+	BNE loop2
+	WORD $0x9100002d // add x13, x1, #0
+	WORD $0xd280002e // mov x14, #1
+loop3:
+	WORD $0x3dc001ba // ldr q26, [x13, #0]
+	WORD $0x3dc011bb // ldr q27, [x13, #64]
+	WORD $0x3dc021bc // ldr q28, [x13, #128]
+	WORD $0x3dc031bd // ldr q29, [x13, #192]
+	WORD $0x3dc041be // ldr q30, [x13, #256]
+	WORD $0x3dc051bf // ldr q31, [x13, #320]
+	WORD $0x3dc061a6 // ldr q6, [x13, #384]
+	WORD $0x3dc071a7 // ldr q7, [x13, #448]
+	WORD $0x4e3bd748 // fadd v8.4s, v26.4s, v27.4s
+	WORD $0x4e3dd78a // fadd v10.4s, v28.4s, v29.4s
+	WORD $0x4ebbd749 // fsub v9.4s, v26.4s, v27.4s
+	WORD $0x4e3fd7cb // fadd v11.4s, v30.4s, v31.4s
+	WORD $0x4ebdd78c // fsub v12.4s, v28.4s, v29.4s
+	WORD $0x4e27d4ce // fadd v14.4s, v6.4s, v7.4s
+	WORD $0x4ebfd7cd // fsub v13.4s, v30.4s, v31.4s
+	WORD $0x4ea7d4cf // fsub v15.4s, v6.4s, v7.4s
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x4e2ad510 // fadd v16.4s, v8.4s, v10.4s
+	WORD $0x4eaad511 // fsub v17.4s, v8.4s, v10.4s
+	WORD $0x4e2cd532 // fadd v18.4s, v9.4s, v12.4s
+	WORD $0x4e2ed573 // fadd v19.4s, v11.4s, v14.4s
+	WORD $0x4eaed575 // fsub v21.4s, v11.4s, v14.4s
+	WORD $0x4e2fd5b6 // fadd v22.4s, v13.4s, v15.4s
+	WORD $0x4eacd534 // fsub v20.4s, v9.4s, v12.4s
+	WORD $0x4eafd5b8 // fsub v24.4s, v13.4s, v15.4s
+	WORD $0x4e33d617 // fadd v23.4s, v16.4s, v19.4s
+	WORD $0x4e35d63c // fadd v28.4s, v17.4s, v21.4s
+	WORD $0x4e36d65a // fadd v26.4s, v18.4s, v22.4s
+	WORD $0x4eb3d619 // fsub v25.4s, v16.4s, v19.4s
+	WORD $0x4e38d69e // fadd v30.4s, v20.4s, v24.4s
+	WORD $0x4eb6d65b // fsub v27.4s, v18.4s, v22.4s
+	WORD $0x4eb5d63d // fsub v29.4s, v17.4s, v21.4s
+	WORD $0x4eb8d69f // fsub v31.4s, v20.4s, v24.4s
+	WORD $0x3d8001b7 // str q23, [x13, #0]
+	WORD $0x3d8011ba // str q26, [x13, #64]
+	WORD $0x3d8021bc // str q28, [x13, #128]
+	WORD $0x3d8031be // str q30, [x13, #192]
+	WORD $0x3d8041b9 // str q25, [x13, #256]
+	WORD $0x3d8051bb // str q27, [x13, #320]
+	WORD $0x3d8061bd // str q29, [x13, #384]
+	WORD $0x3d8071bf // str q31, [x13, #448]
+	WORD $0x3dc005a6 // ldr q6, [x13, #16]
+	WORD $0x3dc015a7 // ldr q7, [x13, #80]
+	WORD $0x3dc025a8 // ldr q8, [x13, #144]
+	WORD $0x3dc035aa // ldr q10, [x13, #208]
+	WORD $0x3dc045a9 // ldr q9, [x13, #272]
+	WORD $0x3dc055ac // ldr q12, [x13, #336]
+	WORD $0x3dc065ab // ldr q11, [x13, #400]
+	WORD $0x3dc075ae // ldr q14, [x13, #464]
+	WORD $0x4e27d4cd // fadd v13.4s, v6.4s, v7.4s
+	WORD $0x4e2ad510 // fadd v16.4s, v8.4s, v10.4s
+	WORD $0x4ea7d4cf // fsub v15.4s, v6.4s, v7.4s
+	WORD $0x4e2cd532 // fadd v18.4s, v9.4s, v12.4s
+	WORD $0x4eaad513 // fsub v19.4s, v8.4s, v10.4s
+	WORD $0x4e2ed571 // fadd v17.4s, v11.4s, v14.4s
+	WORD $0x4eacd536 // fsub v22.4s, v9.4s, v12.4s
+	WORD $0x4eaed575 // fsub v21.4s, v11.4s, v14.4s
+	WORD $0x4e30d5b4 // fadd v20.4s, v13.4s, v16.4s
+	WORD $0x4eb0d5b8 // fsub v24.4s, v13.4s, v16.4s
+	WORD $0x4e33d5f7 // fadd v23.4s, v15.4s, v19.4s
+	WORD $0x4e31d65c // fadd v28.4s, v18.4s, v17.4s
+	WORD $0x4eb1d65e // fsub v30.4s, v18.4s, v17.4s
+	WORD $0x4e35d6d9 // fadd v25.4s, v22.4s, v21.4s
+	WORD $0x4eb3d5fa // fsub v26.4s, v15.4s, v19.4s
+	WORD $0x4eb5d6db // fsub v27.4s, v22.4s, v21.4s
+	WORD $0x4e3cd69d // fadd v29.4s, v20.4s, v28.4s
+	WORD $0x4e3ed708 // fadd v8.4s, v24.4s, v30.4s
+	WORD $0x4e39d6e6 // fadd v6.4s, v23.4s, v25.4s
+	WORD $0x4ebcd69f // fsub v31.4s, v20.4s, v28.4s
+	WORD $0x4e3bd749 // fadd v9.4s, v26.4s, v27.4s
+	WORD $0x4eb9d6e7 // fsub v7.4s, v23.4s, v25.4s
+	WORD $0x4ebed70a // fsub v10.4s, v24.4s, v30.4s
+	WORD $0x4ebbd74c // fsub v12.4s, v26.4s, v27.4s
+	WORD $0x3d8005bd // str q29, [x13, #16]
+	WORD $0x3d8015a6 // str q6, [x13, #80]
+	WORD $0x3d8025a8 // str q8, [x13, #144]
+	WORD $0x3d8035a9 // str q9, [x13, #208]
+	WORD $0x3d8045bf // str q31, [x13, #272]
+	WORD $0x3d8055a7 // str q7, [x13, #336]
+	WORD $0x3d8065aa // str q10, [x13, #400]
+	WORD $0x3d8075ac // str q12, [x13, #464]
+	WORD $0x3dc009ab // ldr q11, [x13, #32]
+	WORD $0x3dc019ae // ldr q14, [x13, #96]
+	WORD $0x3dc029ad // ldr q13, [x13, #160]
+	WORD $0x3dc039b0 // ldr q16, [x13, #224]
+	WORD $0x3dc049af // ldr q15, [x13, #288]
+	WORD $0x3dc059b3 // ldr q19, [x13, #352]
+	WORD $0x3dc069b2 // ldr q18, [x13, #416]
+	WORD $0x3dc079b1 // ldr q17, [x13, #480]
+	WORD $0x4e2ed576 // fadd v22.4s, v11.4s, v14.4s
+	WORD $0x4e30d5b4 // fadd v20.4s, v13.4s, v16.4s
+	WORD $0x4eaed575 // fsub v21.4s, v11.4s, v14.4s
+	WORD $0x4e33d5f7 // fadd v23.4s, v15.4s, v19.4s
+	WORD $0x4eb0d5bc // fsub v28.4s, v13.4s, v16.4s
+	WORD $0x4e31d658 // fadd v24.4s, v18.4s, v17.4s
+	WORD $0x4eb3d5f9 // fsub v25.4s, v15.4s, v19.4s
+	WORD $0x4eb1d65e // fsub v30.4s, v18.4s, v17.4s
+	WORD $0x4e34d6da // fadd v26.4s, v22.4s, v20.4s
+	WORD $0x4eb4d6db // fsub v27.4s, v22.4s, v20.4s
+	WORD $0x4e3cd6bd // fadd v29.4s, v21.4s, v28.4s
+	WORD $0x4e38d6e8 // fadd v8.4s, v23.4s, v24.4s
+	WORD $0x4eb8d6e9 // fsub v9.4s, v23.4s, v24.4s
+	WORD $0x4e3ed73f // fadd v31.4s, v25.4s, v30.4s
+	WORD $0x4ebcd6a6 // fsub v6.4s, v21.4s, v28.4s
+	WORD $0x4ebed727 // fsub v7.4s, v25.4s, v30.4s
+	WORD $0x4e28d74a // fadd v10.4s, v26.4s, v8.4s
+	WORD $0x4e29d76d // fadd v13.4s, v27.4s, v9.4s
+	WORD $0x4e3fd7ab // fadd v11.4s, v29.4s, v31.4s
+	WORD $0x4ea8d74c // fsub v12.4s, v26.4s, v8.4s
+	WORD $0x4e27d4cf // fadd v15.4s, v6.4s, v7.4s
+	WORD $0x4ebfd7ae // fsub v14.4s, v29.4s, v31.4s
+	WORD $0x4ea9d770 // fsub v16.4s, v27.4s, v9.4s
+	WORD $0x4ea7d4d3 // fsub v19.4s, v6.4s, v7.4s
+	WORD $0x3d8009aa // str q10, [x13, #32]
+	WORD $0x3d8019ab // str q11, [x13, #96]
+	WORD $0x3d8029ad // str q13, [x13, #160]
+	WORD $0x3d8039af // str q15, [x13, #224]
+	WORD $0x3d8049ac // str q12, [x13, #288]
+	WORD $0x3d8059ae // str q14, [x13, #352]
+	WORD $0x3d8069b0 // str q16, [x13, #416]
+	WORD $0x3d8079b3 // str q19, [x13, #480]
+	WORD $0x3dc00db2 // ldr q18, [x13, #48]
+	WORD $0x3dc01db1 // ldr q17, [x13, #112]
+	WORD $0x3dc02db6 // ldr q22, [x13, #176]
+	WORD $0x3dc03db4 // ldr q20, [x13, #240]
+	WORD $0x3dc04db5 // ldr q21, [x13, #304]
+	WORD $0x3dc05dbc // ldr q28, [x13, #368]
+	WORD $0x3dc06db7 // ldr q23, [x13, #432]
+	WORD $0x3dc07db8 // ldr q24, [x13, #496]
+	WORD $0x4e31d659 // fadd v25.4s, v18.4s, v17.4s
+	WORD $0x4e34d6da // fadd v26.4s, v22.4s, v20.4s
+	WORD $0x4eb1d65e // fsub v30.4s, v18.4s, v17.4s
+	WORD $0x4e3cd6bd // fadd v29.4s, v21.4s, v28.4s
+	WORD $0x4eb4d6c8 // fsub v8.4s, v22.4s, v20.4s
+	WORD $0x4e38d6fb // fadd v27.4s, v23.4s, v24.4s
+	WORD $0x4ebcd6bf // fsub v31.4s, v21.4s, v28.4s
+	WORD $0x4eb8d6e9 // fsub v9.4s, v23.4s, v24.4s
+	WORD $0x4e3ad726 // fadd v6.4s, v25.4s, v26.4s
+	WORD $0x4ebad727 // fsub v7.4s, v25.4s, v26.4s
+	WORD $0x4e28d7ca // fadd v10.4s, v30.4s, v8.4s
+	WORD $0x4e3bd7ad // fadd v13.4s, v29.4s, v27.4s
+	WORD $0x4ebbd7af // fsub v15.4s, v29.4s, v27.4s
+	WORD $0x4e29d7ec // fadd v12.4s, v31.4s, v9.4s
+	WORD $0x4ea8d7cb // fsub v11.4s, v30.4s, v8.4s
+	WORD $0x4ea9d7ee // fsub v14.4s, v31.4s, v9.4s
+	WORD $0x4e2dd4d0 // fadd v16.4s, v6.4s, v13.4s
+	WORD $0x4e2fd4f6 // fadd v22.4s, v7.4s, v15.4s
+	WORD $0x4e2cd552 // fadd v18.4s, v10.4s, v12.4s
+	WORD $0x4eadd4d3 // fsub v19.4s, v6.4s, v13.4s
+	WORD $0x4e2ed575 // fadd v21.4s, v11.4s, v14.4s
+	WORD $0x4eacd551 // fsub v17.4s, v10.4s, v12.4s
+	WORD $0x4eafd4f4 // fsub v20.4s, v7.4s, v15.4s
+	WORD $0x4eaed57c // fsub v28.4s, v11.4s, v14.4s
+	WORD $0x3d800db0 // str q16, [x13, #48]
+	WORD $0x3d801db2 // str q18, [x13, #112]
+	WORD $0x3d802db6 // str q22, [x13, #176]
+	WORD $0x3d803db5 // str q21, [x13, #240]
+	WORD $0x3d804db3 // str q19, [x13, #304]
+	WORD $0x3d805db1 // str q17, [x13, #368]
+	WORD $0x3d806db4 // str q20, [x13, #432]
+	WORD $0x3d807dbc // str q28, [x13, #496]
+	WORD $0x910801ad // add x13, x13, #512
+	BNE loop3
+	WORD $0x3dc00417 // ldr q23, [x0, #16]
+	WORD $0x3dc00418 // ldr q24, [x0, #16]
+	WORD $0x3dc00419 // ldr q25, [x0, #16]
+	WORD $0x9100002f // add x15, x1, #0
+	WORD $0xd2800110 // mov x16, #8
+loop4:
+	WORD $0x3dc001fa // ldr q26, [x15, #0]
+	WORD $0x3dc005e8 // ldr q8, [x15, #16]
+	WORD $0x3dc009fb // ldr q27, [x15, #32]
+	WORD $0x3dc00de9 // ldr q9, [x15, #48]
+	WORD $0x910101ef // add x15, x15, #64
+	WORD $0xf1000610 // subs x16, x16, #1
+	WORD $0x6e3adf5e // fmul v30.4s, v26.4s, v26.4s
+	WORD $0x6e28dd1d // fmul v29.4s, v8.4s, v8.4s
+	WORD $0x6e3bdf7f // fmul v31.4s, v27.4s, v27.4s
+	WORD $0x6e29dd26 // fmul v6.4s, v9.4s, v9.4s
+	WORD $0x4ebe66f7 // smax v23.4s, v23.4s, v30.4s
+	WORD $0x4e3ed718 // fadd v24.4s, v24.4s, v30.4s
+	WORD $0x4e3fd739 // fadd v25.4s, v25.4s, v31.4s
+	WORD $0x4ebd66f7 // smax v23.4s, v23.4s, v29.4s
+	WORD $0x4e3dd718 // fadd v24.4s, v24.4s, v29.4s
+	WORD $0x4ebf66f7 // smax v23.4s, v23.4s, v31.4s
+	WORD $0x4e26d739 // fadd v25.4s, v25.4s, v6.4s
+	WORD $0x4ea666f7 // smax v23.4s, v23.4s, v6.4s
+	BNE loop4
+	WORD $0x4e211f0d // and v13.16b, v24.16b, v1.16b
+	WORD $0x4e211f2a // and v10.16b, v25.16b, v1.16b
+	WORD $0x6e25deef // fmul v15.4s, v23.4s, v5.4s
+	WORD $0x91000031 // add x17, x1, #0
+	WORD $0xd2800103 // mov x3, #8
+	WORD $0x4eaa65ac // smax v12.4s, v13.4s, v10.4s
+	WORD $0x6e24dd87 // fmul v7.4s, v12.4s, v4.4s
+	WORD $0x4eaf64eb // smax v11.4s, v7.4s, v15.4s
+	WORD $0x4ea3656e // smax v14.4s, v11.4s, v3.4s
+	WORD $0x6ea1f9d0 // fsqrt v16.4s, v14.4s
+	WORD $0x3d800130 // str q16, [x9, #0]
+	WORD $0x6e30fc52 // fdiv v18.4s, v2.4s, v16.4s
+	WORD $0x91008129 // add x9, x9, #32
+loop5:
+	WORD $0x3dc00631 // ldr q17, [x17, #16]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc00a3e // ldr q30, [x17, #32]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
+	WORD $0x3dc00e3f // ldr q31, [x17, #48]
+	WORD $0x3dc06009 // ldr q9, [x0, #384]
+	WORD $0x3dc00236 // ldr q22, [x17, #0]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x4e32ce34 // fmla v20.4s, v17.4s, v18.4s
+	WORD $0x4e32cfc8 // fmla v8.4s, v30.4s, v18.4s
+	WORD $0x91010231 // add x17, x17, #64
+	WORD $0x4e32cfe9 // fmla v9.4s, v31.4s, v18.4s
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x4e32ced5 // fmla v21.4s, v22.4s, v18.4s
+	WORD $0x4e201e9c // and v28.16b, v20.16b, v0.16b
+	WORD $0x4e201d1d // and v29.16b, v8.16b, v0.16b
+	WORD $0x4e201d26 // and v6.16b, v9.16b, v0.16b
+	WORD $0x4e201eb3 // and v19.16b, v21.16b, v0.16b
+	WORD $0x4f28579a // shl v26.4s, v28.4s, #8
+	WORD $0x4f3057bb // shl v27.4s, v29.4s, #16
+	WORD $0x4f3854d8 // shl v24.4s, v6.4s, #24
+	WORD $0x4eba1e79 // orr v25.16b, v19.16b, v26.16b
+	WORD $0x4eb81f6d // orr v13.16b, v27.16b, v24.16b
+	WORD $0x4ead1f2a // orr v10.16b, v25.16b, v13.16b
+	WORD $0x3d80012a // str q10, [x9, #0]
+	WORD $0x91008129 // add x9, x9, #32
+	BNE loop5
+	WORD $0xf100054a // subs x10, x10, #1
+	BNE loop1
+	RET
+
+TEXT ·QuantizeNarrow32(SB), 0, $0-28
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc02400 // ldr q0, [x0, #144]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc05402 // ldr q2, [x0, #336]
+	WORD $0x3dc18003 // ldr q3, [x0, #1536]
+	WORD $0x3dc17804 // ldr q4, [x0, #1504]
+	MOVD dst+0(FP), R1
+	MOVD x+8(FP), R2
+	MOVD runs+16(FP), R3
+loop1:
+	WORD $0x3dc00047 // ldr q7, [x2, #0]
+	WORD $0x3dc00406 // ldr q6, [x0, #16]
+	WORD $0x3dc00449 // ldr q9, [x2, #16]
+	WORD $0x3dc0084b // ldr q11, [x2, #32]
+	WORD $0x3dc00c4d // ldr q13, [x2, #48]
+	WORD $0x3dc0104f // ldr q15, [x2, #64]
+	WORD $0x6e27dce8 // fmul v8.4s, v7.4s, v7.4s
+	WORD $0x3dc01451 // ldr q17, [x2, #80]
+	WORD $0x6e29dd2a // fmul v10.4s, v9.4s, v9.4s
+	WORD $0x6e2bdd6c // fmul v12.4s, v11.4s, v11.4s
+	WORD $0x6e2dddae // fmul v14.4s, v13.4s, v13.4s
+	WORD $0x6e2fddf0 // fmul v16.4s, v15.4s, v15.4s
+	WORD $0x3dc01853 // ldr q19, [x2, #96]
+	WORD $0x6e31de32 // fmul v18.4s, v17.4s, v17.4s
+	WORD $0x3dc00405 // ldr q5, [x0, #16]
+	WORD $0x3dc01c55 // ldr q21, [x2, #112]
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x6e33de74 // fmul v20.4s, v19.4s, v19.4s
+	WORD $0x4ea864a5 // smax v5.4s, v5.4s, v8.4s
+	WORD $0x6e35deb6 // fmul v22.4s, v21.4s, v21.4s
+	WORD $0x4e2ad4c6 // fadd v6.4s, v6.4s, v10.4s
+	WORD $0x4eaa64a5 // smax v5.4s, v5.4s, v10.4s
+	WORD $0x4eac64a5 // smax v5.4s, v5.4s, v12.4s
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	WORD $0x4eae64a5 // smax v5.4s, v5.4s, v14.4s
+	WORD $0x4eb064a5 // smax v5.4s, v5.4s, v16.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4eb264a5 // smax v5.4s, v5.4s, v18.4s
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	WORD $0x4eb464a5 // smax v5.4s, v5.4s, v20.4s
+	WORD $0x4eb664a5 // smax v5.4s, v5.4s, v22.4s
+	WORD $0x4e32d4c6 // fadd v6.4s, v6.4s, v18.4s
+	WORD $0x6e24dcba // fmul v26.4s, v5.4s, v4.4s
+	WORD $0x4e34d4c6 // fadd v6.4s, v6.4s, v20.4s
+	WORD $0x4e36d4c6 // fadd v6.4s, v6.4s, v22.4s
+	WORD $0x4ea008d7 // rev64 v23.4s, v6.4s
+	WORD $0x4e37d4c6 // fadd v6.4s, v6.4s, v23.4s
+	WORD $0x4e211cd8 // and v24.16b, v6.16b, v1.16b
+	WORD $0x6e23df19 // fmul v25.4s, v24.4s, v3.4s
+	WORD $0x4eba673b // smax v27.4s, v25.4s, v26.4s
+	WORD $0x6e1b437c // ext v28.16b, v27.16b, v27.16b, #8
+	WORD $0x4ebc677d // smax v29.4s, v27.4s, v28.4s
+	WORD $0x4ea00bbe // rev64 v30.4s, v29.4s
+	WORD $0x4ebe67bf // smax v31.4s, v29.4s, v30.4s
+	WORD $0x4ea267e7 // smax v7.4s, v31.4s, v2.4s
+	WORD $0x6ea1f8e8 // fsqrt v8.4s, v7.4s
+	WORD $0x6e28fc09 // fdiv v9.4s, v0.4s, v8.4s
+	WORD $0xbd002028 // str s8, [x1, #32]
+	WORD $0x3dc0004a // ldr q10, [x2, #0]
+	WORD $0x3dc0044d // ldr q13, [x2, #16]
+	WORD $0x3dc00850 // ldr q16, [x2, #32]
+	WORD $0x3dc00c53 // ldr q19, [x2, #48]
+	WORD $0x3dc01056 // ldr q22, [x2, #64]
+	WORD $0x3dc01458 // ldr q24, [x2, #80]
+	WORD $0x3dc0185a // ldr q26, [x2, #96]
+	WORD $0x3dc01c5d // ldr q29, [x2, #112]
+	WORD $0x6e2add2b // fmul v11.4s, v9.4s, v10.4s
+	WORD $0x6e2ddd2e // fmul v14.4s, v9.4s, v13.4s
+	WORD $0x6e30dd31 // fmul v17.4s, v9.4s, v16.4s
+	WORD $0x6e33dd34 // fmul v20.4s, v9.4s, v19.4s
+	WORD $0x6e36dd37 // fmul v23.4s, v9.4s, v22.4s
+	WORD $0x6e38dd25 // fmul v5.4s, v9.4s, v24.4s
+	WORD $0x6e3add3b // fmul v27.4s, v9.4s, v26.4s
+	WORD $0x6e3ddd3e // fmul v30.4s, v9.4s, v29.4s
+	WORD $0x91020042 // add x2, x2, #128
+	WORD $0x4e21a96c // fcvtns v12.4s, v11.4s
+	WORD $0x4e21a9cf // fcvtns v15.4s, v14.4s
+	WORD $0x4e21aa32 // fcvtns v18.4s, v17.4s
+	WORD $0x4e21aa95 // fcvtns v21.4s, v20.4s
+	WORD $0x4e21aae6 // fcvtns v6.4s, v23.4s
+	WORD $0x4e21a8b9 // fcvtns v25.4s, v5.4s
+	WORD $0x4e21ab7c // fcvtns v28.4s, v27.4s
+	WORD $0x4e21abdf // fcvtns v31.4s, v30.4s
+	WORD $0x4e4f1987 // uzp1 v7.8h, v12.8h, v15.8h
+	WORD $0x4e551a48 // uzp1 v8.8h, v18.8h, v21.8h
+	WORD $0x4e5918cb // uzp1 v11.8h, v6.8h, v25.8h
+	WORD $0x4e5f1b8d // uzp1 v13.8h, v28.8h, v31.8h
+	WORD $0x4e0818ea // uzp1 v10.16b, v7.16b, v8.16b
+	WORD $0x4e0d196e // uzp1 v14.16b, v11.16b, v13.16b
+	WORD $0x3d80002a // str q10, [x1, #0]
+	WORD $0x3d80042e // str q14, [x1, #16]
+	WORD $0x91014021 // add x1, x1, #80
+	BNE loop1
+	RET
+
+TEXT ·QuantizeRotatedNarrow32(SB), 0, $0-28
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06800 // ldr q0, [x0, #416]
+	WORD $0x3dc06401 // ldr q1, [x0, #400]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05003 // ldr q3, [x0, #320]
+	WORD $0x3dc05404 // ldr q4, [x0, #336]
+	WORD $0x3dc18005 // ldr q5, [x0, #1536]
+	WORD $0x3dc17806 // ldr q6, [x0, #1504]
+	MOVD dst+0(FP), R1
+	MOVD x+8(FP), R2
+	MOVD runs+16(FP), R3
+loop1:
+	WORD $0x3dc00047 // ldr q7, [x2, #0]
+	WORD $0x3dc00448 // ldr q8, [x2, #16]
+	WORD $0x3dc00849 // ldr q9, [x2, #32]
+	WORD $0x3dc00c4a // ldr q10, [x2, #48]
+	WORD $0x3dc0104b // ldr q11, [x2, #64]
+	WORD $0x3dc0144c // ldr q12, [x2, #80]
+	WORD $0x3dc0184d // ldr q13, [x2, #96]
+	WORD $0x3dc01c4e // ldr q14, [x2, #112]
+	WORD $0x4ea008ef // rev64 v15.4s, v7.4s
+	WORD $0x4ea00910 // rev64 v16.4s, v8.4s
+	WORD $0x4ea00931 // rev64 v17.4s, v9.4s
+	WORD $0x4ea00952 // rev64 v18.4s, v10.4s
+	WORD $0x4ea00973 // rev64 v19.4s, v11.4s
+	WORD $0x4ea00994 // rev64 v20.4s, v12.4s
+	WORD $0x4ea009b5 // rev64 v21.4s, v13.4s
+	WORD $0x4ea009d6 // rev64 v22.4s, v14.4s
+	WORD $0x4e21ccef // fmla v15.4s, v7.4s, v1.4s
+	WORD $0x4e21cd10 // fmla v16.4s, v8.4s, v1.4s
+	WORD $0x4e21cd31 // fmla v17.4s, v9.4s, v1.4s
+	WORD $0x4e21cd52 // fmla v18.4s, v10.4s, v1.4s
+	WORD $0x4e21cd73 // fmla v19.4s, v11.4s, v1.4s
+	WORD $0x4e21cd94 // fmla v20.4s, v12.4s, v1.4s
+	WORD $0x4e21cdb5 // fmla v21.4s, v13.4s, v1.4s
+	WORD $0x4e21cdd6 // fmla v22.4s, v14.4s, v1.4s
+	WORD $0x91020042 // add x2, x2, #128
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x6e0f41f7 // ext v23.16b, v15.16b, v15.16b, #8
+	WORD $0x6e104218 // ext v24.16b, v16.16b, v16.16b, #8
+	WORD $0x6e114239 // ext v25.16b, v17.16b, v17.16b, #8
+	WORD $0x6e12425a // ext v26.16b, v18.16b, v18.16b, #8
+	WORD $0x6e13427b // ext v27.16b, v19.16b, v19.16b, #8
+	WORD $0x6e14429c // ext v28.16b, v20.16b, v20.16b, #8
+	WORD $0x6e1542bd // ext v29.16b, v21.16b, v21.16b, #8
+	WORD $0x6e1642de // ext v30.16b, v22.16b, v22.16b, #8
+	WORD $0x4e20cdf7 // fmla v23.4s, v15.4s, v0.4s
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e20ce39 // fmla v25.4s, v17.4s, v0.4s
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e20ce7b // fmla v27.4s, v19.4s, v0.4s
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e20cebd // fmla v29.4s, v21.4s, v0.4s
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e38d6ff // fadd v31.4s, v23.4s, v24.4s
+	WORD $0x4eb8d6e7 // fsub v7.4s, v23.4s, v24.4s
+	WORD $0x4e3ad728 // fadd v8.4s, v25.4s, v26.4s
+	WORD $0x4ebad729 // fsub v9.4s, v25.4s, v26.4s
+	WORD $0x4e3cd76a // fadd v10.4s, v27.4s, v28.4s
+	WORD $0x4ebcd76b // fsub v11.4s, v27.4s, v28.4s
+	WORD $0x4e3ed7ac // fadd v12.4s, v29.4s, v30.4s
+	WORD $0x4ebed7ad // fsub v13.4s, v29.4s, v30.4s
+	WORD $0x3dc0041e // ldr q30, [x0, #16]
+	WORD $0x4e28d7ee // fadd v14.4s, v31.4s, v8.4s
+	WORD $0x4e29d4f0 // fadd v16.4s, v7.4s, v9.4s
+	WORD $0x4ea8d7ef // fsub v15.4s, v31.4s, v8.4s
+	WORD $0x4ea9d4f1 // fsub v17.4s, v7.4s, v9.4s
+	WORD $0x4e2cd552 // fadd v18.4s, v10.4s, v12.4s
+	WORD $0x4e2dd574 // fadd v20.4s, v11.4s, v13.4s
+	WORD $0x4eacd553 // fsub v19.4s, v10.4s, v12.4s
+	WORD $0x4eadd575 // fsub v21.4s, v11.4s, v13.4s
+	WORD $0x3dc0041f // ldr q31, [x0, #16]
+	WORD $0x4e32d5d6 // fadd v22.4s, v14.4s, v18.4s
+	WORD $0x4e34d618 // fadd v24.4s, v16.4s, v20.4s
+	WORD $0x4e33d5fa // fadd v26.4s, v15.4s, v19.4s
+	WORD $0x4e35d63c // fadd v28.4s, v17.4s, v21.4s
+	WORD $0x4eb2d5d7 // fsub v23.4s, v14.4s, v18.4s
+	WORD $0x4eb4d619 // fsub v25.4s, v16.4s, v20.4s
+	WORD $0x4eb3d5fb // fsub v27.4s, v15.4s, v19.4s
+	WORD $0x4eb5d63d // fsub v29.4s, v17.4s, v21.4s
+	WORD $0x4eb61ec8 // orr v8.16b, v22.16b, v22.16b
+	WORD $0x4eb81f09 // orr v9.16b, v24.16b, v24.16b
+	WORD $0x4eba1f4c // orr v12.16b, v26.16b, v26.16b
+	WORD $0x4ebc1f8d // orr v13.16b, v28.16b, v28.16b
+	WORD $0x4eb71ef2 // orr v18.16b, v23.16b, v23.16b
+	WORD $0x4eb91f34 // orr v20.16b, v25.16b, v25.16b
+	WORD $0x6e28dd07 // fmul v7.4s, v8.4s, v8.4s
+	WORD $0x6e29dd2a // fmul v10.4s, v9.4s, v9.4s
+	WORD $0x6e2cdd8b // fmul v11.4s, v12.4s, v12.4s
+	WORD $0x6e2dddae // fmul v14.4s, v13.4s, v13.4s
+	WORD $0x6e32de50 // fmul v16.4s, v18.4s, v18.4s
+	WORD $0x6e34de8f // fmul v15.4s, v20.4s, v20.4s
+	WORD $0x4ebb1f73 // orr v19.16b, v27.16b, v27.16b
+	WORD $0x4ebd1fb5 // orr v21.16b, v29.16b, v29.16b
+	WORD $0x4e27d7ff // fadd v31.4s, v31.4s, v7.4s
+	WORD $0x4ea767de // smax v30.4s, v30.4s, v7.4s
+	WORD $0x6e33de71 // fmul v17.4s, v19.4s, v19.4s
+	WORD $0x6e35dea8 // fmul v8.4s, v21.4s, v21.4s
+	WORD $0x4eaa67de // smax v30.4s, v30.4s, v10.4s
+	WORD $0x4e2ad7ff // fadd v31.4s, v31.4s, v10.4s
+	WORD $0x4eab67de // smax v30.4s, v30.4s, v11.4s
+	WORD $0x4eae67de // smax v30.4s, v30.4s, v14.4s
+	WORD $0x4e2bd7ff // fadd v31.4s, v31.4s, v11.4s
+	WORD $0x4eb067de // smax v30.4s, v30.4s, v16.4s
+	WORD $0x4e2ed7ff // fadd v31.4s, v31.4s, v14.4s
+	WORD $0x4eaf67de // smax v30.4s, v30.4s, v15.4s
+	WORD $0x4eb167de // smax v30.4s, v30.4s, v17.4s
+	WORD $0x4e30d7ff // fadd v31.4s, v31.4s, v16.4s
+	WORD $0x4ea867de // smax v30.4s, v30.4s, v8.4s
+	WORD $0x6e26dfcc // fmul v12.4s, v30.4s, v6.4s
+	WORD $0x4e2fd7ff // fadd v31.4s, v31.4s, v15.4s
+	WORD $0x4e31d7ff // fadd v31.4s, v31.4s, v17.4s
+	WORD $0x4e28d7ff // fadd v31.4s, v31.4s, v8.4s
+	WORD $0x4ea00be7 // rev64 v7.4s, v31.4s
+	WORD $0x4e27d7ff // fadd v31.4s, v31.4s, v7.4s
+	WORD $0x4e231fe9 // and v9.16b, v31.16b, v3.16b
+	WORD $0x6e25dd2a // fmul v10.4s, v9.4s, v5.4s
+	WORD $0x4eac654b // smax v11.4s, v10.4s, v12.4s
+	WORD $0x6e0b416d // ext v13.16b, v11.16b, v11.16b, #8
+	WORD $0x4ead656e // smax v14.4s, v11.4s, v13.4s
+	WORD $0x4ea009d2 // rev64 v18.4s, v14.4s
+	WORD $0x4eb265d0 // smax v16.4s, v14.4s, v18.4s
+	WORD $0x4ea46614 // smax v20.4s, v16.4s, v4.4s
+	WORD $0x6ea1fa8f // fsqrt v15.4s, v20.4s
+	WORD $0x6e2ffc53 // fdiv v19.4s, v2.4s, v15.4s
+	WORD $0xbd00202f // str s15, [x1, #32]
+	WORD $0x6e36de71 // fmul v17.4s, v19.4s, v22.4s
+	WORD $0x6e38de68 // fmul v8.4s, v19.4s, v24.4s
+	WORD $0x6e3ade7f // fmul v31.4s, v19.4s, v26.4s
+	WORD $0x6e3cde7e // fmul v30.4s, v19.4s, v28.4s
+	WORD $0x6e37de6c // fmul v12.4s, v19.4s, v23.4s
+	WORD $0x6e39de6d // fmul v13.4s, v19.4s, v25.4s
+	WORD $0x6e3bde72 // fmul v18.4s, v19.4s, v27.4s
+	WORD $0x6e3dde74 // fmul v20.4s, v19.4s, v29.4s
+	WORD $0x4e21aa35 // fcvtns v21.4s, v17.4s
+	WORD $0x4e21a907 // fcvtns v7.4s, v8.4s
+	WORD $0x4e21abe9 // fcvtns v9.4s, v31.4s
+	WORD $0x4e21abca // fcvtns v10.4s, v30.4s
+	WORD $0x4e21a98b // fcvtns v11.4s, v12.4s
+	WORD $0x4e21a9ae // fcvtns v14.4s, v13.4s
+	WORD $0x4e21aa50 // fcvtns v16.4s, v18.4s
+	WORD $0x4e21aa8f // fcvtns v15.4s, v20.4s
+	WORD $0x4e471ab6 // uzp1 v22.8h, v21.8h, v7.8h
+	WORD $0x4e4a1931 // uzp1 v17.8h, v9.8h, v10.8h
+	WORD $0x4e4e1968 // uzp1 v8.8h, v11.8h, v14.8h
+	WORD $0x4e4f1a1a // uzp1 v26.8h, v16.8h, v15.8h
+	WORD $0x4e111ad8 // uzp1 v24.16b, v22.16b, v17.16b
+	WORD $0x4e1a191f // uzp1 v31.16b, v8.16b, v26.16b
+	WORD $0x3d800038 // str q24, [x1, #0]
+	WORD $0x3d80043f // str q31, [x1, #16]
+	WORD $0x91014021 // add x1, x1, #80
 	BNE loop1
 	RET
 
@@ -57556,6 +62926,1725 @@ loop2:
 	BNE loop1
 	RET
 
+TEXT ·StreamNarrow64x1Dot(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD blocks+24(FP), R6
+loop2:
+	WORD $0x3dc06007 // ldr q7, [x0, #384]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
+	WORD $0x3dc00889 // ldr q9, [x4, #32]
+	WORD $0x3dc00c8a // ldr q10, [x4, #48]
+	WORD $0x3dc000ab // ldr q11, [x5, #0]
+	WORD $0x3dc0108c // ldr q12, [x4, #64]
+	WORD $0x3dc0148d // ldr q13, [x4, #80]
+	WORD $0x3dc0188e // ldr q14, [x4, #96]
+	WORD $0x3dc01c8f // ldr q15, [x4, #112]
+	WORD $0x3dc02090 // ldr q16, [x4, #128]
+	WORD $0x4f8be127 // sdot v7.4s, v9.16b, v11.4b[0]
+	WORD $0x4f8be148 // sdot v8.4s, v10.16b, v11.4b[0]
+	WORD $0x3dc02491 // ldr q17, [x4, #144]
+	WORD $0x3dc02892 // ldr q18, [x4, #160]
+	WORD $0x3dc02c93 // ldr q19, [x4, #176]
+	WORD $0x3dc004b4 // ldr q20, [x5, #16]
+	WORD $0x4fabe187 // sdot v7.4s, v12.16b, v11.4b[1]
+	WORD $0x4fabe1a8 // sdot v8.4s, v13.16b, v11.4b[1]
+	WORD $0x3dc03095 // ldr q21, [x4, #192]
+	WORD $0x3dc03496 // ldr q22, [x4, #208]
+	WORD $0x3dc03897 // ldr q23, [x4, #224]
+	WORD $0x3dc03c98 // ldr q24, [x4, #240]
+	WORD $0x4f8be9c7 // sdot v7.4s, v14.16b, v11.4b[2]
+	WORD $0x4f8be9e8 // sdot v8.4s, v15.16b, v11.4b[2]
+	WORD $0x3dc04099 // ldr q25, [x4, #256]
+	WORD $0x3dc0449a // ldr q26, [x4, #272]
+	WORD $0x3dc0489b // ldr q27, [x4, #288]
+	WORD $0x3dc04c9c // ldr q28, [x4, #304]
+	WORD $0x4fabea07 // sdot v7.4s, v16.16b, v11.4b[3]
+	WORD $0x4fabea28 // sdot v8.4s, v17.16b, v11.4b[3]
+	WORD $0x3dc008bd // ldr q29, [x5, #32]
+	WORD $0x3dc0509e // ldr q30, [x4, #320]
+	WORD $0x3dc0549f // ldr q31, [x4, #336]
+	WORD $0x3dc05881 // ldr q1, [x4, #352]
+	WORD $0x4f94e247 // sdot v7.4s, v18.16b, v20.4b[0]
+	WORD $0x4f94e268 // sdot v8.4s, v19.16b, v20.4b[0]
+	WORD $0x3dc05c83 // ldr q3, [x4, #368]
+	WORD $0x3dc06082 // ldr q2, [x4, #384]
+	WORD $0x3dc06485 // ldr q5, [x4, #400]
+	WORD $0x3dc06889 // ldr q9, [x4, #416]
+	WORD $0x4fb4e2a7 // sdot v7.4s, v21.16b, v20.4b[1]
+	WORD $0x4fb4e2c8 // sdot v8.4s, v22.16b, v20.4b[1]
+	WORD $0x3dc06c8a // ldr q10, [x4, #432]
+	WORD $0x3dc00cac // ldr q12, [x5, #48]
+	WORD $0x3dc0708d // ldr q13, [x4, #448]
+	WORD $0x3dc0748e // ldr q14, [x4, #464]
+	WORD $0x4f94eae7 // sdot v7.4s, v23.16b, v20.4b[2]
+	WORD $0x4f94eb08 // sdot v8.4s, v24.16b, v20.4b[2]
+	WORD $0x3dc0788f // ldr q15, [x4, #480]
+	WORD $0x3dc07c90 // ldr q16, [x4, #496]
+	WORD $0x3dc0808b // ldr q11, [x4, #512]
+	WORD $0x3dc08491 // ldr q17, [x4, #528]
+	WORD $0x4fb4eb27 // sdot v7.4s, v25.16b, v20.4b[3]
+	WORD $0x4fb4eb48 // sdot v8.4s, v26.16b, v20.4b[3]
+	WORD $0x3dc00092 // ldr q18, [x4, #0]
+	WORD $0x3dc00493 // ldr q19, [x4, #16]
+	WORD $0x3dc010b7 // ldr q23, [x5, #64]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x4f9de367 // sdot v7.4s, v27.16b, v29.4b[0]
+	WORD $0x4f9de388 // sdot v8.4s, v28.16b, v29.4b[0]
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x4fbde3c7 // sdot v7.4s, v30.16b, v29.4b[1]
+	WORD $0x4fbde3e8 // sdot v8.4s, v31.16b, v29.4b[1]
+	WORD $0xf983a080 // prfm pldl1keep, [x4, #1856]
+	WORD $0xf983c080 // prfm pldl1keep, [x4, #1920]
+	WORD $0xf983e080 // prfm pldl1keep, [x4, #1984]
+	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
+	WORD $0x4f9de827 // sdot v7.4s, v1.16b, v29.4b[2]
+	WORD $0x4f9de868 // sdot v8.4s, v3.16b, v29.4b[2]
+	WORD $0x9101c0a5 // add x5, x5, #112
+	WORD $0x91088084 // add x4, x4, #544
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x4fbde847 // sdot v7.4s, v2.16b, v29.4b[3]
+	WORD $0x4fbde8a8 // sdot v8.4s, v5.16b, v29.4b[3]
+	WORD $0x4f8ce127 // sdot v7.4s, v9.16b, v12.4b[0]
+	WORD $0x4f8ce148 // sdot v8.4s, v10.16b, v12.4b[0]
+	WORD $0x4face1a7 // sdot v7.4s, v13.16b, v12.4b[1]
+	WORD $0x4face1c8 // sdot v8.4s, v14.16b, v12.4b[1]
+	WORD $0x4f8ce9e7 // sdot v7.4s, v15.16b, v12.4b[2]
+	WORD $0x4f8cea08 // sdot v8.4s, v16.16b, v12.4b[2]
+	WORD $0x4face967 // sdot v7.4s, v11.16b, v12.4b[3]
+	WORD $0x4facea28 // sdot v8.4s, v17.16b, v12.4b[3]
+	WORD $0x4ea0d4f5 // fsub v21.4s, v7.4s, v0.4s
+	WORD $0x4ea0d518 // fsub v24.4s, v8.4s, v0.4s
+	WORD $0x6e32deb6 // fmul v22.4s, v21.4s, v18.4s
+	WORD $0x6e33df19 // fmul v25.4s, v24.4s, v19.4s
+	WORD $0x4f9712c4 // fmla v4.4s, v22.4s, v23.s[0]
+	WORD $0x4f971326 // fmla v6.4s, v25.4s, v23.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD wStride+48(FP), R7
+	WORD $0x8b070021 // add x1, x1, x7
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow64x2Dot(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R8
+	WORD $0x91000049 // add x9, x2, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	WORD $0x3dc00127 // ldr q7, [x9, #0]
+	WORD $0x3dc00529 // ldr q9, [x9, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD blocks+24(FP), R10
+loop2:
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x3dc0088f // ldr q15, [x4, #32]
+	WORD $0x3dc00c90 // ldr q16, [x4, #48]
+	WORD $0x3dc000b1 // ldr q17, [x5, #0]
+	WORD $0x3dc000f2 // ldr q18, [x7, #0]
+	WORD $0x3dc01093 // ldr q19, [x4, #64]
+	WORD $0x3dc01494 // ldr q20, [x4, #80]
+	WORD $0x3dc01895 // ldr q21, [x4, #96]
+	WORD $0x3dc01c96 // ldr q22, [x4, #112]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	WORD $0x4f92e1ed // sdot v13.4s, v15.16b, v18.4b[0]
+	WORD $0x4f92e20e // sdot v14.4s, v16.16b, v18.4b[0]
+	WORD $0x3dc02097 // ldr q23, [x4, #128]
+	WORD $0x3dc02498 // ldr q24, [x4, #144]
+	WORD $0x4fb1e26b // sdot v11.4s, v19.16b, v17.4b[1]
+	WORD $0x4fb1e28c // sdot v12.4s, v20.16b, v17.4b[1]
+	WORD $0x4fb2e26d // sdot v13.4s, v19.16b, v18.4b[1]
+	WORD $0x4fb2e28e // sdot v14.4s, v20.16b, v18.4b[1]
+	WORD $0x3dc02899 // ldr q25, [x4, #160]
+	WORD $0x3dc02c9a // ldr q26, [x4, #176]
+	WORD $0x4f91eaab // sdot v11.4s, v21.16b, v17.4b[2]
+	WORD $0x4f91eacc // sdot v12.4s, v22.16b, v17.4b[2]
+	WORD $0x4f92eaad // sdot v13.4s, v21.16b, v18.4b[2]
+	WORD $0x4f92eace // sdot v14.4s, v22.16b, v18.4b[2]
+	WORD $0x3dc004bb // ldr q27, [x5, #16]
+	WORD $0x3dc004fc // ldr q28, [x7, #16]
+	WORD $0x4fb1eaeb // sdot v11.4s, v23.16b, v17.4b[3]
+	WORD $0x4fb1eb0c // sdot v12.4s, v24.16b, v17.4b[3]
+	WORD $0x4fb2eaed // sdot v13.4s, v23.16b, v18.4b[3]
+	WORD $0x4fb2eb0e // sdot v14.4s, v24.16b, v18.4b[3]
+	WORD $0x3dc0309d // ldr q29, [x4, #192]
+	WORD $0x3dc0349e // ldr q30, [x4, #208]
+	WORD $0x4f9be32b // sdot v11.4s, v25.16b, v27.4b[0]
+	WORD $0x4f9be34c // sdot v12.4s, v26.16b, v27.4b[0]
+	WORD $0x4f9ce32d // sdot v13.4s, v25.16b, v28.4b[0]
+	WORD $0x4f9ce34e // sdot v14.4s, v26.16b, v28.4b[0]
+	WORD $0x3dc0389f // ldr q31, [x4, #224]
+	WORD $0x3dc03c81 // ldr q1, [x4, #240]
+	WORD $0x4fbbe3ab // sdot v11.4s, v29.16b, v27.4b[1]
+	WORD $0x4fbbe3cc // sdot v12.4s, v30.16b, v27.4b[1]
+	WORD $0x4fbce3ad // sdot v13.4s, v29.16b, v28.4b[1]
+	WORD $0x4fbce3ce // sdot v14.4s, v30.16b, v28.4b[1]
+	WORD $0x3dc04083 // ldr q3, [x4, #256]
+	WORD $0x3dc04485 // ldr q5, [x4, #272]
+	WORD $0x4f9bebeb // sdot v11.4s, v31.16b, v27.4b[2]
+	WORD $0x4f9be82c // sdot v12.4s, v1.16b, v27.4b[2]
+	WORD $0x4f9cebed // sdot v13.4s, v31.16b, v28.4b[2]
+	WORD $0x4f9ce82e // sdot v14.4s, v1.16b, v28.4b[2]
+	WORD $0x3dc04887 // ldr q7, [x4, #288]
+	WORD $0x3dc04c82 // ldr q2, [x4, #304]
+	WORD $0x4fbbe86b // sdot v11.4s, v3.16b, v27.4b[3]
+	WORD $0x4fbbe8ac // sdot v12.4s, v5.16b, v27.4b[3]
+	WORD $0x4fbce86d // sdot v13.4s, v3.16b, v28.4b[3]
+	WORD $0x4fbce8ae // sdot v14.4s, v5.16b, v28.4b[3]
+	WORD $0x3dc008a9 // ldr q9, [x5, #32]
+	WORD $0x3dc008ef // ldr q15, [x7, #32]
+	WORD $0x3dc05090 // ldr q16, [x4, #320]
+	WORD $0x3dc05493 // ldr q19, [x4, #336]
+	WORD $0x3dc05894 // ldr q20, [x4, #352]
+	WORD $0x3dc05c95 // ldr q21, [x4, #368]
+	WORD $0x4f89e0eb // sdot v11.4s, v7.16b, v9.4b[0]
+	WORD $0x4f89e04c // sdot v12.4s, v2.16b, v9.4b[0]
+	WORD $0x4f8fe0ed // sdot v13.4s, v7.16b, v15.4b[0]
+	WORD $0x4f8fe04e // sdot v14.4s, v2.16b, v15.4b[0]
+	WORD $0x3dc06096 // ldr q22, [x4, #384]
+	WORD $0x3dc06491 // ldr q17, [x4, #400]
+	WORD $0x4fa9e20b // sdot v11.4s, v16.16b, v9.4b[1]
+	WORD $0x4fa9e26c // sdot v12.4s, v19.16b, v9.4b[1]
+	WORD $0x4fafe20d // sdot v13.4s, v16.16b, v15.4b[1]
+	WORD $0x4fafe26e // sdot v14.4s, v19.16b, v15.4b[1]
+	WORD $0x3dc06897 // ldr q23, [x4, #416]
+	WORD $0x3dc06c92 // ldr q18, [x4, #432]
+	WORD $0x4f89ea8b // sdot v11.4s, v20.16b, v9.4b[2]
+	WORD $0x4f89eaac // sdot v12.4s, v21.16b, v9.4b[2]
+	WORD $0x4f8fea8d // sdot v13.4s, v20.16b, v15.4b[2]
+	WORD $0x4f8feaae // sdot v14.4s, v21.16b, v15.4b[2]
+	WORD $0x3dc00cb8 // ldr q24, [x5, #48]
+	WORD $0x3dc00cf9 // ldr q25, [x7, #48]
+	WORD $0x4fa9eacb // sdot v11.4s, v22.16b, v9.4b[3]
+	WORD $0x4fa9ea2c // sdot v12.4s, v17.16b, v9.4b[3]
+	WORD $0x4fafeacd // sdot v13.4s, v22.16b, v15.4b[3]
+	WORD $0x4fafea2e // sdot v14.4s, v17.16b, v15.4b[3]
+	WORD $0x3dc0709a // ldr q26, [x4, #448]
+	WORD $0x3dc0749d // ldr q29, [x4, #464]
+	WORD $0x4f98e2eb // sdot v11.4s, v23.16b, v24.4b[0]
+	WORD $0x4f98e24c // sdot v12.4s, v18.16b, v24.4b[0]
+	WORD $0x4f99e2ed // sdot v13.4s, v23.16b, v25.4b[0]
+	WORD $0x4f99e24e // sdot v14.4s, v18.16b, v25.4b[0]
+	WORD $0x3dc0789e // ldr q30, [x4, #480]
+	WORD $0x3dc07c9f // ldr q31, [x4, #496]
+	WORD $0x4fb8e34b // sdot v11.4s, v26.16b, v24.4b[1]
+	WORD $0x4fb8e3ac // sdot v12.4s, v29.16b, v24.4b[1]
+	WORD $0x4fb9e34d // sdot v13.4s, v26.16b, v25.4b[1]
+	WORD $0x4fb9e3ae // sdot v14.4s, v29.16b, v25.4b[1]
+	WORD $0x3dc08081 // ldr q1, [x4, #512]
+	WORD $0x3dc0849b // ldr q27, [x4, #528]
+	WORD $0x4f98ebcb // sdot v11.4s, v30.16b, v24.4b[2]
+	WORD $0x4f98ebec // sdot v12.4s, v31.16b, v24.4b[2]
+	WORD $0x4f99ebcd // sdot v13.4s, v30.16b, v25.4b[2]
+	WORD $0x4f99ebee // sdot v14.4s, v31.16b, v25.4b[2]
+	WORD $0x3dc00083 // ldr q3, [x4, #0]
+	WORD $0x3dc0049c // ldr q28, [x4, #16]
+	WORD $0x4fb8e82b // sdot v11.4s, v1.16b, v24.4b[3]
+	WORD $0x4fb8eb6c // sdot v12.4s, v27.16b, v24.4b[3]
+	WORD $0x4fb9e82d // sdot v13.4s, v1.16b, v25.4b[3]
+	WORD $0x4fb9eb6e // sdot v14.4s, v27.16b, v25.4b[3]
+	WORD $0x3dc010a2 // ldr q2, [x5, #64]
+	WORD $0x3dc010e9 // ldr q9, [x7, #64]
+	WORD $0x4ea0d565 // fsub v5.4s, v11.4s, v0.4s
+	WORD $0x4ea0d590 // fsub v16.4s, v12.4s, v0.4s
+	WORD $0x4ea0d5b4 // fsub v20.4s, v13.4s, v0.4s
+	WORD $0x4ea0d5d6 // fsub v22.4s, v14.4s, v0.4s
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0xf983a080 // prfm pldl1keep, [x4, #1856]
+	WORD $0x6e23dca7 // fmul v7.4s, v5.4s, v3.4s
+	WORD $0x6e3cde13 // fmul v19.4s, v16.4s, v28.4s
+	WORD $0x6e23de95 // fmul v21.4s, v20.4s, v3.4s
+	WORD $0x6e3cdecf // fmul v15.4s, v22.4s, v28.4s
+	WORD $0xf983c080 // prfm pldl1keep, [x4, #1920]
+	WORD $0xf983e080 // prfm pldl1keep, [x4, #1984]
+	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
+	WORD $0x9101c0a5 // add x5, x5, #112
+	WORD $0x9101c0e7 // add x7, x7, #112
+	WORD $0x91088084 // add x4, x4, #544
+	WORD $0x4f8210e4 // fmla v4.4s, v7.4s, v2.s[0]
+	WORD $0x4f821266 // fmla v6.4s, v19.4s, v2.s[0]
+	WORD $0x4f8912a8 // fmla v8.4s, v21.4s, v9.s[0]
+	WORD $0x4f8911ea // fmla v10.4s, v15.4s, v9.s[0]
+	WORD $0xf100054a // subs x10, x10, #1
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R11
+	WORD $0x9100004c // add x12, x2, #0
+	WORD $0x8b0b018c // add x12, x12, x11
+	WORD $0x3d800188 // str q8, [x12, #0]
+	WORD $0x3d80058a // str q10, [x12, #16]
+	MOVD wStride+48(FP), R13
+	WORD $0x8b0d0021 // add x1, x1, x13
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow64x3Dot(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD xStride+56(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R10
+	WORD $0x9100004b // add x11, x2, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	WORD $0x3dc00167 // ldr q7, [x11, #0]
+	WORD $0x3dc00569 // ldr q9, [x11, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+64(FP), R12
+	WORD $0x9100016d // add x13, x11, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3dc001ab // ldr q11, [x13, #0]
+	WORD $0x3dc005ad // ldr q13, [x13, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD blocks+24(FP), R14
+loop2:
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc00895 // ldr q21, [x4, #32]
+	WORD $0x3dc00c96 // ldr q22, [x4, #48]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x3dc000f8 // ldr q24, [x7, #0]
+	WORD $0x3dc00139 // ldr q25, [x9, #0]
+	WORD $0x3dc0109a // ldr q26, [x4, #64]
+	WORD $0x3dc0149b // ldr q27, [x4, #80]
+	WORD $0x3dc0189c // ldr q28, [x4, #96]
+	WORD $0x4f97e2af // sdot v15.4s, v21.16b, v23.4b[0]
+	WORD $0x4f97e2d0 // sdot v16.4s, v22.16b, v23.4b[0]
+	WORD $0x4f98e2b1 // sdot v17.4s, v21.16b, v24.4b[0]
+	WORD $0x4f98e2d2 // sdot v18.4s, v22.16b, v24.4b[0]
+	WORD $0x4f99e2b3 // sdot v19.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d4 // sdot v20.4s, v22.16b, v25.4b[0]
+	WORD $0x4fb7e34f // sdot v15.4s, v26.16b, v23.4b[1]
+	WORD $0x4fb7e370 // sdot v16.4s, v27.16b, v23.4b[1]
+	WORD $0x4fb8e351 // sdot v17.4s, v26.16b, v24.4b[1]
+	WORD $0x4fb8e372 // sdot v18.4s, v27.16b, v24.4b[1]
+	WORD $0x4fb9e353 // sdot v19.4s, v26.16b, v25.4b[1]
+	WORD $0x4fb9e374 // sdot v20.4s, v27.16b, v25.4b[1]
+	WORD $0x3dc01c9d // ldr q29, [x4, #112]
+	WORD $0x4f97eb8f // sdot v15.4s, v28.16b, v23.4b[2]
+	WORD $0x4f98eb91 // sdot v17.4s, v28.16b, v24.4b[2]
+	WORD $0x3dc0209e // ldr q30, [x4, #128]
+	WORD $0x4f99eb93 // sdot v19.4s, v28.16b, v25.4b[2]
+	WORD $0x3dc0249f // ldr q31, [x4, #144]
+	WORD $0x4f97ebb0 // sdot v16.4s, v29.16b, v23.4b[2]
+	WORD $0x4f98ebb2 // sdot v18.4s, v29.16b, v24.4b[2]
+	WORD $0x4f99ebb4 // sdot v20.4s, v29.16b, v25.4b[2]
+	WORD $0x4fb7ebcf // sdot v15.4s, v30.16b, v23.4b[3]
+	WORD $0x4fb8ebd1 // sdot v17.4s, v30.16b, v24.4b[3]
+	WORD $0x4fb9ebd3 // sdot v19.4s, v30.16b, v25.4b[3]
+	WORD $0x4fb7ebf0 // sdot v16.4s, v31.16b, v23.4b[3]
+	WORD $0x4fb8ebf2 // sdot v18.4s, v31.16b, v24.4b[3]
+	WORD $0x4fb9ebf4 // sdot v20.4s, v31.16b, v25.4b[3]
+	WORD $0x3dc02881 // ldr q1, [x4, #160]
+	WORD $0x3dc02c83 // ldr q3, [x4, #176]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x3dc004e7 // ldr q7, [x7, #16]
+	WORD $0x3dc00529 // ldr q9, [x9, #16]
+	WORD $0x3dc0308b // ldr q11, [x4, #192]
+	WORD $0x3dc03482 // ldr q2, [x4, #208]
+	WORD $0x3dc0388d // ldr q13, [x4, #224]
+	WORD $0x4f85e02f // sdot v15.4s, v1.16b, v5.4b[0]
+	WORD $0x4f85e070 // sdot v16.4s, v3.16b, v5.4b[0]
+	WORD $0x4f87e031 // sdot v17.4s, v1.16b, v7.4b[0]
+	WORD $0x4f87e072 // sdot v18.4s, v3.16b, v7.4b[0]
+	WORD $0x4f89e033 // sdot v19.4s, v1.16b, v9.4b[0]
+	WORD $0x4f89e074 // sdot v20.4s, v3.16b, v9.4b[0]
+	WORD $0x4fa5e16f // sdot v15.4s, v11.16b, v5.4b[1]
+	WORD $0x4fa5e050 // sdot v16.4s, v2.16b, v5.4b[1]
+	WORD $0x4fa7e171 // sdot v17.4s, v11.16b, v7.4b[1]
+	WORD $0x4fa7e052 // sdot v18.4s, v2.16b, v7.4b[1]
+	WORD $0x4fa9e173 // sdot v19.4s, v11.16b, v9.4b[1]
+	WORD $0x4fa9e054 // sdot v20.4s, v2.16b, v9.4b[1]
+	WORD $0x3dc03c95 // ldr q21, [x4, #240]
+	WORD $0x4f85e9af // sdot v15.4s, v13.16b, v5.4b[2]
+	WORD $0x4f87e9b1 // sdot v17.4s, v13.16b, v7.4b[2]
+	WORD $0x3dc04096 // ldr q22, [x4, #256]
+	WORD $0x4f89e9b3 // sdot v19.4s, v13.16b, v9.4b[2]
+	WORD $0x3dc0449a // ldr q26, [x4, #272]
+	WORD $0x4f85eab0 // sdot v16.4s, v21.16b, v5.4b[2]
+	WORD $0x4f87eab2 // sdot v18.4s, v21.16b, v7.4b[2]
+	WORD $0x4f89eab4 // sdot v20.4s, v21.16b, v9.4b[2]
+	WORD $0x4fa5eacf // sdot v15.4s, v22.16b, v5.4b[3]
+	WORD $0x4fa7ead1 // sdot v17.4s, v22.16b, v7.4b[3]
+	WORD $0x4fa9ead3 // sdot v19.4s, v22.16b, v9.4b[3]
+	WORD $0x4fa5eb50 // sdot v16.4s, v26.16b, v5.4b[3]
+	WORD $0x4fa7eb52 // sdot v18.4s, v26.16b, v7.4b[3]
+	WORD $0x4fa9eb54 // sdot v20.4s, v26.16b, v9.4b[3]
+	WORD $0x3dc0489b // ldr q27, [x4, #288]
+	WORD $0x3dc04c9c // ldr q28, [x4, #304]
+	WORD $0x3dc008bd // ldr q29, [x5, #32]
+	WORD $0x3dc008f7 // ldr q23, [x7, #32]
+	WORD $0x3dc00938 // ldr q24, [x9, #32]
+	WORD $0x3dc0509e // ldr q30, [x4, #320]
+	WORD $0x3dc05499 // ldr q25, [x4, #336]
+	WORD $0x3dc0589f // ldr q31, [x4, #352]
+	WORD $0x4f9de36f // sdot v15.4s, v27.16b, v29.4b[0]
+	WORD $0x4f9de390 // sdot v16.4s, v28.16b, v29.4b[0]
+	WORD $0x4f97e371 // sdot v17.4s, v27.16b, v23.4b[0]
+	WORD $0x4f97e392 // sdot v18.4s, v28.16b, v23.4b[0]
+	WORD $0x4f98e373 // sdot v19.4s, v27.16b, v24.4b[0]
+	WORD $0x4f98e394 // sdot v20.4s, v28.16b, v24.4b[0]
+	WORD $0x4fbde3cf // sdot v15.4s, v30.16b, v29.4b[1]
+	WORD $0x4fbde330 // sdot v16.4s, v25.16b, v29.4b[1]
+	WORD $0x4fb7e3d1 // sdot v17.4s, v30.16b, v23.4b[1]
+	WORD $0x4fb7e332 // sdot v18.4s, v25.16b, v23.4b[1]
+	WORD $0x4fb8e3d3 // sdot v19.4s, v30.16b, v24.4b[1]
+	WORD $0x4fb8e334 // sdot v20.4s, v25.16b, v24.4b[1]
+	WORD $0x3dc05c81 // ldr q1, [x4, #368]
+	WORD $0x4f9debef // sdot v15.4s, v31.16b, v29.4b[2]
+	WORD $0x4f97ebf1 // sdot v17.4s, v31.16b, v23.4b[2]
+	WORD $0x3dc06083 // ldr q3, [x4, #384]
+	WORD $0x4f98ebf3 // sdot v19.4s, v31.16b, v24.4b[2]
+	WORD $0x3dc0648b // ldr q11, [x4, #400]
+	WORD $0x4f9de830 // sdot v16.4s, v1.16b, v29.4b[2]
+	WORD $0x4f97e832 // sdot v18.4s, v1.16b, v23.4b[2]
+	WORD $0x4f98e834 // sdot v20.4s, v1.16b, v24.4b[2]
+	WORD $0x4fbde86f // sdot v15.4s, v3.16b, v29.4b[3]
+	WORD $0x4fb7e871 // sdot v17.4s, v3.16b, v23.4b[3]
+	WORD $0x4fb8e873 // sdot v19.4s, v3.16b, v24.4b[3]
+	WORD $0x4fbde970 // sdot v16.4s, v11.16b, v29.4b[3]
+	WORD $0x4fb7e972 // sdot v18.4s, v11.16b, v23.4b[3]
+	WORD $0x4fb8e974 // sdot v20.4s, v11.16b, v24.4b[3]
+	WORD $0x3dc06882 // ldr q2, [x4, #416]
+	WORD $0x3dc06c8d // ldr q13, [x4, #432]
+	WORD $0x3dc00cb5 // ldr q21, [x5, #48]
+	WORD $0x3dc00ce5 // ldr q5, [x7, #48]
+	WORD $0x3dc00d27 // ldr q7, [x9, #48]
+	WORD $0x3dc07096 // ldr q22, [x4, #448]
+	WORD $0x3dc07489 // ldr q9, [x4, #464]
+	WORD $0x3dc0789a // ldr q26, [x4, #480]
+	WORD $0x4f95e04f // sdot v15.4s, v2.16b, v21.4b[0]
+	WORD $0x4f95e1b0 // sdot v16.4s, v13.16b, v21.4b[0]
+	WORD $0x4f85e051 // sdot v17.4s, v2.16b, v5.4b[0]
+	WORD $0x4f85e1b2 // sdot v18.4s, v13.16b, v5.4b[0]
+	WORD $0x4f87e053 // sdot v19.4s, v2.16b, v7.4b[0]
+	WORD $0x4f87e1b4 // sdot v20.4s, v13.16b, v7.4b[0]
+	WORD $0x4fb5e2cf // sdot v15.4s, v22.16b, v21.4b[1]
+	WORD $0x4fb5e130 // sdot v16.4s, v9.16b, v21.4b[1]
+	WORD $0x4fa5e2d1 // sdot v17.4s, v22.16b, v5.4b[1]
+	WORD $0x4fa5e132 // sdot v18.4s, v9.16b, v5.4b[1]
+	WORD $0x4fa7e2d3 // sdot v19.4s, v22.16b, v7.4b[1]
+	WORD $0x4fa7e134 // sdot v20.4s, v9.16b, v7.4b[1]
+	WORD $0x3dc07c9b // ldr q27, [x4, #496]
+	WORD $0x4f95eb4f // sdot v15.4s, v26.16b, v21.4b[2]
+	WORD $0x4f85eb51 // sdot v17.4s, v26.16b, v5.4b[2]
+	WORD $0x3dc0809c // ldr q28, [x4, #512]
+	WORD $0x4f87eb53 // sdot v19.4s, v26.16b, v7.4b[2]
+	WORD $0x3dc0849e // ldr q30, [x4, #528]
+	WORD $0x4f95eb70 // sdot v16.4s, v27.16b, v21.4b[2]
+	WORD $0x4f85eb72 // sdot v18.4s, v27.16b, v5.4b[2]
+	WORD $0x4f87eb74 // sdot v20.4s, v27.16b, v7.4b[2]
+	WORD $0x4fb5eb8f // sdot v15.4s, v28.16b, v21.4b[3]
+	WORD $0x4fa5eb91 // sdot v17.4s, v28.16b, v5.4b[3]
+	WORD $0x4fa7eb93 // sdot v19.4s, v28.16b, v7.4b[3]
+	WORD $0x4fb5ebd0 // sdot v16.4s, v30.16b, v21.4b[3]
+	WORD $0x4fa5ebd2 // sdot v18.4s, v30.16b, v5.4b[3]
+	WORD $0x4fa7ebd4 // sdot v20.4s, v30.16b, v7.4b[3]
+	WORD $0x4ea0d5e1 // fsub v1.4s, v15.4s, v0.4s
+	WORD $0x4ea0d62b // fsub v11.4s, v17.4s, v0.4s
+	WORD $0x4ea0d67a // fsub v26.4s, v19.4s, v0.4s
+	WORD $0x4ea0d603 // fsub v3.4s, v16.4s, v0.4s
+	WORD $0x4ea0d656 // fsub v22.4s, v18.4s, v0.4s
+	WORD $0x4ea0d685 // fsub v5.4s, v20.4s, v0.4s
+	WORD $0x3dc00099 // ldr q25, [x4, #0]
+	WORD $0x3dc0049f // ldr q31, [x4, #16]
+	WORD $0x3dc010b7 // ldr q23, [x5, #64]
+	WORD $0x3dc010ed // ldr q13, [x7, #64]
+	WORD $0x3dc01135 // ldr q21, [x9, #64]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x6e39dc3d // fmul v29.4s, v1.4s, v25.4s
+	WORD $0x6e3fdc78 // fmul v24.4s, v3.4s, v31.4s
+	WORD $0x6e39dd62 // fmul v2.4s, v11.4s, v25.4s
+	WORD $0x6e3fdec9 // fmul v9.4s, v22.4s, v31.4s
+	WORD $0x6e39df5b // fmul v27.4s, v26.4s, v25.4s
+	WORD $0x6e3fdcbc // fmul v28.4s, v5.4s, v31.4s
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0xf983a080 // prfm pldl1keep, [x4, #1856]
+	WORD $0xf983c080 // prfm pldl1keep, [x4, #1920]
+	WORD $0xf983e080 // prfm pldl1keep, [x4, #1984]
+	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
+	WORD $0x4f9713a4 // fmla v4.4s, v29.4s, v23.s[0]
+	WORD $0x4f971306 // fmla v6.4s, v24.4s, v23.s[0]
+	WORD $0x4f8d1048 // fmla v8.4s, v2.4s, v13.s[0]
+	WORD $0x4f8d112a // fmla v10.4s, v9.4s, v13.s[0]
+	WORD $0x4f95136c // fmla v12.4s, v27.4s, v21.s[0]
+	WORD $0x4f95138e // fmla v14.4s, v28.4s, v21.s[0]
+	WORD $0x9101c0a5 // add x5, x5, #112
+	WORD $0x9101c0e7 // add x7, x7, #112
+	WORD $0x9101c129 // add x9, x9, #112
+	WORD $0x91088084 // add x4, x4, #544
+	WORD $0xf10005ce // subs x14, x14, #1
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R15
+	WORD $0x91000050 // add x16, x2, #0
+	WORD $0x8b0f0210 // add x16, x16, x15
+	WORD $0x3d800208 // str q8, [x16, #0]
+	WORD $0x3d80060a // str q10, [x16, #16]
+	MOVD outStride+64(FP), R17
+	WORD $0x91000206 // add x6, x16, #0
+	WORD $0x8b1100c6 // add x6, x6, x17
+	WORD $0x3d8000cc // str q12, [x6, #0]
+	WORD $0x3d8004ce // str q14, [x6, #16]
+	MOVD wStride+48(FP), R8
+	WORD $0x8b080021 // add x1, x1, x8
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow64x4Dot(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD xStride+56(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD xStride+56(FP), R10
+	WORD $0x9100012b // add x11, x9, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R12
+	WORD $0x9100004d // add x13, x2, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3dc001a7 // ldr q7, [x13, #0]
+	WORD $0x3dc005a9 // ldr q9, [x13, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+64(FP), R14
+	WORD $0x910001af // add x15, x13, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3dc001eb // ldr q11, [x15, #0]
+	WORD $0x3dc005ed // ldr q13, [x15, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD outStride+64(FP), R16
+	WORD $0x910001f1 // add x17, x15, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3dc0022f // ldr q15, [x17, #0]
+	WORD $0x3dc00631 // ldr q17, [x17, #16]
+	WORD $0x4e2f1c50 // and v16.16b, v2.16b, v15.16b
+	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
+	MOVD blocks+24(FP), R6
+loop2:
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc0089b // ldr q27, [x4, #32]
+	WORD $0x3dc00c9c // ldr q28, [x4, #48]
+	WORD $0x3dc000bd // ldr q29, [x5, #0]
+	WORD $0x3dc01083 // ldr q3, [x4, #64]
+	WORD $0x3dc01485 // ldr q5, [x4, #80]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x4f9de373 // sdot v19.4s, v27.16b, v29.4b[0]
+	WORD $0x4f9de394 // sdot v20.4s, v28.16b, v29.4b[0]
+	WORD $0x3dc000fe // ldr q30, [x7, #0]
+	WORD $0x3dc0013f // ldr q31, [x9, #0]
+	WORD $0x3dc00161 // ldr q1, [x11, #0]
+	WORD $0x3dc01887 // ldr q7, [x4, #96]
+	WORD $0x4fbde073 // sdot v19.4s, v3.16b, v29.4b[1]
+	WORD $0x4fbde0b4 // sdot v20.4s, v5.16b, v29.4b[1]
+	WORD $0x3dc01c89 // ldr q9, [x4, #112]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x4f9ee375 // sdot v21.4s, v27.16b, v30.4b[0]
+	WORD $0x4f9fe377 // sdot v23.4s, v27.16b, v31.4b[0]
+	WORD $0x4f81e379 // sdot v25.4s, v27.16b, v1.4b[0]
+	WORD $0x4f9de8f3 // sdot v19.4s, v7.16b, v29.4b[2]
+	WORD $0x4f9de934 // sdot v20.4s, v9.16b, v29.4b[2]
+	WORD $0x3dc0208b // ldr q11, [x4, #128]
+	WORD $0x3dc0248d // ldr q13, [x4, #144]
+	WORD $0x4f9ee396 // sdot v22.4s, v28.16b, v30.4b[0]
+	WORD $0x4f9fe398 // sdot v24.4s, v28.16b, v31.4b[0]
+	WORD $0x4f81e39a // sdot v26.4s, v28.16b, v1.4b[0]
+	WORD $0x4fbee075 // sdot v21.4s, v3.16b, v30.4b[1]
+	WORD $0x4fbfe077 // sdot v23.4s, v3.16b, v31.4b[1]
+	WORD $0x4fa1e079 // sdot v25.4s, v3.16b, v1.4b[1]
+	WORD $0x4fbde973 // sdot v19.4s, v11.16b, v29.4b[3]
+	WORD $0x4fbde9b4 // sdot v20.4s, v13.16b, v29.4b[3]
+	WORD $0x3dc0288f // ldr q15, [x4, #160]
+	WORD $0x3dc02c82 // ldr q2, [x4, #176]
+	WORD $0x3dc004b1 // ldr q17, [x5, #16]
+	WORD $0x4fbee0b6 // sdot v22.4s, v5.16b, v30.4b[1]
+	WORD $0x4fbfe0b8 // sdot v24.4s, v5.16b, v31.4b[1]
+	WORD $0x4fa1e0ba // sdot v26.4s, v5.16b, v1.4b[1]
+	WORD $0x4f9ee8f5 // sdot v21.4s, v7.16b, v30.4b[2]
+	WORD $0x4f9fe8f7 // sdot v23.4s, v7.16b, v31.4b[2]
+	WORD $0x4f81e8f9 // sdot v25.4s, v7.16b, v1.4b[2]
+	WORD $0x4f91e1f3 // sdot v19.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e054 // sdot v20.4s, v2.16b, v17.4b[0]
+	WORD $0x3dc03085 // ldr q5, [x4, #192]
+	WORD $0x3dc03487 // ldr q7, [x4, #208]
+	WORD $0x4f9ee936 // sdot v22.4s, v9.16b, v30.4b[2]
+	WORD $0x4f9fe938 // sdot v24.4s, v9.16b, v31.4b[2]
+	WORD $0x4f81e93a // sdot v26.4s, v9.16b, v1.4b[2]
+	WORD $0x4fbee975 // sdot v21.4s, v11.16b, v30.4b[3]
+	WORD $0x4fbfe977 // sdot v23.4s, v11.16b, v31.4b[3]
+	WORD $0x4fa1e979 // sdot v25.4s, v11.16b, v1.4b[3]
+	WORD $0x3dc004fb // ldr q27, [x7, #16]
+	WORD $0x3dc0053c // ldr q28, [x9, #16]
+	WORD $0x3dc00563 // ldr q3, [x11, #16]
+	WORD $0x4fb1e0b3 // sdot v19.4s, v5.16b, v17.4b[1]
+	WORD $0x4fb1e0f4 // sdot v20.4s, v7.16b, v17.4b[1]
+	WORD $0x3dc03889 // ldr q9, [x4, #224]
+	WORD $0x3dc03c9d // ldr q29, [x4, #240]
+	WORD $0x4fbee9b6 // sdot v22.4s, v13.16b, v30.4b[3]
+	WORD $0x4fbfe9b8 // sdot v24.4s, v13.16b, v31.4b[3]
+	WORD $0x4fa1e9ba // sdot v26.4s, v13.16b, v1.4b[3]
+	WORD $0x4f9be1f5 // sdot v21.4s, v15.16b, v27.4b[0]
+	WORD $0x4f9ce1f7 // sdot v23.4s, v15.16b, v28.4b[0]
+	WORD $0x4f83e1f9 // sdot v25.4s, v15.16b, v3.4b[0]
+	WORD $0x4f91e933 // sdot v19.4s, v9.16b, v17.4b[2]
+	WORD $0x4f91ebb4 // sdot v20.4s, v29.16b, v17.4b[2]
+	WORD $0x3dc0409e // ldr q30, [x4, #256]
+	WORD $0x3dc0449f // ldr q31, [x4, #272]
+	WORD $0x4f9be056 // sdot v22.4s, v2.16b, v27.4b[0]
+	WORD $0x4f9ce058 // sdot v24.4s, v2.16b, v28.4b[0]
+	WORD $0x4f83e05a // sdot v26.4s, v2.16b, v3.4b[0]
+	WORD $0x4fbbe0b5 // sdot v21.4s, v5.16b, v27.4b[1]
+	WORD $0x4fbce0b7 // sdot v23.4s, v5.16b, v28.4b[1]
+	WORD $0x4fa3e0b9 // sdot v25.4s, v5.16b, v3.4b[1]
+	WORD $0x4fb1ebd3 // sdot v19.4s, v30.16b, v17.4b[3]
+	WORD $0x4fb1ebf4 // sdot v20.4s, v31.16b, v17.4b[3]
+	WORD $0x3dc0488b // ldr q11, [x4, #288]
+	WORD $0x3dc04c81 // ldr q1, [x4, #304]
+	WORD $0x3dc008ad // ldr q13, [x5, #32]
+	WORD $0x4fbbe0f6 // sdot v22.4s, v7.16b, v27.4b[1]
+	WORD $0x4fbce0f8 // sdot v24.4s, v7.16b, v28.4b[1]
+	WORD $0x4fa3e0fa // sdot v26.4s, v7.16b, v3.4b[1]
+	WORD $0x4f9be935 // sdot v21.4s, v9.16b, v27.4b[2]
+	WORD $0x4f9ce937 // sdot v23.4s, v9.16b, v28.4b[2]
+	WORD $0x4f83e939 // sdot v25.4s, v9.16b, v3.4b[2]
+	WORD $0x4f8de173 // sdot v19.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de034 // sdot v20.4s, v1.16b, v13.4b[0]
+	WORD $0x3dc05087 // ldr q7, [x4, #320]
+	WORD $0x3dc05489 // ldr q9, [x4, #336]
+	WORD $0x4f9bebb6 // sdot v22.4s, v29.16b, v27.4b[2]
+	WORD $0x4f9cebb8 // sdot v24.4s, v29.16b, v28.4b[2]
+	WORD $0x4f83ebba // sdot v26.4s, v29.16b, v3.4b[2]
+	WORD $0x4fbbebd5 // sdot v21.4s, v30.16b, v27.4b[3]
+	WORD $0x4fbcebd7 // sdot v23.4s, v30.16b, v28.4b[3]
+	WORD $0x4fa3ebd9 // sdot v25.4s, v30.16b, v3.4b[3]
+	WORD $0x3dc008ef // ldr q15, [x7, #32]
+	WORD $0x3dc00922 // ldr q2, [x9, #32]
+	WORD $0x3dc00965 // ldr q5, [x11, #32]
+	WORD $0x4fade0f3 // sdot v19.4s, v7.16b, v13.4b[1]
+	WORD $0x4fade134 // sdot v20.4s, v9.16b, v13.4b[1]
+	WORD $0x3dc0589d // ldr q29, [x4, #352]
+	WORD $0x3dc05c91 // ldr q17, [x4, #368]
+	WORD $0x4fbbebf6 // sdot v22.4s, v31.16b, v27.4b[3]
+	WORD $0x4fbcebf8 // sdot v24.4s, v31.16b, v28.4b[3]
+	WORD $0x4fa3ebfa // sdot v26.4s, v31.16b, v3.4b[3]
+	WORD $0x4f8fe175 // sdot v21.4s, v11.16b, v15.4b[0]
+	WORD $0x4f82e177 // sdot v23.4s, v11.16b, v2.4b[0]
+	WORD $0x4f85e179 // sdot v25.4s, v11.16b, v5.4b[0]
+	WORD $0x4f8debb3 // sdot v19.4s, v29.16b, v13.4b[2]
+	WORD $0x4f8dea34 // sdot v20.4s, v17.16b, v13.4b[2]
+	WORD $0x3dc0609b // ldr q27, [x4, #384]
+	WORD $0x3dc0649c // ldr q28, [x4, #400]
+	WORD $0x4f8fe036 // sdot v22.4s, v1.16b, v15.4b[0]
+	WORD $0x4f82e038 // sdot v24.4s, v1.16b, v2.4b[0]
+	WORD $0x4f85e03a // sdot v26.4s, v1.16b, v5.4b[0]
+	WORD $0x4fafe0f5 // sdot v21.4s, v7.16b, v15.4b[1]
+	WORD $0x4fa2e0f7 // sdot v23.4s, v7.16b, v2.4b[1]
+	WORD $0x4fa5e0f9 // sdot v25.4s, v7.16b, v5.4b[1]
+	WORD $0x4fadeb73 // sdot v19.4s, v27.16b, v13.4b[3]
+	WORD $0x4fadeb94 // sdot v20.4s, v28.16b, v13.4b[3]
+	WORD $0x3dc0689e // ldr q30, [x4, #416]
+	WORD $0x3dc06c83 // ldr q3, [x4, #432]
+	WORD $0x3dc00cbf // ldr q31, [x5, #48]
+	WORD $0x4fafe136 // sdot v22.4s, v9.16b, v15.4b[1]
+	WORD $0x4fa2e138 // sdot v24.4s, v9.16b, v2.4b[1]
+	WORD $0x4fa5e13a // sdot v26.4s, v9.16b, v5.4b[1]
+	WORD $0x4f8febb5 // sdot v21.4s, v29.16b, v15.4b[2]
+	WORD $0x4f82ebb7 // sdot v23.4s, v29.16b, v2.4b[2]
+	WORD $0x4f85ebb9 // sdot v25.4s, v29.16b, v5.4b[2]
+	WORD $0x4f9fe3d3 // sdot v19.4s, v30.16b, v31.4b[0]
+	WORD $0x4f9fe074 // sdot v20.4s, v3.16b, v31.4b[0]
+	WORD $0x3dc07089 // ldr q9, [x4, #448]
+	WORD $0x3dc0749d // ldr q29, [x4, #464]
+	WORD $0x4f8fea36 // sdot v22.4s, v17.16b, v15.4b[2]
+	WORD $0x4f82ea38 // sdot v24.4s, v17.16b, v2.4b[2]
+	WORD $0x4f85ea3a // sdot v26.4s, v17.16b, v5.4b[2]
+	WORD $0x3dc07891 // ldr q17, [x4, #480]
+	WORD $0x4fbfe133 // sdot v19.4s, v9.16b, v31.4b[1]
+	WORD $0x4fbfe3b4 // sdot v20.4s, v29.16b, v31.4b[1]
+	WORD $0x3dc07c8d // ldr q13, [x4, #496]
+	WORD $0x4fafeb75 // sdot v21.4s, v27.16b, v15.4b[3]
+	WORD $0x4fafeb96 // sdot v22.4s, v28.16b, v15.4b[3]
+	WORD $0x4fa2eb77 // sdot v23.4s, v27.16b, v2.4b[3]
+	WORD $0x4fa2eb98 // sdot v24.4s, v28.16b, v2.4b[3]
+	WORD $0x4fa5eb79 // sdot v25.4s, v27.16b, v5.4b[3]
+	WORD $0x3dc00ceb // ldr q11, [x7, #48]
+	WORD $0x3dc00d21 // ldr q1, [x9, #48]
+	WORD $0x3dc00d67 // ldr q7, [x11, #48]
+	WORD $0x4f9fea33 // sdot v19.4s, v17.16b, v31.4b[2]
+	WORD $0x4f9fe9b4 // sdot v20.4s, v13.16b, v31.4b[2]
+	WORD $0x3dc0808f // ldr q15, [x4, #512]
+	WORD $0x3dc08482 // ldr q2, [x4, #528]
+	WORD $0x4fa5eb9a // sdot v26.4s, v28.16b, v5.4b[3]
+	WORD $0x4f8be3d5 // sdot v21.4s, v30.16b, v11.4b[0]
+	WORD $0x4f81e3d7 // sdot v23.4s, v30.16b, v1.4b[0]
+	WORD $0x4f87e3d9 // sdot v25.4s, v30.16b, v7.4b[0]
+	WORD $0x4fbfe9f3 // sdot v19.4s, v15.16b, v31.4b[3]
+	WORD $0x4fbfe854 // sdot v20.4s, v2.16b, v31.4b[3]
+	WORD $0x4f8be076 // sdot v22.4s, v3.16b, v11.4b[0]
+	WORD $0x4f81e078 // sdot v24.4s, v3.16b, v1.4b[0]
+	WORD $0x4f87e07a // sdot v26.4s, v3.16b, v7.4b[0]
+	WORD $0x4fabe135 // sdot v21.4s, v9.16b, v11.4b[1]
+	WORD $0x4fa1e137 // sdot v23.4s, v9.16b, v1.4b[1]
+	WORD $0x4fa7e139 // sdot v25.4s, v9.16b, v7.4b[1]
+	WORD $0x4ea0d67c // fsub v28.4s, v19.4s, v0.4s
+	WORD $0x4ea0d689 // fsub v9.4s, v20.4s, v0.4s
+	WORD $0x4fabe3b6 // sdot v22.4s, v29.16b, v11.4b[1]
+	WORD $0x4fa1e3b8 // sdot v24.4s, v29.16b, v1.4b[1]
+	WORD $0x4fa7e3ba // sdot v26.4s, v29.16b, v7.4b[1]
+	WORD $0x3dc0009b // ldr q27, [x4, #0]
+	WORD $0x3dc00485 // ldr q5, [x4, #16]
+	WORD $0x4f8bea35 // sdot v21.4s, v17.16b, v11.4b[2]
+	WORD $0x4f8be9b6 // sdot v22.4s, v13.16b, v11.4b[2]
+	WORD $0x4f81ea37 // sdot v23.4s, v17.16b, v1.4b[2]
+	WORD $0x4f81e9b8 // sdot v24.4s, v13.16b, v1.4b[2]
+	WORD $0x4f87ea39 // sdot v25.4s, v17.16b, v7.4b[2]
+	WORD $0x4f87e9ba // sdot v26.4s, v13.16b, v7.4b[2]
+	WORD $0x6e3bdf9e // fmul v30.4s, v28.4s, v27.4s
+	WORD $0x6e25dd3d // fmul v29.4s, v9.4s, v5.4s
+	WORD $0x3dc010a3 // ldr q3, [x5, #64]
+	WORD $0x4fabe9f5 // sdot v21.4s, v15.16b, v11.4b[3]
+	WORD $0x4fabe856 // sdot v22.4s, v2.16b, v11.4b[3]
+	WORD $0x4fa1e9f7 // sdot v23.4s, v15.16b, v1.4b[3]
+	WORD $0x4fa1e858 // sdot v24.4s, v2.16b, v1.4b[3]
+	WORD $0x4fa7e9f9 // sdot v25.4s, v15.16b, v7.4b[3]
+	WORD $0x4fa7e85a // sdot v26.4s, v2.16b, v7.4b[3]
+	WORD $0x4ea0d6b1 // fsub v17.4s, v21.4s, v0.4s
+	WORD $0x4f8313c4 // fmla v4.4s, v30.4s, v3.s[0]
+	WORD $0x4f8313a6 // fmla v6.4s, v29.4s, v3.s[0]
+	WORD $0x4ea0d6cb // fsub v11.4s, v22.4s, v0.4s
+	WORD $0x4ea0d6ef // fsub v15.4s, v23.4s, v0.4s
+	WORD $0x4ea0d713 // fsub v19.4s, v24.4s, v0.4s
+	WORD $0x4ea0d73e // fsub v30.4s, v25.4s, v0.4s
+	WORD $0x4ea0d743 // fsub v3.4s, v26.4s, v0.4s
+	WORD $0x3dc010ff // ldr q31, [x7, #64]
+	WORD $0x3dc01122 // ldr q2, [x9, #64]
+	WORD $0x6e3bde2d // fmul v13.4s, v17.4s, v27.4s
+	WORD $0x3dc01169 // ldr q9, [x11, #64]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x6e25dd61 // fmul v1.4s, v11.4s, v5.4s
+	WORD $0x6e3bdde7 // fmul v7.4s, v15.4s, v27.4s
+	WORD $0x6e25de7c // fmul v28.4s, v19.4s, v5.4s
+	WORD $0x6e3bdfd4 // fmul v20.4s, v30.4s, v27.4s
+	WORD $0x6e25dc7d // fmul v29.4s, v3.4s, v5.4s
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0xf983a080 // prfm pldl1keep, [x4, #1856]
+	WORD $0xf983c080 // prfm pldl1keep, [x4, #1920]
+	WORD $0xf983e080 // prfm pldl1keep, [x4, #1984]
+	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
+	WORD $0x4f9f11a8 // fmla v8.4s, v13.4s, v31.s[0]
+	WORD $0x4f9f102a // fmla v10.4s, v1.4s, v31.s[0]
+	WORD $0x4f8210ec // fmla v12.4s, v7.4s, v2.s[0]
+	WORD $0x4f82138e // fmla v14.4s, v28.4s, v2.s[0]
+	WORD $0x4f891290 // fmla v16.4s, v20.4s, v9.s[0]
+	WORD $0x4f8913b2 // fmla v18.4s, v29.4s, v9.s[0]
+	WORD $0x9101c0a5 // add x5, x5, #112
+	WORD $0x9101c0e7 // add x7, x7, #112
+	WORD $0x9101c129 // add x9, x9, #112
+	WORD $0x9101c16b // add x11, x11, #112
+	WORD $0x91088084 // add x4, x4, #544
+	WORD $0xf10004c6 // subs x6, x6, #1
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R8
+	WORD $0x9100004a // add x10, x2, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3d800148 // str q8, [x10, #0]
+	WORD $0x3d80054a // str q10, [x10, #16]
+	MOVD outStride+64(FP), R12
+	WORD $0x9100014d // add x13, x10, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3d8001ac // str q12, [x13, #0]
+	WORD $0x3d8005ae // str q14, [x13, #16]
+	MOVD outStride+64(FP), R14
+	WORD $0x910001af // add x15, x13, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3d8001f0 // str q16, [x15, #0]
+	WORD $0x3d8005f2 // str q18, [x15, #16]
+	MOVD wStride+48(FP), R16
+	WORD $0x8b100021 // add x1, x1, x16
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·TileNarrow64Dot(SB), 0, $0-84
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD x+8(FP), R1
+	MOVD out+16(FP), R2
+	MOVD ahead+24(FP), R3
+	MOVD pace+56(FP), R4
+	MOVD tiles+40(FP), R5
+loop1:
+	MOVD w+0(FP), R6
+	WORD $0x91000027 // add x7, x1, #0
+	MOVD xStride+64(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD xStride+64(FP), R10
+	WORD $0x9100012b // add x11, x9, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	MOVD xStride+64(FP), R12
+	WORD $0x9100016d // add x13, x11, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	FMOVS keep+80(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+72(FP), R14
+	WORD $0x9100004f // add x15, x2, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3dc001e7 // ldr q7, [x15, #0]
+	WORD $0x3dc005e9 // ldr q9, [x15, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+72(FP), R16
+	WORD $0x910001f1 // add x17, x15, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3dc0022b // ldr q11, [x17, #0]
+	WORD $0x3dc0062d // ldr q13, [x17, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD outStride+72(FP), R8
+	WORD $0x9100022a // add x10, x17, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3dc0014f // ldr q15, [x10, #0]
+	WORD $0x3dc00551 // ldr q17, [x10, #16]
+	WORD $0x4e2f1c50 // and v16.16b, v2.16b, v15.16b
+	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
+	MOVD blocks+32(FP), R12
+loop2:
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc008db // ldr q27, [x6, #32]
+	WORD $0x3dc00cdc // ldr q28, [x6, #48]
+	WORD $0x3dc000fd // ldr q29, [x7, #0]
+	WORD $0x3dc010c3 // ldr q3, [x6, #64]
+	WORD $0x3dc014c5 // ldr q5, [x6, #80]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x4f9de373 // sdot v19.4s, v27.16b, v29.4b[0]
+	WORD $0x4f9de394 // sdot v20.4s, v28.16b, v29.4b[0]
+	WORD $0x3dc0013e // ldr q30, [x9, #0]
+	WORD $0x3dc0017f // ldr q31, [x11, #0]
+	WORD $0x3dc001a1 // ldr q1, [x13, #0]
+	WORD $0x3dc018c7 // ldr q7, [x6, #96]
+	WORD $0x4fbde073 // sdot v19.4s, v3.16b, v29.4b[1]
+	WORD $0x4fbde0b4 // sdot v20.4s, v5.16b, v29.4b[1]
+	WORD $0x3dc01cc9 // ldr q9, [x6, #112]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x4f9ee375 // sdot v21.4s, v27.16b, v30.4b[0]
+	WORD $0x4f9fe377 // sdot v23.4s, v27.16b, v31.4b[0]
+	WORD $0x4f81e379 // sdot v25.4s, v27.16b, v1.4b[0]
+	WORD $0x4f9de8f3 // sdot v19.4s, v7.16b, v29.4b[2]
+	WORD $0x4f9de934 // sdot v20.4s, v9.16b, v29.4b[2]
+	WORD $0x3dc020cb // ldr q11, [x6, #128]
+	WORD $0x3dc024cd // ldr q13, [x6, #144]
+	WORD $0x4f9ee396 // sdot v22.4s, v28.16b, v30.4b[0]
+	WORD $0x4f9fe398 // sdot v24.4s, v28.16b, v31.4b[0]
+	WORD $0x4f81e39a // sdot v26.4s, v28.16b, v1.4b[0]
+	WORD $0x4fbee075 // sdot v21.4s, v3.16b, v30.4b[1]
+	WORD $0x4fbfe077 // sdot v23.4s, v3.16b, v31.4b[1]
+	WORD $0x4fa1e079 // sdot v25.4s, v3.16b, v1.4b[1]
+	WORD $0x4fbde973 // sdot v19.4s, v11.16b, v29.4b[3]
+	WORD $0x4fbde9b4 // sdot v20.4s, v13.16b, v29.4b[3]
+	WORD $0x3dc028cf // ldr q15, [x6, #160]
+	WORD $0x3dc02cc2 // ldr q2, [x6, #176]
+	WORD $0x3dc004f1 // ldr q17, [x7, #16]
+	WORD $0x4fbee0b6 // sdot v22.4s, v5.16b, v30.4b[1]
+	WORD $0x4fbfe0b8 // sdot v24.4s, v5.16b, v31.4b[1]
+	WORD $0x4fa1e0ba // sdot v26.4s, v5.16b, v1.4b[1]
+	WORD $0x4f9ee8f5 // sdot v21.4s, v7.16b, v30.4b[2]
+	WORD $0x4f9fe8f7 // sdot v23.4s, v7.16b, v31.4b[2]
+	WORD $0x4f81e8f9 // sdot v25.4s, v7.16b, v1.4b[2]
+	WORD $0x4f91e1f3 // sdot v19.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e054 // sdot v20.4s, v2.16b, v17.4b[0]
+	WORD $0x3dc030c5 // ldr q5, [x6, #192]
+	WORD $0x3dc034c7 // ldr q7, [x6, #208]
+	WORD $0x4f9ee936 // sdot v22.4s, v9.16b, v30.4b[2]
+	WORD $0x4f9fe938 // sdot v24.4s, v9.16b, v31.4b[2]
+	WORD $0x4f81e93a // sdot v26.4s, v9.16b, v1.4b[2]
+	WORD $0x4fbee975 // sdot v21.4s, v11.16b, v30.4b[3]
+	WORD $0x4fbfe977 // sdot v23.4s, v11.16b, v31.4b[3]
+	WORD $0x4fa1e979 // sdot v25.4s, v11.16b, v1.4b[3]
+	WORD $0x3dc0053b // ldr q27, [x9, #16]
+	WORD $0x3dc0057c // ldr q28, [x11, #16]
+	WORD $0x3dc005a3 // ldr q3, [x13, #16]
+	WORD $0x4fb1e0b3 // sdot v19.4s, v5.16b, v17.4b[1]
+	WORD $0x4fb1e0f4 // sdot v20.4s, v7.16b, v17.4b[1]
+	WORD $0x3dc038c9 // ldr q9, [x6, #224]
+	WORD $0x3dc03cdd // ldr q29, [x6, #240]
+	WORD $0x4fbee9b6 // sdot v22.4s, v13.16b, v30.4b[3]
+	WORD $0x4fbfe9b8 // sdot v24.4s, v13.16b, v31.4b[3]
+	WORD $0x4fa1e9ba // sdot v26.4s, v13.16b, v1.4b[3]
+	WORD $0x4f9be1f5 // sdot v21.4s, v15.16b, v27.4b[0]
+	WORD $0x4f9ce1f7 // sdot v23.4s, v15.16b, v28.4b[0]
+	WORD $0x4f83e1f9 // sdot v25.4s, v15.16b, v3.4b[0]
+	WORD $0x4f91e933 // sdot v19.4s, v9.16b, v17.4b[2]
+	WORD $0x4f91ebb4 // sdot v20.4s, v29.16b, v17.4b[2]
+	WORD $0x3dc040de // ldr q30, [x6, #256]
+	WORD $0x3dc044df // ldr q31, [x6, #272]
+	WORD $0x4f9be056 // sdot v22.4s, v2.16b, v27.4b[0]
+	WORD $0x4f9ce058 // sdot v24.4s, v2.16b, v28.4b[0]
+	WORD $0x4f83e05a // sdot v26.4s, v2.16b, v3.4b[0]
+	WORD $0x4fbbe0b5 // sdot v21.4s, v5.16b, v27.4b[1]
+	WORD $0x4fbce0b7 // sdot v23.4s, v5.16b, v28.4b[1]
+	WORD $0x4fa3e0b9 // sdot v25.4s, v5.16b, v3.4b[1]
+	WORD $0x4fb1ebd3 // sdot v19.4s, v30.16b, v17.4b[3]
+	WORD $0x4fb1ebf4 // sdot v20.4s, v31.16b, v17.4b[3]
+	WORD $0x3dc048cb // ldr q11, [x6, #288]
+	WORD $0x3dc04cc1 // ldr q1, [x6, #304]
+	WORD $0x3dc008ed // ldr q13, [x7, #32]
+	WORD $0x4fbbe0f6 // sdot v22.4s, v7.16b, v27.4b[1]
+	WORD $0x4fbce0f8 // sdot v24.4s, v7.16b, v28.4b[1]
+	WORD $0x4fa3e0fa // sdot v26.4s, v7.16b, v3.4b[1]
+	WORD $0x4f9be935 // sdot v21.4s, v9.16b, v27.4b[2]
+	WORD $0x4f9ce937 // sdot v23.4s, v9.16b, v28.4b[2]
+	WORD $0x4f83e939 // sdot v25.4s, v9.16b, v3.4b[2]
+	WORD $0x4f8de173 // sdot v19.4s, v11.16b, v13.4b[0]
+	WORD $0x4f8de034 // sdot v20.4s, v1.16b, v13.4b[0]
+	WORD $0x3dc050c7 // ldr q7, [x6, #320]
+	WORD $0x3dc054c9 // ldr q9, [x6, #336]
+	WORD $0x4f9bebb6 // sdot v22.4s, v29.16b, v27.4b[2]
+	WORD $0x4f9cebb8 // sdot v24.4s, v29.16b, v28.4b[2]
+	WORD $0x4f83ebba // sdot v26.4s, v29.16b, v3.4b[2]
+	WORD $0x4fbbebd5 // sdot v21.4s, v30.16b, v27.4b[3]
+	WORD $0x4fbcebd7 // sdot v23.4s, v30.16b, v28.4b[3]
+	WORD $0x4fa3ebd9 // sdot v25.4s, v30.16b, v3.4b[3]
+	WORD $0x3dc0092f // ldr q15, [x9, #32]
+	WORD $0x3dc00962 // ldr q2, [x11, #32]
+	WORD $0x3dc009a5 // ldr q5, [x13, #32]
+	WORD $0x4fade0f3 // sdot v19.4s, v7.16b, v13.4b[1]
+	WORD $0x4fade134 // sdot v20.4s, v9.16b, v13.4b[1]
+	WORD $0x3dc058dd // ldr q29, [x6, #352]
+	WORD $0x3dc05cd1 // ldr q17, [x6, #368]
+	WORD $0x4fbbebf6 // sdot v22.4s, v31.16b, v27.4b[3]
+	WORD $0x4fbcebf8 // sdot v24.4s, v31.16b, v28.4b[3]
+	WORD $0x4fa3ebfa // sdot v26.4s, v31.16b, v3.4b[3]
+	WORD $0x4f8fe175 // sdot v21.4s, v11.16b, v15.4b[0]
+	WORD $0x4f82e177 // sdot v23.4s, v11.16b, v2.4b[0]
+	WORD $0x4f85e179 // sdot v25.4s, v11.16b, v5.4b[0]
+	WORD $0x4f8debb3 // sdot v19.4s, v29.16b, v13.4b[2]
+	WORD $0x4f8dea34 // sdot v20.4s, v17.16b, v13.4b[2]
+	WORD $0x3dc060db // ldr q27, [x6, #384]
+	WORD $0x3dc064dc // ldr q28, [x6, #400]
+	WORD $0x4f8fe036 // sdot v22.4s, v1.16b, v15.4b[0]
+	WORD $0x4f82e038 // sdot v24.4s, v1.16b, v2.4b[0]
+	WORD $0x4f85e03a // sdot v26.4s, v1.16b, v5.4b[0]
+	WORD $0x4fafe0f5 // sdot v21.4s, v7.16b, v15.4b[1]
+	WORD $0x4fa2e0f7 // sdot v23.4s, v7.16b, v2.4b[1]
+	WORD $0x4fa5e0f9 // sdot v25.4s, v7.16b, v5.4b[1]
+	WORD $0x4fadeb73 // sdot v19.4s, v27.16b, v13.4b[3]
+	WORD $0x4fadeb94 // sdot v20.4s, v28.16b, v13.4b[3]
+	WORD $0x3dc068de // ldr q30, [x6, #416]
+	WORD $0x3dc06cc3 // ldr q3, [x6, #432]
+	WORD $0x3dc00cff // ldr q31, [x7, #48]
+	WORD $0x4fafe136 // sdot v22.4s, v9.16b, v15.4b[1]
+	WORD $0x4fa2e138 // sdot v24.4s, v9.16b, v2.4b[1]
+	WORD $0x4fa5e13a // sdot v26.4s, v9.16b, v5.4b[1]
+	WORD $0x4f8febb5 // sdot v21.4s, v29.16b, v15.4b[2]
+	WORD $0x4f82ebb7 // sdot v23.4s, v29.16b, v2.4b[2]
+	WORD $0x4f85ebb9 // sdot v25.4s, v29.16b, v5.4b[2]
+	WORD $0x4f9fe3d3 // sdot v19.4s, v30.16b, v31.4b[0]
+	WORD $0x4f9fe074 // sdot v20.4s, v3.16b, v31.4b[0]
+	WORD $0x3dc070c9 // ldr q9, [x6, #448]
+	WORD $0x3dc074dd // ldr q29, [x6, #464]
+	WORD $0x4f8fea36 // sdot v22.4s, v17.16b, v15.4b[2]
+	WORD $0x4f82ea38 // sdot v24.4s, v17.16b, v2.4b[2]
+	WORD $0x4f85ea3a // sdot v26.4s, v17.16b, v5.4b[2]
+	WORD $0x3dc078d1 // ldr q17, [x6, #480]
+	WORD $0x4fbfe133 // sdot v19.4s, v9.16b, v31.4b[1]
+	WORD $0x4fbfe3b4 // sdot v20.4s, v29.16b, v31.4b[1]
+	WORD $0x3dc07ccd // ldr q13, [x6, #496]
+	WORD $0x4fafeb75 // sdot v21.4s, v27.16b, v15.4b[3]
+	WORD $0x4fafeb96 // sdot v22.4s, v28.16b, v15.4b[3]
+	WORD $0x4fa2eb77 // sdot v23.4s, v27.16b, v2.4b[3]
+	WORD $0x4fa2eb98 // sdot v24.4s, v28.16b, v2.4b[3]
+	WORD $0x4fa5eb79 // sdot v25.4s, v27.16b, v5.4b[3]
+	WORD $0x3dc00d2b // ldr q11, [x9, #48]
+	WORD $0x3dc00d61 // ldr q1, [x11, #48]
+	WORD $0x3dc00da7 // ldr q7, [x13, #48]
+	WORD $0x4f9fea33 // sdot v19.4s, v17.16b, v31.4b[2]
+	WORD $0x4f9fe9b4 // sdot v20.4s, v13.16b, v31.4b[2]
+	WORD $0x3dc080cf // ldr q15, [x6, #512]
+	WORD $0x3dc084c2 // ldr q2, [x6, #528]
+	WORD $0x4fa5eb9a // sdot v26.4s, v28.16b, v5.4b[3]
+	WORD $0x4f8be3d5 // sdot v21.4s, v30.16b, v11.4b[0]
+	WORD $0x4f81e3d7 // sdot v23.4s, v30.16b, v1.4b[0]
+	WORD $0x4f87e3d9 // sdot v25.4s, v30.16b, v7.4b[0]
+	WORD $0x4fbfe9f3 // sdot v19.4s, v15.16b, v31.4b[3]
+	WORD $0x4fbfe854 // sdot v20.4s, v2.16b, v31.4b[3]
+	WORD $0x4f8be076 // sdot v22.4s, v3.16b, v11.4b[0]
+	WORD $0x4f81e078 // sdot v24.4s, v3.16b, v1.4b[0]
+	WORD $0x4f87e07a // sdot v26.4s, v3.16b, v7.4b[0]
+	WORD $0x4fabe135 // sdot v21.4s, v9.16b, v11.4b[1]
+	WORD $0x4fa1e137 // sdot v23.4s, v9.16b, v1.4b[1]
+	WORD $0x4fa7e139 // sdot v25.4s, v9.16b, v7.4b[1]
+	WORD $0x4ea0d67c // fsub v28.4s, v19.4s, v0.4s
+	WORD $0x4ea0d689 // fsub v9.4s, v20.4s, v0.4s
+	WORD $0x4fabe3b6 // sdot v22.4s, v29.16b, v11.4b[1]
+	WORD $0x4fa1e3b8 // sdot v24.4s, v29.16b, v1.4b[1]
+	WORD $0x4fa7e3ba // sdot v26.4s, v29.16b, v7.4b[1]
+	WORD $0x3dc000db // ldr q27, [x6, #0]
+	WORD $0x3dc004c5 // ldr q5, [x6, #16]
+	WORD $0x4f8bea35 // sdot v21.4s, v17.16b, v11.4b[2]
+	WORD $0x4f8be9b6 // sdot v22.4s, v13.16b, v11.4b[2]
+	WORD $0x4f81ea37 // sdot v23.4s, v17.16b, v1.4b[2]
+	WORD $0x4f81e9b8 // sdot v24.4s, v13.16b, v1.4b[2]
+	WORD $0x4f87ea39 // sdot v25.4s, v17.16b, v7.4b[2]
+	WORD $0x4f87e9ba // sdot v26.4s, v13.16b, v7.4b[2]
+	WORD $0x6e3bdf9e // fmul v30.4s, v28.4s, v27.4s
+	WORD $0x6e25dd3d // fmul v29.4s, v9.4s, v5.4s
+	WORD $0x3dc010e3 // ldr q3, [x7, #64]
+	WORD $0x4fabe9f5 // sdot v21.4s, v15.16b, v11.4b[3]
+	WORD $0x4fabe856 // sdot v22.4s, v2.16b, v11.4b[3]
+	WORD $0x4fa1e9f7 // sdot v23.4s, v15.16b, v1.4b[3]
+	WORD $0x4fa1e858 // sdot v24.4s, v2.16b, v1.4b[3]
+	WORD $0x4fa7e9f9 // sdot v25.4s, v15.16b, v7.4b[3]
+	WORD $0x4fa7e85a // sdot v26.4s, v2.16b, v7.4b[3]
+	WORD $0x4ea0d6b1 // fsub v17.4s, v21.4s, v0.4s
+	WORD $0x4f8313c4 // fmla v4.4s, v30.4s, v3.s[0]
+	WORD $0x4f8313a6 // fmla v6.4s, v29.4s, v3.s[0]
+	WORD $0x4ea0d6cb // fsub v11.4s, v22.4s, v0.4s
+	WORD $0x4ea0d6ef // fsub v15.4s, v23.4s, v0.4s
+	WORD $0x4ea0d713 // fsub v19.4s, v24.4s, v0.4s
+	WORD $0x4ea0d73e // fsub v30.4s, v25.4s, v0.4s
+	WORD $0x4ea0d743 // fsub v3.4s, v26.4s, v0.4s
+	WORD $0x3dc0113f // ldr q31, [x9, #64]
+	WORD $0x3dc01162 // ldr q2, [x11, #64]
+	WORD $0x6e3bde2d // fmul v13.4s, v17.4s, v27.4s
+	WORD $0x3dc011a9 // ldr q9, [x13, #64]
+	WORD $0xf9800060 // prfm pldl1keep, [x3, #0]
+	WORD $0x6e25dd61 // fmul v1.4s, v11.4s, v5.4s
+	WORD $0x6e3bdde7 // fmul v7.4s, v15.4s, v27.4s
+	WORD $0x6e25de7c // fmul v28.4s, v19.4s, v5.4s
+	WORD $0x6e3bdfd4 // fmul v20.4s, v30.4s, v27.4s
+	WORD $0x6e25dc7d // fmul v29.4s, v3.4s, v5.4s
+	WORD $0x9101c0e7 // add x7, x7, #112
+	WORD $0x9101c129 // add x9, x9, #112
+	WORD $0x4f9f11a8 // fmla v8.4s, v13.4s, v31.s[0]
+	WORD $0x9101c16b // add x11, x11, #112
+	WORD $0x9101c1ad // add x13, x13, #112
+	WORD $0x4f9f102a // fmla v10.4s, v1.4s, v31.s[0]
+	WORD $0x4f8210ec // fmla v12.4s, v7.4s, v2.s[0]
+	WORD $0x4f82138e // fmla v14.4s, v28.4s, v2.s[0]
+	WORD $0x4f891290 // fmla v16.4s, v20.4s, v9.s[0]
+	WORD $0x4f8913b2 // fmla v18.4s, v29.4s, v9.s[0]
+	WORD $0x910880c6 // add x6, x6, #544
+	WORD $0x8b040063 // add x3, x3, x4
+	WORD $0xf100058c // subs x12, x12, #1
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+72(FP), R14
+	WORD $0x9100004f // add x15, x2, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3d8001e8 // str q8, [x15, #0]
+	WORD $0x3d8005ea // str q10, [x15, #16]
+	MOVD outStride+72(FP), R16
+	WORD $0x910001f1 // add x17, x15, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3d80022c // str q12, [x17, #0]
+	WORD $0x3d80062e // str q14, [x17, #16]
+	MOVD outStride+72(FP), R8
+	WORD $0x9100022a // add x10, x17, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3d800150 // str q16, [x10, #0]
+	WORD $0x3d800552 // str q18, [x10, #16]
+	MOVD xStride+64(FP), R6
+	MOVD outStride+72(FP), R7
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0x8b070042 // add x2, x2, x7
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow32x1Dot(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD blocks+24(FP), R6
+loop2:
+	WORD $0x3dc06007 // ldr q7, [x0, #384]
+	WORD $0x3dc06008 // ldr q8, [x0, #384]
+	WORD $0x3dc00889 // ldr q9, [x4, #32]
+	WORD $0x3dc00c8a // ldr q10, [x4, #48]
+	WORD $0x3dc000ab // ldr q11, [x5, #0]
+	WORD $0x3dc0108c // ldr q12, [x4, #64]
+	WORD $0x3dc0148d // ldr q13, [x4, #80]
+	WORD $0x3dc0188e // ldr q14, [x4, #96]
+	WORD $0x3dc01c8f // ldr q15, [x4, #112]
+	WORD $0x3dc02090 // ldr q16, [x4, #128]
+	WORD $0x4f8be127 // sdot v7.4s, v9.16b, v11.4b[0]
+	WORD $0x4f8be148 // sdot v8.4s, v10.16b, v11.4b[0]
+	WORD $0x3dc02491 // ldr q17, [x4, #144]
+	WORD $0x3dc02892 // ldr q18, [x4, #160]
+	WORD $0x3dc02c93 // ldr q19, [x4, #176]
+	WORD $0x3dc004b4 // ldr q20, [x5, #16]
+	WORD $0x4fabe187 // sdot v7.4s, v12.16b, v11.4b[1]
+	WORD $0x4fabe1a8 // sdot v8.4s, v13.16b, v11.4b[1]
+	WORD $0x3dc03095 // ldr q21, [x4, #192]
+	WORD $0x3dc03496 // ldr q22, [x4, #208]
+	WORD $0x3dc03897 // ldr q23, [x4, #224]
+	WORD $0x3dc03c98 // ldr q24, [x4, #240]
+	WORD $0x4f8be9c7 // sdot v7.4s, v14.16b, v11.4b[2]
+	WORD $0x4f8be9e8 // sdot v8.4s, v15.16b, v11.4b[2]
+	WORD $0x3dc04099 // ldr q25, [x4, #256]
+	WORD $0x3dc0449a // ldr q26, [x4, #272]
+	WORD $0x3dc0009b // ldr q27, [x4, #0]
+	WORD $0x3dc0049c // ldr q28, [x4, #16]
+	WORD $0x4fabea07 // sdot v7.4s, v16.16b, v11.4b[3]
+	WORD $0x4fabea28 // sdot v8.4s, v17.16b, v11.4b[3]
+	WORD $0x3dc008bf // ldr q31, [x5, #32]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0x4f94e247 // sdot v7.4s, v18.16b, v20.4b[0]
+	WORD $0x4f94e268 // sdot v8.4s, v19.16b, v20.4b[0]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x91048084 // add x4, x4, #288
+	WORD $0x4fb4e2a7 // sdot v7.4s, v21.16b, v20.4b[1]
+	WORD $0x4fb4e2c8 // sdot v8.4s, v22.16b, v20.4b[1]
+	WORD $0xf10004c6 // subs x6, x6, #1
+	WORD $0x4f94eae7 // sdot v7.4s, v23.16b, v20.4b[2]
+	WORD $0x4f94eb08 // sdot v8.4s, v24.16b, v20.4b[2]
+	WORD $0x4fb4eb27 // sdot v7.4s, v25.16b, v20.4b[3]
+	WORD $0x4fb4eb48 // sdot v8.4s, v26.16b, v20.4b[3]
+	WORD $0x4ea0d4fd // fsub v29.4s, v7.4s, v0.4s
+	WORD $0x4ea0d501 // fsub v1.4s, v8.4s, v0.4s
+	WORD $0x6e3bdfbe // fmul v30.4s, v29.4s, v27.4s
+	WORD $0x6e3cdc23 // fmul v3.4s, v1.4s, v28.4s
+	WORD $0x4f9f13c4 // fmla v4.4s, v30.4s, v31.s[0]
+	WORD $0x4f9f1066 // fmla v6.4s, v3.4s, v31.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD wStride+48(FP), R7
+	WORD $0x8b070021 // add x1, x1, x7
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow32x2Dot(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R8
+	WORD $0x91000049 // add x9, x2, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	WORD $0x3dc00127 // ldr q7, [x9, #0]
+	WORD $0x3dc00529 // ldr q9, [x9, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD blocks+24(FP), R10
+loop2:
+	WORD $0x3dc0600b // ldr q11, [x0, #384]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x3dc0088f // ldr q15, [x4, #32]
+	WORD $0x3dc00c90 // ldr q16, [x4, #48]
+	WORD $0x3dc000b1 // ldr q17, [x5, #0]
+	WORD $0x3dc000f2 // ldr q18, [x7, #0]
+	WORD $0x3dc01093 // ldr q19, [x4, #64]
+	WORD $0x3dc01494 // ldr q20, [x4, #80]
+	WORD $0x3dc01895 // ldr q21, [x4, #96]
+	WORD $0x3dc01c96 // ldr q22, [x4, #112]
+	WORD $0x4f91e1eb // sdot v11.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e20c // sdot v12.4s, v16.16b, v17.4b[0]
+	WORD $0x4f92e1ed // sdot v13.4s, v15.16b, v18.4b[0]
+	WORD $0x4f92e20e // sdot v14.4s, v16.16b, v18.4b[0]
+	WORD $0x3dc02097 // ldr q23, [x4, #128]
+	WORD $0x3dc02498 // ldr q24, [x4, #144]
+	WORD $0x4fb1e26b // sdot v11.4s, v19.16b, v17.4b[1]
+	WORD $0x4fb1e28c // sdot v12.4s, v20.16b, v17.4b[1]
+	WORD $0x4fb2e26d // sdot v13.4s, v19.16b, v18.4b[1]
+	WORD $0x4fb2e28e // sdot v14.4s, v20.16b, v18.4b[1]
+	WORD $0x3dc02899 // ldr q25, [x4, #160]
+	WORD $0x3dc02c9a // ldr q26, [x4, #176]
+	WORD $0x4f91eaab // sdot v11.4s, v21.16b, v17.4b[2]
+	WORD $0x4f91eacc // sdot v12.4s, v22.16b, v17.4b[2]
+	WORD $0x4f92eaad // sdot v13.4s, v21.16b, v18.4b[2]
+	WORD $0x4f92eace // sdot v14.4s, v22.16b, v18.4b[2]
+	WORD $0x3dc004bb // ldr q27, [x5, #16]
+	WORD $0x3dc004fc // ldr q28, [x7, #16]
+	WORD $0x4fb1eaeb // sdot v11.4s, v23.16b, v17.4b[3]
+	WORD $0x4fb1eb0c // sdot v12.4s, v24.16b, v17.4b[3]
+	WORD $0x4fb2eaed // sdot v13.4s, v23.16b, v18.4b[3]
+	WORD $0x4fb2eb0e // sdot v14.4s, v24.16b, v18.4b[3]
+	WORD $0x3dc0309d // ldr q29, [x4, #192]
+	WORD $0x3dc0349e // ldr q30, [x4, #208]
+	WORD $0x4f9be32b // sdot v11.4s, v25.16b, v27.4b[0]
+	WORD $0x4f9be34c // sdot v12.4s, v26.16b, v27.4b[0]
+	WORD $0x4f9ce32d // sdot v13.4s, v25.16b, v28.4b[0]
+	WORD $0x4f9ce34e // sdot v14.4s, v26.16b, v28.4b[0]
+	WORD $0x3dc0389f // ldr q31, [x4, #224]
+	WORD $0x3dc03c81 // ldr q1, [x4, #240]
+	WORD $0x4fbbe3ab // sdot v11.4s, v29.16b, v27.4b[1]
+	WORD $0x4fbbe3cc // sdot v12.4s, v30.16b, v27.4b[1]
+	WORD $0x4fbce3ad // sdot v13.4s, v29.16b, v28.4b[1]
+	WORD $0x4fbce3ce // sdot v14.4s, v30.16b, v28.4b[1]
+	WORD $0x3dc04083 // ldr q3, [x4, #256]
+	WORD $0x3dc04485 // ldr q5, [x4, #272]
+	WORD $0x4f9bebeb // sdot v11.4s, v31.16b, v27.4b[2]
+	WORD $0x4f9be82c // sdot v12.4s, v1.16b, v27.4b[2]
+	WORD $0x4f9cebed // sdot v13.4s, v31.16b, v28.4b[2]
+	WORD $0x4f9ce82e // sdot v14.4s, v1.16b, v28.4b[2]
+	WORD $0x3dc00087 // ldr q7, [x4, #0]
+	WORD $0x3dc00482 // ldr q2, [x4, #16]
+	WORD $0x4fbbe86b // sdot v11.4s, v3.16b, v27.4b[3]
+	WORD $0x4fbbe8ac // sdot v12.4s, v5.16b, v27.4b[3]
+	WORD $0x4fbce86d // sdot v13.4s, v3.16b, v28.4b[3]
+	WORD $0x4fbce8ae // sdot v14.4s, v5.16b, v28.4b[3]
+	WORD $0x3dc008b0 // ldr q16, [x5, #32]
+	WORD $0x3dc008f1 // ldr q17, [x7, #32]
+	WORD $0x4ea0d569 // fsub v9.4s, v11.4s, v0.4s
+	WORD $0x4ea0d593 // fsub v19.4s, v12.4s, v0.4s
+	WORD $0x4ea0d5b5 // fsub v21.4s, v13.4s, v0.4s
+	WORD $0x4ea0d5d7 // fsub v23.4s, v14.4s, v0.4s
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x6e27dd2f // fmul v15.4s, v9.4s, v7.4s
+	WORD $0x6e22de74 // fmul v20.4s, v19.4s, v2.4s
+	WORD $0x6e27deb6 // fmul v22.4s, v21.4s, v7.4s
+	WORD $0x6e22def2 // fmul v18.4s, v23.4s, v2.4s
+	WORD $0x910140e7 // add x7, x7, #80
+	WORD $0x91048084 // add x4, x4, #288
+	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0x4f9011e4 // fmla v4.4s, v15.4s, v16.s[0]
+	WORD $0x4f901286 // fmla v6.4s, v20.4s, v16.s[0]
+	WORD $0x4f9112c8 // fmla v8.4s, v22.4s, v17.s[0]
+	WORD $0x4f91124a // fmla v10.4s, v18.4s, v17.s[0]
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R11
+	WORD $0x9100004c // add x12, x2, #0
+	WORD $0x8b0b018c // add x12, x12, x11
+	WORD $0x3d800188 // str q8, [x12, #0]
+	WORD $0x3d80058a // str q10, [x12, #16]
+	MOVD wStride+48(FP), R13
+	WORD $0x8b0d0021 // add x1, x1, x13
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow32x3Dot(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD xStride+56(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R10
+	WORD $0x9100004b // add x11, x2, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	WORD $0x3dc00167 // ldr q7, [x11, #0]
+	WORD $0x3dc00569 // ldr q9, [x11, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+64(FP), R12
+	WORD $0x9100016d // add x13, x11, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3dc001ab // ldr q11, [x13, #0]
+	WORD $0x3dc005ad // ldr q13, [x13, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD blocks+24(FP), R14
+loop2:
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x3dc06011 // ldr q17, [x0, #384]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc00895 // ldr q21, [x4, #32]
+	WORD $0x3dc00c96 // ldr q22, [x4, #48]
+	WORD $0x3dc000b7 // ldr q23, [x5, #0]
+	WORD $0x3dc000f8 // ldr q24, [x7, #0]
+	WORD $0x3dc00139 // ldr q25, [x9, #0]
+	WORD $0x3dc0109a // ldr q26, [x4, #64]
+	WORD $0x3dc0149b // ldr q27, [x4, #80]
+	WORD $0x3dc0189c // ldr q28, [x4, #96]
+	WORD $0x4f97e2af // sdot v15.4s, v21.16b, v23.4b[0]
+	WORD $0x4f97e2d0 // sdot v16.4s, v22.16b, v23.4b[0]
+	WORD $0x4f98e2b1 // sdot v17.4s, v21.16b, v24.4b[0]
+	WORD $0x4f98e2d2 // sdot v18.4s, v22.16b, v24.4b[0]
+	WORD $0x4f99e2b3 // sdot v19.4s, v21.16b, v25.4b[0]
+	WORD $0x4f99e2d4 // sdot v20.4s, v22.16b, v25.4b[0]
+	WORD $0x4fb7e34f // sdot v15.4s, v26.16b, v23.4b[1]
+	WORD $0x4fb7e370 // sdot v16.4s, v27.16b, v23.4b[1]
+	WORD $0x4fb8e351 // sdot v17.4s, v26.16b, v24.4b[1]
+	WORD $0x4fb8e372 // sdot v18.4s, v27.16b, v24.4b[1]
+	WORD $0x4fb9e353 // sdot v19.4s, v26.16b, v25.4b[1]
+	WORD $0x4fb9e374 // sdot v20.4s, v27.16b, v25.4b[1]
+	WORD $0x3dc01c9d // ldr q29, [x4, #112]
+	WORD $0x4f97eb8f // sdot v15.4s, v28.16b, v23.4b[2]
+	WORD $0x4f98eb91 // sdot v17.4s, v28.16b, v24.4b[2]
+	WORD $0x3dc0209e // ldr q30, [x4, #128]
+	WORD $0x4f99eb93 // sdot v19.4s, v28.16b, v25.4b[2]
+	WORD $0x3dc0249f // ldr q31, [x4, #144]
+	WORD $0x4f97ebb0 // sdot v16.4s, v29.16b, v23.4b[2]
+	WORD $0x4f98ebb2 // sdot v18.4s, v29.16b, v24.4b[2]
+	WORD $0x4f99ebb4 // sdot v20.4s, v29.16b, v25.4b[2]
+	WORD $0x4fb7ebcf // sdot v15.4s, v30.16b, v23.4b[3]
+	WORD $0x4fb8ebd1 // sdot v17.4s, v30.16b, v24.4b[3]
+	WORD $0x4fb9ebd3 // sdot v19.4s, v30.16b, v25.4b[3]
+	WORD $0x4fb7ebf0 // sdot v16.4s, v31.16b, v23.4b[3]
+	WORD $0x4fb8ebf2 // sdot v18.4s, v31.16b, v24.4b[3]
+	WORD $0x4fb9ebf4 // sdot v20.4s, v31.16b, v25.4b[3]
+	WORD $0x3dc02881 // ldr q1, [x4, #160]
+	WORD $0x3dc02c83 // ldr q3, [x4, #176]
+	WORD $0x3dc004a5 // ldr q5, [x5, #16]
+	WORD $0x3dc004e7 // ldr q7, [x7, #16]
+	WORD $0x3dc00529 // ldr q9, [x9, #16]
+	WORD $0x3dc0308b // ldr q11, [x4, #192]
+	WORD $0x3dc03482 // ldr q2, [x4, #208]
+	WORD $0x3dc0388d // ldr q13, [x4, #224]
+	WORD $0x4f85e02f // sdot v15.4s, v1.16b, v5.4b[0]
+	WORD $0x4f85e070 // sdot v16.4s, v3.16b, v5.4b[0]
+	WORD $0x4f87e031 // sdot v17.4s, v1.16b, v7.4b[0]
+	WORD $0x4f87e072 // sdot v18.4s, v3.16b, v7.4b[0]
+	WORD $0x4f89e033 // sdot v19.4s, v1.16b, v9.4b[0]
+	WORD $0x4f89e074 // sdot v20.4s, v3.16b, v9.4b[0]
+	WORD $0x4fa5e16f // sdot v15.4s, v11.16b, v5.4b[1]
+	WORD $0x4fa5e050 // sdot v16.4s, v2.16b, v5.4b[1]
+	WORD $0x4fa7e171 // sdot v17.4s, v11.16b, v7.4b[1]
+	WORD $0x4fa7e052 // sdot v18.4s, v2.16b, v7.4b[1]
+	WORD $0x4fa9e173 // sdot v19.4s, v11.16b, v9.4b[1]
+	WORD $0x4fa9e054 // sdot v20.4s, v2.16b, v9.4b[1]
+	WORD $0x3dc03c95 // ldr q21, [x4, #240]
+	WORD $0x4f85e9af // sdot v15.4s, v13.16b, v5.4b[2]
+	WORD $0x4f87e9b1 // sdot v17.4s, v13.16b, v7.4b[2]
+	WORD $0x3dc04096 // ldr q22, [x4, #256]
+	WORD $0x4f89e9b3 // sdot v19.4s, v13.16b, v9.4b[2]
+	WORD $0x3dc0449a // ldr q26, [x4, #272]
+	WORD $0x4f85eab0 // sdot v16.4s, v21.16b, v5.4b[2]
+	WORD $0x4f87eab2 // sdot v18.4s, v21.16b, v7.4b[2]
+	WORD $0x4f89eab4 // sdot v20.4s, v21.16b, v9.4b[2]
+	WORD $0x4fa5eacf // sdot v15.4s, v22.16b, v5.4b[3]
+	WORD $0x4fa7ead1 // sdot v17.4s, v22.16b, v7.4b[3]
+	WORD $0x4fa9ead3 // sdot v19.4s, v22.16b, v9.4b[3]
+	WORD $0x4fa5eb50 // sdot v16.4s, v26.16b, v5.4b[3]
+	WORD $0x4fa7eb52 // sdot v18.4s, v26.16b, v7.4b[3]
+	WORD $0x4fa9eb54 // sdot v20.4s, v26.16b, v9.4b[3]
+	WORD $0x4ea0d5fd // fsub v29.4s, v15.4s, v0.4s
+	WORD $0x4ea0d63f // fsub v31.4s, v17.4s, v0.4s
+	WORD $0x4ea0d66d // fsub v13.4s, v19.4s, v0.4s
+	WORD $0x4ea0d61e // fsub v30.4s, v16.4s, v0.4s
+	WORD $0x4ea0d64b // fsub v11.4s, v18.4s, v0.4s
+	WORD $0x4ea0d687 // fsub v7.4s, v20.4s, v0.4s
+	WORD $0x3dc0009b // ldr q27, [x4, #0]
+	WORD $0x3dc0049c // ldr q28, [x4, #16]
+	WORD $0x3dc008b8 // ldr q24, [x5, #32]
+	WORD $0x3dc008e3 // ldr q3, [x7, #32]
+	WORD $0x3dc00925 // ldr q5, [x9, #32]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x6e3bdfb7 // fmul v23.4s, v29.4s, v27.4s
+	WORD $0x6e3cdfd9 // fmul v25.4s, v30.4s, v28.4s
+	WORD $0x6e3bdfe1 // fmul v1.4s, v31.4s, v27.4s
+	WORD $0x6e3cdd62 // fmul v2.4s, v11.4s, v28.4s
+	WORD $0x6e3bddb5 // fmul v21.4s, v13.4s, v27.4s
+	WORD $0x6e3cdcf6 // fmul v22.4s, v7.4s, v28.4s
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x4f9812e4 // fmla v4.4s, v23.4s, v24.s[0]
+	WORD $0x4f981326 // fmla v6.4s, v25.4s, v24.s[0]
+	WORD $0x4f831028 // fmla v8.4s, v1.4s, v3.s[0]
+	WORD $0x4f83104a // fmla v10.4s, v2.4s, v3.s[0]
+	WORD $0x4f8512ac // fmla v12.4s, v21.4s, v5.s[0]
+	WORD $0x4f8512ce // fmla v14.4s, v22.4s, v5.s[0]
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x910140e7 // add x7, x7, #80
+	WORD $0x91014129 // add x9, x9, #80
+	WORD $0x91048084 // add x4, x4, #288
+	WORD $0xf10005ce // subs x14, x14, #1
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R15
+	WORD $0x91000050 // add x16, x2, #0
+	WORD $0x8b0f0210 // add x16, x16, x15
+	WORD $0x3d800208 // str q8, [x16, #0]
+	WORD $0x3d80060a // str q10, [x16, #16]
+	MOVD outStride+64(FP), R17
+	WORD $0x91000206 // add x6, x16, #0
+	WORD $0x8b1100c6 // add x6, x6, x17
+	WORD $0x3d8000cc // str q12, [x6, #0]
+	WORD $0x3d8004ce // str q14, [x6, #16]
+	MOVD wStride+48(FP), R8
+	WORD $0x8b080021 // add x1, x1, x8
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
+TEXT ·StreamNarrow32x4Dot(SB), 0, $0-76
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc06000 // ldr q0, [x0, #384]
+	MOVD w+0(FP), R1
+	MOVD out+16(FP), R2
+	MOVD panels+32(FP), R3
+loop1:
+	WORD $0x91000024 // add x4, x1, #0
+	MOVD x+8(FP), R5
+	MOVD xStride+56(FP), R6
+	WORD $0x910000a7 // add x7, x5, #0
+	WORD $0x8b0600e7 // add x7, x7, x6
+	MOVD xStride+56(FP), R8
+	WORD $0x910000e9 // add x9, x7, #0
+	WORD $0x8b080129 // add x9, x9, x8
+	MOVD xStride+56(FP), R10
+	WORD $0x9100012b // add x11, x9, #0
+	WORD $0x8b0a016b // add x11, x11, x10
+	FMOVS keep+72(FP), F1
+	WORD $0x4e040422 // dup v2.4s, v1.s[0]
+	WORD $0x3dc00043 // ldr q3, [x2, #0]
+	WORD $0x3dc00445 // ldr q5, [x2, #16]
+	WORD $0x4e231c44 // and v4.16b, v2.16b, v3.16b
+	WORD $0x4e251c46 // and v6.16b, v2.16b, v5.16b
+	MOVD outStride+64(FP), R12
+	WORD $0x9100004d // add x13, x2, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3dc001a7 // ldr q7, [x13, #0]
+	WORD $0x3dc005a9 // ldr q9, [x13, #16]
+	WORD $0x4e271c48 // and v8.16b, v2.16b, v7.16b
+	WORD $0x4e291c4a // and v10.16b, v2.16b, v9.16b
+	MOVD outStride+64(FP), R14
+	WORD $0x910001af // add x15, x13, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3dc001eb // ldr q11, [x15, #0]
+	WORD $0x3dc005ed // ldr q13, [x15, #16]
+	WORD $0x4e2b1c4c // and v12.16b, v2.16b, v11.16b
+	WORD $0x4e2d1c4e // and v14.16b, v2.16b, v13.16b
+	MOVD outStride+64(FP), R16
+	WORD $0x910001f1 // add x17, x15, #0
+	WORD $0x8b100231 // add x17, x17, x16
+	WORD $0x3dc0022f // ldr q15, [x17, #0]
+	WORD $0x3dc00631 // ldr q17, [x17, #16]
+	WORD $0x4e2f1c50 // and v16.16b, v2.16b, v15.16b
+	WORD $0x4e311c52 // and v18.16b, v2.16b, v17.16b
+	MOVD blocks+24(FP), R6
+loop2:
+	WORD $0x3dc06013 // ldr q19, [x0, #384]
+	WORD $0x3dc06014 // ldr q20, [x0, #384]
+	WORD $0x3dc0089b // ldr q27, [x4, #32]
+	WORD $0x3dc00c9c // ldr q28, [x4, #48]
+	WORD $0x3dc000bd // ldr q29, [x5, #0]
+	WORD $0x3dc01083 // ldr q3, [x4, #64]
+	WORD $0x3dc01485 // ldr q5, [x4, #80]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x3dc06019 // ldr q25, [x0, #384]
+	WORD $0x4f9de373 // sdot v19.4s, v27.16b, v29.4b[0]
+	WORD $0x4f9de394 // sdot v20.4s, v28.16b, v29.4b[0]
+	WORD $0x3dc000fe // ldr q30, [x7, #0]
+	WORD $0x3dc0013f // ldr q31, [x9, #0]
+	WORD $0x3dc00161 // ldr q1, [x11, #0]
+	WORD $0x3dc01887 // ldr q7, [x4, #96]
+	WORD $0x4fbde073 // sdot v19.4s, v3.16b, v29.4b[1]
+	WORD $0x4fbde0b4 // sdot v20.4s, v5.16b, v29.4b[1]
+	WORD $0x3dc01c89 // ldr q9, [x4, #112]
+	WORD $0x3dc06016 // ldr q22, [x0, #384]
+	WORD $0x3dc06018 // ldr q24, [x0, #384]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x4f9ee375 // sdot v21.4s, v27.16b, v30.4b[0]
+	WORD $0x4f9fe377 // sdot v23.4s, v27.16b, v31.4b[0]
+	WORD $0x4f81e379 // sdot v25.4s, v27.16b, v1.4b[0]
+	WORD $0x4f9de8f3 // sdot v19.4s, v7.16b, v29.4b[2]
+	WORD $0x4f9de934 // sdot v20.4s, v9.16b, v29.4b[2]
+	WORD $0x3dc0208b // ldr q11, [x4, #128]
+	WORD $0x3dc0248d // ldr q13, [x4, #144]
+	WORD $0x4f9ee396 // sdot v22.4s, v28.16b, v30.4b[0]
+	WORD $0x4f9fe398 // sdot v24.4s, v28.16b, v31.4b[0]
+	WORD $0x4f81e39a // sdot v26.4s, v28.16b, v1.4b[0]
+	WORD $0x4fbee075 // sdot v21.4s, v3.16b, v30.4b[1]
+	WORD $0x4fbfe077 // sdot v23.4s, v3.16b, v31.4b[1]
+	WORD $0x4fa1e079 // sdot v25.4s, v3.16b, v1.4b[1]
+	WORD $0x4fbde973 // sdot v19.4s, v11.16b, v29.4b[3]
+	WORD $0x4fbde9b4 // sdot v20.4s, v13.16b, v29.4b[3]
+	WORD $0x3dc0288f // ldr q15, [x4, #160]
+	WORD $0x3dc02c82 // ldr q2, [x4, #176]
+	WORD $0x3dc004b1 // ldr q17, [x5, #16]
+	WORD $0x4fbee0b6 // sdot v22.4s, v5.16b, v30.4b[1]
+	WORD $0x4fbfe0b8 // sdot v24.4s, v5.16b, v31.4b[1]
+	WORD $0x4fa1e0ba // sdot v26.4s, v5.16b, v1.4b[1]
+	WORD $0x4f9ee8f5 // sdot v21.4s, v7.16b, v30.4b[2]
+	WORD $0x4f9fe8f7 // sdot v23.4s, v7.16b, v31.4b[2]
+	WORD $0x4f81e8f9 // sdot v25.4s, v7.16b, v1.4b[2]
+	WORD $0x4f91e1f3 // sdot v19.4s, v15.16b, v17.4b[0]
+	WORD $0x4f91e054 // sdot v20.4s, v2.16b, v17.4b[0]
+	WORD $0x3dc03085 // ldr q5, [x4, #192]
+	WORD $0x3dc03487 // ldr q7, [x4, #208]
+	WORD $0x4f9ee936 // sdot v22.4s, v9.16b, v30.4b[2]
+	WORD $0x4f9fe938 // sdot v24.4s, v9.16b, v31.4b[2]
+	WORD $0x4f81e93a // sdot v26.4s, v9.16b, v1.4b[2]
+	WORD $0x3dc03889 // ldr q9, [x4, #224]
+	WORD $0x4fb1e0b3 // sdot v19.4s, v5.16b, v17.4b[1]
+	WORD $0x4fb1e0f4 // sdot v20.4s, v7.16b, v17.4b[1]
+	WORD $0x3dc03c9d // ldr q29, [x4, #240]
+	WORD $0x4fbee975 // sdot v21.4s, v11.16b, v30.4b[3]
+	WORD $0x4fbee9b6 // sdot v22.4s, v13.16b, v30.4b[3]
+	WORD $0x4fbfe977 // sdot v23.4s, v11.16b, v31.4b[3]
+	WORD $0x4fbfe9b8 // sdot v24.4s, v13.16b, v31.4b[3]
+	WORD $0x4fa1e979 // sdot v25.4s, v11.16b, v1.4b[3]
+	WORD $0x3dc004fb // ldr q27, [x7, #16]
+	WORD $0x3dc0053c // ldr q28, [x9, #16]
+	WORD $0x3dc00563 // ldr q3, [x11, #16]
+	WORD $0x4f91e933 // sdot v19.4s, v9.16b, v17.4b[2]
+	WORD $0x4f91ebb4 // sdot v20.4s, v29.16b, v17.4b[2]
+	WORD $0x3dc0409e // ldr q30, [x4, #256]
+	WORD $0x3dc0449f // ldr q31, [x4, #272]
+	WORD $0x4fa1e9ba // sdot v26.4s, v13.16b, v1.4b[3]
+	WORD $0x4f9be1f5 // sdot v21.4s, v15.16b, v27.4b[0]
+	WORD $0x4f9ce1f7 // sdot v23.4s, v15.16b, v28.4b[0]
+	WORD $0x4f83e1f9 // sdot v25.4s, v15.16b, v3.4b[0]
+	WORD $0x4fb1ebd3 // sdot v19.4s, v30.16b, v17.4b[3]
+	WORD $0x4fb1ebf4 // sdot v20.4s, v31.16b, v17.4b[3]
+	WORD $0x4f9be056 // sdot v22.4s, v2.16b, v27.4b[0]
+	WORD $0x4f9ce058 // sdot v24.4s, v2.16b, v28.4b[0]
+	WORD $0x4f83e05a // sdot v26.4s, v2.16b, v3.4b[0]
+	WORD $0x4fbbe0b5 // sdot v21.4s, v5.16b, v27.4b[1]
+	WORD $0x4fbce0b7 // sdot v23.4s, v5.16b, v28.4b[1]
+	WORD $0x4fa3e0b9 // sdot v25.4s, v5.16b, v3.4b[1]
+	WORD $0x4ea0d66d // fsub v13.4s, v19.4s, v0.4s
+	WORD $0x4ea0d685 // fsub v5.4s, v20.4s, v0.4s
+	WORD $0x4fbbe0f6 // sdot v22.4s, v7.16b, v27.4b[1]
+	WORD $0x4fbce0f8 // sdot v24.4s, v7.16b, v28.4b[1]
+	WORD $0x4fa3e0fa // sdot v26.4s, v7.16b, v3.4b[1]
+	WORD $0x3dc0008b // ldr q11, [x4, #0]
+	WORD $0x3dc00481 // ldr q1, [x4, #16]
+	WORD $0x4f9be935 // sdot v21.4s, v9.16b, v27.4b[2]
+	WORD $0x4f9bebb6 // sdot v22.4s, v29.16b, v27.4b[2]
+	WORD $0x4f9ce937 // sdot v23.4s, v9.16b, v28.4b[2]
+	WORD $0x4f9cebb8 // sdot v24.4s, v29.16b, v28.4b[2]
+	WORD $0x4f83e939 // sdot v25.4s, v9.16b, v3.4b[2]
+	WORD $0x4f83ebba // sdot v26.4s, v29.16b, v3.4b[2]
+	WORD $0x6e2bddaf // fmul v15.4s, v13.4s, v11.4s
+	WORD $0x6e21dca7 // fmul v7.4s, v5.4s, v1.4s
+	WORD $0x3dc008a2 // ldr q2, [x5, #32]
+	WORD $0x4fbbebd5 // sdot v21.4s, v30.16b, v27.4b[3]
+	WORD $0x4fbbebf6 // sdot v22.4s, v31.16b, v27.4b[3]
+	WORD $0x4fbcebd7 // sdot v23.4s, v30.16b, v28.4b[3]
+	WORD $0x4fbcebf8 // sdot v24.4s, v31.16b, v28.4b[3]
+	WORD $0x4fa3ebd9 // sdot v25.4s, v30.16b, v3.4b[3]
+	WORD $0x4fa3ebfa // sdot v26.4s, v31.16b, v3.4b[3]
+	WORD $0x4ea0d6a9 // fsub v9.4s, v21.4s, v0.4s
+	WORD $0x4f8211e4 // fmla v4.4s, v15.4s, v2.s[0]
+	WORD $0x4f8210e6 // fmla v6.4s, v7.4s, v2.s[0]
+	WORD $0x4ea0d6db // fsub v27.4s, v22.4s, v0.4s
+	WORD $0x4ea0d6fe // fsub v30.4s, v23.4s, v0.4s
+	WORD $0x4ea0d713 // fsub v19.4s, v24.4s, v0.4s
+	WORD $0x4ea0d72f // fsub v15.4s, v25.4s, v0.4s
+	WORD $0x4ea0d742 // fsub v2.4s, v26.4s, v0.4s
+	WORD $0x3dc008f1 // ldr q17, [x7, #32]
+	WORD $0x3dc0093f // ldr q31, [x9, #32]
+	WORD $0x6e2bdd3d // fmul v29.4s, v9.4s, v11.4s
+	WORD $0x3dc00965 // ldr q5, [x11, #32]
+	WORD $0xf9830080 // prfm pldl1keep, [x4, #1536]
+	WORD $0x6e21df7c // fmul v28.4s, v27.4s, v1.4s
+	WORD $0x6e2bdfc3 // fmul v3.4s, v30.4s, v11.4s
+	WORD $0x6e21de6d // fmul v13.4s, v19.4s, v1.4s
+	WORD $0x6e2bddf4 // fmul v20.4s, v15.4s, v11.4s
+	WORD $0x6e21dc47 // fmul v7.4s, v2.4s, v1.4s
+	WORD $0xf9832080 // prfm pldl1keep, [x4, #1600]
+	WORD $0xf9834080 // prfm pldl1keep, [x4, #1664]
+	WORD $0xf9836080 // prfm pldl1keep, [x4, #1728]
+	WORD $0xf9838080 // prfm pldl1keep, [x4, #1792]
+	WORD $0x4f9113a8 // fmla v8.4s, v29.4s, v17.s[0]
+	WORD $0x4f91138a // fmla v10.4s, v28.4s, v17.s[0]
+	WORD $0x4f9f106c // fmla v12.4s, v3.4s, v31.s[0]
+	WORD $0x4f9f11ae // fmla v14.4s, v13.4s, v31.s[0]
+	WORD $0x4f851290 // fmla v16.4s, v20.4s, v5.s[0]
+	WORD $0x4f8510f2 // fmla v18.4s, v7.4s, v5.s[0]
+	WORD $0x910140a5 // add x5, x5, #80
+	WORD $0x910140e7 // add x7, x7, #80
+	WORD $0x91014129 // add x9, x9, #80
+	WORD $0x9101416b // add x11, x11, #80
+	WORD $0x91048084 // add x4, x4, #288
+	WORD $0xf10004c6 // subs x6, x6, #1
+	BNE loop2
+	WORD $0x3d800044 // str q4, [x2, #0]
+	WORD $0x3d800446 // str q6, [x2, #16]
+	MOVD outStride+64(FP), R8
+	WORD $0x9100004a // add x10, x2, #0
+	WORD $0x8b08014a // add x10, x10, x8
+	WORD $0x3d800148 // str q8, [x10, #0]
+	WORD $0x3d80054a // str q10, [x10, #16]
+	MOVD outStride+64(FP), R12
+	WORD $0x9100014d // add x13, x10, #0
+	WORD $0x8b0c01ad // add x13, x13, x12
+	WORD $0x3d8001ac // str q12, [x13, #0]
+	WORD $0x3d8005ae // str q14, [x13, #16]
+	MOVD outStride+64(FP), R14
+	WORD $0x910001af // add x15, x13, #0
+	WORD $0x8b0e01ef // add x15, x15, x14
+	WORD $0x3d8001f0 // str q16, [x15, #0]
+	WORD $0x3d8005f2 // str q18, [x15, #16]
+	MOVD wStride+48(FP), R16
+	WORD $0x8b100021 // add x1, x1, x16
+	WORD $0x91008042 // add x2, x2, #32
+	WORD $0xf1000463 // subs x3, x3, #1
+	BNE loop1
+	RET
+
 DATA constants<>+0(SB)/8, $0xff800000ff800000
 DATA constants<>+8(SB)/8, $0xff800000ff800000
 DATA constants<>+16(SB)/8, $0x0000000000000000
@@ -57738,4 +64827,16 @@ DATA constants<>+1424(SB)/8, $0x0000c0300000c030
 DATA constants<>+1432(SB)/8, $0x0000c0300000c030
 DATA constants<>+1440(SB)/8, $0x000000c0000000c0
 DATA constants<>+1448(SB)/8, $0x000000c0000000c0
-GLOBL constants<>(SB), RODATA|NOPTR, $1456
+DATA constants<>+1456(SB)/8, $0x3832cc093832cc09
+DATA constants<>+1464(SB)/8, $0x3832cc093832cc09
+DATA constants<>+1472(SB)/8, $0x3984188339841883
+DATA constants<>+1480(SB)/8, $0x3984188339841883
+DATA constants<>+1488(SB)/8, $0x37c3775437c37754
+DATA constants<>+1496(SB)/8, $0x37c3775437c37754
+DATA constants<>+1504(SB)/8, $0x3882061038820610
+DATA constants<>+1512(SB)/8, $0x3882061038820610
+DATA constants<>+1520(SB)/8, $0x38841de138841de1
+DATA constants<>+1528(SB)/8, $0x38841de138841de1
+DATA constants<>+1536(SB)/8, $0x3783105e3783105e
+DATA constants<>+1544(SB)/8, $0x3783105e3783105e
+GLOBL constants<>(SB), RODATA|NOPTR, $1552

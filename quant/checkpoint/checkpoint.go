@@ -102,7 +102,7 @@ func (c *Checkpoint) Quantization() string {
 	weights := map[quant.Format]int64{}
 	name, most := "", int64(0)
 	for _, t := range c.Tensors {
-		if !strings.Contains(t.Name, "blk.") {
+		if !strings.Contains(t.Name, "blk.") || strings.HasPrefix(t.Name, "v.") {
 			continue
 		}
 		if weights[t.Format] += t.weights(); weights[t.Format] > most {

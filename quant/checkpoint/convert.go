@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/pipit/pipit/quant"
@@ -15,7 +16,7 @@ import (
 var fileTypes = map[quant.Format]uint32{quant.F32: 0, quant.F16: 1, quant.Q4_0: 2, quant.Q8_0: 7, quant.Q5_0: 8, quant.BF16: 32}
 
 // Quantized returns a view of c whose matrices are converted to f as they are read. Vectors and tables are F32,
-// the head keeps at least 8 bits, and a matrix whose rows do not divide into blocks keeps its format.
+// the head and a vision half keep at least 8 bits, and a matrix whose rows do not divide into blocks keeps its format.
 // Reading a weight that is not finite is an error. So is a matrix that is already packed another way.
 func (c *Checkpoint) Quantized(f quant.Format) (*Checkpoint, error) {
 	if !slices.Contains(quant.Writable(), f) {
@@ -58,7 +59,7 @@ func (c *Checkpoint) targetFormat(t *Tensor, f quant.Format) quant.Format {
 		return quant.F32
 	case t.Cols()%f.BlockWeights() != 0:
 		return t.Format
-	case t == c.Head() && f.BlockWeights() > 1:
+	case (t == c.Head() || strings.HasPrefix(t.Name, "v.") || strings.HasPrefix(t.Name, "mm.")) && f.BlockWeights() > 1:
 		return quant.Q8_0
 	}
 	return f

@@ -45,6 +45,10 @@ type step struct {
 	Replacement   string `json:"replacement"`
 	PrependScheme string `json:"prepend_scheme"`
 	Split         *bool  `json:"split"`
+	Clean         *bool  `json:"clean_text"`
+	Chinese       *bool  `json:"handle_chinese_chars"`
+	Lowercase     *bool  `json:"lowercase"`
+	StripAccents  *bool  `json:"strip_accents"`
 	Single        []struct {
 		Special *struct {
 			Text string `json:"id"`
@@ -73,6 +77,8 @@ func (s *step) String() string {
 	switch s.Type {
 	case "ByteLevel":
 		return fmt.Sprintf("ByteLevel(regex=%t, prefix=%t)", on(s.UseRegex), on(s.AddPrefix))
+	case "BertNormalizer":
+		return fmt.Sprintf("BertNormalizer(clean=%t, chinese=%t)", on(s.Clean), on(s.Chinese))
 	case "Digits":
 		return fmt.Sprintf("Digits(individual=%t)", s.Individual)
 	case "Split":
@@ -87,7 +93,7 @@ func (s *step) String() string {
 	return s.Type
 }
 
-// pipeline spells out what happens to text before BPE.
+// pipeline spells out what happens to text before it is cut into tokens.
 func (t *tokenizerFile) pipeline() string {
 	var names []string
 	for _, s := range slices.Concat(t.Normalizer, t.PreTokenizer) {

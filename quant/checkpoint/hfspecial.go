@@ -70,6 +70,7 @@ func readTokenizerConfig(dir string) (*tokenizerConfig, error) {
 	template, templateErr := readText(dir, "chat_template.jinja")
 	err := cmp.Or(
 		optional(readJSON(dir, "tokenizer_config.json", c)),
+		optional(readJSON(dir, "chat_template.json", c)),
 		optional(readJSON(dir, "generation_config.json", &c.generation)),
 		optional(templateErr),
 	)

@@ -35,6 +35,7 @@ type tokenizerFile struct {
 		IgnoreMerges bool             `json:"ignore_merges"`
 		Prefix       string           `json:"continuing_subword_prefix"`
 		Suffix       string           `json:"end_of_word_suffix"`
+		LongestWord  int              `json:"max_input_chars_per_word"`
 	} `json:"model"`
 }
 
@@ -59,7 +60,7 @@ func (m *merge) UnmarshalJSON(data []byte) error {
 
 // describeTokenizer adds a folder's tokenizer to meta, with its vocabulary padded to the embedding's rows.
 func describeTokenizer(meta Meta, dir string, ids tokenIDs, rows int) error {
-	t, err := readTokenizer(dir)
+	t, err := readTokenizer(dir, "BPE")
 	if err != nil {
 		return err
 	}
@@ -74,15 +75,15 @@ func describeTokenizer(meta Meta, dir string, ids tokenIDs, rows int) error {
 	return config.describe(meta, t, ids)
 }
 
-func readTokenizer(dir string) (*tokenizerFile, error) {
+func readTokenizer(dir, model string) (*tokenizerFile, error) {
 	t := &tokenizerFile{}
 	err := readJSON(dir, "tokenizer.json", t)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, errors.New("the folder has no tokenizer.json: save the tokenizer with a current version of transformers")
-	case t.Model.Type != "BPE" && t.Model.Type != "": // before err: other models have other fields
-		return nil, fmt.Errorf("tokenizer.json: the %.100q model is not supported, only BPE", t.Model.Type)
-	case t.Model.Prefix+t.Model.Suffix != "":
+	case t.Model.Type != model && t.Model.Type != "": // before err: other models have other fields
+		return nil, fmt.Errorf("tokenizer.json: the %.100q model is not supported, only %s", t.Model.Type, model)
+	case model == "BPE" && t.Model.Prefix+t.Model.Suffix != "":
 		return nil, errors.New("tokenizer.json: BPE with a subword prefix or suffix is not supported")
 	case len(t.Model.Merges) > maxArrayLength:
 		return nil, fmt.Errorf("tokenizer.json has %d merges, and the limit is %d", len(t.Model.Merges), maxArrayLength)

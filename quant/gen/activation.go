@@ -28,10 +28,10 @@ func quantizeKernel(name string, groups int, signed, rotate bool) kernel {
 			scale, inverse := k.scaleFor(k.fold(maxInt, each(len(xs), func(i int) *value { return k.abs(xs[i]) })))
 			levels := each(len(xs), func(i int) *value { return k.unary(toInt, k.do(mul, xs[i], inverse)) })
 			k.storeLevels(dst.at(0), record, levels)
-			k.storeFirst(dst.at(packing.RecordScale), scale)
+			k.storeFirst(dst.at(record.Scale()), scale)
 			for g := range groups {
 				parts := k.unary(toFloat, k.fold(addInt, levels[g*len(xs)/groups:(g+1)*len(xs)/groups]))
-				k.storeFirst(dst.at(packing.RecordSums+4*g), k.do(mul, k.across(add, parts), scale))
+				k.storeFirst(dst.at(record.Sum(g)), k.do(mul, k.across(add, parts), scale))
 				k.storeSeed(dst.at(record.Seed(g)), k.unary(toInt, k.do(mul, parts, minusZero)))
 			}
 			k.advance(dst, record.Bytes())
@@ -58,6 +58,11 @@ func (k kit) hadamard(xs []*value) []*value {
 			k.addMul(xs[i], x, signs)
 		}
 	}
+	return k.butterflies(xs)
+}
+
+// butterflies is a Hadamard transform of the vectors, in each lane by itself.
+func (k kit) butterflies(xs []*value) []*value {
 	for by := 1; by < len(xs); by *= 2 {
 		for i := range xs {
 			if i&by == 0 {

@@ -22,7 +22,9 @@ var x86Names = map[op]string{
 func (avx2) lanes() int       { return 8 }
 func (avx2) foldsLoads() bool { return true }
 
-func (avx2) record(signed bool) packing.Record { return packing.Record{SeedBytes: 4, Split: signed} }
+func (avx2) record(signed bool) packing.Record {
+	return packing.Record{Step: packing.Step, SeedBytes: 4, Split: signed}
+}
 
 // An x86 core's prefetchers draw about a tenth more from memory on two streams than on one.
 func (avx2) streams() int   { return 2 }
@@ -240,7 +242,12 @@ func (m avx2) newSum(o operands, seed *value) sum {
 	return s
 }
 
-func (s *avx2Sum) capacity() int { return fitInInt16(2 * s.peak(s.zero)) }
+func (s *avx2Sum) capacity() int {
+	if s.bounded {
+		return s.operands.words
+	}
+	return fitInInt16(2 * s.peak(s.zero))
+}
 
 // pairs multiplies with VPMADDUBSW, whose first operand is unsigned. No case can saturate,
 // since that operand never passes 127.

@@ -70,6 +70,7 @@ type operands struct {
 	low, high int  // weights
 	zero      int  // the seed takes this from every weight
 	positive  bool // activations are 0…127, not −127…127
+	bounded   bool // the sums of the first two products of every word, and of the last two, each fit in int16
 	record    packing.Record
 	words     int // calls of add
 }

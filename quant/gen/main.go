@@ -2,17 +2,19 @@
 //
 //	go generate ./quant/kernel
 //
-// The kernels are described once (matmul.go, weights.go, pack.go, activation.go, vector.go, layer.go) in
-// terms of a [machine], and each tier supplies the instructions (avx2.go, neon.go, portable.go).
+// The kernels are described once (matmul.go, weights.go, pack.go, activation.go, vector.go, layer.go,
+// narrow.go) in terms of a [machine], and each tier supplies the instructions (avx2.go, neon.go, portable.go).
 package main
 
 import (
 	"fmt"
 	"go/format"
 	"log"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/pipit/pipit/quant/packing"
@@ -90,11 +92,32 @@ func (l *library) table(tier, suffix string, m machine, build func(kernel) strin
 		if !f.Bare {
 			pack = add(packKernel(f))
 		}
-		streams := each(packing.Tile, func(i int) string { return add(streamKernel(f, i+1)) })
-		fmt.Fprintf(&b, "%q: {\npack: %s,\nunpack: %s,\ntile: %s,\nstream: [...]streamRoutine{%s},\n},\n",
-			f.Name, pack, add(unpackKernel(f)), add(tileKernel(f)), strings.Join(streams, ", "))
+		fmt.Fprintf(&b, "%q: {\npack: %s,\nunpack: %s,\n%s},\n", f.Name, pack, add(unpackKernel(f)), productFields(f, add))
+	}
+	b.WriteString("},\nnarrow: [...]narrowRoutines{\n")
+	for _, step := range packing.NarrowSteps {
+		b.WriteString(narrowEntry(step, m, add))
 	}
 	return b.String() + "},\n}\n}\n\n"
+}
+
+func productFields(f packing.Format, add func(kernel) string) string {
+	streams := each(packing.Tile, func(i int) string { return add(streamKernel(f, i+1)) })
+	return fmt.Sprintf("tile: %s,\nstream: [...]streamRoutine{%s},\n", add(tileKernel(f)), strings.Join(streams, ", "))
+}
+
+func narrowEntry(step int, m machine, add func(kernel) string) string {
+	zero := 0
+	if m.record(true).Split { // the machine cannot multiply two signed bytes
+		zero = 64
+	}
+	f := packing.Narrow(step, zero)
+	entry := fmt.Sprintf("{\nstep: %d,\nzero: %d,\nformatRoutines: formatRoutines{\n%s},\n", step, zero, productFields(f, add))
+	kernels := narrowKernels(f)
+	for _, field := range slices.Sorted(maps.Keys(kernels)) {
+		entry += fmt.Sprintf("%s: %s,\n", field, add(kernels[field]))
+	}
+	return entry + "},\n"
 }
 
 func (l *library) writeAssembly(files map[string]string, arch string, constants *pool, tables string) {

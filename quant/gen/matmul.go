@@ -19,7 +19,7 @@ func streamKernel(f packing.Format, tokens int) kernel {
 		first, out := t.arg("w"), t.arg("out")
 		scratch := t.reserve(t.expandedBytes())
 		t.repeat(t.arg("panels"), func() {
-			w := t.open(t.clone(first))
+			w := t.openPanel(t.clone(first))
 			t.run(t.arg("x"), out, func() { t.block(w, scratch, t.multiply) })
 			t.advanceBy(first, t.arg("wStride"))
 			t.advance(out, t.wordBytes())
@@ -123,9 +123,11 @@ func (t *tile) setTotal(token, v int, x *value) {
 	t.totals[token][v] = x
 }
 
+func (t *tile) input() packing.Record { return t.Record(t.record(t.Signed())) }
+
 // multiply adds one step to the totals.
 func (t *tile) multiply(s step) {
-	size := t.record(t.Signed()).Bytes()
+	size := t.input().Bytes()
 	if t.Float() {
 		size = 4 * packing.FloatBlock
 		t.products(s, 0, 0, packing.FloatBlock, func(token, v int, w, a *value) { t.addMul(t.totals[token][v], w, a) })
@@ -166,7 +168,7 @@ func (t *tile) inRegister(x *value) *value {
 
 // group adds one group of columns to the totals of the vectors from "first".
 func (t *tile) group(s step, g, first int) {
-	o := operands{zero: t.Code.Zero, positive: t.Bare, record: t.record(t.Signed()), words: 8 / t.Groups()}
+	o := operands{zero: t.Code.Zero, positive: t.Bare, bounded: t.Narrow, record: t.input(), words: t.codeWords() / t.Groups()}
 	o.low, o.high = t.Range()
 	sums := each(t.tokens, func(token int) []sum {
 		var seed *value
@@ -182,7 +184,7 @@ func (t *tile) group(s step, g, first int) {
 		return each(count, func(i int) *value { return t.inRegister(s.factor(g*count+i, first+v)) })
 	})
 	for token := range t.tokens {
-		floats := t.words(t.x[token].at(packing.RecordScale))
+		floats := t.words(t.x[token].at(o.record.Scale()))
 		for v, sum := range sums[token] {
 			t.accumulate(token, first+v, sum.float(), factors[v], floats[0], floats[1+g])
 		}

@@ -21,7 +21,7 @@ func newNEON(a *assembly, sdot bool) neon {
 }
 
 func (neon) lanes() int                 { return 4 }
-func (neon) record(bool) packing.Record { return packing.Record{SeedBytes: 16} }
+func (neon) record(bool) packing.Record { return packing.Record{Step: packing.Step, SeedBytes: 16} }
 func (neon) foldsLoads() bool           { return false }
 
 // A board's memory gets slower with more streams. The distance is about its bandwidth times its latency.
@@ -237,7 +237,12 @@ type longSum struct {
 	pending      int // words in narrow
 }
 
-func (s *longSum) capacity() int { return fitInInt16(s.peak(0)) }
+func (s *longSum) capacity() int {
+	if s.bounded {
+		return 2 * s.operands.words
+	}
+	return fitInInt16(s.peak(0))
+}
 
 // roomy reports whether neighbouring lanes can still be added as int16 at the end.
 func (s *longSum) roomy() bool { return s.capacity() >= 2*s.operands.words }

@@ -24,7 +24,7 @@ func translate(k kernel) string {
 }
 
 func (*portable) lanes() int                 { return 1 }
-func (*portable) record(bool) packing.Record { return packing.Record{SeedBytes: 4} }
+func (*portable) record(bool) packing.Record { return packing.Record{Step: packing.Step, SeedBytes: 4} }
 func (*portable) streams() int               { return 1 }
 func (*portable) lookAhead() int             { return 0 }
 func (*portable) foldsLoads() bool           { return false }

@@ -35,7 +35,10 @@ func (p panel) factors() int {
 	return p.Factors()
 }
 
-func (p panel) unpackedBytes() int { return (p.factors() + 8) * p.wordBytes() }
+// codeWords is the number of words that follow them.
+func (p panel) codeWords() int { return p.Step() / 4 }
+
+func (p panel) unpackedBytes() int { return (p.factors() + p.codeWords()) * p.wordBytes() }
 
 // unpacked describes the unpacked step at a.
 func (p panel) unpacked(a address) step {
@@ -64,6 +67,14 @@ func (k kit) open(w *value) strips {
 	return strips{w, k.offset(w, k.arg("apart"))}
 }
 
+// openPanel is open, but a narrow panel is unpacked, and so in one piece.
+func (p panel) openPanel(w *value) strips {
+	if p.Narrow {
+		return strips{w}
+	}
+	return p.open(w)
+}
+
 // stripRows is the number of rows in a strip.
 func (k kit) stripRows() int { return packing.Vectors * k.lanes() / k.streams() }
 
@@ -76,6 +87,8 @@ func (k kit) packed(w strips, rowBytes, size, v int) address {
 // block calls use for each step of the packed block at w, and moves w past it.
 func (p panel) block(w strips, scratch address, use func(step)) {
 	switch {
+	case p.Narrow:
+		p.stream(w, p.streams()*p.BlockBytes(), func() { use(p.unpacked(w[0].at(0))) })
 	case p.Float():
 		p.stream(w, p.BlockBytes(), func() { use(step{codes: p.floats(w)}) })
 	case p.Weights == packing.Step:
@@ -219,7 +232,7 @@ func unpackKernel(f packing.Format) kernel {
 					for i := range p.factors() {
 						k.store(p.word(dst.at(0), i, v), s.factor(i, v))
 					}
-					for word := range 8 {
+					for word := range p.codeWords() {
 						k.store(p.word(dst.at(0), p.factors()+word, v), s.codes(word, v))
 					}
 				}

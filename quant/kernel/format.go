@@ -26,19 +26,21 @@ type Format struct {
 }
 
 // Format prepares a supported format for this tier.
-func (t *Tier) Format(f quant.Format) *Format { return t.newFormat(packing.Format{Layout: f.Layout()}) }
+func (t *Tier) Format(f quant.Format) *Format {
+	return t.newFormat(packing.Format{Layout: f.Layout()}, nil)
+}
 
 // Values prepares the format of the 8-bit value cache: a matrix that is filled by
 // [Matrix.SetColumn], and multiplied only by inputs that are not negative.
-func (t *Tier) Values() *Format { return t.newFormat(packing.Values) }
+func (t *Tier) Values() *Format { return t.newFormat(packing.Values, nil) }
 
-func (t *Tier) newFormat(p packing.Format) *Format {
+func (t *Tier) newFormat(p packing.Format, narrow *narrowRoutines) *Format {
 	f := &Format{formatRoutines: t.formats[p.Name], packed: p, tier: t,
-		height: packing.Vectors * t.lanes, columns: p.Columns(), steps: 1, encoding: Encoding{tier: t, float: p.Float()}}
-	f.stripRows = f.height / t.streams
+		height: packing.Vectors * t.lanes, columns: p.Columns(), steps: 1, encoding: Encoding{tier: t, float: p.Float(), narrow: narrow}}
+	f.stripRows = f.height / f.Streams()
 	f.blockBytes, f.stepBytes = f.stripRows*p.BlockBytes(), 4*f.height*packing.FloatBlock
 	if !p.Float() {
-		f.steps, f.stepBytes = p.Weights/packing.Step, f.height*(4*p.Factors()+packing.Step)
+		f.steps, f.stepBytes = p.Weights/p.Step(), f.height*(4*p.Factors()+p.Step())
 		f.encoding.zero, f.encoding.signed = p.Code.Zero, p.Signed()
 		if p.Code.Zero != 0 || p.M != 0 {
 			f.encoding.groups = p.Groups()

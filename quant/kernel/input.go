@@ -2,12 +2,13 @@ package kernel
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/pipit/pipit/quant/packing"
 )
 
 // Encoding is the form in which a matrix takes its input: floats, or int8 values with a
-// scale for every 32. Matrices whose encodings are equal can share one [Input].
+// scale for each step. Matrices whose encodings are equal can share one [Input].
 type Encoding struct {
 	tier    *Tier
 	float   bool
@@ -15,10 +16,11 @@ type Encoding struct {
 	rotated bool
 	groups  int // sums and seeds in a record
 	zero    int
+	narrow  *narrowRoutines // or nil
 }
 
 // Rotated returns an encoding that spreads outliers with a Hadamard transform before it rounds.
-// It is for Q8_0 products whose two sides both use it, and gain is the factor that they grow by.
+// It is for Q8_0 and narrow products whose two sides both use it, and gain is the factor that they grow by.
 // Floats need no such help and stay as they are.
 func (e Encoding) Rotated() (rotated Encoding, gain float32) {
 	if e.float {
@@ -33,14 +35,24 @@ func (e Encoding) offset(cols int) int {
 	if e.float {
 		return 4 * cols
 	}
-	return cols / packing.Step * e.record().Bytes()
+	return cols / e.Step() * e.record().Bytes()
 }
 
 func (e Encoding) record() packing.Record {
 	if e.signed {
 		return e.tier.signedRecord
 	}
-	return e.tier.record
+	r := e.tier.record
+	r.Step = e.Step()
+	return r
+}
+
+// Step is the number of columns that are encoded together.
+func (e Encoding) Step() int {
+	if e.narrow != nil {
+		return e.narrow.step
+	}
+	return packing.Step
 }
 
 // stride keeps float tokens off multiples of 4 KiB, where they would fight for the same cache sets.
@@ -56,7 +68,7 @@ func (e Encoding) Bytes(tokens, cols int) int { return tokens * e.stride(cols) }
 
 // Input lays an input of cols columns over data, which the caller owns.
 func (e Encoding) Input(data []byte, cols int) Input {
-	return Input{e, e.quantizer(), e.record().Bytes(), data, e.stride(cols)}
+	return Input{e, e.quantizer(), e.record().Bytes(), bits.TrailingZeros(uint(e.Step())), data, e.stride(cols)}
 }
 
 // Input holds the encoded activations of some tokens.
@@ -64,6 +76,7 @@ type Input struct {
 	Encoding
 	quantize    quantizeRoutine
 	recordBytes int
+	stepBits    int // a step is a power of two
 	data        []byte
 	stride      int
 }
@@ -74,19 +87,23 @@ func (in Input) From(token int) Input {
 	return in
 }
 
-// Set encodes x as a token's columns from col on. Unless the encoding is floats, both are multiples of 32.
+// Set encodes x as a token's columns from col on. Unless the encoding is floats, both are whole steps.
 func (in *Input) Set(token, col int, x []float32) {
 	row := in.data[token*in.stride:]
 	if in.float {
 		copy(View[float32](row)[col:][:len(x)], x)
 		return
 	}
-	steps := len(x) / packing.Step
-	in.quantize(span(row[col/packing.Step*in.recordBytes:], steps*in.recordBytes), span(x, len(x)), steps, float32(-in.zero))
+	steps := len(x) >> in.stepBits
+	in.quantize(span(row[col>>in.stepBits*in.recordBytes:], steps*in.recordBytes), span(x, len(x)), steps, float32(-in.zero))
 }
 
 func (e Encoding) quantizer() quantizeRoutine {
 	switch {
+	case e.narrow != nil && e.rotated:
+		return e.narrow.quantizeRotated
+	case e.narrow != nil:
+		return e.narrow.quantize
 	case e.rotated:
 		return e.tier.quantizeRotated
 	case e.signed:
@@ -109,7 +126,7 @@ func (in *Input) step(token, step int) (words [packing.Step / 4]uint32, scale fl
 			words[i] = words[i] ^ signs + signs&0x01010101
 		}
 	}
-	return words, floatAt(record, packing.RecordScale)
+	return words, floatAt(record, layout.Scale())
 }
 
 func floatAt(b []byte, offset int) float32 { return math.Float32frombits(native.Uint32(b[offset:])) }

@@ -26,7 +26,12 @@ func (f *Format) Matrix(data []byte, rows, cols int) Matrix {
 }
 
 // Streams is the number of equal parts, 1 or 2, that a matrix is read from at once.
-func (f *Format) Streams() int { return f.tier.streams }
+func (f *Format) Streams() int {
+	if f.packed.Narrow {
+		return 1
+	}
+	return f.tier.streams
+}
 
 // Spread is Matrix with a second part, if there is one, that starts apart bytes into data.
 func (f *Format) Spread(data []byte, apart, rows, cols int) Matrix {
@@ -48,6 +53,10 @@ func (m *Matrix) strip(row int) (data []byte, place int) {
 // SetRows packs the rows from first on, which src holds as a file does. Both first and the number
 // of rows are multiples of RowAlign, so the last may be padding. Ranges may be set at the same time.
 func (m *Matrix) SetRows(first int, src []byte) {
+	if m.packed.Narrow {
+		m.setNarrowRows(first, src)
+		return
+	}
 	rowBytes, lanes := m.Cols/m.packed.Weights*m.packed.Bytes, m.tier.lanes
 	for row := first; len(src) > 0; row, src = row+lanes, src[lanes*rowBytes:] {
 		dst, place := m.strip(row)
@@ -101,7 +110,7 @@ func (m *Matrix) setFloatColumn(col int, x []float32) (scale float32) {
 	return scale
 }
 
-// Row dequantizes one row into dst. scratch is ScratchBytes long.
+// Row dequantizes one row into dst, unless the matrix is narrow. scratch is ScratchBytes long.
 func (m *Matrix) Row(dst []float32, row int, scratch []byte) {
 	for col := 0; col < m.Cols; col += m.slab * m.columns {
 		blocks := min(m.slab, (m.Cols-col)/m.columns)

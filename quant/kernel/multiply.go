@@ -52,15 +52,19 @@ type product struct {
 	panels, blocks, outStride int
 }
 
-// tiles takes the columns a slab at a time. Each panel of a slab is unpacked into L1 and
-// met by every tile of tokens, while the piece that comes next is fetched from memory.
+// tiles takes the columns a slab at a time. Each panel of a slab is unpacked into L1, unless it is
+// narrow, and met by every tile of tokens, while the piece that comes next is fetched from memory.
 func (m *Matrix) tiles(p *product, in *Input, tiles int, mode Mode, scratch unsafe.Pointer) {
 	slabs := (p.blocks + m.slab - 1) / m.slab
 	slab := (p.blocks + slabs - 1) / slabs
-	pace := min(cacheLine, m.blockBytes/(m.steps*tiles)+1)
+	pace := min(cacheLine, m.blockBytes*m.Streams()/(m.tier.streams*m.steps*tiles)+1)
 	for first := 0; first < p.blocks; first += slab {
 		blocks := min(slab, p.blocks-first)
 		x := unsafe.Add(p.x, in.offset(first*m.columns))
+		apart := m.apart
+		if m.packed.Narrow {
+			apart = blocks * m.blockBytes / 2 // it is fetched as two halves
+		}
 		for panel := range p.panels {
 			w := unsafe.Add(p.w, panel*m.stride+first*m.blockBytes)
 			next := w
@@ -69,9 +73,12 @@ func (m *Matrix) tiles(p *product, in *Input, tiles int, mode Mode, scratch unsa
 			} else if first+slab < p.blocks {
 				next = unsafe.Add(p.w, (first+slab)*m.blockBytes)
 			}
-			m.unpack(scratch, w, blocks, m.apart)
-			m.tile(scratch, x, unsafe.Add(p.out, 4*panel*m.height), next,
-				blocks*m.steps, tiles, m.apart, pace, in.stride, p.outStride, uint32(mode))
+			if !m.packed.Narrow {
+				m.unpack(scratch, w, blocks, m.apart)
+				w = scratch
+			}
+			m.tile(w, x, unsafe.Add(p.out, 4*panel*m.height), next,
+				blocks*m.steps, tiles, apart, pace, in.stride, p.outStride, uint32(mode))
 		}
 		mode = Add
 	}

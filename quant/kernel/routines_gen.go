@@ -11,8 +11,8 @@ func portableRoutines() routines {
 	return routines{
 		lanes:           1,
 		streams:         1,
-		record:          packing.Record{SeedBytes: 4, Split: false},
-		signedRecord:    packing.Record{SeedBytes: 4, Split: false},
+		record:          packing.Record{Step: 32, SeedBytes: 4, Split: false},
+		signedRecord:    packing.Record{Step: 32, SeedBytes: 4, Split: false},
 		largest:         portable.Largest,
 		exp:             portable.Exp,
 		weigh:           portable.Weigh,
@@ -146,6 +146,34 @@ func portableRoutines() routines {
 				unpack: portable.UnpackF32,
 				tile:   portable.TileValues,
 				stream: [...]streamRoutine{portable.StreamValuesx1, portable.StreamValuesx2, portable.StreamValuesx3, portable.StreamValuesx4},
+			},
+		},
+		narrow: [...]narrowRoutines{
+			{
+				step: 64,
+				zero: 0,
+				formatRoutines: formatRoutines{
+					tile:   portable.TileNarrow64,
+					stream: [...]streamRoutine{portable.StreamNarrow64x1, portable.StreamNarrow64x2, portable.StreamNarrow64x3, portable.StreamNarrow64x4},
+				},
+				fromColumns:     portable.Narrow64FromColumns,
+				fromQ8:          portable.Narrow64FromQ8,
+				fromRows:        portable.Narrow64FromRows,
+				quantize:        portable.QuantizeNarrow64,
+				quantizeRotated: portable.QuantizeRotatedNarrow64,
+			},
+			{
+				step: 32,
+				zero: 0,
+				formatRoutines: formatRoutines{
+					tile:   portable.TileQ8_0,
+					stream: [...]streamRoutine{portable.StreamNarrow32x1, portable.StreamNarrow32x2, portable.StreamNarrow32x3, portable.StreamNarrow32x4},
+				},
+				fromColumns:     portable.Narrow32FromColumns,
+				fromQ8:          portable.Narrow32FromQ8,
+				fromRows:        portable.Narrow32FromRows,
+				quantize:        portable.QuantizeNarrow32,
+				quantizeRotated: portable.QuantizeRotatedNarrow32,
 			},
 		},
 	}

@@ -11,8 +11,8 @@ func avx2Routines() routines {
 	return routines{
 		lanes:           8,
 		streams:         2,
-		record:          packing.Record{SeedBytes: 4, Split: false},
-		signedRecord:    packing.Record{SeedBytes: 4, Split: true},
+		record:          packing.Record{Step: 32, SeedBytes: 4, Split: false},
+		signedRecord:    packing.Record{Step: 32, SeedBytes: 4, Split: true},
 		largest:         avx2.Largest,
 		exp:             avx2.Exp,
 		weigh:           avx2.Weigh,
@@ -146,6 +146,34 @@ func avx2Routines() routines {
 				unpack: avx2.UnpackF32,
 				tile:   avx2.TileValues,
 				stream: [...]streamRoutine{avx2.StreamValuesx1, avx2.StreamValuesx2, avx2.StreamValuesx3, avx2.StreamValuesx4},
+			},
+		},
+		narrow: [...]narrowRoutines{
+			{
+				step: 64,
+				zero: 64,
+				formatRoutines: formatRoutines{
+					tile:   avx2.TileNarrow64,
+					stream: [...]streamRoutine{avx2.StreamNarrow64x1, avx2.StreamNarrow64x2, avx2.StreamNarrow64x3, avx2.StreamNarrow64x4},
+				},
+				fromColumns:     avx2.Narrow64FromColumns,
+				fromQ8:          avx2.Narrow64FromQ8,
+				fromRows:        avx2.Narrow64FromRows,
+				quantize:        avx2.QuantizeNarrow64,
+				quantizeRotated: avx2.QuantizeRotatedNarrow64,
+			},
+			{
+				step: 32,
+				zero: 64,
+				formatRoutines: formatRoutines{
+					tile:   avx2.TileQ4_0,
+					stream: [...]streamRoutine{avx2.StreamNarrow32x1, avx2.StreamNarrow32x2, avx2.StreamNarrow32x3, avx2.StreamNarrow32x4},
+				},
+				fromColumns:     avx2.Narrow32FromColumns,
+				fromQ8:          avx2.Narrow32FromQ8,
+				fromRows:        avx2.Narrow32FromRows,
+				quantize:        avx2.QuantizeNarrow32,
+				quantizeRotated: avx2.QuantizeRotatedNarrow32,
 			},
 		},
 	}

@@ -11,8 +11,8 @@ func neonRoutines() routines {
 	return routines{
 		lanes:           4,
 		streams:         1,
-		record:          packing.Record{SeedBytes: 16, Split: false},
-		signedRecord:    packing.Record{SeedBytes: 16, Split: false},
+		record:          packing.Record{Step: 32, SeedBytes: 16, Split: false},
+		signedRecord:    packing.Record{Step: 32, SeedBytes: 16, Split: false},
 		largest:         arm.Largest,
 		exp:             arm.Exp,
 		weigh:           arm.Weigh,
@@ -148,6 +148,34 @@ func neonRoutines() routines {
 				stream: [...]streamRoutine{arm.StreamValuesx1, arm.StreamValuesx2, arm.StreamValuesx3, arm.StreamValuesx4},
 			},
 		},
+		narrow: [...]narrowRoutines{
+			{
+				step: 64,
+				zero: 0,
+				formatRoutines: formatRoutines{
+					tile:   arm.TileNarrow64,
+					stream: [...]streamRoutine{arm.StreamNarrow64x1, arm.StreamNarrow64x2, arm.StreamNarrow64x3, arm.StreamNarrow64x4},
+				},
+				fromColumns:     arm.Narrow64FromColumns,
+				fromQ8:          arm.Narrow64FromQ8,
+				fromRows:        arm.Narrow64FromRows,
+				quantize:        arm.QuantizeNarrow64,
+				quantizeRotated: arm.QuantizeRotatedNarrow64,
+			},
+			{
+				step: 32,
+				zero: 0,
+				formatRoutines: formatRoutines{
+					tile:   arm.TileNarrow32,
+					stream: [...]streamRoutine{arm.StreamNarrow32x1, arm.StreamNarrow32x2, arm.StreamNarrow32x3, arm.StreamNarrow32x4},
+				},
+				fromColumns:     arm.Narrow32FromColumns,
+				fromQ8:          arm.Narrow32FromQ8,
+				fromRows:        arm.Narrow32FromRows,
+				quantize:        arm.QuantizeNarrow32,
+				quantizeRotated: arm.QuantizeRotatedNarrow32,
+			},
+		},
 	}
 }
 
@@ -155,8 +183,8 @@ func neonDotRoutines() routines {
 	return routines{
 		lanes:           4,
 		streams:         1,
-		record:          packing.Record{SeedBytes: 16, Split: false},
-		signedRecord:    packing.Record{SeedBytes: 16, Split: false},
+		record:          packing.Record{Step: 32, SeedBytes: 16, Split: false},
+		signedRecord:    packing.Record{Step: 32, SeedBytes: 16, Split: false},
 		largest:         arm.Largest,
 		exp:             arm.Exp,
 		weigh:           arm.Weigh,
@@ -290,6 +318,34 @@ func neonDotRoutines() routines {
 				unpack: arm.UnpackF32,
 				tile:   arm.TileValuesDot,
 				stream: [...]streamRoutine{arm.StreamValuesx1Dot, arm.StreamValuesx2Dot, arm.StreamValuesx3Dot, arm.StreamValuesx4Dot},
+			},
+		},
+		narrow: [...]narrowRoutines{
+			{
+				step: 64,
+				zero: 0,
+				formatRoutines: formatRoutines{
+					tile:   arm.TileNarrow64Dot,
+					stream: [...]streamRoutine{arm.StreamNarrow64x1Dot, arm.StreamNarrow64x2Dot, arm.StreamNarrow64x3Dot, arm.StreamNarrow64x4Dot},
+				},
+				fromColumns:     arm.Narrow64FromColumns,
+				fromQ8:          arm.Narrow64FromQ8,
+				fromRows:        arm.Narrow64FromRows,
+				quantize:        arm.QuantizeNarrow64,
+				quantizeRotated: arm.QuantizeRotatedNarrow64,
+			},
+			{
+				step: 32,
+				zero: 0,
+				formatRoutines: formatRoutines{
+					tile:   arm.TileQ8_0Dot,
+					stream: [...]streamRoutine{arm.StreamNarrow32x1Dot, arm.StreamNarrow32x2Dot, arm.StreamNarrow32x3Dot, arm.StreamNarrow32x4Dot},
+				},
+				fromColumns:     arm.Narrow32FromColumns,
+				fromQ8:          arm.Narrow32FromQ8,
+				fromRows:        arm.Narrow32FromRows,
+				quantize:        arm.QuantizeNarrow32,
+				quantizeRotated: arm.QuantizeRotatedNarrow32,
 			},
 		},
 	}

@@ -73,6 +73,7 @@ type routines struct {
 	quantize0, quantize1, quantize2, quantizeSigned, quantizeRotated quantizeRoutine
 
 	formats map[string]formatRoutines
+	narrow  [len(packing.NarrowSteps)]narrowRoutines
 }
 
 type formatRoutines struct {

@@ -36,9 +36,10 @@ type architecture struct {
 }
 
 var architectures = map[string]architecture{
-	"llama": {},
-	"qwen2": {splitRope: true},
-	"qwen3": {splitRope: true, qkNorm: true},
+	"llama":   {},
+	"smolvlm": {}, // with a vision half in the same file
+	"qwen2":   {splitRope: true},
+	"qwen3":   {splitRope: true, qkNorm: true},
 }
 
 // Limits on a model's sizes. Widths are whole activation blocks, and heads whole vectors.
@@ -68,7 +69,7 @@ func ReadConfig(c *checkpoint.Checkpoint) (Config, error) {
 	if err := keys.checkFeatures(config); err != nil {
 		return Config{}, err
 	}
-	if err := cmp.Or(config.checkSizes(), config.shapes().check(c, belongsToEncoder), config.checkVocabulary(c.Meta)); err != nil {
+	if err := cmp.Or(config.checkSizes(), config.shapes().check(c, belongsToEncoder), checkVocabulary(c.Meta, config.Vocab)); err != nil {
 		return Config{}, err
 	}
 	var err error
@@ -95,9 +96,7 @@ func readSizes(keys *keyReader) Config {
 func (c *Config) readOptions(from *checkpoint.Checkpoint) {
 	c.QKVBias = from.Tensor("blk.0.attn_q.bias") != nil
 	c.OutputBias = from.Tensor("blk.0.attn_output.bias") != nil
-	if embedding := from.Tensor(checkpoint.Embedding); embedding != nil {
-		c.Vocab = embedding.Rows()
-	}
+	c.Vocab = rowsOf(from, checkpoint.Embedding)
 }
 
 func (c Config) checkSizes() error {
@@ -113,9 +112,9 @@ func (c Config) checkSizes() error {
 	return nil
 }
 
-func (c Config) checkVocabulary(meta checkpoint.Meta) error {
-	if tokens, ok := meta.Strings("tokenizer.ggml.tokens"); ok && len(tokens) != c.Vocab {
-		return fmt.Errorf("the tokenizer has %d tokens and the embedding has %d", len(tokens), c.Vocab)
+func checkVocabulary(meta checkpoint.Meta, rows int) error {
+	if tokens, ok := meta.Strings("tokenizer.ggml.tokens"); ok && len(tokens) != rows {
+		return fmt.Errorf("the tokenizer has %d tokens and the embedding has %d", len(tokens), rows)
 	}
 	return nil
 }
@@ -151,6 +150,13 @@ func (k *keyReader) number(key string, fallback float64) float64 {
 	}
 	k.fail(key, "a positive number")
 	return 1
+}
+
+func (k *keyReader) flag(key string, fallback bool) bool {
+	if value, ok := k.meta.Bool(k.prefix + key); ok {
+		return value
+	}
+	return fallback
 }
 
 func (k *keyReader) fail(key, want string) {

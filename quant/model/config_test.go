@@ -79,7 +79,7 @@ func TestReadConfigRefusesByName(t *testing.T) {
 		return configEdit{keys: checkpoint.Meta{"attention.key_length": n, "attention.value_length": n}}
 	}
 	for want, e := range map[string]configEdit{
-		`"mamba" is not supported, only [llama qwen2 qwen3]`: key("/general.architecture", "mamba"),
+		`"mamba" is not supported, only [llama qwen2 qwen3 smolvlm]`: key("/general.architecture", "mamba"),
 
 		"8 experts":                       key("expert_count", uint32(8)),
 		"window of 128":                   key("attention.sliding_window", uint32(128)),

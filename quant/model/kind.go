@@ -40,6 +40,10 @@ type encoder struct {
 }
 
 var encoders = map[string]encoder{
+	"bert":    {Embedding, checkBERT},
+	"vit":     {Classifier, checkViT},
+	"smolvlm": {VisionText, checkSmolVLM},
+
 	"whisper": {Speech, checkWhisper},
 }
 

@@ -26,7 +26,8 @@ type loader struct {
 	arena   *kernel.Arena
 	formats map[quant.Format]*kernel.Format
 	pieces  []func(buffer []byte) error
-	largest int // bytes in one read
+	narrow  bool // Q8_0 matrices become narrow ones, which are faster for many tokens
+	largest int  // bytes in one read
 }
 
 func newLoader(c *checkpoint.Checkpoint, tier *kernel.Tier, arena *kernel.Arena) *loader {
@@ -60,6 +61,9 @@ func (l *loader) matrix(name string) kernel.Matrix {
 		l.formats[t.Format] = l.tier.Format(t.Format)
 	}
 	f := l.formats[t.Format]
+	if l.narrow && t.Format == quant.Q8_0 {
+		f = l.tier.Narrow(t.Cols())
+	}
 	m := f.Matrix(l.arena.Bytes(f.Bytes(t.Rows(), t.Cols())), t.Rows(), t.Cols())
 
 	rowBytes := int(t.Format.Size(int64(t.Cols())))

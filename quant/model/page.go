@@ -12,7 +12,7 @@ import (
 type page struct {
 	keys   kernel.Matrix // a row for each position
 	values kernel.Matrix // a column for each position
-	scales []float32     // of the columns of values
+	scales []float32     // of the columns of values, unless they are narrow
 }
 
 // pageFormat is how pages hold heads of one size.
@@ -21,6 +21,7 @@ type pageFormat struct {
 	keyFormat, valueFormat *kernel.Format
 	keyEncoding            kernel.Encoding // of queries too
 	scoreScale             float32         // from a query's product with a key to its score
+	narrow                 bool
 }
 
 // growingPages are written a position at a time, with put. They are int8, unless float is set or dim rules that out.
@@ -32,22 +33,32 @@ func growingPages(t *kernel.Tier, dim int, float bool) pageFormat {
 	return newPageFormat(dim, t.Format(quant.Q8_0), t.Values())
 }
 
-// wholePages are written all at once, with fill.
-func wholePages(t *kernel.Tier, dim int, float bool) pageFormat { return growingPages(t, dim, float) }
+// wholePages are written all at once, with fill. That lets them be narrow, where growing ones are int8.
+func wholePages(t *kernel.Tier, dim int, float bool) pageFormat {
+	if f := growingPages(t, dim, float); f.keyFormat.Float() {
+		return f
+	}
+	f := newPageFormat(dim, t.Narrow(dim), t.Narrow(packing.Step))
+	f.narrow = true
+	return f
+}
 
 func newPageFormat(dim int, keys, values *kernel.Format) pageFormat {
 	encoding, gain := keys.Encoding().Rotated()
-	return pageFormat{dim, keys, values, encoding, float32(1/math.Sqrt(float64(dim))) / gain}
+	return pageFormat{dim, keys, values, encoding, float32(1/math.Sqrt(float64(dim))) / gain, false}
 }
 
 // newPage takes the memory for a page of up to so many positions.
 func (f *pageFormat) newPage(a *kernel.Arena, positions int) page {
 	n := kernel.RoundUp(positions, packing.Step)
-	return page{
+	p := page{
 		keys:   f.keyFormat.Matrix(a.Bytes(f.keyFormat.Bytes(n, f.dim)), n, f.dim),
 		values: f.valueFormat.Matrix(a.Bytes(f.valueFormat.Bytes(f.dim, n)), f.dim, n),
-		scales: a.Floats(n),
 	}
+	if !f.narrow {
+		p.scales = a.Floats(n)
+	}
+	return p
 }
 
 // softmax is the state of a softmax over some products: the top one, and the sum of exp((product − top) × scoreScale).
@@ -73,6 +84,7 @@ type attender struct {
 	scores  kernel.Rows
 	weights kernel.Input // scores after the softmax
 	part    partials
+	tail    kernel.Rows // a page's last step of positions, padded with zeros
 }
 
 // newAttenders gives each thread an attender for so many queries at once, and pages of so many positions. It follows reserve.
@@ -83,7 +95,7 @@ func (e *engine) newAttenders(f pageFormat, rows, positions int) (all []attender
 	}
 	for _, s := range e.workers {
 		all = append(all, attender{f, e.tier, s.panel, rows,
-			input(f.keyEncoding, f.dim), a.Rows(rows, n), input(f.valueFormat.Encoding(), n), newPartials(a, rows, f.dim)})
+			input(f.keyEncoding, f.dim), a.Rows(rows, n), input(f.valueFormat.Encoding(), n), newPartials(a, rows, f.dim), a.Rows(packing.Step, f.dim)})
 	}
 	return all
 }
@@ -97,9 +109,30 @@ func (a *attender) put(p *page, place int, key, value []float32) {
 
 // fill writes the first positions of a whole page, from rows that start with the head.
 func (a *attender) fill(p *page, keys, values kernel.Rows, positions int) {
-	for i := range positions {
-		a.put(p, i, keys.Row(i, a.dim), values.Row(i, a.dim))
+	if !a.narrow {
+		for i := range positions {
+			a.put(p, i, keys.Row(i, a.dim), values.Row(i, a.dim))
+		}
+		return
 	}
+	whole := positions - positions%packing.Step
+	if whole > 0 {
+		p.keys.SetRotatedRows(0, whole, keys)
+		p.values.SetColumns(0, whole, values)
+	}
+	if rest := positions - whole; rest > 0 {
+		p.keys.SetRotatedRows(whole, kernel.RoundUp(rest, kernel.RowAlign), a.padded(keys.From(whole, 0), rest))
+		p.values.SetColumns(whole, packing.Step, a.padded(values.From(whole, 0), rest))
+	}
+}
+
+// padded follows count rows with zeros, so that what lies after a sequence has no part in its scales.
+func (a *attender) padded(rows kernel.Rows, count int) kernel.Rows {
+	for i := range count {
+		copy(a.tail.Row(i, a.dim), rows.Row(i, a.dim))
+	}
+	clear(a.tail.From(count, 0).Data)
+	return a.tail
 }
 
 // attend replaces queries, which are rows that start with the head, by their attention to a page's first positions.
@@ -128,8 +161,12 @@ func (a *attender) weigh(p page, queries *kernel.Input, rows int, seen func(row 
 		unseen := scores[seen(row):]
 		copy(unseen, excluded[:])
 		top := a.tier.Max(scores)
-		to.states[row] = softmax{top, a.tier.Weigh(scores, p.scales, top, a.scoreScale)}
-		clear(unseen) // an earlier job may have left a scale there that is not finite
+		if a.narrow {
+			to.states[row] = softmax{top, a.tier.Exp(scores, scores, top, a.scoreScale)}
+		} else {
+			to.states[row] = softmax{top, a.tier.Weigh(scores, p.scales, top, a.scoreScale)}
+			clear(unseen) // an earlier job may have left a scale there that is not finite
+		}
 		a.weights.Set(row, 0, scores)
 	}
 	p.values.Mul(to.outputs, kernel.Replace, &a.weights, rows, a.panel)

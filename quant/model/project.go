@@ -2,7 +2,6 @@ package model
 
 import (
 	"github.com/pipit/pipit/quant/kernel"
-	"github.com/pipit/pipit/quant/packing"
 )
 
 // A task should be long enough to hide the cost of taking it, and short enough that
@@ -109,7 +108,7 @@ func (e *engine) feedForward(f *feedForward, stream kernel.Rows) {
 	e.encode(&f.up, stream)
 	up, down := &f.up.parts[0], &f.down[0]
 	e.activation, e.activated = f.activation, down.Encoding().Input(e.wide, down.Cols)
-	e.divide(up.Rows, packing.Step, int64(len(f.up.parts))*up.Bytes(up.Rows, up.Cols))
+	e.divide(up.Rows, down.Encoding().Step(), int64(len(f.up.parts))*up.Bytes(up.Rows, up.Cols))
 	e.run(e.tasks, e.steps.activate)
 
 	e.encoded[0] = e.activated

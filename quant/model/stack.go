@@ -44,7 +44,7 @@ type heldPage struct {
 
 // layOut takes the memory for the weights.
 func (s *stack) layOut(e *engine, l *loader, c StackConfig) {
-	*s = stack{engine: e, config: c}
+	*s, l.narrow = stack{engine: e, config: c}, true
 	for i := range c.Layers {
 		name, b := c.names(i), block{}
 		b.qkv = l.projection(l.norm(c.NormBefore(i, "attn"), c.NormEps), name("attn_q"), name("attn_k"), name("attn_v"))
@@ -54,7 +54,7 @@ func (s *stack) layOut(e *engine, l *loader, c StackConfig) {
 		b.qkv.inPlace, b.ffn.up.inPlace = c.PostNorm, c.PostNorm
 		s.layers = append(s.layers, b)
 	}
-	s.last = l.norm(c.NormBefore(c.Layers, "attn"), c.NormEps)
+	s.last, l.narrow = l.norm(c.NormBefore(c.Layers, "attn"), c.NormEps), false
 }
 
 // allocate takes the rest, for so many tokens at once in sequences up to the longest. It calls the

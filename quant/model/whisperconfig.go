@@ -63,7 +63,7 @@ func ReadWhisperConfig(c *checkpoint.Checkpoint) (w WhisperConfig, err error) {
 	if keys.err != nil {
 		return WhisperConfig{}, keys.err
 	}
-	return w, cmp.Or(w.checkSizes(), w.shapes().check(c, nil), w.decoder().checkVocabulary(c.Meta), w.checkTokens())
+	return w, cmp.Or(w.checkSizes(), w.shapes().check(c, nil), checkVocabulary(c.Meta, w.decoder().Vocab), w.checkTokens())
 }
 
 func checkWhisper(c *checkpoint.Checkpoint) (context, width int, err error) {

@@ -40,6 +40,8 @@ type Format struct {
 	// Bare marks attention's values. They have no factor of their own, since theirs is
 	// folded into the activations, and those are never negative.
 	Bare bool
+	// Narrow marks the formats from [Narrow].
+	Narrow bool
 }
 
 // Values is the format of the 8-bit value cache.
@@ -47,7 +49,7 @@ var Values = Format{Bare: true, Layout: &quant.Layout{
 	Name: "Values", Weights: Step, Bytes: Step, Group: Step, Code: quant.Q8_0.Layout().Code,
 }}
 
-// Formats lists all that the kernels multiply by.
+// Formats lists all that the kernels multiply by, but for the narrow ones.
 func Formats() []Format {
 	var all []Format
 	for _, f := range quant.Formats() {
@@ -62,6 +64,14 @@ func (f Format) Columns() int {
 		return FloatBlock
 	}
 	return f.Weights
+}
+
+// Step is the number of columns that share an activation scale.
+func (f Format) Step() int {
+	if f.Narrow {
+		return f.Weights
+	}
+	return Step
 }
 
 // Halves lists the offsets of the float16 factors in the file's block.
@@ -105,6 +115,9 @@ func (f Format) BlockBytes() int {
 	if f.Float() {
 		return FloatBlock * f.Bytes
 	}
+	if f.Narrow {
+		return f.Bytes
+	}
 	return f.HeaderBytes() + f.Weights/Step*f.StepBytes()
 }
 
@@ -112,11 +125,15 @@ func (f Format) BlockBytes() int {
 func (f Format) Groups() int { return max(1, Step/f.Group) }
 
 // Factors is the number of float32 factors in an unpacked step: for each group
-// its scale, then its offset if the format has one. Eight words of codes follow them.
+// its scale, then its offset if the format has one. The words of codes follow them.
 func (f Format) Factors() int { return f.Groups() * len(f.Halves()) }
 
 // Range gives the least and the greatest unpacked code, from which Code.Zero is still to be taken.
 func (f Format) Range() (low, high int) {
+	if f.Narrow {
+		limit, _ := f.Limits()
+		return f.Code.Zero - limit.Peak, f.Code.Zero + limit.Peak
+	}
 	if f.Table != nil || f.Code.Signed {
 		return -128, 127
 	}
@@ -126,23 +143,30 @@ func (f Format) Range() (low, high int) {
 // Signed reports whether both the codes and the activations can be negative.
 func (f Format) Signed() bool { return !f.Float() && !f.Bare && (f.Table != nil || f.Code.Signed) }
 
-// Record is the layout of one step of one token's quantized activations. The 32 int8 values come
+// Record is the layout of one step of one token's quantized activations. The int8 values come
 // first. Formats with an offset use the sums, and formats with a zero point the seeds.
 type Record struct {
+	Step      int // values
 	SeedBytes int // a tier's size for a seed: a word, or a whole vector
 	// Split records hold magnitudes in place of the values, and after the seeds a byte for each, all ones
 	// where it is negative. Their seed is the sum of the negative values' magnitudes.
 	Split bool
 }
 
-// Offsets in a Record.
-const (
-	RecordScale = Step            // float32: what a 1 among the int8 values stands for
-	RecordSums  = RecordScale + 4 // float32 for each group: the sum of its dequantized values
-)
+// Record fits a tier's record to the format's step.
+func (f Format) Record(r Record) Record {
+	r.Step = f.Step()
+	return r
+}
+
+// Scale is the offset of a float32: what a 1 among the int8 values stands for.
+func (r Record) Scale() int { return r.Step }
+
+// Sum is the offset of a float32: the sum of a group's dequantized values.
+func (r Record) Sum(group int) int { return r.Scale() + 4 + 4*group }
 
 // Seed is the offset of the integer that a group's dot products start from: −Zero × the sum of its values.
-func (r Record) Seed(group int) int { return max(RecordSums+8, Step+r.SeedBytes) + group*r.SeedBytes }
+func (r Record) Seed(group int) int { return max(r.Sum(2), r.Step+r.SeedBytes) + group*r.SeedBytes }
 
 // Signs is the offset of a split record's sign bytes.
 func (r Record) Signs() int { return r.Seed(2) }
@@ -150,7 +174,7 @@ func (r Record) Signs() int { return r.Seed(2) }
 // Bytes is the size of a record.
 func (r Record) Bytes() int {
 	if r.Split {
-		return r.Signs() + Step
+		return r.Signs() + r.Step
 	}
 	return r.Seed(2)
 }

@@ -18,6 +18,7 @@ type family struct {
 	wantsBOS      bool                  // the default of add_bos_token
 	sentencePiece bool
 	spacePrefix   bool
+	wordPiece     *wordPiece // or nil
 }
 
 var (
@@ -43,12 +44,15 @@ func (t *Tokenizer) readFamily(meta checkpoint.Meta) error {
 		return errors.New("the model has no vocabulary (tokenizer.ggml.model is missing)")
 	case model == "gpt2":
 		return t.readPreTokenizer(meta)
+	case model == "bert":
+		t.wordPiece = newWordPiece(meta)
+		return nil
 	case model == "llama":
 		prefix, stated := meta.Bool("tokenizer.ggml.add_space_prefix")
 		t.family = family{sentencePiece: true, wantsBOS: true, spacePrefix: prefix || !stated}
 		return nil
 	}
-	return fmt.Errorf("vocabulary type %.64q is not supported; use a model with gpt2 (byte-level BPE) or llama (SentencePiece)", model)
+	return fmt.Errorf("vocabulary type %.64q is not supported; use a model with gpt2 (byte-level BPE), llama (SentencePiece) or bert (WordPiece)", model)
 }
 
 // readPreTokenizer makes no guess: the wrong word boundaries give worse answers and no error.

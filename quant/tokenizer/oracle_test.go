@@ -13,7 +13,7 @@ import (
 )
 
 func TestLlamaCppCases(t *testing.T) {
-	for _, name := range []string{"gpt-2", "llama-spm"} {
+	for _, name := range []string{"gpt-2", "llama-spm", "bert-bge"} {
 		t.Run(name, func(t *testing.T) {
 			path := testenv.Cases(t, "tokenizer-cases", "ggml-vocab-"+name+".gguf")
 			tok := mustNew(t, readMeta(t, path))

@@ -1,5 +1,5 @@
 // Package tokenizer turns text into token ids and back, with the vocabulary in a checkpoint's
-// metadata. It reads byte-level BPE and SentencePiece BPE vocabularies.
+// metadata. It reads byte-level BPE, SentencePiece BPE and WordPiece vocabularies.
 //
 // A marker is a control or user-defined token, such as <|im_end|> or <tool_call>. Encode never
 // yields one, whatever the text spells.
@@ -45,6 +45,9 @@ func New(meta checkpoint.Meta) (*Tokenizer, error) {
 func (t *Tokenizer) readRules(meta checkpoint.Meta) error {
 	t.words = newIndex(&t.vocabulary, kind.ordinary)
 	t.markers = newMarkers(&t.vocabulary)
+	if t.wordPiece != nil {
+		return t.readEnclosure(meta)
+	}
 	t.whole = make([]atomic.Uint32, (t.Size()+31)/32)
 	if t.sentencePiece {
 		return t.readScores(meta)
@@ -87,6 +90,9 @@ func (t *Tokenizer) EncodeSpecial(text string) []int32 {
 func (t *Tokenizer) Append(ids []int32, text string) []int32 {
 	if text == "" {
 		return ids
+	}
+	if t.wordPiece != nil {
+		return t.appendWords(ids, text)
 	}
 	if t.nfc {
 		text = toNFC(text)

@@ -88,7 +88,7 @@ func TestCorruptVocabularies(t *testing.T) {
 		want  string
 	}{
 		{bpe(), "tokenizer.ggml.model", nil, "no vocabulary"},
-		{bpe(), "tokenizer.ggml.model", "bert", `"bert" is not supported`},
+		{bpe(), "tokenizer.ggml.model", "t5", `"t5" is not supported`},
 		{bpe(), "tokenizer.ggml.pre", "tekken", `"tekken" is not supported`},
 		{bpe(), "tokenizer.ggml.pre", nil, "tokenizer.ggml.pre is missing"},
 		{bpe(), keyTokens, []int32{1}, "holds 0 tokens"},

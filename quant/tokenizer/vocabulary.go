@@ -99,6 +99,8 @@ func (t *Tokenizer) addToken(token string, k kind) (err error) {
 		t.text, err = appendHexByte(t.text, token)
 	case k != kindNormal:
 		t.text = append(t.text, token...)
+	case t.wordPiece != nil:
+		t.text = appendWordPiece(t.text, token)
 	case t.sentencePiece:
 		t.text = appendSentencePiece(t.text, token)
 	default:

@@ -67,6 +67,9 @@ func Column(dst, x unsafe.Pointer, runs, apart, stride int, mask, others uint32)
 func PackF32(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
+func UnpackF32(dst, w unsafe.Pointer, blocks, apart int)
+
+//go:noescape
 func StreamF32x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
@@ -79,13 +82,13 @@ func StreamF32x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStri
 func StreamF32x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackF32(dst, w unsafe.Pointer, blocks, apart int)
-
-//go:noescape
 func TileF32(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
 func PackF16(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func UnpackF16(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamF16x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -100,10 +103,10 @@ func StreamF16x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStri
 func StreamF16x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackF16(dst, w unsafe.Pointer, blocks, apart int)
+func PackQ4_0(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
-func PackQ4_0(words, halves, src unsafe.Pointer, blocks, stride int)
+func UnpackQ4_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ4_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -118,13 +121,13 @@ func StreamQ4_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ4_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ4_0(dst, w unsafe.Pointer, blocks, apart int)
-
-//go:noescape
 func TileQ4_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
 func PackQ4_1(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func UnpackQ4_1(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ4_1x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -139,13 +142,13 @@ func StreamQ4_1x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ4_1x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ4_1(dst, w unsafe.Pointer, blocks, apart int)
-
-//go:noescape
 func TileQ4_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
 func PackQ5_0(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func UnpackQ5_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ5_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -160,10 +163,10 @@ func StreamQ5_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ5_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ5_0(dst, w unsafe.Pointer, blocks, apart int)
+func PackQ5_1(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
-func PackQ5_1(words, halves, src unsafe.Pointer, blocks, stride int)
+func UnpackQ5_1(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ5_1x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -178,13 +181,13 @@ func StreamQ5_1x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ5_1x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ5_1(dst, w unsafe.Pointer, blocks, apart int)
-
-//go:noescape
 func TileQ5_1(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
 func PackQ8_0(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func UnpackQ8_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ8_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -199,13 +202,13 @@ func StreamQ8_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ8_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ8_0(dst, w unsafe.Pointer, blocks, apart int)
-
-//go:noescape
 func TileQ8_0(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
 func PackQ2_K(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func UnpackQ2_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ2_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -220,13 +223,13 @@ func StreamQ2_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ2_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ2_K(dst, w unsafe.Pointer, blocks, apart int)
-
-//go:noescape
 func TileQ2_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
 func PackQ3_K(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func UnpackQ3_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ3_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -241,13 +244,13 @@ func StreamQ3_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ3_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ3_K(dst, w unsafe.Pointer, blocks, apart int)
-
-//go:noescape
 func TileQ3_K(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
 
 //go:noescape
 func PackQ4_K(words, halves, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func UnpackQ4_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ4_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -262,10 +265,10 @@ func StreamQ4_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ4_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ4_K(dst, w unsafe.Pointer, blocks, apart int)
+func PackQ5_K(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
-func PackQ5_K(words, halves, src unsafe.Pointer, blocks, stride int)
+func UnpackQ5_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ5_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -280,10 +283,10 @@ func StreamQ5_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ5_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ5_K(dst, w unsafe.Pointer, blocks, apart int)
+func PackQ6_K(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
-func PackQ6_K(words, halves, src unsafe.Pointer, blocks, stride int)
+func UnpackQ6_K(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ6_Kx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -298,7 +301,7 @@ func StreamQ6_Kx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ6_Kx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ6_K(dst, w unsafe.Pointer, blocks, apart int)
+func UnpackIQ4_NL(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamIQ4_NLx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -313,10 +316,10 @@ func StreamIQ4_NLx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xS
 func StreamIQ4_NLx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackIQ4_NL(dst, w unsafe.Pointer, blocks, apart int)
+func PackIQ4_XS(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
-func PackIQ4_XS(words, halves, src unsafe.Pointer, blocks, stride int)
+func UnpackIQ4_XS(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamIQ4_XSx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -331,7 +334,7 @@ func StreamIQ4_XSx3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xS
 func StreamIQ4_XSx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackIQ4_XS(dst, w unsafe.Pointer, blocks, apart int)
+func UnpackBF16(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamBF16x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -346,10 +349,10 @@ func StreamBF16x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamBF16x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackBF16(dst, w unsafe.Pointer, blocks, apart int)
+func PackTQ2_0(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
-func PackTQ2_0(words, halves, src unsafe.Pointer, blocks, stride int)
+func UnpackTQ2_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamTQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -364,10 +367,10 @@ func StreamTQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xSt
 func StreamTQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackTQ2_0(dst, w unsafe.Pointer, blocks, apart int)
+func PackQ1_0(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
-func PackQ1_0(words, halves, src unsafe.Pointer, blocks, stride int)
+func UnpackQ1_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ1_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -382,10 +385,10 @@ func StreamQ1_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 func StreamQ1_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
 
 //go:noescape
-func UnpackQ1_0(dst, w unsafe.Pointer, blocks, apart int)
+func PackQ2_0(words, halves, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
-func PackQ2_0(words, halves, src unsafe.Pointer, blocks, stride int)
+func UnpackQ2_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamQ2_0x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -398,9 +401,6 @@ func StreamQ2_0x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStr
 
 //go:noescape
 func StreamQ2_0x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
-
-//go:noescape
-func UnpackQ2_0(dst, w unsafe.Pointer, blocks, apart int)
 
 //go:noescape
 func StreamValuesx1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
@@ -416,3 +416,60 @@ func StreamValuesx4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xS
 
 //go:noescape
 func TileValues(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
+
+//go:noescape
+func StreamNarrow64x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
+
+//go:noescape
+func StreamNarrow64x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
+
+//go:noescape
+func StreamNarrow64x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
+
+//go:noescape
+func StreamNarrow64x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
+
+//go:noescape
+func TileNarrow64(w, x, out, ahead unsafe.Pointer, blocks, tiles, apart, pace, xStride, outStride int, keep uint32)
+
+//go:noescape
+func Narrow64FromColumns(dst, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func Narrow64FromQ8(dst, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func Narrow64FromRows(dst, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func QuantizeNarrow64(dst, x unsafe.Pointer, runs int, minusZero float32)
+
+//go:noescape
+func QuantizeRotatedNarrow64(dst, x unsafe.Pointer, runs int, minusZero float32)
+
+//go:noescape
+func StreamNarrow32x1(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
+
+//go:noescape
+func StreamNarrow32x2(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
+
+//go:noescape
+func StreamNarrow32x3(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
+
+//go:noescape
+func StreamNarrow32x4(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
+
+//go:noescape
+func Narrow32FromColumns(dst, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func Narrow32FromQ8(dst, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func Narrow32FromRows(dst, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func QuantizeNarrow32(dst, x unsafe.Pointer, runs int, minusZero float32)
+
+//go:noescape
+func QuantizeRotatedNarrow32(dst, x unsafe.Pointer, runs int, minusZero float32)

@@ -29,6 +29,7 @@ func Run(t *kernel.Tier) (checks []Check) {
 	}
 	add("key cache", (*trial).keys)
 	add("value cache", (*trial).values)
+	add("narrow", (*trial).narrow)
 	add("softmax", (*trial).softmax)
 	add("norm", (*trial).norm)
 	add("layer norm", (*trial).layerNorm)
