@@ -41465,11 +41465,12 @@ loop4:
 TEXT ·Narrow64FromQ8(SB), 0, $1056-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06c00 // ldr q0, [x0, #432]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc02402 // ldr q2, [x0, #144]
-	WORD $0x3dc05403 // ldr q3, [x0, #336]
-	WORD $0x3dc16c04 // ldr q4, [x0, #1456]
-	WORD $0x3dc17005 // ldr q5, [x0, #1472]
+	WORD $0x3dc17401 // ldr q1, [x0, #1488]
+	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc02403 // ldr q3, [x0, #144]
+	WORD $0x3dc05404 // ldr q4, [x0, #336]
+	WORD $0x3dc16c05 // ldr q5, [x0, #1456]
+	WORD $0x3dc17006 // ldr q6, [x0, #1472]
 	ADD $16, RSP, R1
 	MOVD src+8(FP), R2
 	MOVD stride+24(FP), R3
@@ -41487,271 +41488,502 @@ loop1:
 	WORD $0x9100002b // add x11, x1, #0
 	WORD $0xd280004c // mov x12, #2
 loop2:
-	WORD $0x3cc00046 // ldur q6, [x2, #0]
-	WORD $0x3cc00087 // ldur q7, [x4, #0]
-	WORD $0x3cc000c8 // ldur q8, [x6, #0]
-	WORD $0x3cc00109 // ldur q9, [x8, #0]
+	WORD $0x3cc00047 // ldur q7, [x2, #0]
+	WORD $0x3cc00088 // ldur q8, [x4, #0]
+	WORD $0x3cc000c9 // ldur q9, [x6, #0]
+	WORD $0x3cc0010a // ldur q10, [x8, #0]
 	WORD $0xf100058c // subs x12, x12, #1
-	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
-	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
-	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
-	WORD $0x4e89790d // zip2 v13.4s, v8.4s, v9.4s
-	WORD $0x4ecc394e // zip1 v14.2d, v10.2d, v12.2d
-	WORD $0x4ecc794f // zip2 v15.2d, v10.2d, v12.2d
-	WORD $0x4ecd3970 // zip1 v16.2d, v11.2d, v13.2d
-	WORD $0x4ecd7971 // zip2 v17.2d, v11.2d, v13.2d
-	WORD $0x4e4e19d2 // uzp1 v18.8h, v14.8h, v14.8h
-	WORD $0xfd020032 // str d18, [x1, #1024]
-	WORD $0x3cc02055 // ldur q21, [x2, #2]
-	WORD $0x3cc02096 // ldur q22, [x4, #2]
-	WORD $0x3cc020d7 // ldur q23, [x6, #2]
-	WORD $0x3cc02118 // ldur q24, [x8, #2]
-	WORD $0xfd420033 // ldr d19, [x1, #1024]
-	WORD $0x4e963ab9 // zip1 v25.4s, v21.4s, v22.4s
-	WORD $0x4e967aba // zip2 v26.4s, v21.4s, v22.4s
+	WORD $0x4e8838eb // zip1 v11.4s, v7.4s, v8.4s
+	WORD $0x4e8878ec // zip2 v12.4s, v7.4s, v8.4s
+	WORD $0x4e8a392d // zip1 v13.4s, v9.4s, v10.4s
+	WORD $0x4e8a792e // zip2 v14.4s, v9.4s, v10.4s
+	WORD $0x4ecd396f // zip1 v15.2d, v11.2d, v13.2d
+	WORD $0x4ece3991 // zip1 v17.2d, v12.2d, v14.2d
+	WORD $0x4ecd7970 // zip2 v16.2d, v11.2d, v13.2d
+	WORD $0x4ece7992 // zip2 v18.2d, v12.2d, v14.2d
+	WORD $0x4e4f19f3 // uzp1 v19.8h, v15.8h, v15.8h
+	WORD $0xfd020033 // str d19, [x1, #1024]
+	WORD $0x3cc02057 // ldur q23, [x2, #2]
+	WORD $0x3cc02098 // ldur q24, [x4, #2]
+	WORD $0x3cc020d9 // ldur q25, [x6, #2]
+	WORD $0x3cc0211a // ldur q26, [x8, #2]
+	WORD $0xfd420034 // ldr d20, [x1, #1024]
 	WORD $0x4e983afb // zip1 v27.4s, v23.4s, v24.4s
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x4e987afc // zip2 v28.4s, v23.4s, v24.4s
-	WORD $0x4edb3b3d // zip1 v29.2d, v25.2d, v27.2d
-	WORD $0x4edb7b3e // zip2 v30.2d, v25.2d, v27.2d
-	WORD $0x4edc3b5f // zip1 v31.2d, v26.2d, v28.2d
-	WORD $0x4edc7b46 // zip2 v6.2d, v26.2d, v28.2d
-	WORD $0x4f3857a7 // shl v7.4s, v29.4s, #24
-	WORD $0x4f3057ac // shl v12.4s, v29.4s, #16
-	WORD $0x4f2857ad // shl v13.4s, v29.4s, #8
-	WORD $0x4f3857d7 // shl v23.4s, v30.4s, #24
-	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
-	WORD $0x4f3057da // shl v26.4s, v30.4s, #16
-	WORD $0x4f2804e8 // sshr v8.4s, v7.4s, #24
-	WORD $0x4f28058f // sshr v15.4s, v12.4s, #24
-	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
-	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
-	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
-	WORD $0x4f28075c // sshr v28.4s, v26.4s, #24
-	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x4f3857f1 // shl v17.4s, v31.4s, #24
-	WORD $0x4f3057f3 // shl v19.4s, v31.4s, #16
-	WORD $0x4f2857f8 // shl v24.4s, v31.4s, #8
-	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
-	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
-	WORD $0x4f2807fc // sshr v28.4s, v31.4s, #24
-	WORD $0x6e34dd2a // fmul v10.4s, v9.4s, v20.4s
-	WORD $0x4f2857c9 // shl v9.4s, v30.4s, #8
-	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
-	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
-	WORD $0x4f2807d0 // sshr v16.4s, v30.4s, #24
-	WORD $0x4f28062e // sshr v14.4s, v17.4s, #24
-	WORD $0x6e34df3b // fmul v27.4s, v25.4s, v20.4s
-	WORD $0x4f3054de // shl v30.4s, v6.4s, #16
-	WORD $0x4f2854d1 // shl v17.4s, v6.4s, #8
-	WORD $0x4f280675 // sshr v21.4s, v19.4s, #24
-	WORD $0x3d80016a // str q10, [x11, #0]
-	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
-	WORD $0x4f3854c9 // shl v9.4s, v6.4s, #24
+	WORD $0x4e9a3b3d // zip1 v29.4s, v25.4s, v26.4s
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e9a7b3e // zip2 v30.4s, v25.4s, v26.4s
+	WORD $0x4edd3b7f // zip1 v31.2d, v27.2d, v29.2d
+	WORD $0x4edd7b67 // zip2 v7.2d, v27.2d, v29.2d
+	WORD $0x4ede3b88 // zip1 v8.2d, v28.2d, v30.2d
+	WORD $0x4ede7b89 // zip2 v9.2d, v28.2d, v30.2d
+	WORD $0x6e21deb6 // fmul v22.4s, v21.4s, v1.4s
+	WORD $0x4f3857ea // shl v10.4s, v31.4s, #24
+	WORD $0x4f3057f1 // shl v17.4s, v31.4s, #16
+	WORD $0x4f2857ef // shl v15.4s, v31.4s, #8
+	WORD $0x4f2807f7 // sshr v23.4s, v31.4s, #24
+	WORD $0x4f28054b // sshr v11.4s, v10.4s, #24
+	WORD $0x4f28062c // sshr v12.4s, v17.4s, #24
+	WORD $0x4f2805f3 // sshr v19.4s, v15.4s, #24
+	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
+	WORD $0x4f3854f1 // shl v17.4s, v7.4s, #24
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4f3054f3 // shl v19.4s, v7.4s, #16
+	WORD $0x4f28062c // sshr v12.4s, v17.4s, #24
+	WORD $0x6e36df19 // fmul v25.4s, v24.4s, v22.4s
+	WORD $0x4f2854f8 // shl v24.4s, v7.4s, #8
+	WORD $0x6e36ddb0 // fmul v16.4s, v13.4s, v22.4s
+	WORD $0x6e36ddd2 // fmul v18.4s, v14.4s, v22.4s
+	WORD $0x6e36de95 // fmul v21.4s, v20.4s, v22.4s
+	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
+	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
+	WORD $0x4e21da9f // scvtf v31.4s, v20.4s
+	WORD $0x4e32d61a // fadd v26.4s, v16.4s, v18.4s
+	WORD $0x4e39d6bd // fadd v29.4s, v21.4s, v25.4s
+	WORD $0x4eb2d61b // fsub v27.4s, v16.4s, v18.4s
+	WORD $0x4eb9d6bc // fsub v28.4s, v21.4s, v25.4s
+	WORD $0x4f280710 // sshr v16.4s, v24.4s, #24
+	WORD $0x4f2804f9 // sshr v25.4s, v7.4s, #24
+	WORD $0x6e36ddcf // fmul v15.4s, v14.4s, v22.4s
+	WORD $0x4f38550e // shl v14.4s, v8.4s, #24
+	WORD $0x4f305518 // shl v24.4s, v8.4s, #16
+	WORD $0x6e36dff7 // fmul v23.4s, v31.4s, v22.4s
+	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
+	WORD $0x4e3dd75e // fadd v30.4s, v26.4s, v29.4s
+	WORD $0x4ebdd74a // fsub v10.4s, v26.4s, v29.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e3cd76b // fadd v11.4s, v27.4s, v28.4s
+	WORD $0x4f2805d3 // sshr v19.4s, v14.4s, #24
+	WORD $0x4f280710 // sshr v16.4s, v24.4s, #24
+	WORD $0x4f285519 // shl v25.4s, v8.4s, #8
+	WORD $0x4ebcd76d // fsub v13.4s, v27.4s, v28.4s
+	WORD $0x4e37d5fb // fadd v27.4s, v15.4s, v23.4s
+	WORD $0x6e36de55 // fmul v21.4s, v18.4s, v22.4s
+	WORD $0x3d80017e // str q30, [x11, #0]
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x6e36df5d // fmul v29.4s, v26.4s, v22.4s
 	WORD $0x3d80056b // str q11, [x11, #16]
-	WORD $0x3d800972 // str q18, [x11, #32]
-	WORD $0x4e21da0b // scvtf v11.4s, v16.4s
-	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
-	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
-	WORD $0x4f2807d0 // sshr v16.4s, v30.4s, #24
-	WORD $0x3d800d76 // str q22, [x11, #48]
-	WORD $0x4f28062e // sshr v14.4s, v17.4s, #24
-	WORD $0x3d80117b // str q27, [x11, #64]
-	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
-	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
-	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
-	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
-	WORD $0x6e34dd8f // fmul v15.4s, v12.4s, v20.4s
-	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
-	WORD $0x6e34dd6d // fmul v13.4s, v11.4s, v20.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
-	WORD $0x4e21da0b // scvtf v11.4s, v16.4s
-	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
-	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
-	WORD $0x6e34ded7 // fmul v23.4s, v22.4s, v20.4s
-	WORD $0x3d801568 // str q8, [x11, #80]
-	WORD $0x6e34df7a // fmul v26.4s, v27.4s, v20.4s
-	WORD $0x3d80196f // str q15, [x11, #96]
-	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
-	WORD $0x3d801d6d // str q13, [x11, #112]
-	WORD $0x6e34dd8f // fmul v15.4s, v12.4s, v20.4s
-	WORD $0x3d80217d // str q29, [x11, #128]
-	WORD $0x6e34dd6d // fmul v13.4s, v11.4s, v20.4s
-	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
-	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
-	WORD $0x3d802577 // str q23, [x11, #144]
-	WORD $0x3d80297a // str q26, [x11, #160]
-	WORD $0x3d802d68 // str q8, [x11, #176]
-	WORD $0x3d80316f // str q15, [x11, #192]
+	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4eb7d5fc // fsub v28.4s, v15.4s, v23.4s
+	WORD $0x3d80096a // str q10, [x11, #32]
+	WORD $0x3d800d6d // str q13, [x11, #48]
+	WORD $0x4f385533 // shl v19.4s, v9.4s, #24
+	WORD $0x4e21db4f // scvtf v15.4s, v26.4s
+	WORD $0x4e3dd6be // fadd v30.4s, v21.4s, v29.4s
+	WORD $0x4ebdd6ab // fsub v11.4s, v21.4s, v29.4s
+	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
+	WORD $0x6e36de9f // fmul v31.4s, v20.4s, v22.4s
+	WORD $0x6e36de47 // fmul v7.4s, v18.4s, v22.4s
+	WORD $0x4f305532 // shl v18.4s, v9.4s, #16
+	WORD $0x4f285528 // shl v8.4s, v9.4s, #8
+	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
+	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
+	WORD $0x6e36ddf7 // fmul v23.4s, v15.4s, v22.4s
+	WORD $0x4e3ed76a // fadd v10.4s, v27.4s, v30.4s
+	WORD $0x4ebed76d // fsub v13.4s, v27.4s, v30.4s
+	WORD $0x4e2bd791 // fadd v17.4s, v28.4s, v11.4s
+	WORD $0x4eabd78c // fsub v12.4s, v28.4s, v11.4s
+	WORD $0x4e27d7fe // fadd v30.4s, v31.4s, v7.4s
+	WORD $0x4ea7d7fc // fsub v28.4s, v31.4s, v7.4s
+	WORD $0x4f280659 // sshr v25.4s, v18.4s, #24
+	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
+	WORD $0x6e36dfbb // fmul v27.4s, v29.4s, v22.4s
+	WORD $0x4f280527 // sshr v7.4s, v9.4s, #24
+	WORD $0x3d80116a // str q10, [x11, #64]
+	WORD $0x4e21da98 // scvtf v24.4s, v20.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
+	WORD $0x3d801571 // str q17, [x11, #80]
+	WORD $0x3d80196d // str q13, [x11, #96]
+	WORD $0x3d801d6c // str q12, [x11, #112]
+	WORD $0x4e3bd6eb // fadd v11.4s, v23.4s, v27.4s
+	WORD $0x4ebbd6ea // fsub v10.4s, v23.4s, v27.4s
+	WORD $0x4e21d8f7 // scvtf v23.4s, v7.4s
+	WORD $0x6e36df10 // fmul v16.4s, v24.4s, v22.4s
+	WORD $0x6e36df4f // fmul v15.4s, v26.4s, v22.4s
+	WORD $0x6e36dfbf // fmul v31.4s, v29.4s, v22.4s
+	WORD $0x4e2bd7d1 // fadd v17.4s, v30.4s, v11.4s
+	WORD $0x4eabd7cd // fsub v13.4s, v30.4s, v11.4s
+	WORD $0x6e36defb // fmul v27.4s, v23.4s, v22.4s
+	WORD $0x4e2ad78c // fadd v12.4s, v28.4s, v10.4s
+	WORD $0x4eaad78e // fsub v14.4s, v28.4s, v10.4s
+	WORD $0x4e2fd61e // fadd v30.4s, v16.4s, v15.4s
+	WORD $0x4eafd60b // fsub v11.4s, v16.4s, v15.4s
+	WORD $0x3d802171 // str q17, [x11, #128]
+	WORD $0x4e3bd7fc // fadd v28.4s, v31.4s, v27.4s
+	WORD $0x4ebbd7ea // fsub v10.4s, v31.4s, v27.4s
+	WORD $0x3d80256c // str q12, [x11, #144]
+	WORD $0x3d80296d // str q13, [x11, #160]
+	WORD $0x3d802d6e // str q14, [x11, #176]
+	WORD $0x4e3cd7d1 // fadd v17.4s, v30.4s, v28.4s
+	WORD $0x4e2ad56d // fadd v13.4s, v11.4s, v10.4s
+	WORD $0x4ebcd7cc // fsub v12.4s, v30.4s, v28.4s
+	WORD $0x4eaad56e // fsub v14.4s, v11.4s, v10.4s
+	WORD $0x3d803171 // str q17, [x11, #192]
 	WORD $0x3d80356d // str q13, [x11, #208]
-	WORD $0x3d80397d // str q29, [x11, #224]
-	WORD $0x3d803d76 // str q22, [x11, #240]
-	WORD $0x3cc12057 // ldur q23, [x2, #18]
-	WORD $0x3cc12098 // ldur q24, [x4, #18]
-	WORD $0x3cc120d9 // ldur q25, [x6, #18]
-	WORD $0x3cc1211b // ldur q27, [x8, #18]
+	WORD $0x3d80396c // str q12, [x11, #224]
+	WORD $0x3d803d6e // str q14, [x11, #240]
+	WORD $0x3cc12053 // ldur q19, [x2, #18]
+	WORD $0x3cc12094 // ldur q20, [x4, #18]
+	WORD $0x3cc120d8 // ldur q24, [x6, #18]
+	WORD $0x3cc12112 // ldur q18, [x8, #18]
 	WORD $0x91008842 // add x2, x2, #34
 	WORD $0x91008884 // add x4, x4, #34
 	WORD $0x910088c6 // add x6, x6, #34
-	WORD $0x4e983afa // zip1 v26.4s, v23.4s, v24.4s
-	WORD $0x4e987aff // zip2 v31.4s, v23.4s, v24.4s
-	WORD $0x4e9b3b3c // zip1 v28.4s, v25.4s, v27.4s
-	WORD $0x4e9b7b27 // zip2 v7.4s, v25.4s, v27.4s
+	WORD $0x4e943a79 // zip1 v25.4s, v19.4s, v20.4s
+	WORD $0x4e947a7a // zip2 v26.4s, v19.4s, v20.4s
+	WORD $0x4e923b08 // zip1 v8.4s, v24.4s, v18.4s
+	WORD $0x4e927b15 // zip2 v21.4s, v24.4s, v18.4s
 	WORD $0x91008908 // add x8, x8, #34
-	WORD $0x4edc3b48 // zip1 v8.2d, v26.2d, v28.2d
-	WORD $0x4edc7b49 // zip2 v9.2d, v26.2d, v28.2d
-	WORD $0x4ec73bea // zip1 v10.2d, v31.2d, v7.2d
-	WORD $0x4ec77bec // zip2 v12.2d, v31.2d, v7.2d
-	WORD $0x4f38550f // shl v15.4s, v8.4s, #24
-	WORD $0x4f30550d // shl v13.4s, v8.4s, #16
-	WORD $0x4f28551d // shl v29.4s, v8.4s, #8
-	WORD $0x4f385539 // shl v25.4s, v9.4s, #24
-	WORD $0x4f280516 // sshr v22.4s, v8.4s, #24
-	WORD $0x4f30553f // shl v31.4s, v9.4s, #16
-	WORD $0x4f2805fe // sshr v30.4s, v15.4s, #24
-	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
-	WORD $0x4f2807a6 // sshr v6.4s, v29.4s, #24
-	WORD $0x4f28073b // sshr v27.4s, v25.4s, #24
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x4f2807e7 // sshr v7.4s, v31.4s, #24
-	WORD $0x4e21dbd0 // scvtf v16.4s, v30.4s
-	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
-	WORD $0x4e21d8d3 // scvtf v19.4s, v6.4s
-	WORD $0x4e21db7a // scvtf v26.4s, v27.4s
-	WORD $0x4f385546 // shl v6.4s, v10.4s, #24
-	WORD $0x4f305556 // shl v22.4s, v10.4s, #16
-	WORD $0x4f28555b // shl v27.4s, v10.4s, #8
-	WORD $0x4e21d8ef // scvtf v15.4s, v7.4s
-	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
-	WORD $0x4f280547 // sshr v7.4s, v10.4s, #24
-	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
-	WORD $0x4f285530 // shl v16.4s, v9.4s, #8
-	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
-	WORD $0x6e34de75 // fmul v21.4s, v19.4s, v20.4s
-	WORD $0x4f28052e // sshr v14.4s, v9.4s, #24
-	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
-	WORD $0x6e34df5c // fmul v28.4s, v26.4s, v20.4s
-	WORD $0x4f305589 // shl v9.4s, v12.4s, #16
-	WORD $0x4f285586 // shl v6.4s, v12.4s, #8
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x3d80416b // str q11, [x11, #256]
-	WORD $0x4f28060b // sshr v11.4s, v16.4s, #24
-	WORD $0x4f385590 // shl v16.4s, v12.4s, #24
-	WORD $0x3d804572 // str q18, [x11, #272]
-	WORD $0x3d804975 // str q21, [x11, #288]
-	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
-	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
-	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
-	WORD $0x4f28077a // sshr v26.4s, v27.4s, #24
-	WORD $0x4f28060b // sshr v11.4s, v16.4s, #24
-	WORD $0x4f28052e // sshr v14.4s, v9.4s, #24
-	WORD $0x3d804d78 // str q24, [x11, #304]
-	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
-	WORD $0x3d80517c // str q28, [x11, #320]
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x4f280596 // sshr v22.4s, v12.4s, #24
-	WORD $0x6e34ddfe // fmul v30.4s, v15.4s, v20.4s
-	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
-	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
-	WORD $0x4e21d8ef // scvtf v15.4s, v7.4s
-	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
-	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
-	WORD $0x6e34dea8 // fmul v8.4s, v21.4s, v20.4s
-	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
-	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x6e34df19 // fmul v25.4s, v24.4s, v20.4s
+	WORD $0x4ec83b3d // zip1 v29.2d, v25.2d, v8.2d
+	WORD $0x4ec87b29 // zip2 v9.2d, v25.2d, v8.2d
+	WORD $0x4ed53b47 // zip1 v7.2d, v26.2d, v21.2d
+	WORD $0x4ed57b57 // zip2 v23.2d, v26.2d, v21.2d
+	WORD $0x4f3857b0 // shl v16.4s, v29.4s, #24
+	WORD $0x4f3057be // shl v30.4s, v29.4s, #16
+	WORD $0x4f2857b1 // shl v17.4s, v29.4s, #8
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f28060f // sshr v15.4s, v16.4s, #24
+	WORD $0x4f2807dc // sshr v28.4s, v30.4s, #24
+	WORD $0x4f28062d // sshr v13.4s, v17.4s, #24
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4f38553e // shl v30.4s, v9.4s, #24
+	WORD $0x4e21d9ff // scvtf v31.4s, v15.4s
+	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
+	WORD $0x4e21d9ac // scvtf v12.4s, v13.4s
+	WORD $0x4f30552d // shl v13.4s, v9.4s, #16
+	WORD $0x4f2807dc // sshr v28.4s, v30.4s, #24
+	WORD $0x6e36de98 // fmul v24.4s, v20.4s, v22.4s
+	WORD $0x4f285534 // shl v20.4s, v9.4s, #8
+	WORD $0x6e36dffb // fmul v27.4s, v31.4s, v22.4s
+	WORD $0x6e36dd6a // fmul v10.4s, v11.4s, v22.4s
+	WORD $0x6e36dd8e // fmul v14.4s, v12.4s, v22.4s
+	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
+	WORD $0x4f2805ac // sshr v12.4s, v13.4s, #24
+	WORD $0x4e21d99d // scvtf v29.4s, v12.4s
+	WORD $0x4e2ad772 // fadd v18.4s, v27.4s, v10.4s
+	WORD $0x4e38d5c8 // fadd v8.4s, v14.4s, v24.4s
+	WORD $0x4eaad779 // fsub v25.4s, v27.4s, v10.4s
+	WORD $0x4eb8d5da // fsub v26.4s, v14.4s, v24.4s
+	WORD $0x4f28069b // sshr v27.4s, v20.4s, #24
+	WORD $0x4f280538 // sshr v24.4s, v9.4s, #24
+	WORD $0x6e36dd71 // fmul v17.4s, v11.4s, v22.4s
+	WORD $0x4f3854eb // shl v11.4s, v7.4s, #24
+	WORD $0x4f3054f4 // shl v20.4s, v7.4s, #16
+	WORD $0x6e36dfb3 // fmul v19.4s, v29.4s, v22.4s
+	WORD $0x4e21db6a // scvtf v10.4s, v27.4s
+	WORD $0x4e28d655 // fadd v21.4s, v18.4s, v8.4s
+	WORD $0x4ea8d650 // fsub v16.4s, v18.4s, v8.4s
+	WORD $0x4e21db12 // scvtf v18.4s, v24.4s
+	WORD $0x4e3ad72f // fadd v15.4s, v25.4s, v26.4s
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4f28069b // sshr v27.4s, v20.4s, #24
+	WORD $0x4f2854f8 // shl v24.4s, v7.4s, #8
+	WORD $0x4ebad73f // fsub v31.4s, v25.4s, v26.4s
+	WORD $0x4e33d639 // fadd v25.4s, v17.4s, v19.4s
+	WORD $0x6e36dd4e // fmul v14.4s, v10.4s, v22.4s
+	WORD $0x3d804175 // str q21, [x11, #256]
+	WORD $0x4e21d9ac // scvtf v12.4s, v13.4s
+	WORD $0x6e36de48 // fmul v8.4s, v18.4s, v22.4s
+	WORD $0x3d80456f // str q15, [x11, #272]
+	WORD $0x4e21db6a // scvtf v10.4s, v27.4s
+	WORD $0x4f280712 // sshr v18.4s, v24.4s, #24
+	WORD $0x4eb3d63a // fsub v26.4s, v17.4s, v19.4s
+	WORD $0x3d804970 // str q16, [x11, #288]
+	WORD $0x3d804d7f // str q31, [x11, #304]
+	WORD $0x4f3856ed // shl v13.4s, v23.4s, #24
+	WORD $0x4e21da51 // scvtf v17.4s, v18.4s
+	WORD $0x4e28d5d5 // fadd v21.4s, v14.4s, v8.4s
+	WORD $0x4ea8d5cf // fsub v15.4s, v14.4s, v8.4s
+	WORD $0x4f2804ee // sshr v14.4s, v7.4s, #24
+	WORD $0x6e36dd9d // fmul v29.4s, v12.4s, v22.4s
+	WORD $0x6e36dd49 // fmul v9.4s, v10.4s, v22.4s
+	WORD $0x4f3056ea // shl v10.4s, v23.4s, #16
+	WORD $0x4f2856e7 // shl v7.4s, v23.4s, #8
+	WORD $0x4f2805ac // sshr v12.4s, v13.4s, #24
+	WORD $0x4e21d9c8 // scvtf v8.4s, v14.4s
+	WORD $0x6e36de33 // fmul v19.4s, v17.4s, v22.4s
+	WORD $0x4e35d730 // fadd v16.4s, v25.4s, v21.4s
+	WORD $0x4eb5d73f // fsub v31.4s, v25.4s, v21.4s
+	WORD $0x4e2fd75e // fadd v30.4s, v26.4s, v15.4s
+	WORD $0x4eafd75c // fsub v28.4s, v26.4s, v15.4s
+	WORD $0x4e29d7b5 // fadd v21.4s, v29.4s, v9.4s
+	WORD $0x4ea9d7ba // fsub v26.4s, v29.4s, v9.4s
+	WORD $0x4f280558 // sshr v24.4s, v10.4s, #24
+	WORD $0x4f2804ee // sshr v14.4s, v7.4s, #24
+	WORD $0x6e36dd19 // fmul v25.4s, v8.4s, v22.4s
+	WORD $0x4f2806e9 // sshr v9.4s, v23.4s, #24
+	WORD $0x3d805170 // str q16, [x11, #320]
+	WORD $0x4e21d994 // scvtf v20.4s, v12.4s
+	WORD $0x4e21db12 // scvtf v18.4s, v24.4s
+	WORD $0x4e21d9c8 // scvtf v8.4s, v14.4s
 	WORD $0x3d80557e // str q30, [x11, #336]
-	WORD $0x6e34df9f // fmul v31.4s, v28.4s, v20.4s
-	WORD $0x3d805971 // str q17, [x11, #352]
-	WORD $0x6e34ddfe // fmul v30.4s, v15.4s, v20.4s
-	WORD $0x3d805d7d // str q29, [x11, #368]
-	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
-	WORD $0x3d806168 // str q8, [x11, #384]
-	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
-	WORD $0x6e34dea8 // fmul v8.4s, v21.4s, v20.4s
-	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
-	WORD $0x3d806579 // str q25, [x11, #400]
+	WORD $0x3d80597f // str q31, [x11, #352]
+	WORD $0x3d805d7c // str q28, [x11, #368]
+	WORD $0x4e39d66f // fadd v15.4s, v19.4s, v25.4s
+	WORD $0x4eb9d670 // fsub v16.4s, v19.4s, v25.4s
+	WORD $0x4e21d933 // scvtf v19.4s, v9.4s
+	WORD $0x6e36de9b // fmul v27.4s, v20.4s, v22.4s
+	WORD $0x6e36de51 // fmul v17.4s, v18.4s, v22.4s
+	WORD $0x6e36dd1d // fmul v29.4s, v8.4s, v22.4s
+	WORD $0x4e2fd6be // fadd v30.4s, v21.4s, v15.4s
+	WORD $0x4eafd6bf // fsub v31.4s, v21.4s, v15.4s
+	WORD $0x6e36de79 // fmul v25.4s, v19.4s, v22.4s
+	WORD $0x4e30d75c // fadd v28.4s, v26.4s, v16.4s
+	WORD $0x4eb0d74b // fsub v11.4s, v26.4s, v16.4s
+	WORD $0x4e31d775 // fadd v21.4s, v27.4s, v17.4s
+	WORD $0x4eb1d76f // fsub v15.4s, v27.4s, v17.4s
+	WORD $0x3d80617e // str q30, [x11, #384]
+	WORD $0x4e39d7ba // fadd v26.4s, v29.4s, v25.4s
+	WORD $0x4eb9d7b0 // fsub v16.4s, v29.4s, v25.4s
+	WORD $0x3d80657c // str q28, [x11, #400]
 	WORD $0x3d80697f // str q31, [x11, #416]
-	WORD $0x3d806d7e // str q30, [x11, #432]
-	WORD $0x3d807171 // str q17, [x11, #448]
-	WORD $0x3d80757d // str q29, [x11, #464]
-	WORD $0x3d807968 // str q8, [x11, #480]
-	WORD $0x3d807d78 // str q24, [x11, #496]
+	WORD $0x3d806d6b // str q11, [x11, #432]
+	WORD $0x4e3ad6be // fadd v30.4s, v21.4s, v26.4s
+	WORD $0x4e30d5ff // fadd v31.4s, v15.4s, v16.4s
+	WORD $0x4ebad6bc // fsub v28.4s, v21.4s, v26.4s
+	WORD $0x4eb0d5eb // fsub v11.4s, v15.4s, v16.4s
+	WORD $0x3d80717e // str q30, [x11, #448]
+	WORD $0x3d80757f // str q31, [x11, #464]
+	WORD $0x3d80797c // str q28, [x11, #480]
+	WORD $0x3d807d6b // str q11, [x11, #496]
 	WORD $0x9108016b // add x11, x11, #512
 	BNE loop2
-	WORD $0x3dc00419 // ldr q25, [x0, #16]
-	WORD $0x3dc0041b // ldr q27, [x0, #16]
-	WORD $0x3dc0041a // ldr q26, [x0, #16]
 	WORD $0x9100002d // add x13, x1, #0
-	WORD $0xd280020e // mov x14, #16
+	WORD $0xd280004e // mov x14, #2
 loop3:
-	WORD $0x3dc001bc // ldr q28, [x13, #0]
-	WORD $0x3dc005aa // ldr q10, [x13, #16]
-	WORD $0x3dc009af // ldr q15, [x13, #32]
-	WORD $0x3dc00db0 // ldr q16, [x13, #48]
-	WORD $0x910101ad // add x13, x13, #64
+	WORD $0x3dc001ad // ldr q13, [x13, #0]
+	WORD $0x3dc011ac // ldr q12, [x13, #64]
+	WORD $0x3dc021b4 // ldr q20, [x13, #128]
+	WORD $0x3dc031aa // ldr q10, [x13, #192]
+	WORD $0x3dc041b8 // ldr q24, [x13, #256]
+	WORD $0x3dc051b2 // ldr q18, [x13, #320]
+	WORD $0x3dc061a7 // ldr q7, [x13, #384]
+	WORD $0x3dc071ae // ldr q14, [x13, #448]
+	WORD $0x4e2cd5a8 // fadd v8.4s, v13.4s, v12.4s
+	WORD $0x4e2ad689 // fadd v9.4s, v20.4s, v10.4s
+	WORD $0x4eacd5b7 // fsub v23.4s, v13.4s, v12.4s
+	WORD $0x4e32d713 // fadd v19.4s, v24.4s, v18.4s
+	WORD $0x4eaad696 // fsub v22.4s, v20.4s, v10.4s
+	WORD $0x4e2ed4f1 // fadd v17.4s, v7.4s, v14.4s
+	WORD $0x4eb2d71b // fsub v27.4s, v24.4s, v18.4s
+	WORD $0x4eaed4fd // fsub v29.4s, v7.4s, v14.4s
 	WORD $0xf10005ce // subs x14, x14, #1
-	WORD $0x6e3cdf9f // fmul v31.4s, v28.4s, v28.4s
-	WORD $0x6e2add47 // fmul v7.4s, v10.4s, v10.4s
-	WORD $0x6e2fddfe // fmul v30.4s, v15.4s, v15.4s
-	WORD $0x6e30de0b // fmul v11.4s, v16.4s, v16.4s
-	WORD $0x4ebf6739 // smax v25.4s, v25.4s, v31.4s
-	WORD $0x4e3fd77b // fadd v27.4s, v27.4s, v31.4s
-	WORD $0x4e3ed75a // fadd v26.4s, v26.4s, v30.4s
-	WORD $0x4ea76739 // smax v25.4s, v25.4s, v7.4s
-	WORD $0x4e27d77b // fadd v27.4s, v27.4s, v7.4s
-	WORD $0x4ebe6739 // smax v25.4s, v25.4s, v30.4s
-	WORD $0x4e2bd75a // fadd v26.4s, v26.4s, v11.4s
-	WORD $0x4eab6739 // smax v25.4s, v25.4s, v11.4s
+	WORD $0x4e29d519 // fadd v25.4s, v8.4s, v9.4s
+	WORD $0x4ea9d515 // fsub v21.4s, v8.4s, v9.4s
+	WORD $0x4e36d6fa // fadd v26.4s, v23.4s, v22.4s
+	WORD $0x4e31d670 // fadd v16.4s, v19.4s, v17.4s
+	WORD $0x4eb1d67e // fsub v30.4s, v19.4s, v17.4s
+	WORD $0x4e3dd77f // fadd v31.4s, v27.4s, v29.4s
+	WORD $0x4eb6d6ef // fsub v15.4s, v23.4s, v22.4s
+	WORD $0x4ebdd77c // fsub v28.4s, v27.4s, v29.4s
+	WORD $0x4e30d72b // fadd v11.4s, v25.4s, v16.4s
+	WORD $0x4e3ed6aa // fadd v10.4s, v21.4s, v30.4s
+	WORD $0x4e3fd74c // fadd v12.4s, v26.4s, v31.4s
+	WORD $0x4eb0d72d // fsub v13.4s, v25.4s, v16.4s
+	WORD $0x4e3cd5f2 // fadd v18.4s, v15.4s, v28.4s
+	WORD $0x4ebfd754 // fsub v20.4s, v26.4s, v31.4s
+	WORD $0x4ebed6b8 // fsub v24.4s, v21.4s, v30.4s
+	WORD $0x4ebcd5e7 // fsub v7.4s, v15.4s, v28.4s
+	WORD $0x3d8001ab // str q11, [x13, #0]
+	WORD $0x3d8011ac // str q12, [x13, #64]
+	WORD $0x3d8021aa // str q10, [x13, #128]
+	WORD $0x3d8031b2 // str q18, [x13, #192]
+	WORD $0x3d8041ad // str q13, [x13, #256]
+	WORD $0x3d8051b4 // str q20, [x13, #320]
+	WORD $0x3d8061b8 // str q24, [x13, #384]
+	WORD $0x3d8071a7 // str q7, [x13, #448]
+	WORD $0x3dc005ae // ldr q14, [x13, #16]
+	WORD $0x3dc015a8 // ldr q8, [x13, #80]
+	WORD $0x3dc025a9 // ldr q9, [x13, #144]
+	WORD $0x3dc035b7 // ldr q23, [x13, #208]
+	WORD $0x3dc045b6 // ldr q22, [x13, #272]
+	WORD $0x3dc055b3 // ldr q19, [x13, #336]
+	WORD $0x3dc065b1 // ldr q17, [x13, #400]
+	WORD $0x3dc075bb // ldr q27, [x13, #464]
+	WORD $0x4e28d5dd // fadd v29.4s, v14.4s, v8.4s
+	WORD $0x4e37d530 // fadd v16.4s, v9.4s, v23.4s
+	WORD $0x4ea8d5d9 // fsub v25.4s, v14.4s, v8.4s
+	WORD $0x4e33d6df // fadd v31.4s, v22.4s, v19.4s
+	WORD $0x4eb7d53a // fsub v26.4s, v9.4s, v23.4s
+	WORD $0x4e3bd63e // fadd v30.4s, v17.4s, v27.4s
+	WORD $0x4eb3d6d5 // fsub v21.4s, v22.4s, v19.4s
+	WORD $0x4ebbd62f // fsub v15.4s, v17.4s, v27.4s
+	WORD $0x4e30d7bc // fadd v28.4s, v29.4s, v16.4s
+	WORD $0x4eb0d7ab // fsub v11.4s, v29.4s, v16.4s
+	WORD $0x4e3ad72c // fadd v12.4s, v25.4s, v26.4s
+	WORD $0x4e3ed7f2 // fadd v18.4s, v31.4s, v30.4s
+	WORD $0x4ebed7ed // fsub v13.4s, v31.4s, v30.4s
+	WORD $0x4e2fd6b4 // fadd v20.4s, v21.4s, v15.4s
+	WORD $0x4ebad72a // fsub v10.4s, v25.4s, v26.4s
+	WORD $0x4eafd6b8 // fsub v24.4s, v21.4s, v15.4s
+	WORD $0x4e32d787 // fadd v7.4s, v28.4s, v18.4s
+	WORD $0x4e2dd577 // fadd v23.4s, v11.4s, v13.4s
+	WORD $0x4e34d588 // fadd v8.4s, v12.4s, v20.4s
+	WORD $0x4eb2d78e // fsub v14.4s, v28.4s, v18.4s
+	WORD $0x4e38d553 // fadd v19.4s, v10.4s, v24.4s
+	WORD $0x4eb4d589 // fsub v9.4s, v12.4s, v20.4s
+	WORD $0x4eadd576 // fsub v22.4s, v11.4s, v13.4s
+	WORD $0x4eb8d551 // fsub v17.4s, v10.4s, v24.4s
+	WORD $0x3d8005a7 // str q7, [x13, #16]
+	WORD $0x3d8015a8 // str q8, [x13, #80]
+	WORD $0x3d8025b7 // str q23, [x13, #144]
+	WORD $0x3d8035b3 // str q19, [x13, #208]
+	WORD $0x3d8045ae // str q14, [x13, #272]
+	WORD $0x3d8055a9 // str q9, [x13, #336]
+	WORD $0x3d8065b6 // str q22, [x13, #400]
+	WORD $0x3d8075b1 // str q17, [x13, #464]
+	WORD $0x3dc009bb // ldr q27, [x13, #32]
+	WORD $0x3dc019bd // ldr q29, [x13, #96]
+	WORD $0x3dc029b0 // ldr q16, [x13, #160]
+	WORD $0x3dc039b9 // ldr q25, [x13, #224]
+	WORD $0x3dc049ba // ldr q26, [x13, #288]
+	WORD $0x3dc059bf // ldr q31, [x13, #352]
+	WORD $0x3dc069be // ldr q30, [x13, #416]
+	WORD $0x3dc079b5 // ldr q21, [x13, #480]
+	WORD $0x4e3dd76f // fadd v15.4s, v27.4s, v29.4s
+	WORD $0x4e39d612 // fadd v18.4s, v16.4s, v25.4s
+	WORD $0x4ebdd77c // fsub v28.4s, v27.4s, v29.4s
+	WORD $0x4e3fd754 // fadd v20.4s, v26.4s, v31.4s
+	WORD $0x4eb9d60c // fsub v12.4s, v16.4s, v25.4s
+	WORD $0x4e35d7cd // fadd v13.4s, v30.4s, v21.4s
+	WORD $0x4ebfd74b // fsub v11.4s, v26.4s, v31.4s
+	WORD $0x4eb5d7ca // fsub v10.4s, v30.4s, v21.4s
+	WORD $0x4e32d5f8 // fadd v24.4s, v15.4s, v18.4s
+	WORD $0x4eb2d5e7 // fsub v7.4s, v15.4s, v18.4s
+	WORD $0x4e2cd788 // fadd v8.4s, v28.4s, v12.4s
+	WORD $0x4e2dd693 // fadd v19.4s, v20.4s, v13.4s
+	WORD $0x4eadd68e // fsub v14.4s, v20.4s, v13.4s
+	WORD $0x4e2ad569 // fadd v9.4s, v11.4s, v10.4s
+	WORD $0x4eacd797 // fsub v23.4s, v28.4s, v12.4s
+	WORD $0x4eaad576 // fsub v22.4s, v11.4s, v10.4s
+	WORD $0x4e33d711 // fadd v17.4s, v24.4s, v19.4s
+	WORD $0x4e2ed4f9 // fadd v25.4s, v7.4s, v14.4s
+	WORD $0x4e29d51d // fadd v29.4s, v8.4s, v9.4s
+	WORD $0x4eb3d71b // fsub v27.4s, v24.4s, v19.4s
+	WORD $0x4e36d6ff // fadd v31.4s, v23.4s, v22.4s
+	WORD $0x4ea9d510 // fsub v16.4s, v8.4s, v9.4s
+	WORD $0x4eaed4fa // fsub v26.4s, v7.4s, v14.4s
+	WORD $0x4eb6d6fe // fsub v30.4s, v23.4s, v22.4s
+	WORD $0x3d8009b1 // str q17, [x13, #32]
+	WORD $0x3d8019bd // str q29, [x13, #96]
+	WORD $0x3d8029b9 // str q25, [x13, #160]
+	WORD $0x3d8039bf // str q31, [x13, #224]
+	WORD $0x3d8049bb // str q27, [x13, #288]
+	WORD $0x3d8059b0 // str q16, [x13, #352]
+	WORD $0x3d8069ba // str q26, [x13, #416]
+	WORD $0x3d8079be // str q30, [x13, #480]
+	WORD $0x3dc00db5 // ldr q21, [x13, #48]
+	WORD $0x3dc01daf // ldr q15, [x13, #112]
+	WORD $0x3dc02db2 // ldr q18, [x13, #176]
+	WORD $0x3dc03dbc // ldr q28, [x13, #240]
+	WORD $0x3dc04dac // ldr q12, [x13, #304]
+	WORD $0x3dc05db4 // ldr q20, [x13, #368]
+	WORD $0x3dc06dad // ldr q13, [x13, #432]
+	WORD $0x3dc07dab // ldr q11, [x13, #496]
+	WORD $0x4e2fd6aa // fadd v10.4s, v21.4s, v15.4s
+	WORD $0x4e3cd653 // fadd v19.4s, v18.4s, v28.4s
+	WORD $0x4eafd6b8 // fsub v24.4s, v21.4s, v15.4s
+	WORD $0x4e34d589 // fadd v9.4s, v12.4s, v20.4s
+	WORD $0x4ebcd648 // fsub v8.4s, v18.4s, v28.4s
+	WORD $0x4e2bd5ae // fadd v14.4s, v13.4s, v11.4s
+	WORD $0x4eb4d587 // fsub v7.4s, v12.4s, v20.4s
+	WORD $0x4eabd5b7 // fsub v23.4s, v13.4s, v11.4s
+	WORD $0x4e33d556 // fadd v22.4s, v10.4s, v19.4s
+	WORD $0x4eb3d551 // fsub v17.4s, v10.4s, v19.4s
+	WORD $0x4e28d71d // fadd v29.4s, v24.4s, v8.4s
+	WORD $0x4e2ed53f // fadd v31.4s, v9.4s, v14.4s
+	WORD $0x4eaed53b // fsub v27.4s, v9.4s, v14.4s
+	WORD $0x4e37d4f0 // fadd v16.4s, v7.4s, v23.4s
+	WORD $0x4ea8d719 // fsub v25.4s, v24.4s, v8.4s
+	WORD $0x4eb7d4fa // fsub v26.4s, v7.4s, v23.4s
+	WORD $0x4e3fd6de // fadd v30.4s, v22.4s, v31.4s
+	WORD $0x4e3bd63c // fadd v28.4s, v17.4s, v27.4s
+	WORD $0x4e30d7af // fadd v15.4s, v29.4s, v16.4s
+	WORD $0x4ebfd6d5 // fsub v21.4s, v22.4s, v31.4s
+	WORD $0x4e3ad734 // fadd v20.4s, v25.4s, v26.4s
+	WORD $0x4eb0d7b2 // fsub v18.4s, v29.4s, v16.4s
+	WORD $0x4ebbd62c // fsub v12.4s, v17.4s, v27.4s
+	WORD $0x4ebad72d // fsub v13.4s, v25.4s, v26.4s
+	WORD $0x3d800dbe // str q30, [x13, #48]
+	WORD $0x3d801daf // str q15, [x13, #112]
+	WORD $0x3d802dbc // str q28, [x13, #176]
+	WORD $0x3d803db4 // str q20, [x13, #240]
+	WORD $0x3d804db5 // str q21, [x13, #304]
+	WORD $0x3d805db2 // str q18, [x13, #368]
+	WORD $0x3d806dac // str q12, [x13, #432]
+	WORD $0x3d807dad // str q13, [x13, #496]
+	WORD $0x910801ad // add x13, x13, #512
 	BNE loop3
-	WORD $0x4e211f6d // and v13.16b, v27.16b, v1.16b
-	WORD $0x4e211f51 // and v17.16b, v26.16b, v1.16b
-	WORD $0x6e25df32 // fmul v18.4s, v25.4s, v5.4s
+	WORD $0x3dc0040b // ldr q11, [x0, #16]
+	WORD $0x3dc0040a // ldr q10, [x0, #16]
+	WORD $0x3dc00413 // ldr q19, [x0, #16]
 	WORD $0x9100002f // add x15, x1, #0
 	WORD $0xd2800210 // mov x16, #16
-	WORD $0x4eb165a9 // smax v9.4s, v13.4s, v17.4s
-	WORD $0x6e24dd2e // fmul v14.4s, v9.4s, v4.4s
-	WORD $0x4eb265dd // smax v29.4s, v14.4s, v18.4s
-	WORD $0x4ea367a6 // smax v6.4s, v29.4s, v3.4s
-	WORD $0x6ea1f8d3 // fsqrt v19.4s, v6.4s
-	WORD $0x3d800133 // str q19, [x9, #0]
-	WORD $0x6e33fc55 // fdiv v21.4s, v2.4s, v19.4s
-	WORD $0x91008129 // add x9, x9, #32
 loop4:
-	WORD $0x3dc005f4 // ldr q20, [x15, #16]
-	WORD $0x3dc06017 // ldr q23, [x0, #384]
-	WORD $0x3dc009ff // ldr q31, [x15, #32]
-	WORD $0x3dc0600a // ldr q10, [x0, #384]
-	WORD $0x3dc00dfe // ldr q30, [x15, #48]
-	WORD $0x3dc06010 // ldr q16, [x0, #384]
-	WORD $0x3dc001e8 // ldr q8, [x15, #0]
-	WORD $0x3dc0600c // ldr q12, [x0, #384]
-	WORD $0x4e35ce97 // fmla v23.4s, v20.4s, v21.4s
-	WORD $0x4e35cfea // fmla v10.4s, v31.4s, v21.4s
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0x3dc005e9 // ldr q9, [x15, #16]
+	WORD $0x3dc009e7 // ldr q7, [x15, #32]
+	WORD $0x3dc00df6 // ldr q22, [x15, #48]
 	WORD $0x910101ef // add x15, x15, #64
-	WORD $0x4e35cfd0 // fmla v16.4s, v30.4s, v21.4s
 	WORD $0xf1000610 // subs x16, x16, #1
-	WORD $0x4e35cd0c // fmla v12.4s, v8.4s, v21.4s
-	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
-	WORD $0x4e201d47 // and v7.16b, v10.16b, v0.16b
-	WORD $0x4e201e0b // and v11.16b, v16.16b, v0.16b
-	WORD $0x4e201d96 // and v22.16b, v12.16b, v0.16b
-	WORD $0x4f28571c // shl v28.4s, v24.4s, #8
-	WORD $0x4f3054ef // shl v15.4s, v7.4s, #16
-	WORD $0x4f38557b // shl v27.4s, v11.4s, #24
-	WORD $0x4ebc1eda // orr v26.16b, v22.16b, v28.16b
-	WORD $0x4ebb1ded // orr v13.16b, v15.16b, v27.16b
-	WORD $0x4ead1f51 // orr v17.16b, v26.16b, v13.16b
+	WORD $0x6e38df08 // fmul v8.4s, v24.4s, v24.4s
+	WORD $0x6e29dd2e // fmul v14.4s, v9.4s, v9.4s
+	WORD $0x6e27dcf7 // fmul v23.4s, v7.4s, v7.4s
+	WORD $0x6e36dedf // fmul v31.4s, v22.4s, v22.4s
+	WORD $0x4ea8656b // smax v11.4s, v11.4s, v8.4s
+	WORD $0x4e28d54a // fadd v10.4s, v10.4s, v8.4s
+	WORD $0x4e37d673 // fadd v19.4s, v19.4s, v23.4s
+	WORD $0x4eae656b // smax v11.4s, v11.4s, v14.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4eb7656b // smax v11.4s, v11.4s, v23.4s
+	WORD $0x4e3fd673 // fadd v19.4s, v19.4s, v31.4s
+	WORD $0x4ebf656b // smax v11.4s, v11.4s, v31.4s
+	BNE loop4
+	WORD $0x4e221d5d // and v29.16b, v10.16b, v2.16b
+	WORD $0x4e221e70 // and v16.16b, v19.16b, v2.16b
+	WORD $0x6e26dd79 // fmul v25.4s, v11.4s, v6.4s
+	WORD $0x91000031 // add x17, x1, #0
+	WORD $0xd2800203 // mov x3, #16
+	WORD $0x4eb067b1 // smax v17.4s, v29.4s, v16.4s
+	WORD $0x6e25de3b // fmul v27.4s, v17.4s, v5.4s
+	WORD $0x4eb9677a // smax v26.4s, v27.4s, v25.4s
+	WORD $0x4ea4675e // smax v30.4s, v26.4s, v4.4s
+	WORD $0x6ea1fbcf // fsqrt v15.4s, v30.4s
+	WORD $0x3d80012f // str q15, [x9, #0]
+	WORD $0x6e2ffc7c // fdiv v28.4s, v3.4s, v15.4s
+	WORD $0x91008129 // add x9, x9, #32
+loop5:
+	WORD $0x3dc0062c // ldr q12, [x17, #16]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x3dc00a29 // ldr q9, [x17, #32]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x3dc00e36 // ldr q22, [x17, #48]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
+	WORD $0x3dc00234 // ldr q20, [x17, #0]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x4e3ccd8d // fmla v13.4s, v12.4s, v28.4s
+	WORD $0x4e3ccd2e // fmla v14.4s, v9.4s, v28.4s
+	WORD $0x91010231 // add x17, x17, #64
+	WORD $0x4e3ccedf // fmla v31.4s, v22.4s, v28.4s
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x4e3cce95 // fmla v21.4s, v20.4s, v28.4s
+	WORD $0x4e201db8 // and v24.16b, v13.16b, v0.16b
+	WORD $0x4e201dc7 // and v7.16b, v14.16b, v0.16b
+	WORD $0x4e201fea // and v10.16b, v31.16b, v0.16b
+	WORD $0x4e201eb2 // and v18.16b, v21.16b, v0.16b
+	WORD $0x4f285708 // shl v8.4s, v24.4s, #8
+	WORD $0x4f3054f7 // shl v23.4s, v7.4s, #16
+	WORD $0x4f385553 // shl v19.4s, v10.4s, #24
+	WORD $0x4ea81e5d // orr v29.16b, v18.16b, v8.16b
+	WORD $0x4eb31ef0 // orr v16.16b, v23.16b, v19.16b
+	WORD $0x4eb01fb1 // orr v17.16b, v29.16b, v16.16b
 	WORD $0x3d800131 // str q17, [x9, #0]
 	WORD $0x91008129 // add x9, x9, #32
-	BNE loop4
+	BNE loop5
 	WORD $0xf100054a // subs x10, x10, #1
 	BNE loop1
 	RET
@@ -42053,8 +42285,8 @@ TEXT ·QuantizeNarrow64(SB), 0, $0-28
 	WORD $0x3dc02400 // ldr q0, [x0, #144]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc05402 // ldr q2, [x0, #336]
-	WORD $0x3dc17403 // ldr q3, [x0, #1488]
-	WORD $0x3dc17804 // ldr q4, [x0, #1504]
+	WORD $0x3dc17803 // ldr q3, [x0, #1504]
+	WORD $0x3dc17c04 // ldr q4, [x0, #1520]
 	MOVD dst+0(FP), R1
 	MOVD x+8(FP), R2
 	MOVD runs+16(FP), R3
@@ -42216,8 +42448,8 @@ TEXT ·QuantizeRotatedNarrow64(SB), 0, $0-28
 	WORD $0x3dc02402 // ldr q2, [x0, #144]
 	WORD $0x3dc05003 // ldr q3, [x0, #320]
 	WORD $0x3dc05404 // ldr q4, [x0, #336]
-	WORD $0x3dc17405 // ldr q5, [x0, #1488]
-	WORD $0x3dc17806 // ldr q6, [x0, #1504]
+	WORD $0x3dc17805 // ldr q5, [x0, #1504]
+	WORD $0x3dc17c06 // ldr q6, [x0, #1520]
 	MOVD dst+0(FP), R1
 	MOVD x+8(FP), R2
 	MOVD runs+16(FP), R3
@@ -43759,7 +43991,7 @@ TEXT ·Narrow32FromColumns(SB), 0, $544-32
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc02402 // ldr q2, [x0, #144]
 	WORD $0x3dc05403 // ldr q3, [x0, #336]
-	WORD $0x3dc17c04 // ldr q4, [x0, #1520]
+	WORD $0x3dc18004 // ldr q4, [x0, #1536]
 	WORD $0x3dc17005 // ldr q5, [x0, #1472]
 	ADD $16, RSP, R1
 	MOVD src+8(FP), R2
@@ -43858,11 +44090,12 @@ loop4:
 TEXT ·Narrow32FromQ8(SB), 0, $544-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06c00 // ldr q0, [x0, #432]
-	WORD $0x3dc05001 // ldr q1, [x0, #320]
-	WORD $0x3dc02402 // ldr q2, [x0, #144]
-	WORD $0x3dc05403 // ldr q3, [x0, #336]
-	WORD $0x3dc17c04 // ldr q4, [x0, #1520]
-	WORD $0x3dc17005 // ldr q5, [x0, #1472]
+	WORD $0x3dc17401 // ldr q1, [x0, #1488]
+	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc02403 // ldr q3, [x0, #144]
+	WORD $0x3dc05404 // ldr q4, [x0, #336]
+	WORD $0x3dc18005 // ldr q5, [x0, #1536]
+	WORD $0x3dc17006 // ldr q6, [x0, #1472]
 	ADD $16, RSP, R1
 	MOVD src+8(FP), R2
 	MOVD stride+24(FP), R3
@@ -43880,271 +44113,502 @@ loop1:
 	WORD $0x9100002b // add x11, x1, #0
 	WORD $0xd280002c // mov x12, #1
 loop2:
-	WORD $0x3cc00046 // ldur q6, [x2, #0]
-	WORD $0x3cc00087 // ldur q7, [x4, #0]
-	WORD $0x3cc000c8 // ldur q8, [x6, #0]
-	WORD $0x3cc00109 // ldur q9, [x8, #0]
+	WORD $0x3cc00047 // ldur q7, [x2, #0]
+	WORD $0x3cc00088 // ldur q8, [x4, #0]
+	WORD $0x3cc000c9 // ldur q9, [x6, #0]
+	WORD $0x3cc0010a // ldur q10, [x8, #0]
 	WORD $0xf100058c // subs x12, x12, #1
-	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
-	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
-	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
-	WORD $0x4e89790d // zip2 v13.4s, v8.4s, v9.4s
-	WORD $0x4ecc394e // zip1 v14.2d, v10.2d, v12.2d
-	WORD $0x4ecc794f // zip2 v15.2d, v10.2d, v12.2d
-	WORD $0x4ecd3970 // zip1 v16.2d, v11.2d, v13.2d
-	WORD $0x4ecd7971 // zip2 v17.2d, v11.2d, v13.2d
-	WORD $0x4e4e19d2 // uzp1 v18.8h, v14.8h, v14.8h
-	WORD $0xfd010032 // str d18, [x1, #512]
-	WORD $0x3cc02055 // ldur q21, [x2, #2]
-	WORD $0x3cc02096 // ldur q22, [x4, #2]
-	WORD $0x3cc020d7 // ldur q23, [x6, #2]
-	WORD $0x3cc02118 // ldur q24, [x8, #2]
-	WORD $0xfd410033 // ldr d19, [x1, #512]
-	WORD $0x4e963ab9 // zip1 v25.4s, v21.4s, v22.4s
-	WORD $0x4e967aba // zip2 v26.4s, v21.4s, v22.4s
+	WORD $0x4e8838eb // zip1 v11.4s, v7.4s, v8.4s
+	WORD $0x4e8878ec // zip2 v12.4s, v7.4s, v8.4s
+	WORD $0x4e8a392d // zip1 v13.4s, v9.4s, v10.4s
+	WORD $0x4e8a792e // zip2 v14.4s, v9.4s, v10.4s
+	WORD $0x4ecd396f // zip1 v15.2d, v11.2d, v13.2d
+	WORD $0x4ece3991 // zip1 v17.2d, v12.2d, v14.2d
+	WORD $0x4ecd7970 // zip2 v16.2d, v11.2d, v13.2d
+	WORD $0x4ece7992 // zip2 v18.2d, v12.2d, v14.2d
+	WORD $0x4e4f19f3 // uzp1 v19.8h, v15.8h, v15.8h
+	WORD $0xfd010033 // str d19, [x1, #512]
+	WORD $0x3cc02057 // ldur q23, [x2, #2]
+	WORD $0x3cc02098 // ldur q24, [x4, #2]
+	WORD $0x3cc020d9 // ldur q25, [x6, #2]
+	WORD $0x3cc0211a // ldur q26, [x8, #2]
+	WORD $0xfd410034 // ldr d20, [x1, #512]
 	WORD $0x4e983afb // zip1 v27.4s, v23.4s, v24.4s
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x4e987afc // zip2 v28.4s, v23.4s, v24.4s
-	WORD $0x4edb3b3d // zip1 v29.2d, v25.2d, v27.2d
-	WORD $0x4edb7b3e // zip2 v30.2d, v25.2d, v27.2d
-	WORD $0x4edc3b5f // zip1 v31.2d, v26.2d, v28.2d
-	WORD $0x4edc7b46 // zip2 v6.2d, v26.2d, v28.2d
-	WORD $0x4f3857a7 // shl v7.4s, v29.4s, #24
-	WORD $0x4f3057ac // shl v12.4s, v29.4s, #16
-	WORD $0x4f2857ad // shl v13.4s, v29.4s, #8
-	WORD $0x4f3857d7 // shl v23.4s, v30.4s, #24
-	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
-	WORD $0x4f3057da // shl v26.4s, v30.4s, #16
-	WORD $0x4f2804e8 // sshr v8.4s, v7.4s, #24
-	WORD $0x4f28058f // sshr v15.4s, v12.4s, #24
-	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
-	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
-	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
-	WORD $0x4f28075c // sshr v28.4s, v26.4s, #24
-	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
-	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
-	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
-	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
-	WORD $0x4f3857f1 // shl v17.4s, v31.4s, #24
-	WORD $0x4f3057f3 // shl v19.4s, v31.4s, #16
-	WORD $0x4f2857f8 // shl v24.4s, v31.4s, #8
-	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
-	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
-	WORD $0x4f2807fc // sshr v28.4s, v31.4s, #24
-	WORD $0x6e34dd2a // fmul v10.4s, v9.4s, v20.4s
-	WORD $0x4f2857c9 // shl v9.4s, v30.4s, #8
-	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
-	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
-	WORD $0x4f2807d0 // sshr v16.4s, v30.4s, #24
-	WORD $0x4f28062e // sshr v14.4s, v17.4s, #24
-	WORD $0x6e34df3b // fmul v27.4s, v25.4s, v20.4s
-	WORD $0x4f3054de // shl v30.4s, v6.4s, #16
-	WORD $0x4f2854d1 // shl v17.4s, v6.4s, #8
-	WORD $0x4f280675 // sshr v21.4s, v19.4s, #24
-	WORD $0x3d80016a // str q10, [x11, #0]
-	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
-	WORD $0x4f3854c9 // shl v9.4s, v6.4s, #24
+	WORD $0x4e9a3b3d // zip1 v29.4s, v25.4s, v26.4s
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e9a7b3e // zip2 v30.4s, v25.4s, v26.4s
+	WORD $0x4edd3b7f // zip1 v31.2d, v27.2d, v29.2d
+	WORD $0x4edd7b67 // zip2 v7.2d, v27.2d, v29.2d
+	WORD $0x4ede3b88 // zip1 v8.2d, v28.2d, v30.2d
+	WORD $0x4ede7b89 // zip2 v9.2d, v28.2d, v30.2d
+	WORD $0x6e21deb6 // fmul v22.4s, v21.4s, v1.4s
+	WORD $0x4f3857ea // shl v10.4s, v31.4s, #24
+	WORD $0x4f3057f1 // shl v17.4s, v31.4s, #16
+	WORD $0x4f2857ef // shl v15.4s, v31.4s, #8
+	WORD $0x4f2807f7 // sshr v23.4s, v31.4s, #24
+	WORD $0x4f28054b // sshr v11.4s, v10.4s, #24
+	WORD $0x4f28062c // sshr v12.4s, v17.4s, #24
+	WORD $0x4f2805f3 // sshr v19.4s, v15.4s, #24
+	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
+	WORD $0x4f3854f1 // shl v17.4s, v7.4s, #24
+	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
+	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4f3054f3 // shl v19.4s, v7.4s, #16
+	WORD $0x4f28062c // sshr v12.4s, v17.4s, #24
+	WORD $0x6e36df19 // fmul v25.4s, v24.4s, v22.4s
+	WORD $0x4f2854f8 // shl v24.4s, v7.4s, #8
+	WORD $0x6e36ddb0 // fmul v16.4s, v13.4s, v22.4s
+	WORD $0x6e36ddd2 // fmul v18.4s, v14.4s, v22.4s
+	WORD $0x6e36de95 // fmul v21.4s, v20.4s, v22.4s
+	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
+	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
+	WORD $0x4e21da9f // scvtf v31.4s, v20.4s
+	WORD $0x4e32d61a // fadd v26.4s, v16.4s, v18.4s
+	WORD $0x4e39d6bd // fadd v29.4s, v21.4s, v25.4s
+	WORD $0x4eb2d61b // fsub v27.4s, v16.4s, v18.4s
+	WORD $0x4eb9d6bc // fsub v28.4s, v21.4s, v25.4s
+	WORD $0x4f280710 // sshr v16.4s, v24.4s, #24
+	WORD $0x4f2804f9 // sshr v25.4s, v7.4s, #24
+	WORD $0x6e36ddcf // fmul v15.4s, v14.4s, v22.4s
+	WORD $0x4f38550e // shl v14.4s, v8.4s, #24
+	WORD $0x4f305518 // shl v24.4s, v8.4s, #16
+	WORD $0x6e36dff7 // fmul v23.4s, v31.4s, v22.4s
+	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
+	WORD $0x4e3dd75e // fadd v30.4s, v26.4s, v29.4s
+	WORD $0x4ebdd74a // fsub v10.4s, v26.4s, v29.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e3cd76b // fadd v11.4s, v27.4s, v28.4s
+	WORD $0x4f2805d3 // sshr v19.4s, v14.4s, #24
+	WORD $0x4f280710 // sshr v16.4s, v24.4s, #24
+	WORD $0x4f285519 // shl v25.4s, v8.4s, #8
+	WORD $0x4ebcd76d // fsub v13.4s, v27.4s, v28.4s
+	WORD $0x4e37d5fb // fadd v27.4s, v15.4s, v23.4s
+	WORD $0x6e36de55 // fmul v21.4s, v18.4s, v22.4s
+	WORD $0x3d80017e // str q30, [x11, #0]
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x6e36df5d // fmul v29.4s, v26.4s, v22.4s
 	WORD $0x3d80056b // str q11, [x11, #16]
-	WORD $0x3d800972 // str q18, [x11, #32]
-	WORD $0x4e21da0b // scvtf v11.4s, v16.4s
-	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
-	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
-	WORD $0x4f2807d0 // sshr v16.4s, v30.4s, #24
-	WORD $0x3d800d76 // str q22, [x11, #48]
-	WORD $0x4f28062e // sshr v14.4s, v17.4s, #24
-	WORD $0x3d80117b // str q27, [x11, #64]
-	WORD $0x4e21dab6 // scvtf v22.4s, v21.4s
-	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
-	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
-	WORD $0x4e21db3b // scvtf v27.4s, v25.4s
-	WORD $0x6e34dd8f // fmul v15.4s, v12.4s, v20.4s
-	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
-	WORD $0x6e34dd6d // fmul v13.4s, v11.4s, v20.4s
-	WORD $0x4e21d94c // scvtf v12.4s, v10.4s
-	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
-	WORD $0x4e21da0b // scvtf v11.4s, v16.4s
-	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
-	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
-	WORD $0x6e34ded7 // fmul v23.4s, v22.4s, v20.4s
-	WORD $0x3d801568 // str q8, [x11, #80]
-	WORD $0x6e34df7a // fmul v26.4s, v27.4s, v20.4s
-	WORD $0x3d80196f // str q15, [x11, #96]
-	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
-	WORD $0x3d801d6d // str q13, [x11, #112]
-	WORD $0x6e34dd8f // fmul v15.4s, v12.4s, v20.4s
-	WORD $0x3d80217d // str q29, [x11, #128]
-	WORD $0x6e34dd6d // fmul v13.4s, v11.4s, v20.4s
-	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
-	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
-	WORD $0x3d802577 // str q23, [x11, #144]
-	WORD $0x3d80297a // str q26, [x11, #160]
-	WORD $0x3d802d68 // str q8, [x11, #176]
-	WORD $0x3d80316f // str q15, [x11, #192]
+	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
+	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
+	WORD $0x4eb7d5fc // fsub v28.4s, v15.4s, v23.4s
+	WORD $0x3d80096a // str q10, [x11, #32]
+	WORD $0x3d800d6d // str q13, [x11, #48]
+	WORD $0x4f385533 // shl v19.4s, v9.4s, #24
+	WORD $0x4e21db4f // scvtf v15.4s, v26.4s
+	WORD $0x4e3dd6be // fadd v30.4s, v21.4s, v29.4s
+	WORD $0x4ebdd6ab // fsub v11.4s, v21.4s, v29.4s
+	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
+	WORD $0x6e36de9f // fmul v31.4s, v20.4s, v22.4s
+	WORD $0x6e36de47 // fmul v7.4s, v18.4s, v22.4s
+	WORD $0x4f305532 // shl v18.4s, v9.4s, #16
+	WORD $0x4f285528 // shl v8.4s, v9.4s, #8
+	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
+	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
+	WORD $0x6e36ddf7 // fmul v23.4s, v15.4s, v22.4s
+	WORD $0x4e3ed76a // fadd v10.4s, v27.4s, v30.4s
+	WORD $0x4ebed76d // fsub v13.4s, v27.4s, v30.4s
+	WORD $0x4e2bd791 // fadd v17.4s, v28.4s, v11.4s
+	WORD $0x4eabd78c // fsub v12.4s, v28.4s, v11.4s
+	WORD $0x4e27d7fe // fadd v30.4s, v31.4s, v7.4s
+	WORD $0x4ea7d7fc // fsub v28.4s, v31.4s, v7.4s
+	WORD $0x4f280659 // sshr v25.4s, v18.4s, #24
+	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
+	WORD $0x6e36dfbb // fmul v27.4s, v29.4s, v22.4s
+	WORD $0x4f280527 // sshr v7.4s, v9.4s, #24
+	WORD $0x3d80116a // str q10, [x11, #64]
+	WORD $0x4e21da98 // scvtf v24.4s, v20.4s
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
+	WORD $0x3d801571 // str q17, [x11, #80]
+	WORD $0x3d80196d // str q13, [x11, #96]
+	WORD $0x3d801d6c // str q12, [x11, #112]
+	WORD $0x4e3bd6eb // fadd v11.4s, v23.4s, v27.4s
+	WORD $0x4ebbd6ea // fsub v10.4s, v23.4s, v27.4s
+	WORD $0x4e21d8f7 // scvtf v23.4s, v7.4s
+	WORD $0x6e36df10 // fmul v16.4s, v24.4s, v22.4s
+	WORD $0x6e36df4f // fmul v15.4s, v26.4s, v22.4s
+	WORD $0x6e36dfbf // fmul v31.4s, v29.4s, v22.4s
+	WORD $0x4e2bd7d1 // fadd v17.4s, v30.4s, v11.4s
+	WORD $0x4eabd7cd // fsub v13.4s, v30.4s, v11.4s
+	WORD $0x6e36defb // fmul v27.4s, v23.4s, v22.4s
+	WORD $0x4e2ad78c // fadd v12.4s, v28.4s, v10.4s
+	WORD $0x4eaad78e // fsub v14.4s, v28.4s, v10.4s
+	WORD $0x4e2fd61e // fadd v30.4s, v16.4s, v15.4s
+	WORD $0x4eafd60b // fsub v11.4s, v16.4s, v15.4s
+	WORD $0x3d802171 // str q17, [x11, #128]
+	WORD $0x4e3bd7fc // fadd v28.4s, v31.4s, v27.4s
+	WORD $0x4ebbd7ea // fsub v10.4s, v31.4s, v27.4s
+	WORD $0x3d80256c // str q12, [x11, #144]
+	WORD $0x3d80296d // str q13, [x11, #160]
+	WORD $0x3d802d6e // str q14, [x11, #176]
+	WORD $0x4e3cd7d1 // fadd v17.4s, v30.4s, v28.4s
+	WORD $0x4e2ad56d // fadd v13.4s, v11.4s, v10.4s
+	WORD $0x4ebcd7cc // fsub v12.4s, v30.4s, v28.4s
+	WORD $0x4eaad56e // fsub v14.4s, v11.4s, v10.4s
+	WORD $0x3d803171 // str q17, [x11, #192]
 	WORD $0x3d80356d // str q13, [x11, #208]
-	WORD $0x3d80397d // str q29, [x11, #224]
-	WORD $0x3d803d76 // str q22, [x11, #240]
-	WORD $0x3cc12057 // ldur q23, [x2, #18]
-	WORD $0x3cc12098 // ldur q24, [x4, #18]
-	WORD $0x3cc120d9 // ldur q25, [x6, #18]
-	WORD $0x3cc1211b // ldur q27, [x8, #18]
+	WORD $0x3d80396c // str q12, [x11, #224]
+	WORD $0x3d803d6e // str q14, [x11, #240]
+	WORD $0x3cc12053 // ldur q19, [x2, #18]
+	WORD $0x3cc12094 // ldur q20, [x4, #18]
+	WORD $0x3cc120d8 // ldur q24, [x6, #18]
+	WORD $0x3cc12112 // ldur q18, [x8, #18]
 	WORD $0x91008842 // add x2, x2, #34
 	WORD $0x91008884 // add x4, x4, #34
 	WORD $0x910088c6 // add x6, x6, #34
-	WORD $0x4e983afa // zip1 v26.4s, v23.4s, v24.4s
-	WORD $0x4e987aff // zip2 v31.4s, v23.4s, v24.4s
-	WORD $0x4e9b3b3c // zip1 v28.4s, v25.4s, v27.4s
-	WORD $0x4e9b7b27 // zip2 v7.4s, v25.4s, v27.4s
+	WORD $0x4e943a79 // zip1 v25.4s, v19.4s, v20.4s
+	WORD $0x4e947a7a // zip2 v26.4s, v19.4s, v20.4s
+	WORD $0x4e923b08 // zip1 v8.4s, v24.4s, v18.4s
+	WORD $0x4e927b15 // zip2 v21.4s, v24.4s, v18.4s
 	WORD $0x91008908 // add x8, x8, #34
-	WORD $0x4edc3b48 // zip1 v8.2d, v26.2d, v28.2d
-	WORD $0x4edc7b49 // zip2 v9.2d, v26.2d, v28.2d
-	WORD $0x4ec73bea // zip1 v10.2d, v31.2d, v7.2d
-	WORD $0x4ec77bec // zip2 v12.2d, v31.2d, v7.2d
-	WORD $0x4f38550f // shl v15.4s, v8.4s, #24
-	WORD $0x4f30550d // shl v13.4s, v8.4s, #16
-	WORD $0x4f28551d // shl v29.4s, v8.4s, #8
-	WORD $0x4f385539 // shl v25.4s, v9.4s, #24
-	WORD $0x4f280516 // sshr v22.4s, v8.4s, #24
-	WORD $0x4f30553f // shl v31.4s, v9.4s, #16
-	WORD $0x4f2805fe // sshr v30.4s, v15.4s, #24
-	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
-	WORD $0x4f2807a6 // sshr v6.4s, v29.4s, #24
-	WORD $0x4f28073b // sshr v27.4s, v25.4s, #24
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x4f2807e7 // sshr v7.4s, v31.4s, #24
-	WORD $0x4e21dbd0 // scvtf v16.4s, v30.4s
-	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
-	WORD $0x4e21d8d3 // scvtf v19.4s, v6.4s
-	WORD $0x4e21db7a // scvtf v26.4s, v27.4s
-	WORD $0x4f385546 // shl v6.4s, v10.4s, #24
-	WORD $0x4f305556 // shl v22.4s, v10.4s, #16
-	WORD $0x4f28555b // shl v27.4s, v10.4s, #8
-	WORD $0x4e21d8ef // scvtf v15.4s, v7.4s
-	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
-	WORD $0x4f280547 // sshr v7.4s, v10.4s, #24
-	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
-	WORD $0x4f285530 // shl v16.4s, v9.4s, #8
-	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
-	WORD $0x6e34de75 // fmul v21.4s, v19.4s, v20.4s
-	WORD $0x4f28052e // sshr v14.4s, v9.4s, #24
-	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
-	WORD $0x6e34df5c // fmul v28.4s, v26.4s, v20.4s
-	WORD $0x4f305589 // shl v9.4s, v12.4s, #16
-	WORD $0x4f285586 // shl v6.4s, v12.4s, #8
-	WORD $0x4f2806d7 // sshr v23.4s, v22.4s, #24
-	WORD $0x3d80416b // str q11, [x11, #256]
-	WORD $0x4f28060b // sshr v11.4s, v16.4s, #24
-	WORD $0x4f385590 // shl v16.4s, v12.4s, #24
-	WORD $0x3d804572 // str q18, [x11, #272]
-	WORD $0x3d804975 // str q21, [x11, #288]
-	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
-	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
-	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
-	WORD $0x4f28077a // sshr v26.4s, v27.4s, #24
-	WORD $0x4f28060b // sshr v11.4s, v16.4s, #24
-	WORD $0x4f28052e // sshr v14.4s, v9.4s, #24
-	WORD $0x3d804d78 // str q24, [x11, #304]
-	WORD $0x4f2804d3 // sshr v19.4s, v6.4s, #24
-	WORD $0x3d80517c // str q28, [x11, #320]
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x4f280596 // sshr v22.4s, v12.4s, #24
-	WORD $0x6e34ddfe // fmul v30.4s, v15.4s, v20.4s
-	WORD $0x4e21db5c // scvtf v28.4s, v26.4s
-	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
-	WORD $0x4e21d8ef // scvtf v15.4s, v7.4s
-	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
-	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
-	WORD $0x6e34dea8 // fmul v8.4s, v21.4s, v20.4s
-	WORD $0x4e21d9d2 // scvtf v18.4s, v14.4s
-	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
-	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
-	WORD $0x6e34df19 // fmul v25.4s, v24.4s, v20.4s
+	WORD $0x4ec83b3d // zip1 v29.2d, v25.2d, v8.2d
+	WORD $0x4ec87b29 // zip2 v9.2d, v25.2d, v8.2d
+	WORD $0x4ed53b47 // zip1 v7.2d, v26.2d, v21.2d
+	WORD $0x4ed57b57 // zip2 v23.2d, v26.2d, v21.2d
+	WORD $0x4f3857b0 // shl v16.4s, v29.4s, #24
+	WORD $0x4f3057be // shl v30.4s, v29.4s, #16
+	WORD $0x4f2857b1 // shl v17.4s, v29.4s, #8
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f28060f // sshr v15.4s, v16.4s, #24
+	WORD $0x4f2807dc // sshr v28.4s, v30.4s, #24
+	WORD $0x4f28062d // sshr v13.4s, v17.4s, #24
+	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
+	WORD $0x4f38553e // shl v30.4s, v9.4s, #24
+	WORD $0x4e21d9ff // scvtf v31.4s, v15.4s
+	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
+	WORD $0x4e21d9ac // scvtf v12.4s, v13.4s
+	WORD $0x4f30552d // shl v13.4s, v9.4s, #16
+	WORD $0x4f2807dc // sshr v28.4s, v30.4s, #24
+	WORD $0x6e36de98 // fmul v24.4s, v20.4s, v22.4s
+	WORD $0x4f285534 // shl v20.4s, v9.4s, #8
+	WORD $0x6e36dffb // fmul v27.4s, v31.4s, v22.4s
+	WORD $0x6e36dd6a // fmul v10.4s, v11.4s, v22.4s
+	WORD $0x6e36dd8e // fmul v14.4s, v12.4s, v22.4s
+	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
+	WORD $0x4f2805ac // sshr v12.4s, v13.4s, #24
+	WORD $0x4e21d99d // scvtf v29.4s, v12.4s
+	WORD $0x4e2ad772 // fadd v18.4s, v27.4s, v10.4s
+	WORD $0x4e38d5c8 // fadd v8.4s, v14.4s, v24.4s
+	WORD $0x4eaad779 // fsub v25.4s, v27.4s, v10.4s
+	WORD $0x4eb8d5da // fsub v26.4s, v14.4s, v24.4s
+	WORD $0x4f28069b // sshr v27.4s, v20.4s, #24
+	WORD $0x4f280538 // sshr v24.4s, v9.4s, #24
+	WORD $0x6e36dd71 // fmul v17.4s, v11.4s, v22.4s
+	WORD $0x4f3854eb // shl v11.4s, v7.4s, #24
+	WORD $0x4f3054f4 // shl v20.4s, v7.4s, #16
+	WORD $0x6e36dfb3 // fmul v19.4s, v29.4s, v22.4s
+	WORD $0x4e21db6a // scvtf v10.4s, v27.4s
+	WORD $0x4e28d655 // fadd v21.4s, v18.4s, v8.4s
+	WORD $0x4ea8d650 // fsub v16.4s, v18.4s, v8.4s
+	WORD $0x4e21db12 // scvtf v18.4s, v24.4s
+	WORD $0x4e3ad72f // fadd v15.4s, v25.4s, v26.4s
+	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
+	WORD $0x4f28069b // sshr v27.4s, v20.4s, #24
+	WORD $0x4f2854f8 // shl v24.4s, v7.4s, #8
+	WORD $0x4ebad73f // fsub v31.4s, v25.4s, v26.4s
+	WORD $0x4e33d639 // fadd v25.4s, v17.4s, v19.4s
+	WORD $0x6e36dd4e // fmul v14.4s, v10.4s, v22.4s
+	WORD $0x3d804175 // str q21, [x11, #256]
+	WORD $0x4e21d9ac // scvtf v12.4s, v13.4s
+	WORD $0x6e36de48 // fmul v8.4s, v18.4s, v22.4s
+	WORD $0x3d80456f // str q15, [x11, #272]
+	WORD $0x4e21db6a // scvtf v10.4s, v27.4s
+	WORD $0x4f280712 // sshr v18.4s, v24.4s, #24
+	WORD $0x4eb3d63a // fsub v26.4s, v17.4s, v19.4s
+	WORD $0x3d804970 // str q16, [x11, #288]
+	WORD $0x3d804d7f // str q31, [x11, #304]
+	WORD $0x4f3856ed // shl v13.4s, v23.4s, #24
+	WORD $0x4e21da51 // scvtf v17.4s, v18.4s
+	WORD $0x4e28d5d5 // fadd v21.4s, v14.4s, v8.4s
+	WORD $0x4ea8d5cf // fsub v15.4s, v14.4s, v8.4s
+	WORD $0x4f2804ee // sshr v14.4s, v7.4s, #24
+	WORD $0x6e36dd9d // fmul v29.4s, v12.4s, v22.4s
+	WORD $0x6e36dd49 // fmul v9.4s, v10.4s, v22.4s
+	WORD $0x4f3056ea // shl v10.4s, v23.4s, #16
+	WORD $0x4f2856e7 // shl v7.4s, v23.4s, #8
+	WORD $0x4f2805ac // sshr v12.4s, v13.4s, #24
+	WORD $0x4e21d9c8 // scvtf v8.4s, v14.4s
+	WORD $0x6e36de33 // fmul v19.4s, v17.4s, v22.4s
+	WORD $0x4e35d730 // fadd v16.4s, v25.4s, v21.4s
+	WORD $0x4eb5d73f // fsub v31.4s, v25.4s, v21.4s
+	WORD $0x4e2fd75e // fadd v30.4s, v26.4s, v15.4s
+	WORD $0x4eafd75c // fsub v28.4s, v26.4s, v15.4s
+	WORD $0x4e29d7b5 // fadd v21.4s, v29.4s, v9.4s
+	WORD $0x4ea9d7ba // fsub v26.4s, v29.4s, v9.4s
+	WORD $0x4f280558 // sshr v24.4s, v10.4s, #24
+	WORD $0x4f2804ee // sshr v14.4s, v7.4s, #24
+	WORD $0x6e36dd19 // fmul v25.4s, v8.4s, v22.4s
+	WORD $0x4f2806e9 // sshr v9.4s, v23.4s, #24
+	WORD $0x3d805170 // str q16, [x11, #320]
+	WORD $0x4e21d994 // scvtf v20.4s, v12.4s
+	WORD $0x4e21db12 // scvtf v18.4s, v24.4s
+	WORD $0x4e21d9c8 // scvtf v8.4s, v14.4s
 	WORD $0x3d80557e // str q30, [x11, #336]
-	WORD $0x6e34df9f // fmul v31.4s, v28.4s, v20.4s
-	WORD $0x3d805971 // str q17, [x11, #352]
-	WORD $0x6e34ddfe // fmul v30.4s, v15.4s, v20.4s
-	WORD $0x3d805d7d // str q29, [x11, #368]
-	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
-	WORD $0x3d806168 // str q8, [x11, #384]
-	WORD $0x6e34de5d // fmul v29.4s, v18.4s, v20.4s
-	WORD $0x6e34dea8 // fmul v8.4s, v21.4s, v20.4s
-	WORD $0x6e34def8 // fmul v24.4s, v23.4s, v20.4s
-	WORD $0x3d806579 // str q25, [x11, #400]
+	WORD $0x3d80597f // str q31, [x11, #352]
+	WORD $0x3d805d7c // str q28, [x11, #368]
+	WORD $0x4e39d66f // fadd v15.4s, v19.4s, v25.4s
+	WORD $0x4eb9d670 // fsub v16.4s, v19.4s, v25.4s
+	WORD $0x4e21d933 // scvtf v19.4s, v9.4s
+	WORD $0x6e36de9b // fmul v27.4s, v20.4s, v22.4s
+	WORD $0x6e36de51 // fmul v17.4s, v18.4s, v22.4s
+	WORD $0x6e36dd1d // fmul v29.4s, v8.4s, v22.4s
+	WORD $0x4e2fd6be // fadd v30.4s, v21.4s, v15.4s
+	WORD $0x4eafd6bf // fsub v31.4s, v21.4s, v15.4s
+	WORD $0x6e36de79 // fmul v25.4s, v19.4s, v22.4s
+	WORD $0x4e30d75c // fadd v28.4s, v26.4s, v16.4s
+	WORD $0x4eb0d74b // fsub v11.4s, v26.4s, v16.4s
+	WORD $0x4e31d775 // fadd v21.4s, v27.4s, v17.4s
+	WORD $0x4eb1d76f // fsub v15.4s, v27.4s, v17.4s
+	WORD $0x3d80617e // str q30, [x11, #384]
+	WORD $0x4e39d7ba // fadd v26.4s, v29.4s, v25.4s
+	WORD $0x4eb9d7b0 // fsub v16.4s, v29.4s, v25.4s
+	WORD $0x3d80657c // str q28, [x11, #400]
 	WORD $0x3d80697f // str q31, [x11, #416]
-	WORD $0x3d806d7e // str q30, [x11, #432]
-	WORD $0x3d807171 // str q17, [x11, #448]
-	WORD $0x3d80757d // str q29, [x11, #464]
-	WORD $0x3d807968 // str q8, [x11, #480]
-	WORD $0x3d807d78 // str q24, [x11, #496]
+	WORD $0x3d806d6b // str q11, [x11, #432]
+	WORD $0x4e3ad6be // fadd v30.4s, v21.4s, v26.4s
+	WORD $0x4e30d5ff // fadd v31.4s, v15.4s, v16.4s
+	WORD $0x4ebad6bc // fsub v28.4s, v21.4s, v26.4s
+	WORD $0x4eb0d5eb // fsub v11.4s, v15.4s, v16.4s
+	WORD $0x3d80717e // str q30, [x11, #448]
+	WORD $0x3d80757f // str q31, [x11, #464]
+	WORD $0x3d80797c // str q28, [x11, #480]
+	WORD $0x3d807d6b // str q11, [x11, #496]
 	WORD $0x9108016b // add x11, x11, #512
 	BNE loop2
-	WORD $0x3dc00419 // ldr q25, [x0, #16]
-	WORD $0x3dc0041b // ldr q27, [x0, #16]
-	WORD $0x3dc0041a // ldr q26, [x0, #16]
 	WORD $0x9100002d // add x13, x1, #0
-	WORD $0xd280010e // mov x14, #8
+	WORD $0xd280002e // mov x14, #1
 loop3:
-	WORD $0x3dc001bc // ldr q28, [x13, #0]
-	WORD $0x3dc005aa // ldr q10, [x13, #16]
-	WORD $0x3dc009af // ldr q15, [x13, #32]
-	WORD $0x3dc00db0 // ldr q16, [x13, #48]
-	WORD $0x910101ad // add x13, x13, #64
+	WORD $0x3dc001ad // ldr q13, [x13, #0]
+	WORD $0x3dc011ac // ldr q12, [x13, #64]
+	WORD $0x3dc021b4 // ldr q20, [x13, #128]
+	WORD $0x3dc031aa // ldr q10, [x13, #192]
+	WORD $0x3dc041b8 // ldr q24, [x13, #256]
+	WORD $0x3dc051b2 // ldr q18, [x13, #320]
+	WORD $0x3dc061a7 // ldr q7, [x13, #384]
+	WORD $0x3dc071ae // ldr q14, [x13, #448]
+	WORD $0x4e2cd5a8 // fadd v8.4s, v13.4s, v12.4s
+	WORD $0x4e2ad689 // fadd v9.4s, v20.4s, v10.4s
+	WORD $0x4eacd5b7 // fsub v23.4s, v13.4s, v12.4s
+	WORD $0x4e32d713 // fadd v19.4s, v24.4s, v18.4s
+	WORD $0x4eaad696 // fsub v22.4s, v20.4s, v10.4s
+	WORD $0x4e2ed4f1 // fadd v17.4s, v7.4s, v14.4s
+	WORD $0x4eb2d71b // fsub v27.4s, v24.4s, v18.4s
+	WORD $0x4eaed4fd // fsub v29.4s, v7.4s, v14.4s
 	WORD $0xf10005ce // subs x14, x14, #1
-	WORD $0x6e3cdf9f // fmul v31.4s, v28.4s, v28.4s
-	WORD $0x6e2add47 // fmul v7.4s, v10.4s, v10.4s
-	WORD $0x6e2fddfe // fmul v30.4s, v15.4s, v15.4s
-	WORD $0x6e30de0b // fmul v11.4s, v16.4s, v16.4s
-	WORD $0x4ebf6739 // smax v25.4s, v25.4s, v31.4s
-	WORD $0x4e3fd77b // fadd v27.4s, v27.4s, v31.4s
-	WORD $0x4e3ed75a // fadd v26.4s, v26.4s, v30.4s
-	WORD $0x4ea76739 // smax v25.4s, v25.4s, v7.4s
-	WORD $0x4e27d77b // fadd v27.4s, v27.4s, v7.4s
-	WORD $0x4ebe6739 // smax v25.4s, v25.4s, v30.4s
-	WORD $0x4e2bd75a // fadd v26.4s, v26.4s, v11.4s
-	WORD $0x4eab6739 // smax v25.4s, v25.4s, v11.4s
+	WORD $0x4e29d519 // fadd v25.4s, v8.4s, v9.4s
+	WORD $0x4ea9d515 // fsub v21.4s, v8.4s, v9.4s
+	WORD $0x4e36d6fa // fadd v26.4s, v23.4s, v22.4s
+	WORD $0x4e31d670 // fadd v16.4s, v19.4s, v17.4s
+	WORD $0x4eb1d67e // fsub v30.4s, v19.4s, v17.4s
+	WORD $0x4e3dd77f // fadd v31.4s, v27.4s, v29.4s
+	WORD $0x4eb6d6ef // fsub v15.4s, v23.4s, v22.4s
+	WORD $0x4ebdd77c // fsub v28.4s, v27.4s, v29.4s
+	WORD $0x4e30d72b // fadd v11.4s, v25.4s, v16.4s
+	WORD $0x4e3ed6aa // fadd v10.4s, v21.4s, v30.4s
+	WORD $0x4e3fd74c // fadd v12.4s, v26.4s, v31.4s
+	WORD $0x4eb0d72d // fsub v13.4s, v25.4s, v16.4s
+	WORD $0x4e3cd5f2 // fadd v18.4s, v15.4s, v28.4s
+	WORD $0x4ebfd754 // fsub v20.4s, v26.4s, v31.4s
+	WORD $0x4ebed6b8 // fsub v24.4s, v21.4s, v30.4s
+	WORD $0x4ebcd5e7 // fsub v7.4s, v15.4s, v28.4s
+	WORD $0x3d8001ab // str q11, [x13, #0]
+	WORD $0x3d8011ac // str q12, [x13, #64]
+	WORD $0x3d8021aa // str q10, [x13, #128]
+	WORD $0x3d8031b2 // str q18, [x13, #192]
+	WORD $0x3d8041ad // str q13, [x13, #256]
+	WORD $0x3d8051b4 // str q20, [x13, #320]
+	WORD $0x3d8061b8 // str q24, [x13, #384]
+	WORD $0x3d8071a7 // str q7, [x13, #448]
+	WORD $0x3dc005ae // ldr q14, [x13, #16]
+	WORD $0x3dc015a8 // ldr q8, [x13, #80]
+	WORD $0x3dc025a9 // ldr q9, [x13, #144]
+	WORD $0x3dc035b7 // ldr q23, [x13, #208]
+	WORD $0x3dc045b6 // ldr q22, [x13, #272]
+	WORD $0x3dc055b3 // ldr q19, [x13, #336]
+	WORD $0x3dc065b1 // ldr q17, [x13, #400]
+	WORD $0x3dc075bb // ldr q27, [x13, #464]
+	WORD $0x4e28d5dd // fadd v29.4s, v14.4s, v8.4s
+	WORD $0x4e37d530 // fadd v16.4s, v9.4s, v23.4s
+	WORD $0x4ea8d5d9 // fsub v25.4s, v14.4s, v8.4s
+	WORD $0x4e33d6df // fadd v31.4s, v22.4s, v19.4s
+	WORD $0x4eb7d53a // fsub v26.4s, v9.4s, v23.4s
+	WORD $0x4e3bd63e // fadd v30.4s, v17.4s, v27.4s
+	WORD $0x4eb3d6d5 // fsub v21.4s, v22.4s, v19.4s
+	WORD $0x4ebbd62f // fsub v15.4s, v17.4s, v27.4s
+	WORD $0x4e30d7bc // fadd v28.4s, v29.4s, v16.4s
+	WORD $0x4eb0d7ab // fsub v11.4s, v29.4s, v16.4s
+	WORD $0x4e3ad72c // fadd v12.4s, v25.4s, v26.4s
+	WORD $0x4e3ed7f2 // fadd v18.4s, v31.4s, v30.4s
+	WORD $0x4ebed7ed // fsub v13.4s, v31.4s, v30.4s
+	WORD $0x4e2fd6b4 // fadd v20.4s, v21.4s, v15.4s
+	WORD $0x4ebad72a // fsub v10.4s, v25.4s, v26.4s
+	WORD $0x4eafd6b8 // fsub v24.4s, v21.4s, v15.4s
+	WORD $0x4e32d787 // fadd v7.4s, v28.4s, v18.4s
+	WORD $0x4e2dd577 // fadd v23.4s, v11.4s, v13.4s
+	WORD $0x4e34d588 // fadd v8.4s, v12.4s, v20.4s
+	WORD $0x4eb2d78e // fsub v14.4s, v28.4s, v18.4s
+	WORD $0x4e38d553 // fadd v19.4s, v10.4s, v24.4s
+	WORD $0x4eb4d589 // fsub v9.4s, v12.4s, v20.4s
+	WORD $0x4eadd576 // fsub v22.4s, v11.4s, v13.4s
+	WORD $0x4eb8d551 // fsub v17.4s, v10.4s, v24.4s
+	WORD $0x3d8005a7 // str q7, [x13, #16]
+	WORD $0x3d8015a8 // str q8, [x13, #80]
+	WORD $0x3d8025b7 // str q23, [x13, #144]
+	WORD $0x3d8035b3 // str q19, [x13, #208]
+	WORD $0x3d8045ae // str q14, [x13, #272]
+	WORD $0x3d8055a9 // str q9, [x13, #336]
+	WORD $0x3d8065b6 // str q22, [x13, #400]
+	WORD $0x3d8075b1 // str q17, [x13, #464]
+	WORD $0x3dc009bb // ldr q27, [x13, #32]
+	WORD $0x3dc019bd // ldr q29, [x13, #96]
+	WORD $0x3dc029b0 // ldr q16, [x13, #160]
+	WORD $0x3dc039b9 // ldr q25, [x13, #224]
+	WORD $0x3dc049ba // ldr q26, [x13, #288]
+	WORD $0x3dc059bf // ldr q31, [x13, #352]
+	WORD $0x3dc069be // ldr q30, [x13, #416]
+	WORD $0x3dc079b5 // ldr q21, [x13, #480]
+	WORD $0x4e3dd76f // fadd v15.4s, v27.4s, v29.4s
+	WORD $0x4e39d612 // fadd v18.4s, v16.4s, v25.4s
+	WORD $0x4ebdd77c // fsub v28.4s, v27.4s, v29.4s
+	WORD $0x4e3fd754 // fadd v20.4s, v26.4s, v31.4s
+	WORD $0x4eb9d60c // fsub v12.4s, v16.4s, v25.4s
+	WORD $0x4e35d7cd // fadd v13.4s, v30.4s, v21.4s
+	WORD $0x4ebfd74b // fsub v11.4s, v26.4s, v31.4s
+	WORD $0x4eb5d7ca // fsub v10.4s, v30.4s, v21.4s
+	WORD $0x4e32d5f8 // fadd v24.4s, v15.4s, v18.4s
+	WORD $0x4eb2d5e7 // fsub v7.4s, v15.4s, v18.4s
+	WORD $0x4e2cd788 // fadd v8.4s, v28.4s, v12.4s
+	WORD $0x4e2dd693 // fadd v19.4s, v20.4s, v13.4s
+	WORD $0x4eadd68e // fsub v14.4s, v20.4s, v13.4s
+	WORD $0x4e2ad569 // fadd v9.4s, v11.4s, v10.4s
+	WORD $0x4eacd797 // fsub v23.4s, v28.4s, v12.4s
+	WORD $0x4eaad576 // fsub v22.4s, v11.4s, v10.4s
+	WORD $0x4e33d711 // fadd v17.4s, v24.4s, v19.4s
+	WORD $0x4e2ed4f9 // fadd v25.4s, v7.4s, v14.4s
+	WORD $0x4e29d51d // fadd v29.4s, v8.4s, v9.4s
+	WORD $0x4eb3d71b // fsub v27.4s, v24.4s, v19.4s
+	WORD $0x4e36d6ff // fadd v31.4s, v23.4s, v22.4s
+	WORD $0x4ea9d510 // fsub v16.4s, v8.4s, v9.4s
+	WORD $0x4eaed4fa // fsub v26.4s, v7.4s, v14.4s
+	WORD $0x4eb6d6fe // fsub v30.4s, v23.4s, v22.4s
+	WORD $0x3d8009b1 // str q17, [x13, #32]
+	WORD $0x3d8019bd // str q29, [x13, #96]
+	WORD $0x3d8029b9 // str q25, [x13, #160]
+	WORD $0x3d8039bf // str q31, [x13, #224]
+	WORD $0x3d8049bb // str q27, [x13, #288]
+	WORD $0x3d8059b0 // str q16, [x13, #352]
+	WORD $0x3d8069ba // str q26, [x13, #416]
+	WORD $0x3d8079be // str q30, [x13, #480]
+	WORD $0x3dc00db5 // ldr q21, [x13, #48]
+	WORD $0x3dc01daf // ldr q15, [x13, #112]
+	WORD $0x3dc02db2 // ldr q18, [x13, #176]
+	WORD $0x3dc03dbc // ldr q28, [x13, #240]
+	WORD $0x3dc04dac // ldr q12, [x13, #304]
+	WORD $0x3dc05db4 // ldr q20, [x13, #368]
+	WORD $0x3dc06dad // ldr q13, [x13, #432]
+	WORD $0x3dc07dab // ldr q11, [x13, #496]
+	WORD $0x4e2fd6aa // fadd v10.4s, v21.4s, v15.4s
+	WORD $0x4e3cd653 // fadd v19.4s, v18.4s, v28.4s
+	WORD $0x4eafd6b8 // fsub v24.4s, v21.4s, v15.4s
+	WORD $0x4e34d589 // fadd v9.4s, v12.4s, v20.4s
+	WORD $0x4ebcd648 // fsub v8.4s, v18.4s, v28.4s
+	WORD $0x4e2bd5ae // fadd v14.4s, v13.4s, v11.4s
+	WORD $0x4eb4d587 // fsub v7.4s, v12.4s, v20.4s
+	WORD $0x4eabd5b7 // fsub v23.4s, v13.4s, v11.4s
+	WORD $0x4e33d556 // fadd v22.4s, v10.4s, v19.4s
+	WORD $0x4eb3d551 // fsub v17.4s, v10.4s, v19.4s
+	WORD $0x4e28d71d // fadd v29.4s, v24.4s, v8.4s
+	WORD $0x4e2ed53f // fadd v31.4s, v9.4s, v14.4s
+	WORD $0x4eaed53b // fsub v27.4s, v9.4s, v14.4s
+	WORD $0x4e37d4f0 // fadd v16.4s, v7.4s, v23.4s
+	WORD $0x4ea8d719 // fsub v25.4s, v24.4s, v8.4s
+	WORD $0x4eb7d4fa // fsub v26.4s, v7.4s, v23.4s
+	WORD $0x4e3fd6de // fadd v30.4s, v22.4s, v31.4s
+	WORD $0x4e3bd63c // fadd v28.4s, v17.4s, v27.4s
+	WORD $0x4e30d7af // fadd v15.4s, v29.4s, v16.4s
+	WORD $0x4ebfd6d5 // fsub v21.4s, v22.4s, v31.4s
+	WORD $0x4e3ad734 // fadd v20.4s, v25.4s, v26.4s
+	WORD $0x4eb0d7b2 // fsub v18.4s, v29.4s, v16.4s
+	WORD $0x4ebbd62c // fsub v12.4s, v17.4s, v27.4s
+	WORD $0x4ebad72d // fsub v13.4s, v25.4s, v26.4s
+	WORD $0x3d800dbe // str q30, [x13, #48]
+	WORD $0x3d801daf // str q15, [x13, #112]
+	WORD $0x3d802dbc // str q28, [x13, #176]
+	WORD $0x3d803db4 // str q20, [x13, #240]
+	WORD $0x3d804db5 // str q21, [x13, #304]
+	WORD $0x3d805db2 // str q18, [x13, #368]
+	WORD $0x3d806dac // str q12, [x13, #432]
+	WORD $0x3d807dad // str q13, [x13, #496]
+	WORD $0x910801ad // add x13, x13, #512
 	BNE loop3
-	WORD $0x4e211f6d // and v13.16b, v27.16b, v1.16b
-	WORD $0x4e211f51 // and v17.16b, v26.16b, v1.16b
-	WORD $0x6e25df32 // fmul v18.4s, v25.4s, v5.4s
+	WORD $0x3dc0040b // ldr q11, [x0, #16]
+	WORD $0x3dc0040a // ldr q10, [x0, #16]
+	WORD $0x3dc00413 // ldr q19, [x0, #16]
 	WORD $0x9100002f // add x15, x1, #0
 	WORD $0xd2800110 // mov x16, #8
-	WORD $0x4eb165a9 // smax v9.4s, v13.4s, v17.4s
-	WORD $0x6e24dd2e // fmul v14.4s, v9.4s, v4.4s
-	WORD $0x4eb265dd // smax v29.4s, v14.4s, v18.4s
-	WORD $0x4ea367a6 // smax v6.4s, v29.4s, v3.4s
-	WORD $0x6ea1f8d3 // fsqrt v19.4s, v6.4s
-	WORD $0x3d800133 // str q19, [x9, #0]
-	WORD $0x6e33fc55 // fdiv v21.4s, v2.4s, v19.4s
-	WORD $0x91008129 // add x9, x9, #32
 loop4:
-	WORD $0x3dc005f4 // ldr q20, [x15, #16]
-	WORD $0x3dc06017 // ldr q23, [x0, #384]
-	WORD $0x3dc009ff // ldr q31, [x15, #32]
-	WORD $0x3dc0600a // ldr q10, [x0, #384]
-	WORD $0x3dc00dfe // ldr q30, [x15, #48]
-	WORD $0x3dc06010 // ldr q16, [x0, #384]
-	WORD $0x3dc001e8 // ldr q8, [x15, #0]
-	WORD $0x3dc0600c // ldr q12, [x0, #384]
-	WORD $0x4e35ce97 // fmla v23.4s, v20.4s, v21.4s
-	WORD $0x4e35cfea // fmla v10.4s, v31.4s, v21.4s
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0x3dc005e9 // ldr q9, [x15, #16]
+	WORD $0x3dc009e7 // ldr q7, [x15, #32]
+	WORD $0x3dc00df6 // ldr q22, [x15, #48]
 	WORD $0x910101ef // add x15, x15, #64
-	WORD $0x4e35cfd0 // fmla v16.4s, v30.4s, v21.4s
 	WORD $0xf1000610 // subs x16, x16, #1
-	WORD $0x4e35cd0c // fmla v12.4s, v8.4s, v21.4s
-	WORD $0x4e201ef8 // and v24.16b, v23.16b, v0.16b
-	WORD $0x4e201d47 // and v7.16b, v10.16b, v0.16b
-	WORD $0x4e201e0b // and v11.16b, v16.16b, v0.16b
-	WORD $0x4e201d96 // and v22.16b, v12.16b, v0.16b
-	WORD $0x4f28571c // shl v28.4s, v24.4s, #8
-	WORD $0x4f3054ef // shl v15.4s, v7.4s, #16
-	WORD $0x4f38557b // shl v27.4s, v11.4s, #24
-	WORD $0x4ebc1eda // orr v26.16b, v22.16b, v28.16b
-	WORD $0x4ebb1ded // orr v13.16b, v15.16b, v27.16b
-	WORD $0x4ead1f51 // orr v17.16b, v26.16b, v13.16b
+	WORD $0x6e38df08 // fmul v8.4s, v24.4s, v24.4s
+	WORD $0x6e29dd2e // fmul v14.4s, v9.4s, v9.4s
+	WORD $0x6e27dcf7 // fmul v23.4s, v7.4s, v7.4s
+	WORD $0x6e36dedf // fmul v31.4s, v22.4s, v22.4s
+	WORD $0x4ea8656b // smax v11.4s, v11.4s, v8.4s
+	WORD $0x4e28d54a // fadd v10.4s, v10.4s, v8.4s
+	WORD $0x4e37d673 // fadd v19.4s, v19.4s, v23.4s
+	WORD $0x4eae656b // smax v11.4s, v11.4s, v14.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4eb7656b // smax v11.4s, v11.4s, v23.4s
+	WORD $0x4e3fd673 // fadd v19.4s, v19.4s, v31.4s
+	WORD $0x4ebf656b // smax v11.4s, v11.4s, v31.4s
+	BNE loop4
+	WORD $0x4e221d5d // and v29.16b, v10.16b, v2.16b
+	WORD $0x4e221e70 // and v16.16b, v19.16b, v2.16b
+	WORD $0x6e26dd79 // fmul v25.4s, v11.4s, v6.4s
+	WORD $0x91000031 // add x17, x1, #0
+	WORD $0xd2800103 // mov x3, #8
+	WORD $0x4eb067b1 // smax v17.4s, v29.4s, v16.4s
+	WORD $0x6e25de3b // fmul v27.4s, v17.4s, v5.4s
+	WORD $0x4eb9677a // smax v26.4s, v27.4s, v25.4s
+	WORD $0x4ea4675e // smax v30.4s, v26.4s, v4.4s
+	WORD $0x6ea1fbcf // fsqrt v15.4s, v30.4s
+	WORD $0x3d80012f // str q15, [x9, #0]
+	WORD $0x6e2ffc7c // fdiv v28.4s, v3.4s, v15.4s
+	WORD $0x91008129 // add x9, x9, #32
+loop5:
+	WORD $0x3dc0062c // ldr q12, [x17, #16]
+	WORD $0x3dc0600d // ldr q13, [x0, #384]
+	WORD $0x3dc00a29 // ldr q9, [x17, #32]
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x3dc00e36 // ldr q22, [x17, #48]
+	WORD $0x3dc0601f // ldr q31, [x0, #384]
+	WORD $0x3dc00234 // ldr q20, [x17, #0]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x4e3ccd8d // fmla v13.4s, v12.4s, v28.4s
+	WORD $0x4e3ccd2e // fmla v14.4s, v9.4s, v28.4s
+	WORD $0x91010231 // add x17, x17, #64
+	WORD $0x4e3ccedf // fmla v31.4s, v22.4s, v28.4s
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x4e3cce95 // fmla v21.4s, v20.4s, v28.4s
+	WORD $0x4e201db8 // and v24.16b, v13.16b, v0.16b
+	WORD $0x4e201dc7 // and v7.16b, v14.16b, v0.16b
+	WORD $0x4e201fea // and v10.16b, v31.16b, v0.16b
+	WORD $0x4e201eb2 // and v18.16b, v21.16b, v0.16b
+	WORD $0x4f285708 // shl v8.4s, v24.4s, #8
+	WORD $0x4f3054f7 // shl v23.4s, v7.4s, #16
+	WORD $0x4f385553 // shl v19.4s, v10.4s, #24
+	WORD $0x4ea81e5d // orr v29.16b, v18.16b, v8.16b
+	WORD $0x4eb31ef0 // orr v16.16b, v23.16b, v19.16b
+	WORD $0x4eb01fb1 // orr v17.16b, v29.16b, v16.16b
 	WORD $0x3d800131 // str q17, [x9, #0]
 	WORD $0x91008129 // add x9, x9, #32
-	BNE loop4
+	BNE loop5
 	WORD $0xf100054a // subs x10, x10, #1
 	BNE loop1
 	RET
@@ -44155,7 +44619,7 @@ TEXT ·Narrow32FromRows(SB), 0, $544-32
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc02402 // ldr q2, [x0, #144]
 	WORD $0x3dc05403 // ldr q3, [x0, #336]
-	WORD $0x3dc17c04 // ldr q4, [x0, #1520]
+	WORD $0x3dc18004 // ldr q4, [x0, #1536]
 	WORD $0x3dc17005 // ldr q5, [x0, #1472]
 	ADD $16, RSP, R1
 	MOVD src+8(FP), R2
@@ -44446,8 +44910,8 @@ TEXT ·QuantizeNarrow32(SB), 0, $0-28
 	WORD $0x3dc02400 // ldr q0, [x0, #144]
 	WORD $0x3dc05001 // ldr q1, [x0, #320]
 	WORD $0x3dc05402 // ldr q2, [x0, #336]
-	WORD $0x3dc18003 // ldr q3, [x0, #1536]
-	WORD $0x3dc17804 // ldr q4, [x0, #1504]
+	WORD $0x3dc18403 // ldr q3, [x0, #1552]
+	WORD $0x3dc17c04 // ldr q4, [x0, #1520]
 	MOVD dst+0(FP), R1
 	MOVD x+8(FP), R2
 	MOVD runs+16(FP), R3
@@ -44545,8 +45009,8 @@ TEXT ·QuantizeRotatedNarrow32(SB), 0, $0-28
 	WORD $0x3dc02402 // ldr q2, [x0, #144]
 	WORD $0x3dc05003 // ldr q3, [x0, #320]
 	WORD $0x3dc05404 // ldr q4, [x0, #336]
-	WORD $0x3dc18005 // ldr q5, [x0, #1536]
-	WORD $0x3dc17806 // ldr q6, [x0, #1504]
+	WORD $0x3dc18405 // ldr q5, [x0, #1552]
+	WORD $0x3dc17c06 // ldr q6, [x0, #1520]
 	MOVD dst+0(FP), R1
 	MOVD x+8(FP), R2
 	MOVD runs+16(FP), R3
@@ -64831,12 +65295,14 @@ DATA constants<>+1456(SB)/8, $0x3832cc093832cc09
 DATA constants<>+1464(SB)/8, $0x3832cc093832cc09
 DATA constants<>+1472(SB)/8, $0x3984188339841883
 DATA constants<>+1480(SB)/8, $0x3984188339841883
-DATA constants<>+1488(SB)/8, $0x37c3775437c37754
-DATA constants<>+1496(SB)/8, $0x37c3775437c37754
-DATA constants<>+1504(SB)/8, $0x3882061038820610
-DATA constants<>+1512(SB)/8, $0x3882061038820610
-DATA constants<>+1520(SB)/8, $0x38841de138841de1
-DATA constants<>+1528(SB)/8, $0x38841de138841de1
-DATA constants<>+1536(SB)/8, $0x3783105e3783105e
-DATA constants<>+1544(SB)/8, $0x3783105e3783105e
-GLOBL constants<>(SB), RODATA|NOPTR, $1552
+DATA constants<>+1488(SB)/8, $0x3d0000003d000000
+DATA constants<>+1496(SB)/8, $0x3d0000003d000000
+DATA constants<>+1504(SB)/8, $0x37c3775437c37754
+DATA constants<>+1512(SB)/8, $0x37c3775437c37754
+DATA constants<>+1520(SB)/8, $0x3882061038820610
+DATA constants<>+1528(SB)/8, $0x3882061038820610
+DATA constants<>+1536(SB)/8, $0x38841de138841de1
+DATA constants<>+1544(SB)/8, $0x38841de138841de1
+DATA constants<>+1552(SB)/8, $0x3783105e3783105e
+DATA constants<>+1560(SB)/8, $0x3783105e3783105e
+GLOBL constants<>(SB), RODATA|NOPTR, $1568

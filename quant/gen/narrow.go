@@ -158,46 +158,52 @@ func (n *narrower) fromColumns() func() {
 // fromRows reads rows of floats that are "stride" bytes apart, through the same Hadamard transform as rotated activations.
 func (n *narrower) fromRows() func() {
 	n.openRows()
-	mix := func(columns []address) {
-		xs := each(len(columns), func(i int) *value { return n.hold(load(columns[i])) })
-		for i, x := range n.butterflies(xs) {
-			n.store(columns[i], x)
-		}
-	}
 	return func() {
 		n.sweep(4, func(columns []address) {
 			words := n.words4(0)
-			for i, x := range n.butterflies(words[:]) {
-				n.store(columns[i], x)
-			}
+			n.storeMixed(columns, words[:])
 			n.advanceRows(16)
 		})
-		n.sweep(packing.Step, func(columns []address) {
-			for first := range 4 {
-				mix(each(8, func(i int) address { return columns[first+4*i] }))
-			}
-		})
+		n.finishRotation()
 	}
 }
 
-// fromQ8 reads rows of Q8_0 that are "stride" bytes apart, as a file holds them.
+// fromQ8 is fromRows for Q8_0 as a file holds it, and takes the transform's gain out.
 func (n *narrower) fromQ8() func() {
 	n.openRows()
 	q8, spare := packing.Values.Code, n.columns.at(n.Weights*n.bytes())
 	return func() {
 		n.sweep(packing.Step, func(columns []address) {
 			n.storeHalves(spare, n.words4(0)[0])
-			scale := n.loadHalves(spare)
+			scale := n.do(mul, n.loadHalves(spare), number(1.0/packing.Step))
 			for first := 0; first < packing.Step; first += 16 {
 				for w, word := range n.words4(2 + first) {
-					for i := range 4 {
-						n.store(columns[first+4*w+i], n.do(mul, n.unary(toFloat, n.widenByte(word, i, q8)), scale))
-					}
+					n.storeMixed(columns[first+4*w:], each(4, func(i int) *value {
+						return n.do(mul, n.unary(toFloat, n.widenByte(word, i, q8)), scale)
+					}))
 				}
 			}
 			n.advanceRows(2 + packing.Step)
 		})
+		n.finishRotation()
 	}
+}
+
+// storeMixed stores the Hadamard transform of xs.
+func (n *narrower) storeMixed(columns []address, xs []*value) {
+	for i, x := range n.butterflies(xs) {
+		n.store(columns[i], x)
+	}
+}
+
+// finishRotation extends transforms of four columns to ones of 32.
+func (n *narrower) finishRotation() {
+	n.sweep(packing.Step, func(columns []address) {
+		for first := range 4 {
+			apart := each(8, func(i int) address { return columns[first+4*i] })
+			n.storeMixed(apart, each(8, func(i int) *value { return n.hold(load(apart[i])) }))
+		}
+	})
 }
 
 func (n *narrower) openRows() {

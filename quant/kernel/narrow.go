@@ -19,11 +19,18 @@ type narrowRoutines struct {
 type narrowPackRoutine func(dst, src unsafe.Pointer, blocks, stride int)
 
 // Narrow prepares the fastest [packing.Narrow] format whose blocks divide cols, a multiple of 32.
-// [Matrix.SetRows] takes Q8_0 for it, and rounds that again.
 func (t *Tier) Narrow(cols int) *Format {
 	r := &t.narrow[slices.IndexFunc(packing.NarrowSteps[:], func(step int) bool { return cols%step == 0 })]
 	f := t.newFormat(packing.Narrow(r.step, r.zero), r)
 	f.formatRoutines = r.formatRoutines
+	return f
+}
+
+// NarrowWeights is Narrow for a matrix that [Matrix.SetRows] fills from Q8_0. Its weights are rounded again
+// after a Hadamard transform, and its encoding is rotated to match, with no gain.
+func (t *Tier) NarrowWeights(cols int) *Format {
+	f := t.Narrow(cols)
+	f.encoding.rotated = true
 	return f
 }
 

@@ -62,7 +62,7 @@ func (l *loader) matrix(name string) kernel.Matrix {
 	}
 	f := l.formats[t.Format]
 	if l.narrow && t.Format == quant.Q8_0 {
-		f = l.tier.Narrow(t.Cols())
+		f = l.tier.NarrowWeights(t.Cols())
 	}
 	m := f.Matrix(l.arena.Bytes(f.Bytes(t.Rows(), t.Cols())), t.Rows(), t.Cols())
 

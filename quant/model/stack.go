@@ -17,9 +17,10 @@ const (
 // Sequences lie end to end with no padding, and a token's result does not depend on the other sequences.
 type stack struct {
 	*engine
-	config StackConfig
-	layers []block
-	last   norm
+	config       StackConfig
+	layers       []block
+	last         norm
+	firstQueries projection // the last layer's, for rows that have been through any norm that works in place
 
 	stream    kernel.Rows // the input of encode, and then its output
 	heads     kernel.Rows // queries, keys and values; attention's output then replaces the queries
@@ -53,6 +54,9 @@ func (s *stack) layOut(e *engine, l *loader, c StackConfig) {
 		b.ffn = l.feedForward(l.norm(c.NormBefore(i, "ffn"), c.NormEps), name, c.Activation)
 		b.qkv.inPlace, b.ffn.up.inPlace = c.PostNorm, c.PostNorm
 		s.layers = append(s.layers, b)
+	}
+	if s.firstQueries = s.layers[c.Layers-1].qkv; c.PostNorm {
+		s.firstQueries.norm = norm{}
 	}
 	s.last, l.narrow = l.norm(c.NormBefore(c.Layers, "attn"), c.NormEps), false
 }
@@ -113,15 +117,12 @@ func (s *stack) planTurns(lengths []int) (tokens int) {
 func (s *stack) askFirst(b *block, lengths []int, tokens int) (rows int) {
 	s.projectAll(&b.qkv, b.qkv.parts[1:], tokens, s.stream, s.heads, kernel.Replace)
 	s.turns = s.turns[:0]
-	start, queries := 0, &b.qkv
+	start := 0
 	for i, length := range lengths {
 		copy(s.stream.Row(i, s.config.Width), s.stream.Row(start, s.config.Width))
 		s.turns, start = append(s.turns, turn{i, 1, start, length}), start+length
 	}
-	if queries.inPlace { // the rows have been through the norm
-		queries = &projection{parts: queries.parts, encodings: queries.encodings}
-	}
-	s.projectAll(queries, queries.parts[:1], len(lengths), s.stream, s.heads, kernel.Replace)
+	s.projectAll(&s.firstQueries, b.qkv.parts[:1], len(lengths), s.stream, s.heads, kernel.Replace)
 	return len(lengths)
 }
 

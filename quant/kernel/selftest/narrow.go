@@ -17,7 +17,7 @@ func (tr *trial) narrow() {
 	const rows = 32
 	for _, cols := range []int{32, 64, 160, 1344} {
 		weights, x := tr.aligned(rows, cols)
-		m := tr.matrix(tr.Narrow(cols), rows, cols)
+		m := tr.matrix(tr.NarrowWeights(cols), rows, cols)
 
 		file := tr.bytes(int(quant.Q8_0.Size(int64(len(weights)))))
 		quant.Quantize(quant.Q8_0, file, weights)
@@ -28,7 +28,7 @@ func (tr *trial) narrow() {
 		for i, w := range weights {
 			columns[i%cols*rows+i/cols] = w
 		}
-		m = tr.matrix(m.Format, rows, cols)
+		m = tr.matrix(tr.Narrow(cols), rows, cols)
 		m.SetColumns(0, cols, kernel.Rows{Data: columns, Stride: rows})
 		tr.product(&m, m.Encoding(), weights, x, narrowSlack)
 
