@@ -3,13 +3,13 @@ package ensemble
 import (
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
+	"github.com/pipit/pipit/agent/models"
 )
 
 // What a job's work in flight holds, in bytes. Its inputs and outputs come on top.
 const (
 	valueBytes  = 4 << 20  // in all: values, frames and firings
 	firingBytes = 16 << 10 // a goroutine's stack, and a step's job
-	stalledStep = 1 << 20  // a model's job that waits for its consumers, beside theirs
 )
 
 func frameBytes(s *stream) int64 { return 4<<10 + 64*int64(len(s.wires)+len(s.steps)) }
@@ -18,12 +18,16 @@ func frameBytes(s *stream) int64 { return 4<<10 + 64*int64(len(s.wires)+len(s.st
 // if its outputs may take maxResult.
 func (g *Graph) Memory(maxResult int) int64 {
 	bytes := valueBytes + 3*int64(maxResult) // the outputs with room to grow, and the text
+	var costliest int64
 	for _, s := range g.steps {
-		if _, isModel := s.action.(*modelStep); isModel && s.emits != nil {
-			bytes += stalledStep
+		switch step, isModel := s.action.(*modelStep); {
+		case isModel && s.emits != nil: // its job stays while it waits for its consumers
+			bytes += models.StepCost(step.request)
+		case isModel: // these can take turns
+			costliest = max(costliest, models.StepCost(step.request))
 		}
 	}
-	return bytes
+	return bytes + costliest
 }
 
 // A budget counts what a job holds of valueBytes.

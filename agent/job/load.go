@@ -71,6 +71,14 @@ func (n Need) Total() int64 {
 	return n.Weights + n.KVCache + n.Scratch + n.Tokenizer + n.DraftModel + n.Constraints + n.Jobs + n.Agent + n.OtherModels
 }
 
+// Plus adds two needs, item by item.
+func (n Need) Plus(o Need) Need {
+	return Need{ // unkeyed, so that a new item cannot be forgotten
+		n.Weights + o.Weights, n.KVCache + o.KVCache, n.Scratch + o.Scratch, n.Tokenizer + o.Tokenizer,
+		n.DraftModel + o.DraftModel, n.Constraints + o.Constraints, n.Jobs + o.Jobs, n.Agent + o.Agent, n.OtherModels + o.OtherModels,
+	}
+}
+
 // Remedies are changes to a refused load. Any one of them makes it fit.
 type Remedies struct {
 	Context      int      `json:"context,omitempty"`        // the largest

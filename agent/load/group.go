@@ -15,13 +15,8 @@ type Group struct {
 
 // AdmitAll is Admit for models that must be in memory together. Where memory is
 // short they all give way alike, so that the first cannot crowd out the last.
-func (d Device) AdmitAll(requests []*Request, use Use) (Group, error) {
-	budget, err := d.Budget()
-	if err != nil {
-		return Group{}, err
-	}
+func (d Device) AdmitAll(requests []*Request, use Use, budget Budget) (nearest Group, err error) {
 	p := planner{Device: d, use: use, budget: budget}
-	var nearest Group
 	for context := DefaultContext; context >= leastContext; context /= 2 {
 		if nearest, err = p.chooseAll(requests, context); err != nil || nearest.fits() {
 			return nearest, err
@@ -72,11 +67,7 @@ func Sum(plans []Plan) (sum Plan) {
 		}
 		sum.Context, sum.Sequences, sum.mapped = min(sum.Context, p.Context), min(sum.Sequences, p.Sequences), sum.mapped+p.mapped
 		sum.KVCache, sum.Quantization = common(sum.KVCache, p.KVCache), common(sum.Quantization, p.Quantization)
-		sum.Own.Weights += p.Own.Weights
-		sum.Own.KVCache += p.Own.KVCache
-		sum.Own.Scratch += p.Own.Scratch
-		sum.Own.Tokenizer += p.Own.Tokenizer
-		sum.Own.Jobs += p.Own.Jobs
+		sum.Own = sum.Own.Plus(p.Own)
 	}
 	return sum
 }

@@ -51,7 +51,7 @@ func (m *Models) hold(ctx context.Context, manifests []store.Manifest, o job.Loa
 	h := &Held{models: m}
 	missing, err := h.gather(ctx, manifests, o, reshape)
 	for _, a := range missing {
-		defer a.request.Close() //nolint:gocritic // they are needed until the end
+		defer a.request.Close()
 	}
 	if err == nil {
 		err = h.reserve(missing, bytes)
@@ -124,7 +124,10 @@ func (h *Held) reserve(missing []arrival, bytes int64) error {
 	use := m.use(nil)
 	use.Jobs += bytes
 	use.Models = slices.DeleteFunc(use.Models, func(h load.Holder) bool { return slices.Contains(replaced, h.Name) })
-	g, err := m.device.AdmitAll(requests, use)
+	if len(missing) > 0 { // a reading takes too long for every job
+		m.readBudget()
+	}
+	g, err := m.device.AdmitAll(requests, use, m.recentBudget())
 	if err != nil {
 		return err
 	}
@@ -135,7 +138,7 @@ func (h *Held) reserve(missing []arrival, bytes int64) error {
 	h.bytes = bytes
 	m.jobs.waiting += bytes
 	m.arriving = &instance{plan: g.Plan}
-	m.setBudget(g.Budget)
+	m.boundHeap()
 	return nil
 }
 

@@ -4,7 +4,14 @@ import (
 	"context"
 
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/load"
 )
+
+// StepCost returns the memory of a running job with the settings of r, once it has a prompt that fills its context.
+func StepCost(r job.Request) int64 {
+	const promptBytes = 512 << 10
+	return costOf(r, load.DefaultContext).running + promptBytes
+}
 
 // workKey is the context's key for an *int64, where startWork notes a job's running cost.
 type workKey struct{}

@@ -63,6 +63,10 @@ func (a *app) admit(device load.Device, model string, o job.LoadOptions) (load.A
 	if g == nil {
 		return device.Admit(requests[0], load.Use{})
 	}
-	group, err := device.AdmitAll(requests, load.Use{Jobs: g.Memory(defaultMaxResult)})
+	budget, err := device.Budget()
+	if err != nil {
+		return load.Admission{}, err
+	}
+	group, err := device.AdmitAll(requests, load.Use{Jobs: g.Memory(defaultMaxResult)}, budget)
 	return group.Admission, err
 }
