@@ -26,6 +26,7 @@ type Config struct {
 	Store     *store.Store
 	Device    load.Device
 	Topics    mqtt.Topics
+	Pools     []string
 	MaxResult int           // bytes
 	History   int           // results to remember
 	Drain     time.Duration // how long unfinished jobs may go on after the order to stop
@@ -49,8 +50,9 @@ func Serve(ctx context.Context, c Config, link Link, online func(Endpoint)) erro
 		return err
 	}
 	defer claim.release()
-	s := service{Config: c, journal: c.Store.Journal(), models: models.New(c.Store, c.Device)}
+	s := newService(c)
 	defer s.models.Close()
+	s.journal = c.Store.Journal()
 	s.journal.History = c.History
 	if err := s.reviewLastStop(); err != nil {
 		return err
@@ -65,7 +67,7 @@ func Serve(ctx context.Context, c Config, link Link, online func(Endpoint)) erro
 
 func (s *service) serve(ctx context.Context, claim claim, link Link, online func(Endpoint)) error {
 	c := s.Config
-	public, own, closeBroker, err := link.open(c)
+	public, own, closeBroker, err := link.open(c, s.spool.Inbox(c.Topics))
 	if err != nil {
 		return err
 	}
@@ -84,12 +86,12 @@ func (s *service) serve(ctx context.Context, claim claim, link Link, online func
 }
 
 // open returns the broker's address for senders, and that for the agent.
-func (l Link) open(c Config) (public, own broker.Address, closeBroker func(), err error) {
+func (l Link) open(c Config, inbox broker.Inbox) (public, own broker.Address, closeBroker func(), err error) {
 	if l.URL != "" {
 		public, err = broker.ParseAddress(l.URL, l.Login)
 		return public, public, func() {}, err
 	}
-	embedded, err := broker.Embed(l.Listen, filepath.Join(c.Data, "broker"), l.Login, c.Topics.Inbox(), c.Log)
+	embedded, err := broker.Embed(l.Listen, filepath.Join(c.Data, "broker"), l.Login, inbox, c.Log)
 	if err != nil {
 		return public, own, nil, err
 	}
@@ -100,7 +102,7 @@ func (l Link) open(c Config) (public, own broker.Address, closeBroker func(), er
 // journal is in memory, so any number can share a data folder and none leaves a
 // job behind. The load job first runs while the broker starts.
 func ServePrivate(ctx context.Context, c Config, first job.Request, online func(broker.Address)) error {
-	s := service{Config: c, models: models.New(c.Store, c.Device)}
+	s := newService(c)
 	defer s.models.Close()
 	var loading sync.WaitGroup
 	defer loading.Wait()
@@ -122,12 +124,18 @@ type service struct {
 	Config
 	journal  *store.Journal
 	models   *models.Models
+	spool    *mqtt.Spool
 	queue    *queue.Queue
 	runner   job.Runner  // what adapters give jobs to
 	changed  mqtt.Signal // raised when the state may differ
 	updater  updater
 	bootID   string
 	lastStop stopKind
+}
+
+func newService(c Config) *service {
+	m := models.New(c.Store, c.Device)
+	return &service{Config: c, models: m, spool: mqtt.NewSpool(c.Data, m.Reserve)}
 }
 
 // run drains the queue before the connection, so that the last results go out.
@@ -145,6 +153,7 @@ func (s *service) run(ctx context.Context, address broker.Address, online func()
 	defer s.startHTTP(ctx)()
 	adapter := mqtt.New(mqtt.Options{
 		Topics: s.Topics, Broker: address, Runner: s.runner, Journal: s.journal, Log: s.Log,
+		Pools: s.Pools, Draining: ctx.Done(), Spool: s.spool,
 		State: s.state, Gauges: s.gauges, Changed: s.changed, Online: sync.OnceFunc(online),
 	})
 	adapter.Resume(unfinished)

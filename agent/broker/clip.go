@@ -18,17 +18,18 @@ const maxPublishHeader = 2 + 65535 + 2
 // bounded memory, and can be refused and acknowledged like any other.
 type clipped struct {
 	net.Conn
-	in    *bufio.Reader
-	limit int
+	in     *bufio.Reader
+	limit  int
+	divert Divert // may be nil
 
-	header []byte // the rest of the current packet's rewritten header
+	header []byte // the rest of the current packet's rewritten header, or of a diverted packet
 	keep   int    // bytes of its body still to pass on
 	drop   int    // bytes to discard after those
 }
 
-// clip leaves payloads of up to maxPayload whole, and longer ones longer than that.
-func clip(c net.Conn, maxPayload int) net.Conn {
-	return &clipped{Conn: c, in: bufio.NewReader(c), limit: maxPublishHeader + maxPayload + 1}
+// clip leaves payloads of up to maxPayload whole, and longer ones longer than that or diverted.
+func clip(c net.Conn, maxPayload int, divert Divert) net.Conn {
+	return &clipped{Conn: c, in: bufio.NewReader(c), limit: maxPublishHeader + maxPayload + 1, divert: divert}
 }
 
 func (c *clipped) Read(p []byte) (int, error) {
@@ -53,6 +54,11 @@ func (c *clipped) nextPacket() error {
 	}
 	kind, length, err := readHeader(c.in)
 	if err != nil {
+		return err
+	}
+	if length > c.limit && kind>>4 == publishKind && c.divert != nil {
+		c.drop = 0
+		c.header, err = c.divert.packet(c.in, kind, length)
 		return err
 	}
 	c.keep = min(length, c.limit)

@@ -17,6 +17,7 @@ const (
 	keepAlive        = 30 * time.Second
 	disconnectWaitMS = 1000
 	subscribeRefused = 0x80
+	sharePrefix      = "$share/"
 )
 
 // ErrDenied means that the broker refused the login or a subscription.
@@ -37,6 +38,7 @@ type Options struct {
 	Patient    bool           // Keep waits for a broker that is not up yet
 	Will       func() Message // may be nil
 	MaxPayload int            // a longer payload arrives cut short, but still longer than this
+	Divert     Divert         // if not nil, it gets what would be cut short
 	// Handle gets each message in order and must not block. Until ack is
 	// called, which it may be later, the broker will deliver the message again.
 	Handle func(m Message, ack func())
@@ -57,7 +59,7 @@ func Dial(ctx context.Context, o Options) (*Conn, error) {
 	c.turn <- struct{}{}
 	err := c.wait(ctx, c.client.Connect())
 	if errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) || errors.Is(err, packets.ErrorRefusedNotAuthorised) {
-		err = fmt.Errorf("%w; check --username and --password", ErrDenied)
+		err = fmt.Errorf("%w; check --username and --password, or the client certificate", ErrDenied)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to the broker at %s: %w", o.Address, err)
@@ -82,7 +84,7 @@ func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc) *paho.C
 		if err != nil {
 			return nil, err
 		}
-		return clip(conn, o.MaxPayload), nil
+		return clip(conn, o.MaxPayload, o.Divert), nil
 	})
 	if o.Will != nil {
 		will := o.Will()
@@ -90,6 +92,9 @@ func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc) *paho.C
 	}
 	return p
 }
+
+// Shared returns a filter whose messages each go to one subscriber of a group.
+func Shared(group, filter string) string { return sharePrefix + group + "/" + filter }
 
 // Subscribe subscribes to a topic filter.
 func (c *Conn) Subscribe(ctx context.Context, filter string, qos byte) error {
@@ -126,6 +131,12 @@ func (c *Conn) Publish(ctx context.Context, messages ...Message) error {
 		}
 	}
 	return nil
+}
+
+// Await returns nil once until is closed, or an error if the connection or ctx ends first.
+func (c *Conn) Await(ctx context.Context, until <-chan struct{}) error {
+	_, err := receive(ctx, c, until)
+	return err
 }
 
 // Close disconnects, which tells the broker to drop the will.

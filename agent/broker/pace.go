@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	paceWindow    = 1<<20 + 256<<10 // bytes in transit: the largest job, and a few hundred small ones beside it
+	paceWindow    = 1<<20 + 256<<10 // bytes in transit: the largest job that is not diverted, and a few hundred small ones beside it
 	messageWeight = 1 << 10         // what the broker spends on a message, apart from its payload
 )
 
@@ -20,10 +20,13 @@ var pacePatience = 2 * time.Second
 // into memory, so senders to it are held to the pace of its reader.
 type Inbox struct {
 	Topic      string
-	MaxPayload int // a longer payload is cut to one byte more than this
+	MaxPayload int
+	Divert     Divert // gets the longer payloads
+	// Reserve counts memory for a large message on another topic. If it fails, the sender is disconnected.
+	Reserve func(bytes int64) (release func(), err error)
 }
 
-// A pacer bounds the inbox's messages between their arrival and their acknowledgement.
+// A pacer bounds messages between their arrival and their acknowledgement.
 type pacer struct {
 	Inbox
 	turn  sync.Mutex // held by the one sender that waits for room, so that small messages cannot starve it
@@ -56,8 +59,12 @@ func (p *pacer) give(size int) {
 			break
 		}
 	}
+	raise(p.freed)
+}
+
+func raise(signal chan<- struct{}) {
 	select {
-	case p.freed <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
@@ -69,4 +76,44 @@ func (p *pacer) watch(m Message, ack func()) func() {
 	}
 	size := len(m.Payload)
 	return func() { ack(); p.give(size) }
+}
+
+// storing is one client's messages that the server has yet to store and acknowledge,
+// which it does in order. It would hold a thousand, whatever their size.
+type storing struct {
+	pacer *pacer // of all clients
+	mu    sync.Mutex
+	sizes []int // unpaced for one that the inbox's pacer counts
+}
+
+const unpaced = -1
+
+// add waits until there is room for a message.
+func (s *storing) add(ctx context.Context, size int) {
+	s.pacer.take(ctx, size)
+	s.push(size)
+}
+
+// skip keeps the place of a message for the inbox, if the server will acknowledge it.
+func (s *storing) skip(kind byte) {
+	if kind&qosBits != 0 {
+		s.push(unpaced)
+	}
+}
+
+func (s *storing) push(size int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sizes = append(s.sizes, size)
+}
+
+// release gives back the room of up to count messages, oldest first.
+func (s *storing) release(count int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ; count > 0 && len(s.sizes) > 0; count, s.sizes = count-1, s.sizes[1:] {
+		if s.sizes[0] != unpaced {
+			s.pacer.give(s.sizes[0])
+		}
+	}
 }

@@ -18,14 +18,14 @@ const (
 
 // tidy keeps subscribers that never return from filling the broker's store.
 // Once that is full, NATS lets no client connect, even after a restart.
-func tidy(s *server.Server) error {
+func tidy(s *server.Server, backlog int64) error {
 	conn, err := nats.Connect("", nats.InProcessServer(s), nats.Timeout(connectTimeout))
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	k := keeper{s, conn}
-	return errors.Join(k.boundMessages(), k.endLeftSessions())
+	return errors.Join(k.boundMessages(backlog), k.endLeftSessions())
 }
 
 // A keeper uses the server's JetStream API, whose client package would add to every agent's memory.
@@ -44,10 +44,10 @@ type sessionRecord struct {
 
 // boundMessages gives the stream a limit, which NATS would not. The stream may
 // exist, or the first client may be making it, so only the update must succeed.
-func (k keeper) boundMessages() error {
+func (k keeper) boundMessages(backlog int64) error {
 	config := &server.StreamConfig{
 		Name: messageStream, Subjects: []string{"$MQTT.msgs.>"}, Storage: server.FileStorage,
-		Retention: server.InterestPolicy, MaxBytes: embeddedBacklog, Discard: server.DiscardOld,
+		Retention: server.InterestPolicy, MaxBytes: backlog, Discard: server.DiscardOld,
 	}
 	_, err := k.call(config, server.JSApiStreamCreateT, messageStream)
 	if err != nil {

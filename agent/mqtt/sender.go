@@ -2,8 +2,8 @@ package mqtt
 
 import (
 	"context"
-	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -15,7 +15,6 @@ import (
 const (
 	maxBacklog   = 4 << 20 // bytes of messages held while the broker is away
 	publishBatch = 256     // messages in flight
-	safeBytes    = 4 << 10 // of a payload that any broker carries
 )
 
 // A Signal wakes one goroutine, and remembers that it was raised.
@@ -36,6 +35,7 @@ func (s Signal) Raise() {
 // messages, which is not. Either keeps a message until the broker acknowledges it.
 type sender struct {
 	o         Options
+	prober    *prober
 	wake      Signal
 	hasOutbox atomic.Bool
 	delivered int64 // the last outbox entry that the broker has
@@ -47,7 +47,7 @@ type sender struct {
 }
 
 func newSender(o Options) *sender {
-	s := &sender{o: o, wake: NewSignal()}
+	s := &sender{o: o, prober: newProber(o.Topics.probe()), wake: NewSignal()}
 	s.outboxFilled()
 	return s
 }
@@ -120,7 +120,7 @@ func (s *sender) flushBacklog(ctx context.Context, c *broker.Conn) error {
 	messages := s.backlog
 	s.mu.Unlock()
 	for batch := range slices.Chunk(messages, publishBatch) {
-		if err := publish(ctx, c, batch); err != nil {
+		if err := s.publish(ctx, c, batch); err != nil {
 			return err
 		}
 		s.forget(batch)
@@ -145,9 +145,9 @@ func (s *sender) deliver(ctx context.Context, c *broker.Conn, results []store.Ou
 	}
 	messages := make([]broker.Message, len(results))
 	for i, r := range results {
-		messages[i] = broker.Message{Topic: s.o.Topics.job(r.ID, resultLeaf), Payload: r.Result}
+		messages[i] = broker.Message{Topic: s.o.Topics.via(r.Pool).job(r.ID, resultLeaf), Payload: r.Result}
 	}
-	if err := publish(ctx, c, messages); err != nil {
+	if err := s.publish(ctx, c, messages); err != nil {
 		return err
 	}
 	s.delivered = results[len(results)-1].Seq
@@ -156,15 +156,33 @@ func (s *sender) deliver(ctx context.Context, c *broker.Conn, results []store.Ou
 	return nil
 }
 
-// publish names a large message in its error, since a broker just hangs up on one past its limit.
-func publish(ctx context.Context, c *broker.Conn, messages []broker.Message) error {
-	err := c.Publish(ctx, messages...)
-	if err == nil {
-		return nil
+// publish sends what the broker carries. A result that it does not carry goes as a failure.
+func (s *sender) publish(ctx context.Context, c *broker.Conn, messages []broker.Message) error {
+	fitting := make([]broker.Message, 0, len(messages))
+	for _, m := range messages {
+		ok, err := s.prober.carries(ctx, c, len(m.Topic)+len(m.Payload))
+		if err != nil {
+			return err
+		}
+		if !ok {
+			s.o.Log.Warn("a message is over the broker's limit", "topic", m.Topic, "bytes", len(m.Payload))
+			m, ok = tooLargeForBroker(m)
+		}
+		if ok {
+			fitting = append(fitting, m)
+		}
 	}
-	largest := slices.MaxFunc(messages, func(a, b broker.Message) int { return len(a.Payload) - len(b.Payload) })
-	if size := len(largest.Payload); size > safeBytes {
-		return fmt.Errorf("%w; if this recurs, %d bytes on %s may be over the broker's limit, so lower --max-result", err, size, largest.Topic)
+	err := c.Publish(ctx, fitting...)
+	if err != nil {
+		s.prober.doubt()
 	}
 	return err
+}
+
+func tooLargeForBroker(m broker.Message) (failure broker.Message, isResult bool) {
+	rest, isResult := strings.CutSuffix(m.Topic, "/"+resultLeaf)
+	err := job.Errorf(job.TooLarge, `the result takes %d bytes, which the broker does not carry; `+
+		`lower "max_tokens" or "logprobs", or raise the broker's limit and send this job again`, len(m.Payload))
+	m.Payload = job.Encode(job.Result{}.Ended(rest[strings.LastIndex(rest, "/")+1:], err))
+	return m, isResult
 }

@@ -19,16 +19,18 @@ const (
 
 // State is what a device says of itself.
 type State struct {
-	Online  bool         `json:"online"`
-	BootID  string       `json:"boot_id"`
-	Version string       `json:"version"`
-	Kernel  string       `json:"kernel"`
-	Memory  MemoryState  `json:"memory"`
-	Disk    hal.Disk     `json:"disk"`
-	Models  []ModelState `json:"models"`
-	Queue   QueueState   `json:"queue"`
-	Groups  []string     `json:"groups,omitempty"`
-	Updates []ota.Status `json:"updates,omitempty"`
+	Online    bool         `json:"online"`
+	BootID    string       `json:"boot_id"`
+	Version   string       `json:"version"`
+	Kernel    string       `json:"kernel"`
+	Memory    MemoryState  `json:"memory"`
+	Disk      hal.Disk     `json:"disk"`
+	Models    []ModelState `json:"models"`
+	Queue     QueueState   `json:"queue"`
+	Pools     []string     `json:"pools,omitempty"`
+	Duplicate bool         `json:"duplicate,omitempty"` // another agent has this name
+	Groups    []string     `json:"groups,omitempty"`
+	Updates   []ota.Status `json:"updates,omitempty"`
 }
 
 // MemoryState is the device's memory and the agent's part in it, in bytes.
@@ -63,7 +65,7 @@ func (a *Adapter) report(ctx context.Context, c *broker.Conn) error {
 	var last []byte
 	var since time.Time
 	for repeated := false; ctx.Err() == nil; pause(ctx, statePoll, a.o.Changed) {
-		s := a.o.State()
+		s := a.state()
 		s.Online = true
 		gist := job.Encode(s)
 		same := bytes.Equal(gist, last)
@@ -73,10 +75,17 @@ func (a *Adapter) report(ctx context.Context, c *broker.Conn) error {
 		if err := c.Publish(ctx, a.message(s)); err != nil {
 			return err
 		}
+		a.twins.announced(s.BootID)
 		last, since, repeated = gist, time.Now(), same
 		pause(ctx, stateGap, nil)
 	}
 	return context.Cause(ctx)
+}
+
+func (a *Adapter) state() State {
+	s := a.o.State()
+	s.Pools, s.Duplicate = a.o.Pools, a.twins.present()
+	return s
 }
 
 func pause(ctx context.Context, limit time.Duration, until <-chan struct{}) {
@@ -89,7 +98,7 @@ func pause(ctx context.Context, limit time.Duration, until <-chan struct{}) {
 
 // offline leaves the models out if they would overflow a will's 16-bit length.
 func (a *Adapter) offline() broker.Message {
-	s := a.o.State()
+	s := a.state()
 	if m := a.message(s); len(m.Payload) <= math.MaxUint16 {
 		return m
 	}

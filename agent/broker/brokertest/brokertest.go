@@ -39,9 +39,9 @@ func Each(t *testing.T, test func(*testing.T, *Broker)) {
 
 // Embedded starts the embedded broker.
 func Embedded(t testing.TB) *Broker {
-	port := FreePort(t)
+	port, unlimited := FreePort(t), broker.Inbox{Reserve: func(int64) (func(), error) { return func() {}, nil }}
 	return launch(t, port, func() func() {
-		e, err := broker.Embed("127.0.0.1:"+port, t.TempDir(), broker.Credentials{}, broker.Inbox{}, slog.New(slog.DiscardHandler))
+		e, err := broker.Embed("127.0.0.1:"+port, t.TempDir(), broker.Credentials{}, unlimited, slog.New(slog.DiscardHandler))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -33,7 +33,8 @@ type commandLine struct {
 
 	Run    runCommand    `cmd:"" help:"Answer a prompt, fetching the model if needed."`
 	Serve  serveCommand  `cmd:"" help:"Run the agent."`
-	Submit submitCommand `cmd:"" help:"Send jobs to a device and print their results."`
+	Submit submitCommand `cmd:"" help:"Send jobs to a device or a pool and print their results."`
+	Fleet  fleetCommand  `cmd:"" help:"List the devices at a broker."`
 	Model  modelCommand  `cmd:"" help:"Manage the stored models."`
 	Check  checkCommand  `cmd:"" help:"Tell whether a model would load, and in how much memory."`
 	updateCommands

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/pipit/pipit/agent"
@@ -38,6 +39,7 @@ type serveCommand struct {
 	Broker string `setting:"" xor:"broker" placeholder:"URL" help:"Use this broker: tcp://, tls://, ws:// or wss://."`
 	Listen string `setting:"" xor:"broker" placeholder:"ADDR" help:"Embed a broker here (default: ${listen})."`
 	naming
+	Pool []string `setting:"" placeholder:"NAME" help:"Also take jobs sent to this pool. Repeatable; needs --broker."`
 	login
 	httpSettings
 	updateSettings
@@ -54,6 +56,13 @@ func (c *serveCommand) check() error {
 		return usagef("--history must be from %d to %d", leastHistory, mostHistory)
 	case c.Drain < 0:
 		return usagef("--drain must not be negative")
+	case len(c.Pool) > 0 && c.Broker == "":
+		return mqtt.ErrNoPools
+	}
+	for _, pool := range c.Pool {
+		if err := mqtt.CheckName("--pool", pool); err != nil {
+			return usageError{err}
+		}
 	}
 	return nil
 }
@@ -79,6 +88,7 @@ func (c *serveCommand) Run(a *app) error {
 		return err
 	}
 	config.Topics, config.MaxResult, config.History, config.Drain = topics, int(c.MaxResult), c.History, c.Drain
+	config.Pools = slices.Compact(slices.Sorted(slices.Values(c.Pool)))
 	if err := cmp.Or(c.httpSettings.apply(&config), c.updateSettings.apply(&config)); err != nil {
 		return err
 	}

@@ -5,27 +5,29 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"time"
 
-	"github.com/pipit/pipit/agent"
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/mqtt"
 )
 
 type submitCommand struct {
-	File   string `arg:"" help:"Jobs as JSON, a JSON array or JSON Lines; - for standard input."`
-	Broker string `setting:"" placeholder:"URL" help:"The broker (default: that of the agent on the data folder, else tcp://${listen})."`
+	File string `arg:"" help:"Jobs as JSON, a JSON array or JSON Lines; - for standard input."`
+	remote
 	naming
-	login
+	Pool    string        `placeholder:"NAME" help:"Send to any member of this pool, in place of one device."`
 	Timeout time.Duration `default:"10m" help:"Give up after this long; 0 never does."`
 }
 
 func (c *submitCommand) Run(a *app) error {
-	client, err := c.client(a)
+	if err := c.checkPool(a); err != nil {
+		return err
+	}
+	client, err := c.client(a, c.naming)
 	if err != nil {
 		return err
 	}
+	client.Pool = c.Pool
 	b, err := readBatch(c.File)
 	if err != nil {
 		return err
@@ -44,20 +46,17 @@ func (c *submitCommand) Run(a *app) error {
 	return b.finish(a)
 }
 
-func (c *submitCommand) client(a *app) (mqtt.Client, error) {
-	var local agent.Endpoint
-	if data, err := a.dataFolder(); err == nil && c.Broker == "" {
-		local, _ = agent.Find(data)
+func (c *submitCommand) checkPool(a *app) error {
+	if !onCommandLine(a.line, "pool") {
+		return nil
 	}
-	topics, err := c.topics(local.Topics)
-	if err != nil {
-		return mqtt.Client{}, err
+	if onCommandLine(a.line, "device") {
+		return usagef("give --device or --pool, not both")
 	}
-	address, err := c.address(cmp.Or(c.Broker, local.Broker, defaultListen))
-	if err != nil {
-		return mqtt.Client{}, err
+	if err := mqtt.CheckName("--pool", c.Pool); err != nil {
+		return usageError{err}
 	}
-	return mqtt.Client{Broker: address, Topics: topics, Log: logger(slog.LevelWarn)}, nil
+	return nil
 }
 
 func (c *submitCommand) deadline(ctx context.Context) (context.Context, context.CancelFunc) {
