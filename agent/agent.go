@@ -107,7 +107,7 @@ func ServePrivate(ctx context.Context, c Config, first job.Request, online func(
 	var loading sync.WaitGroup
 	defer loading.Wait()
 	// A failure recurs in the job that needs the model, and is reported there.
-	loading.Go(func() { _, _ = s.models.Run(ctx, first, func(job.Event) {}) })
+	loading.Go(func() { _, _ = s.worker().Run(ctx, first, func(job.Event) {}) })
 
 	embedded, err := broker.EmbedPrivate(c.Log)
 	if err != nil {
@@ -135,7 +135,8 @@ type service struct {
 
 func newService(c Config) *service {
 	m := models.New(c.Store, c.Device)
-	return &service{Config: c, models: m, spool: mqtt.NewSpool(c.Data, m.Reserve)}
+	reserve := func(bytes int64) (release func(), err error) { return func() { m.Count(-bytes) }, m.Reserve(bytes) }
+	return &service{Config: c, models: m, spool: mqtt.NewSpool(c.Data, reserve)}
 }
 
 // run drains the queue before the connection, so that the last results go out.

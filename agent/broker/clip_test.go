@@ -41,6 +41,16 @@ func TestClipCutsOnlyLongPackets(t *testing.T) {
 	}
 }
 
+func TestClipDivertsLongPackets(t *testing.T) {
+	in := clipBytes(append(publishPacket(3<<20), publishPacket(9)...), 200).(*clipped)
+	in.divert = firstThree
+	for _, size := range []int{3, 9} {
+		if packet, err := packets.ReadPacket(in); err != nil || packet.Details().MessageID != 7 || len(packet.(*packets.PublishPacket).Payload) != size {
+			t.Fatalf("%.100v, %v", packet, err)
+		}
+	}
+}
+
 // FuzzClip checks that whatever a peer sends, paho is never told of a long packet.
 func FuzzClip(f *testing.F) {
 	f.Add(append(publishPacket(300), publishPacket(3)...))

@@ -2,7 +2,10 @@ package broker
 
 import (
 	"context"
+	"errors"
+	"io"
 	"log/slog"
+	"net"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -25,9 +28,34 @@ func TestOnlyLoopbackGoesWithoutCredentials(t *testing.T) {
 	}
 }
 
+// testInbox diverts a long payload to its first three bytes, and has memory for 2 MiB on another topic.
+func testInbox(maxPayload int) Inbox {
+	return Inbox{Topic: "inbox", MaxPayload: maxPayload, Divert: firstThree, Reserve: func(bytes int64) (func(), error) {
+		if bytes > brokerCopies*2<<20 {
+			return nil, errors.New("no")
+		}
+		return func() {}, nil
+	}}
+}
+
+func firstThree(_ string, payload io.Reader, _ int) []byte {
+	start, _ := io.ReadAll(io.LimitReader(payload, 3))
+	return start
+}
+
+// bare starts a server without a relay.
+func bare(t *testing.T, dir string) (*instance, *Embedded) {
+	n, err := home{dir: dir, log: slog.New(slog.NewTextHandler(t.Output(), nil))}.start(server.RANDOM_PORT)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(n.close)
+	return n, &Embedded{address: localAddress(net.TCPAddr{IP: loopback, Port: n.port}, Credentials{})}
+}
+
 func embed(t *testing.T, dir string) *Embedded {
 	t.Helper()
-	e, err := Embed("127.0.0.1:0", dir, Credentials{}, Inbox{Topic: "inbox", MaxPayload: 1 << 20}, slog.New(slog.NewTextHandler(t.Output(), nil)))
+	e, err := Embed("127.0.0.1:0", dir, Credentials{}, testInbox(1<<20), slog.New(slog.NewTextHandler(t.Output(), nil)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -60,8 +88,8 @@ func publish(t *testing.T, c *Conn, topic, payload string) {
 	}
 }
 
-func subscriptions(t *testing.T, e *Embedded) (count int) {
-	info, err := e.server.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
+func subscriptions(t *testing.T, n *instance) (count int) {
+	info, err := n.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,23 +103,23 @@ func subscriptions(t *testing.T, e *Embedded) (count int) {
 
 func TestOnlyPersistentSessionsOutliveARestart(t *testing.T) {
 	dir := t.TempDir()
-	first := embed(t, dir)
+	n, first := bare(t, dir)
 	subscriber(t, first, "clean", false)
 	subscriber(t, first, "persistent", true)
-	if err := first.server.ShutdownJetStream(); err != nil { // as in a power cut, the store sees no client leave
+	if err := n.ShutdownJetStream(); err != nil { // as in a power cut, the store sees no client leave
 		t.Fatal(err)
 	}
-	first.Close()
+	n.close()
 
-	second := embed(t, dir)
+	n, second := bare(t, dir)
 	live, heard := subscriber(t, second, "live", false)
-	before := subscriptions(t, second)
-	if err := tidy(second.server); err != nil { // as when a client is quicker than Embed
+	before := subscriptions(t, n)
+	if err := tidy(n.Server, embeddedBacklog); err != nil { // as when a client is quicker than Embed
 		t.Fatal(err)
 	}
 	publish(t, live, "persistent", "kept")
 	publish(t, live, "live", "passed on")
-	if after := subscriptions(t, second); before != 2 || after != 2 {
+	if after := subscriptions(t, n); before != 2 || after != 2 {
 		t.Fatalf("messages are kept for %d subscriptions, then for %d", before, after)
 	}
 	if _, held := subscriber(t, second, "persistent", true); <-held != "kept" || <-heard != "passed on" {

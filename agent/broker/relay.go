@@ -83,6 +83,7 @@ func (r *relay) serve(ctx context.Context, client net.Conn) {
 // has left, whose packets may still be on their way to the server.
 func downlink(client io.Writer, server io.Reader, admitted chan<- struct{}, s *storing) {
 	out := bufio.NewWriterSize(forgiving{client}, relayBuffer)
+	defer func() { _ = out.Flush() }()
 	in := bufio.NewReaderSize(flushing{server, out}, relayBuffer)
 	if connack, err := in.Peek(4); err == nil && connack[3] == 0 {
 		close(admitted)

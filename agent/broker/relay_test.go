@@ -88,23 +88,27 @@ func packet(topic string, qos byte, size int) []byte {
 // relayed returns what the server gets of a stream, and the bytes that then count as in transit.
 func relayed(ctx context.Context, stream []byte, admit bool) (out []byte, held int64) {
 	var server bytes.Buffer
-	p, admitted := newPacer(Inbox{Topic: "inbox", MaxPayload: 200}), make(chan struct{})
+	p, admitted := newPacer(testInbox(200)), make(chan struct{})
 	if admit {
 		close(admitted)
 	}
-	newUplink(&server, iotest.HalfReader(bytes.NewReader(stream)), p).run(ctx, admitted)
+	_ = newUplink(&server, iotest.HalfReader(bytes.NewReader(stream)), p, &storing{pacer: newPacer(Inbox{})}).run(ctx, admitted)
 	return server.Bytes(), p.held.Load()
 }
 
 var connectPacket = []byte{0x10, 2, 'h', 'i'} // the relay does not read its body
 
-func TestTheRelayCountsAndCutsOnlyTheInboxsMessages(t *testing.T) {
+func TestTheRelayCountsAndDivertsOnlyTheInboxsMessages(t *testing.T) {
 	others := bytes.Join([][]byte{connectPacket, packet("inbox/x", 1, 50_000), packet("inboy", 0, 300), packet("i", 0, 0), {0xc0, 0}}, nil)
 	stream, want, weight := bytes.Clone(others), bytes.Clone(others), 0
 	for qos := range byte(3) {
 		for _, size := range []int{0, 200, 201, 9 << 20, 1} {
-			stream, want = append(stream, packet("inbox", qos, size)...), append(want, packet("inbox", qos, min(size, 201))...)
-			weight += min(size, 201) + messageWeight
+			passed := size
+			if size > 200 {
+				passed = 3
+			}
+			stream, want = append(stream, packet("inbox", qos, size)...), append(want, packet("inbox", qos, passed)...)
+			weight += passed + messageWeight
 		}
 	}
 	unfinished := packet("inbox", 1, 100)[:50]
@@ -115,7 +119,7 @@ func TestTheRelayCountsAndCutsOnlyTheInboxsMessages(t *testing.T) {
 
 func TestARefusedClientTakesNoRoom(t *testing.T) {
 	admitted := make(chan struct{})
-	downlink(io.Discard, bytes.NewReader([]byte{0x20, 2, 0, packets.ErrRefusedNotAuthorised}), admitted)
+	downlink(io.Discard, bytes.NewReader([]byte{0x20, 2, 0, packets.ErrRefusedNotAuthorised}), admitted, &storing{})
 	select {
 	case <-admitted:
 		t.Error("it was admitted")
@@ -128,10 +132,38 @@ func TestARefusedClientTakesNoRoom(t *testing.T) {
 	}
 }
 
+func TestOtherTopicsWaitForTheStore(t *testing.T) {
+	setPatience(t, time.Hour)
+	s := &storing{pacer: newPacer(Inbox{})}
+	s.skip(0x32)
+	s.add(t.Context(), paceWindow/2)
+	acknowledge := func() { downlink(io.Discard, bytes.NewReader([]byte{0xd0, 0, 0x40, 2, 0, 7}), make(chan struct{}), s) }
+	if acknowledge(); s.pacer.held.Load() == 0 {
+		t.Error("the inbox's acknowledgement freed another message's room")
+	}
+	if acknowledge(); s.pacer.held.Load() != 0 {
+		t.Errorf("%d bytes are held", s.pacer.held.Load())
+	}
+}
+
+// FuzzDownlink checks that packets reach the client as they are.
+func FuzzDownlink(f *testing.F) {
+	f.Add([]byte{0x40, 2, 0, 7}, 300)
+	f.Fuzz(func(t *testing.T, noise []byte, size int) {
+		var client bytes.Buffer
+		whole := append([]byte{0x20, 2, 0, 0}, packet("a", 1, size&0xffff)...)
+		downlink(&client, iotest.HalfReader(bytes.NewReader(append(whole, noise...))), make(chan struct{}), &storing{})
+		if !bytes.HasPrefix(client.Bytes(), whole) || client.Len() > len(whole)+len(noise) {
+			t.Errorf("%d bytes became %d", len(whole)+len(noise), client.Len())
+		}
+	})
+}
+
 // FuzzRelay checks that no long message reaches the inbox, and that a second relay changes nothing.
 func FuzzRelay(f *testing.F) {
 	f.Add(append(packet("inbox", 1, 300), packet("other", 0, 3)...))
 	f.Add([]byte{0x32, 0xff, 0xff, 0xff, 0x7f, 0, 5, 'i', 'n', 'b', 'o', 'x'})
+	f.Add([]byte("\x82\x12\x00\x01\x00\x01a\x00\x00\x09$share/g/\x01"))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		once, _ := relayed(t.Context(), append(bytes.Clone(connectPacket), stream[:min(len(stream), 4096)]...), true)
 		if twice, _ := relayed(t.Context(), once, true); !bytes.Equal(once, twice) {
@@ -143,7 +175,7 @@ func FuzzRelay(f *testing.F) {
 				return
 			}
 			body := make([]byte, length)
-			if _, _ = in.Read(body); kind>>4 == publishKind && bytes.HasPrefix(body, []byte("\x00\x05inbox")) && length > 7+2+201 {
+			if _, _ = in.Read(body); kind>>4 == publishKind && bytes.HasPrefix(body, []byte("\x00\x05inbox")) && length > 7+2+200 {
 				t.Fatalf("a message of length %d", length)
 			}
 		}

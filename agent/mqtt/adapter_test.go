@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pipit/pipit/agent/broker"
 	"github.com/pipit/pipit/agent/broker/brokertest"
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/store"
@@ -228,20 +229,35 @@ func logFile(t *testing.T) (*slog.Logger, func(mention string)) {
 	}
 }
 
-func TestALowerLimitClearsAResultThatTheBrokerHangsUpOn(t *testing.T) {
+func TestAResultOverTheBrokersLimitBecomesAFailure(t *testing.T) {
+	for _, limit := range []string{"max_packet_size", "message_size_limit"} { // it hangs up, or drops the message
+		t.Run(limit, func(t *testing.T) {
+			t.Parallel()
+			b := brokertest.Mosquitto(t, "allow_anonymous true\n"+limit+" 8192")
+			d, w := startDevice(t, b.URL, door), brokertest.Watch(t, b.URL)
+			const big = `{"id":"big","prompt":"x","max_tokens":9000}`
+			w.Publish(d.jobs(), big, false)
+			first := w.Next(d.job("big", resultLeaf), nil)
+			w.Publish(d.jobs(), big, false)
+			w.Publish(d.jobs(), `{"id":"less","prompt":"x","max_tokens":7000}`, false)
+			if again := w.Next(d.job("big", resultLeaf), nil); again != first || !strings.Contains(first, `"too_large"`) || d.result(w, "less").Status != job.Done {
+				t.Errorf("%.300s, then %.300s", first, again)
+			}
+		})
+	}
+}
+
+func TestALowerLimitAppliesToStoredResults(t *testing.T) {
 	t.Parallel()
-	b := brokertest.Mosquitto(t, "allow_anonymous true\nmax_packet_size 8192")
-	log, await := logFile(t)
-	d, w := startLogging(t, b.URL, door, log), brokertest.Watch(t, b.URL)
+	b := brokertest.Embedded(t)
+	d, w := startDevice(t, b.URL, door), brokertest.Watch(t, b.URL)
 	d.stop()
 	big := job.Request{ID: "big", Op: job.Generate, Prompt: "x"}
 	result := job.Result{Answer: &job.Answer{Text: strings.Repeat("x", 9000)}}.Ended(big.ID, nil)
-	if err := errors.Join(<-d.journal.Accept(store.JobRecord{ID: big.ID, Fingerprint: big.Fingerprint()}, job.Encode(big)), <-d.journal.Finish(big.ID, job.Encode(result))); err != nil {
+	record := store.JobRecord{ID: big.ID, Fingerprint: big.Fingerprint()}
+	if err := errors.Join(<-d.journal.Accept(record, job.Encode(big)), <-d.journal.Finish(big.ID, job.Encode(result))); err != nil {
 		t.Fatal(err)
 	}
-	d.start()
-	await("--max-result")
-	d.stop()
 	d.maxResult = 4096
 	d.start()
 	waited := d.result(w, big.ID)
@@ -250,6 +266,49 @@ func TestALowerLimitClearsAResultThatTheBrokerHangsUpOn(t *testing.T) {
 		if job.Or(r.Error, job.Error{}).Code != job.TooLarge {
 			t.Errorf("%.200s", job.Encode(r))
 		}
+	}
+}
+
+func TestThoughtsAndSegmentsAreStreamed(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Embedded(t)
+	d, w := startDevice(t, b.URL, door), brokertest.Watch(t, b.URL)
+	w.Publish(d.jobs(), `{"id":"a","prompt":"events","stream":true}`, false)
+	for _, want := range []string{`{"id":"a","seq":0,"text":"","thinking":"hm"}`, `{"id":"a","seq":1,"text":"said","start":0,"end":1.5}`} {
+		if got := w.Next(d.job("a", streamLeaf), nil); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestAConflictReachesOnlyItsSender(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Embedded(t)
+	d, results := startDevice(t, b.URL, door), make(chan job.Result, 2)
+	submit := func(prompt string) {
+		client := Client{Broker: brokertest.Address(t, b.URL), Topics: door, Log: quiet}
+		_ = client.Submit(t.Context(), []job.Request{{ID: "a", Prompt: prompt}}, nil, func(r job.Result) { results <- r })
+	}
+	go submit("wait")
+	brokertest.Eventually(t, "the job runs", func() bool { return d.runs.Load() == 1 })
+	submit("other")
+	close(d.gate)
+	if second, first := <-results, <-results; first.Status != job.Done || job.Or(second.Error, job.Error{}).Code != job.IDConflict {
+		t.Errorf("%s and %s", job.Encode(first), job.Encode(second))
+	}
+}
+
+func TestAnOlderStateIsNoTwin(t *testing.T) {
+	var watch twins
+	retained := func(boot string) bool {
+		return watch.see(broker.Message{Payload: job.Encode(State{BootID: boot}), Retain: true})
+	}
+	before := retained("earlier") || retained("earlier")
+	if watch.announced("own"); before || retained("earlier") || retained("own") || retained("own") || retained("twin") || watch.present() {
+		t.Error("a twin was reported")
+	}
+	if !retained("twin") || retained("twin") || !watch.present() {
+		t.Error("a twin was not reported once")
 	}
 }
 

@@ -22,11 +22,12 @@ var (
 )
 
 // A device is an Adapter and a real queue, with a worker that echoes each
-// prompt word by word. It holds the prompt "wait" until the gate closes.
+// prompt word by word, and answers with it max_tokens times.
+// It holds the prompt "wait" until the gate closes.
 type device struct {
 	Topics
 	t         testing.TB
-	url       string
+	url, dir  string
 	journal   *store.Journal
 	gate      chan struct{}
 	runs      atomic.Int32
@@ -49,10 +50,14 @@ func (d *device) Run(ctx context.Context, r job.Request, emit func(job.Event)) (
 			return job.Result{}, ctx.Err()
 		}
 	}
+	if r.Prompt == "events" {
+		emit(job.Event{Kind: job.Thought, Text: "hm"})
+		emit(job.Event{Kind: job.Text, Text: "said", Segment: &job.Segment{End: 1.5}})
+	}
 	for word := range strings.SplitAfterSeq(r.Prompt, " ") {
 		emit(job.Event{Kind: job.Text, Text: word})
 	}
-	return job.Result{Answer: &job.Answer{Text: r.Prompt}}, nil
+	return job.Result{Answer: &job.Answer{Text: strings.Repeat(r.Prompt, int(job.Or(r.MaxTokens, 1)))}}, nil
 }
 
 func startDevice(t testing.TB, url string, topics Topics) *device {
@@ -64,7 +69,7 @@ func startLogging(t testing.TB, url string, topics Topics, log *slog.Logger) *de
 	if err != nil {
 		t.Fatal(err)
 	}
-	d := &device{Topics: topics, t: t, url: url, journal: journal, gate: make(chan struct{}), log: log, maxResult: 1e6}
+	d := &device{Topics: topics, t: t, url: url, dir: t.TempDir(), journal: journal, gate: make(chan struct{}), log: log, maxResult: 1e6}
 	d.start()
 	return d
 }
@@ -74,6 +79,7 @@ func (d *device) start() {
 	q := queue.New(queue.Options{Journal: d.journal, Worker: d, MaxResult: d.maxResult, Changed: func() {}, Log: quiet})
 	a := New(Options{
 		Topics: d.Topics, Broker: brokertest.Address(d.t, d.url), Runner: q, Journal: d.journal, Online: online.Raise, Log: d.log,
+		Spool:  NewSpool(d.dir, unlimited),
 		State:  func() State { return State{Queue: QueueState{Waiting: int(d.waiting.Load())}} },
 		Gauges: func() (m MemoryState, disk hal.Disk) { return m, disk },
 	})

@@ -2,12 +2,14 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
-	"fmt"
+	"flag"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,6 +22,8 @@ import (
 )
 
 const asPipit = "RUN_AS_PIPIT"
+
+var builtCommand = flag.String("pipit", "", "absolute path of a built command, to run in place of the test binary")
 
 // TestMain lets the tests run this binary as the real command.
 func TestMain(m *testing.M) {
@@ -70,7 +74,7 @@ func (u *user) start(stdin string, args ...string) *process {
 	if err != nil {
 		u.Fatal(err)
 	}
-	p := &process{Cmd: command(u.prefix, append([]string{self}, args...)...), t: u.TB}
+	p := &process{Cmd: command(u.prefix, append([]string{cmp.Or(*builtCommand, self)}, args...)...), t: u.TB}
 	p.Env, p.Dir, p.Stdin, p.Stderr = u.env, u.home, strings.NewReader(stdin), &p.stderr
 	if p.stdout, err = p.StdoutPipe(); err == nil {
 		err = p.Start()
@@ -126,7 +130,7 @@ func (u *user) fails(status int, mention string, args ...string) string {
 
 // serve starts an agent named door, and waits until it is online.
 func (u *user) serve(args ...string) (*process, agent.Endpoint) {
-	if !strings.Contains(fmt.Sprint(args), "--broker") {
+	if !slices.Contains(args, "--broker") && !slices.Contains(args, "--listen") {
 		args = append(args, "--listen", "127.0.0.1:0")
 	}
 	p := u.start("", append([]string{"serve", "--json", "--device", "door"}, args...)...)

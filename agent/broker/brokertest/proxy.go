@@ -1,0 +1,54 @@
+package brokertest
+
+import (
+	"io"
+	"net"
+	"sync"
+	"testing"
+)
+
+// Proxy carries connections to a loopback port, until they are cut.
+type Proxy struct {
+	URL  string
+	mu   sync.Mutex
+	open []net.Conn
+}
+
+// NewProxy starts a Proxy, which stops with the test.
+func NewProxy(t testing.TB, port string) *Proxy {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := &Proxy{URL: "tcp://" + listener.Addr().String()}
+	t.Cleanup(func() { _ = listener.Close(); p.Cut() })
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			p.carry(client, port)
+		}
+	}()
+	return p
+}
+
+func (p *Proxy) carry(client net.Conn, port string) {
+	server, err := net.Dial("tcp", "127.0.0.1:"+port)
+	if err != nil {
+		_ = client.Close()
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.open = append(p.open, client, server)
+	go func() { _, _ = io.Copy(client, server); _ = client.Close() }()
+	go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
+}
+
+// Cut ends every open connection, with whatever is in transit.
+func (p *Proxy) Cut() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.open {
+		_ = c.Close()
+	}
+	p.open = nil
+}
