@@ -135,7 +135,7 @@ type service struct {
 
 func newService(c Config) *service {
 	m := models.New(c.Store, c.Device)
-	reserve := func(bytes int64) (release func(), err error) { return func() { m.Count(-bytes) }, m.Reserve(bytes) }
+	reserve := func(bytes int64) (release func(), err error) { return func() { m.Count(-bytes) }, m.Reserve(bytes, 0) }
 	return &service{Config: c, models: m, spool: mqtt.NewSpool(c.Data, reserve)}
 }
 

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/url"
+	"slices"
 	"time"
 
 	paho "github.com/eclipse/paho.mqtt.golang"
@@ -102,7 +104,8 @@ func (c *Conn) Subscribe(ctx context.Context, filter string, qos byte) error {
 	if err := c.wait(ctx, token); err != nil {
 		return err
 	}
-	if token.(*paho.SubscribeToken).Result()[filter] == subscribeRefused {
+	// The one result is not under the filter's name if that is shared.
+	if slices.Contains(slices.Collect(maps.Values(token.(*paho.SubscribeToken).Result())), subscribeRefused) {
 		return fmt.Errorf("subscribe to %s: %w; check the broker's access rules", filter, ErrDenied)
 	}
 	return nil

@@ -47,7 +47,7 @@ func Embed(listen, dir string, login Credentials, inbox Inbox, log *slog.Logger)
 		return nil, errors.Join(err, listener.Close())
 	}
 	e := &Embedded{address: localAddress(*listener.Addr().(*net.TCPAddr), login), inside: localAddress(net.TCPAddr{IP: loopback, Port: n.port}, login)}
-	e.inside.pacer = newPacer(inbox)
+	e.inside.pacer = newPacer(inbox, pacePatience)
 	relay := startRelay(listener, e.inside, log)
 	ctx, stop := context.WithCancel(context.Background())
 	var keeping sync.WaitGroup

@@ -16,6 +16,10 @@ const (
 // nobody was subscribed, or its sender has stalled. A test changes it.
 var pacePatience = 2 * time.Second
 
+// The same for the store, which is quick. Its acknowledgements are stuck behind
+// other packets while their client does not read.
+const storePatience = 100 * time.Millisecond
+
 // Inbox is the topic that the embedding process reads. NATS would take any burst
 // into memory, so senders to it are held to the pace of its reader.
 type Inbox struct {
@@ -29,12 +33,15 @@ type Inbox struct {
 // A pacer bounds messages between their arrival and their acknowledgement.
 type pacer struct {
 	Inbox
-	turn  sync.Mutex // held by the one sender that waits for room, so that small messages cannot starve it
-	held  atomic.Int64
-	freed chan struct{}
+	patience time.Duration
+	turn     sync.Mutex // held by the one sender that waits for room, so that small messages cannot starve it
+	held     atomic.Int64
+	freed    chan struct{}
 }
 
-func newPacer(inbox Inbox) *pacer { return &pacer{Inbox: inbox, freed: make(chan struct{}, 1)} }
+func newPacer(inbox Inbox, patience time.Duration) *pacer {
+	return &pacer{Inbox: inbox, patience: patience, freed: make(chan struct{}, 1)}
+}
 
 // take waits until there is room for a payload of this size, or ctx ends.
 func (p *pacer) take(ctx context.Context, size int) {
@@ -45,7 +52,7 @@ func (p *pacer) take(ctx context.Context, size int) {
 		select {
 		case <-p.freed:
 		case <-ctx.Done():
-		case <-time.After(pacePatience):
+		case <-time.After(p.patience):
 			p.held.Store(0)
 		}
 	}

@@ -32,7 +32,7 @@ type relay struct {
 
 func startRelay(listener net.Listener, server Address, log *slog.Logger) *relay {
 	ctx, stop := context.WithCancel(context.Background())
-	r := &relay{listener: listener, server: server, others: newPacer(Inbox{}), log: log, stop: stop}
+	r := &relay{listener: listener, server: server, others: newPacer(Inbox{}, storePatience), log: log, stop: stop}
 	r.running.Go(func() { r.accept(ctx) })
 	return r
 }

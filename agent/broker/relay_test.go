@@ -88,11 +88,11 @@ func packet(topic string, qos byte, size int) []byte {
 // relayed returns what the server gets of a stream, and the bytes that then count as in transit.
 func relayed(ctx context.Context, stream []byte, admit bool) (out []byte, held int64) {
 	var server bytes.Buffer
-	p, admitted := newPacer(testInbox(200)), make(chan struct{})
+	p, admitted := newPacer(testInbox(200), pacePatience), make(chan struct{})
 	if admit {
 		close(admitted)
 	}
-	_ = newUplink(&server, iotest.HalfReader(bytes.NewReader(stream)), p, &storing{pacer: newPacer(Inbox{})}).run(ctx, admitted)
+	_ = newUplink(&server, iotest.HalfReader(bytes.NewReader(stream)), p, &storing{pacer: newPacer(Inbox{}, storePatience)}).run(ctx, admitted)
 	return server.Bytes(), p.held.Load()
 }
 
@@ -133,8 +133,7 @@ func TestARefusedClientTakesNoRoom(t *testing.T) {
 }
 
 func TestOtherTopicsWaitForTheStore(t *testing.T) {
-	setPatience(t, time.Hour)
-	s := &storing{pacer: newPacer(Inbox{})}
+	s := &storing{pacer: newPacer(Inbox{}, storePatience)}
 	s.skip(0x32)
 	s.add(t.Context(), paceWindow/2)
 	acknowledge := func() { downlink(io.Discard, bytes.NewReader([]byte{0xd0, 0, 0x40, 2, 0, 7}), make(chan struct{}), s) }

@@ -72,12 +72,12 @@ func (u *uplink) next(ctx context.Context) error {
 	return u.pass(kind, length)
 }
 
-// spoilShared puts a space in each shared filter of a SUBSCRIBE packet's body, so
-// that NATS refuses it. It would grant the subscription, and deliver nothing.
+// spoilShared moves each shared filter of a SUBSCRIBE packet's body under NATS's own
+// topics, which it refuses. It would grant the subscription, and deliver nothing.
 func spoilShared(body []byte) {
 	for at := 2; at+2 <= len(body); at += 2 + int(binary.BigEndian.Uint16(body[at:])) + 1 {
 		if filter := body[at+2:]; binary.BigEndian.Uint16(body[at:]) > uint16(len(sharePrefix)) && bytes.HasPrefix(filter, []byte(sharePrefix)) {
-			filter[1] = ' '
+			copy(filter, "$MQTT/_")
 		}
 	}
 }

@@ -120,9 +120,8 @@ func TestARecoveredPanicIsAFault(t *testing.T) {
 	first.end <- "panic"
 	second.end <- ""
 	r.expect(bystander, "done")
-	for range maxFaults {
-		r.next("killer").end <- "panic"
-	}
+	r.next("killer").end <- "panic"
+	r.next("killer").end <- "fault"
 	r.expect(killer, "failed crashed")
 
 	transient := r.place(job.Request{ID: "t", Op: job.Generate, Transient: true})

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/quant/decode"
 	"github.com/pipit/pipit/store"
 )
 
@@ -24,7 +25,7 @@ type rig struct {
 
 type running struct {
 	job.Request
-	end  chan string // the answer; "panic" for a fault
+	end  chan string // the answer; "panic" or "fault" for a fault
 	emit func(job.Event)
 }
 
@@ -49,6 +50,9 @@ func (w worker) Run(ctx context.Context, r job.Request, emit func(job.Event)) (j
 	case text := <-end:
 		if text == "panic" {
 			panic("a test's fault")
+		}
+		if text == "fault" {
+			return job.Result{}, decode.ErrFault
 		}
 		return job.Result{Answer: &job.Answer{Text: text}}, nil
 	case <-ctx.Done():

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/quant/decode"
 	"github.com/pipit/pipit/store"
 )
 
@@ -86,8 +87,11 @@ func (q *Queue) work(e *entry, emit func(job.Event)) (result job.Result, err err
 		defer cancel()
 	}
 	result, err = q.o.Worker.Run(ctx, e.request, q.watch(e, emit))
-	if err != nil && ctx.Err() != nil {
+	switch {
+	case err != nil && ctx.Err() != nil:
 		err = context.Cause(ctx)
+	case errors.Is(err, decode.ErrFault):
+		err = q.fault(e, err)
 	}
 	return result, err
 }

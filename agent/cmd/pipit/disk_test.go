@@ -62,6 +62,11 @@ func TestAFullDiskRefusesLosesNothingAndHeals(t *testing.T) {
 		refused(mediaJob("large", 2*mib))
 		submit(0, jobs...)
 
+		if s.mosquitto == nil {
+			l.connect(s.url).client.Publish("note", 1, true, make([]byte, 100_000)).Wait() // surely more than its store has room for
+			submit(0, jobs...)
+		}
+
 		heal := func(id string) {
 			if err := os.Remove(filler); err != nil {
 				t.Fatal(err)
@@ -69,7 +74,9 @@ func TestAFullDiskRefusesLosesNothingAndHeals(t *testing.T) {
 			submit(0, append(jobs, `{"id":"`+id+`","prompt":"x","max_tokens":1}`)...)
 		}
 		heal("new")
-		p.signal(syscall.SIGTERM).exit(0)
+		if p.signal(syscall.SIGTERM).exit(0); s.mosquitto == nil && !strings.Contains(p.stderr.String(), "restarting the embedded broker") {
+			t.Errorf("the broker's store did not fill up:\n%s", &p.stderr)
+		}
 		fillDisk(t, filler)
 		u.serve(flags...)
 		refused(`{"id":"newer","prompt":"x"}`)

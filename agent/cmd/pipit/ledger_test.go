@@ -106,6 +106,7 @@ func (l *ledger) note(topic, text string) {
 	defer l.mu.Unlock()
 	defer l.news.Raise()
 	switch {
+	case strings.Contains(text, `"code":"storage_failed"`): // the job is sent again
 	case strings.HasSuffix(topic, "/status"):
 		l.accepted[m.ID] = true
 	case strings.HasSuffix(topic, "/result"):

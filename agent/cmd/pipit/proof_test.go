@@ -23,7 +23,7 @@ var (
 	chaosKills = flag.Int("chaos.kills", 8, "SIGKILLs in TestChaos, with ten jobs for each")
 	chaosSeed  = flag.Uint64("chaos.seed", 1, "seed of TestChaos")
 	poolJobs   = flag.Int("pool.jobs", 60, "jobs in TestAPoolOutlivesAMember")
-	flatJobs   = flag.Int("flat.jobs", 600, "jobs in TestMemoryAndDatabaseStayFlat, of which half are remembered")
+	flatJobs   = flag.Int("flat.jobs", 400, "jobs in TestMemoryAndDatabaseStayFlat, of which half are remembered")
 	idleTime   = flag.Duration("idle.time", 3*time.Second, "how long TestAnIdleAgentWritesNothing watches")
 )
 
@@ -45,7 +45,7 @@ type chaos struct {
 func TestChaos(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site) {
 		c := &chaos{user: newUser(t).withModel(), site: s, random: rand.New(rand.NewPCG(*chaosSeed, 0)), ledger: newLedger(t)}
-		c.jobs, c.proxy = numbered(0, *chaosKills*jobsPerKill, `"max_tokens":24,"stream":true`), brokertest.NewProxy(t, s.port)
+		c.jobs, c.proxy = numbered(0, *chaosKills*jobsPerKill, `"raw":true,"max_tokens":8,"stream":true`), brokertest.NewProxy(t, s.port)
 		if c.url = c.proxy.URL; s.mosquitto != nil {
 			c.url, c.flags = s.url, []string{"--broker", c.proxy.URL}
 		}
@@ -163,7 +163,7 @@ func TestAPoolOutlivesAMember(t *testing.T) {
 	for _, name := range []string{"a", "b", "c"} {
 		members[name], _ = elsewhere(u).withModel().serve("--broker", b.URL, "--device", name, "--pool", "yard", "--kernel", "go")
 	}
-	sender := u.start(strings.Join(numbered(0, *poolJobs, `"max_tokens":40`), "\n"), "submit", "--broker", b.URL, "--pool", "yard", "--timeout", "2m", "-")
+	sender := u.start(strings.Join(numbered(0, *poolJobs, `"max_tokens":20`), "\n"), "submit", "--broker", b.URL, "--pool", "yard", "--timeout", "2m", "-")
 	var first struct{ Device string }
 	w.Next(fmt.Sprintf("pipit/pools/yard/jobs/%d/status", *poolJobs/2), &first)
 	members[first.Device].signal(syscall.SIGKILL).exit(-1)

@@ -14,9 +14,6 @@ import (
 	"github.com/pipit/pipit/agent/mqtt"
 )
 
-// endless keeps an agent busy for much longer than a test waits.
-var endless = numbered(0, 200, `"max_tokens":500`)
-
 func TestSIGTERMDrains(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site) {
 		u := newUser(t).withModel()
@@ -42,8 +39,9 @@ func TestASecondSignalKills(t *testing.T) {
 	u := newUser(t).withModel()
 	p, e := u.serve("--kernel", "go", "--drain", "1h")
 	l := newLedger(t).connect(e.Broker)
-	l.send(endless...)
-	l.await("all are accepted", func() bool { return len(l.accepted) == len(endless) })
+	jobs := numbered(0, 200, `"max_tokens":500`)
+	l.send(jobs...)
+	l.await("all are accepted", func() bool { return len(l.accepted) == len(jobs) })
 	go func() {
 		for p.Process.Signal(syscall.SIGTERM) == nil {
 			time.Sleep(20 * time.Millisecond)
