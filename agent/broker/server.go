@@ -15,7 +15,7 @@ import (
 const (
 	embeddedMemory = 16 << 20
 	maxPending     = EmbeddedMaxPayload + 4<<20 // bytes on their way to a subscriber; one that lags more is disconnected
-	maxAckPending  = 128                        // messages, likewise; the rest wait in the store
+	maxAckPending  = 64                         // messages, likewise; the rest wait in the store
 	// NATS delivers an unacknowledged message again after this, and not on a reconnect.
 	redeliverAfter = 5 * time.Second
 )

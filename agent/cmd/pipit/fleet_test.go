@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,7 +24,7 @@ func TestTheEmbeddedBrokerRefusesPools(t *testing.T) {
 	u.fails(1, why, "submit", "--broker", e.Broker, "--pool", "yard", jobs)
 	u.fails(2, "not both", "submit", "--broker", e.Broker, "--pool", "yard", "--device", "host", jobs)
 	u.fails(2, "reserved", "serve", "--broker", e.Broker, "--pool", "groups")
-	if text := u.ok("fleet", "--broker", e.Broker); !strings.Contains(text, "host    online") {
+	if text := u.ok("fleet", "--broker", e.Broker); !regexp.MustCompile(`host +online`).MatchString(text) {
 		t.Error(text)
 	}
 	if text := u.ok("fleet", "--json", "--broker", e.Broker, "--prefix", "other"); text != "[]\n" {

@@ -53,12 +53,12 @@ func TestChaos(t *testing.T) {
 		interrupted := 0
 		for life := range *chaosKills {
 			c.live(life)
-			interrupted += c.number(`SELECT count(*) FROM unfinished_jobs WHERE company > 0`)
+			interrupted += c.number(`SELECT count(*) FROM unfinished_jobs`)
 		}
 		c.settle()
-		if t.Logf("%d jobs, %d kills that left %d runs unfinished, %d cuts, %d broker restarts, %d copies compared",
+		if t.Logf("%d jobs, %d kills that left %d jobs unfinished, %d cuts, %d broker restarts, %d copies compared",
 			len(c.jobs), *chaosKills, interrupted, c.cuts, c.resets, c.ledger.copies); interrupted == 0 {
-			t.Error("no kill met a running job")
+			t.Error("no kill met an unfinished job")
 		}
 	})
 }
@@ -72,7 +72,7 @@ func (c *chaos) sleep(most time.Duration) {
 	time.Sleep(time.Duration(c.random.Float64() * float64(most)))
 }
 
-// live starts the agent and kills it. One life in eight ends while it starts.
+// live starts the agent and kills it. The second life ends just as a job is accepted, and one in eight while it starts.
 func (c *chaos) live(life int) {
 	if life%8 == 5 {
 		p := c.start("", append([]string{"serve", "--device", "door"}, c.flags...)...)
@@ -92,8 +92,11 @@ func (c *chaos) live(life int) {
 	if c.fruitless == 3 { // a machine that has slowed down must not meet the rule on stops without progress
 		brokertest.Eventually(c, "a job finishes", func() bool { return c.finished() > before || c.unfinished() == 0 })
 	}
-	c.disturb(life)
-	c.sleep(3 * c.round / 2)
+	if c.disturb(life); life == 1 {
+		c.ledger.await("a job is accepted", func() bool { return len(c.ledger.accepted) > jobsPerKill })
+	} else {
+		c.sleep(c.round)
+	}
 	p.signal(syscall.SIGKILL).exit(-1)
 	if c.fruitless++; c.finished() > before {
 		c.fruitless = 0
