@@ -9,6 +9,7 @@ import struct
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -120,11 +121,12 @@ def write_photo(folder: Path) -> None:
     path = folder / "photo.jpg"
     scene(4032, 3024, noise=9).save(path, quality=94, exif=turned(6))
     Path(f"{path}.f16").write_bytes(process(vit(224), path) + process(idefics(512, 2048), path))
-    for name, work in {
+    works: dict[str, Callable[[], object]] = {
         "decode": lambda: Image.open(path).load(),
         "vit": lambda: process(vit(224), path),
         "smolvlm": lambda: process(idefics(512, 2048), path),
-    }.items():
+    }
+    for name, work in works.items():
         times = []
         for _ in range(3):
             start = time.process_time()
