@@ -129,10 +129,11 @@ const (
 	firstSource = firstVotes + 3
 )
 
-// lookupPriors are the log odds that a Lookup starts from.
+// lookupPriors are the log odds that a Lookup starts from: roughly what it learns
+// from SmolLM2 on a mix of prose and JSON.
 var lookupPriors = [firstSource + 4]float32{
-	-2.8, -2.2, -1.5, -1.0, -0.5, 0, 0.5, 1.2,
-	-0.9, -0.5, -0.2, 0.2, 0.6,
-	0, 0.3, 0.6,
-	0, -0.3, 1.3, 0.6, // this job and earlier ones, free and then under a constraint
+	-2.6, -1.4, -0.9, -0.8, -0.7, -0.1, 0.2, 0.5,
+	-1.1, -0.6, -0.3, 0.2, 0.9,
+	-0.1, 0.3, 0.6,
+	0.1, -0.7, 1.6, 0.4, // this job and earlier ones, free and then under a constraint
 }
