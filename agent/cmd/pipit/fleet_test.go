@@ -105,6 +105,23 @@ func TestEveryWayIntoMosquitto(t *testing.T) {
 	}
 }
 
+func TestTheExampleFleetsRulesLetAPoolWork(t *testing.T) {
+	u, authority := newUser(t).withModel(), brokertest.NewCertificate(t, "authority", nil)
+	server := brokertest.NewCertificate(t, "broker", authority)
+	config, err := os.ReadFile("../../../examples/mosquitto-fleet.conf")
+	if err != nil {
+		t.Fatal(err)
+	}
+	b := brokertest.Mosquitto(t, strings.NewReplacer("listener 8883", "", "/etc/mosquitto/ca.pem", authority.File, "/etc/mosquitto/broker.pem", server.File,
+		"/etc/mosquitto/broker.key", server.KeyFile, "/etc/mosquitto/fleet.acl", "../../../examples/fleet.acl").Replace(string(config)))
+	as := func(name string, args ...string) []string {
+		c := brokertest.NewCertificate(t, name, authority)
+		return append(args, "--broker", "tls://127.0.0.1:"+b.Port, "--pool", "yard", "--ca-file", authority.File, "--cert-file", c.File, "--key-file", c.KeyFile)
+	}
+	u.serve(as("door")...)
+	u.start(`{"prompt":"x","max_tokens":1}`, as("operator", "submit", "--timeout", "30s", "-")...).exit(0)
+}
+
 func TestWrongCredentialFilesAreNamed(t *testing.T) {
 	u, c, text := newUser(t), brokertest.NewCertificate(t, "authority", nil), brokertest.File(t, "one\ns3cret\n")
 	url := "tls://127.0.0.1:" + brokertest.FreePort(t)

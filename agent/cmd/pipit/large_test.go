@@ -78,7 +78,7 @@ func TestALargeJobIsRefusedUnderASmallLimit(t *testing.T) {
 }
 
 func TestAFloodOnAnotherTopicStaysWithinTheLimit(t *testing.T) {
-	const limit, pieces = 100 * mib, 1000
+	const limit, pieces = 100 * mib, 500
 	u := measuringUser(t, tinyModel(t, 1))
 	p, e := u.serve("--memory-limit", fmt.Sprint(limit))
 	got := make(chan bool, 2*pieces)

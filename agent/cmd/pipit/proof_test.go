@@ -37,7 +37,7 @@ type chaos struct {
 	proxy        *brokertest.Proxy // the agent's way to Mosquitto, or the ledger's to the agent
 	jobs         []string
 	sent         int
-	round        time.Duration // that ten jobs take
+	round        time.Duration // that ten jobs take, within reason
 	fruitless    int           // lives in a row without a result
 	cuts, resets int
 }
@@ -87,7 +87,7 @@ func (c *chaos) live(life int) {
 	c.sent = due
 	if life == 0 {
 		c.ledger.await("the first jobs are done", func() bool { return len(c.ledger.results) == jobsPerKill })
-		c.round = time.Since(began)
+		c.round = min(time.Since(began), 300*time.Millisecond)
 	}
 	if c.fruitless == 3 { // a machine that has slowed down must not meet the rule on stops without progress
 		brokertest.Eventually(c, "a job finishes", func() bool { return c.finished() > before || c.unfinished() == 0 })
