@@ -34,8 +34,9 @@ type Embeddings Tensor
 
 // recording is an Input that has been checked.
 type recording struct {
-	frames int
-	pace   float64 // see media.Audio.Pace
+	frames  int
+	seconds float64
+	pace    float64 // see media.Audio.Pace
 	// It has one of these. read fills the ear's levels from a frame on.
 	read    func(e *ear, first int)
 	encoded []float32
@@ -54,7 +55,7 @@ func (w WAV) open(*Model) (*recording, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &recording{frames: a.Frames(), pace: a.Pace(), read: func(e *ear, first int) { e.Read(e.levels, a, first) }}, nil
+	return &recording{frames: a.Frames(), seconds: a.Seconds(), pace: a.Pace(), read: func(e *ear, first int) { e.Read(e.levels, a, first) }}, nil
 }
 
 // Real values stay within a hundredth of these, and these keep every sum finite.
@@ -65,7 +66,7 @@ func (f Features) open(m *Model) (*recording, error) {
 	if most := int(media.MaxDuration.Seconds())*media.FramesPerSecond + media.Overhang; mels != m.config.Mels || frames < 1 || frames > most {
 		return nil, fmt.Errorf("the tensor has shape %v, and this model takes [%d, frames], with 1 to %d frames", f.Shape, m.config.Mels, most)
 	}
-	return &recording{frames: frames, pace: 1, read: func(e *ear, first int) {
+	return &recording{frames: frames, seconds: float64(frames) / media.FramesPerSecond, pace: 1, read: func(e *ear, first int) {
 		for i := range e.levels {
 			if frame := first + i/mels; frame < frames {
 				e.levels[i] = f.Values[i%mels*frames+frame]
@@ -81,7 +82,8 @@ func (e Embeddings) open(m *Model) (*recording, error) {
 		return nil, fmt.Errorf("the embeddings have shape %v, and this model takes [%d, %d], the encoder's output for one window",
 			e.Shape, m.config.Positions, m.config.Width)
 	}
-	return &recording{frames: m.config.Frames(), pace: 1, encoded: e.Values}, Tensor(e).check(largestEmbedding)
+	frames := m.config.Frames()
+	return &recording{frames: frames, seconds: float64(frames) / media.FramesPerSecond, pace: 1, encoded: e.Values}, Tensor(e).check(largestEmbedding)
 }
 
 // matrix returns zeros for a tensor that is not one.

@@ -84,15 +84,17 @@ func padded(m *Model, f Features) Features {
 	return Features{[]int{1, m.config.Mels, frames}, values}
 }
 
-// logitError feeds the decoder transformers' tokens, and returns the mean distance from its best logits.
+// logitError feeds the decoder transformers' tokens, and returns how far the gaps between its best logits move, on average.
 func (g golden) logitError(m *Model, e Embeddings) (mean float64) {
 	m.whisper.Forward([]model.Span{{Tokens: []int32{decode.Embedded}, Embeddings: e.Values}})
 	for i, best := range g.Logits {
 		m.whisper.Forward([]model.Span{{Position: i + 1, Tokens: g.Tokens[i : i+1]}})
 		logits := m.whisper.Logits([]model.Query{{}})[0]
+		var offsets []float32
 		for id, want := range best {
-			mean += math.Abs(float64(logits[id]-want)) / float64(len(best)*len(g.Logits))
+			offsets = append(offsets, logits[id]-want)
 		}
+		mean += float64(slices.Max(offsets)-slices.Min(offsets)) / float64(len(g.Logits))
 	}
 	return mean
 }
@@ -103,7 +105,7 @@ func TestPublishedModelsMatchTransformers(t *testing.T) {
 		format                 quant.Format
 		encoded, logits, words float64
 	}{
-		{"whisper-tiny", quant.F16, 0.005, 0.02, 0},
+		{"whisper-tiny", quant.F16, 0.005, 0.01, 0},
 		{"whisper-tiny", quant.Q8_0, 0.15, 0.5, 0.25},
 		{"whisper-base", quant.Q8_0, 0.15, 0.5, 0.25},
 	} {

@@ -47,7 +47,11 @@ func random(t testing.TB, threads, sequences int) *Model {
 
 func wav(pieces ...[]float32) WAV { return audiotest.WAV(audiotest.Rate, pieces...) }
 
-func same(a, b Result) bool { return reflect.DeepEqual(a, b) }
+// same leaves out the duration, which for a tensor includes its padding.
+func same(a, b Result) bool {
+	a.Seconds = b.Seconds
+	return reflect.DeepEqual(a, b)
+}
 
 // transcribe also checks that what is streamed is the result.
 func transcribe(t testing.TB, m *Model, in Input, language string) Result {
@@ -65,15 +69,15 @@ func transcribe(t testing.TB, m *Model, in Input, language string) Result {
 
 func checkTimes(t *testing.T, r Result, seconds float64) {
 	t.Helper()
-	at := 0.0
+	at, joined := 0.0, ""
 	for _, s := range r.Segments {
-		if s.Start < at || s.End < s.Start || s.End > seconds || !strings.Contains(r.Text, s.Text) {
+		if s.Start < at || s.End < s.Start || s.End > seconds {
 			t.Errorf("%+v does not fit after %v s in a recording of %v s", s, at, seconds)
 		}
-		at = s.End
+		at, joined = s.End, joined+s.Gap+s.Text
 	}
-	if at == 0 {
-		t.Error("there are no segments")
+	if at == 0 || joined != r.Text || math.Abs(r.Seconds-seconds) > 0.001 {
+		t.Errorf("the segments join to %q in %+v", joined, r)
 	}
 }
 

@@ -17,6 +17,7 @@ type Options struct {
 type Segment struct {
 	Start, End float64
 	Text       string
+	Gap        string // between the segment before and this one, in Result.Text
 }
 
 // Result is a transcript.
@@ -24,8 +25,9 @@ type Result struct {
 	Text     string // the segments', with the spaces that their language puts between them
 	Language string // empty if it was to be detected and there was no speech
 	Segments []Segment
-	Windows  int // that the encoder ran on
-	Tokens   int // that the decoder generated
+	Seconds  float64 // the recording's duration
+	Windows  int     // that the encoder ran on
+	Tokens   int     // that the decoder generated
 }
 
 // Transcribe returns the speech in a recording. The same input gives the same result, whatever else is running.
@@ -41,10 +43,13 @@ func (m *Model) Transcribe(ctx context.Context, in Input, o Options, emit func(S
 	if t.result.Language, err = m.tokens.language(o.Language); err == nil {
 		t.recording, err = m.open(in)
 	}
+	if err == nil {
+		t.result.Seconds = t.seconds
+	}
 	for err == nil && t.seek < t.frames-media.Overhang {
 		err = t.step(ctx)
 	}
-	t.result.Text = strings.TrimSpace(t.text.String())
+	t.result.Text = t.text.String()
 	return t.result, err
 }
 
@@ -55,6 +60,7 @@ type transcription struct {
 	emit   func(Segment) error
 	seek   int // the frame where the window starts
 	text   strings.Builder
+	spaced bool // the last phrase ended with a space
 	result Result
 }
 
@@ -117,11 +123,15 @@ func (t *transcription) quiet(w *window) int {
 
 func (t *transcription) add(ctx context.Context, p phrase) error {
 	text := strings.ToValidUTF8(string(p.text), "\uFFFD")
-	s := Segment{t.seconds(p.start), t.seconds(p.end), strings.TrimSpace(text)}
+	s := Segment{Start: t.time(p.start), End: t.time(p.end), Text: strings.TrimSpace(text)}
 	if s.Text == "" {
 		return nil
 	}
-	t.text.WriteString(text)
+	if t.text.Len() > 0 && (t.spaced || !strings.HasPrefix(text, s.Text)) {
+		s.Gap = " "
+	}
+	t.spaced = !strings.HasSuffix(text, s.Text)
+	t.text.WriteString(s.Gap + s.Text)
 	t.result.Segments = append(t.result.Segments, s)
 	if ctx.Err() != nil || t.emit == nil {
 		return context.Cause(ctx)
@@ -129,7 +139,7 @@ func (t *transcription) add(ctx context.Context, p phrase) error {
 	return t.emit(s)
 }
 
-// seconds gives a frame of the window as a time in the recording, to a hundredth.
-func (t *transcription) seconds(frame int) float64 {
+// time gives a frame of the window as a time in the recording, to a hundredth.
+func (t *transcription) time(frame int) float64 {
 	return math.Floor(float64(t.seek+frame)*t.pace) / media.FramesPerSecond
 }
