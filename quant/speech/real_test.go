@@ -106,8 +106,8 @@ func TestPublishedModelsMatchTransformers(t *testing.T) {
 		encoded, logits, words float64
 	}{
 		{"whisper-tiny", quant.F16, 0.005, 0.01, 0},
-		{"whisper-tiny", quant.Q8_0, 0.15, 0.5, 0.25},
-		{"whisper-base", quant.Q8_0, 0.15, 0.5, 0.25},
+		{"whisper-tiny", quant.Q8_0, 0.15, 0.4, 0.25},
+		{"whisper-base", quant.Q8_0, 0.15, 0.4, 0.25},
 	} {
 		t.Run(c.name+" "+c.format.String(), func(t *testing.T) {
 			m := load(t, published(t, c.name, c.format), 2, 1)
