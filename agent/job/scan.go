@@ -13,7 +13,8 @@ import (
 // space, with its offset. A string that is not closed runs to the end.
 func lexemes(text []byte) iter.Seq2[int, []byte] {
 	return func(yield func(int, []byte) bool) {
-		for at, end := 0, 0; at < len(text); at = end {
+		var end int
+		for at := 0; at < len(text); at = end {
 			switch end = at + 1; text[at] {
 			case ' ', '\t', '\r', '\n':
 				continue

@@ -43,7 +43,8 @@ func (b jsonBody) read(text string) (call job.Call, rest string, err error) {
 // argumentsOf matches the objects that a tool's schema allows.
 func argumentsOf(parameters []byte) (constrain.Expr, error) {
 	var keywords map[string]json.RawMessage
-	if json.Unmarshal(parameters, &keywords) != nil || len(keywords) == 0 {
+	_ = json.Unmarshal(parameters, &keywords) // in a valid job they are an object, or absent
+	if len(keywords) == 0 {
 		return constrain.Literal("{}"), nil
 	}
 	added := "{"

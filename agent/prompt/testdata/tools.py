@@ -18,7 +18,7 @@ from transformers import PreTrainedTokenizerFast
 Object = dict[str, Any]
 
 PROPERTIES = {
-    "room": {"type": "string", "description": "Which one: \"café\", 温室 or <a&b's>\n"},
+    "room": {"type": "string", "description": 'Which one: "café", 温室 or <a&b\'s>\n'},
     "level": {"type": "number", "minimum": 1e-05, "maximum": 1e16, "default": 50.0, "examples": [-3, 0.25, 1234567.5]},
     "items": {"type": "array", "items": {"enum": [True, None]}, "default": []},
 }
@@ -31,7 +31,10 @@ TOOLS = [
             "parameters": {"type": "object", "properties": PROPERTIES, "required": ["room"], "$defs": {}},
         },
     },
-    {"type": "function", "function": {"name": "get_time", "description": "Now.", "parameters": {"type": "object", "properties": {}}}},
+    {
+        "type": "function",
+        "function": {"name": "get_time", "description": "Now.", "parameters": {"type": "object", "properties": {}}},
+    },
 ]
 
 
@@ -44,9 +47,30 @@ LAMP = call("set_lamp", '{"room":"caf\\u00e9 \\"1\\"","level":2.50,"items":[{"z"
 RESULT = {"role": "tool", "tool_call_id": LAMP["id"], "content": '{"ok": true, "note": "81 °C"}'}
 CONVERSATIONS: list[list[Object]] = [
     [ASK],
-    [{"role": "system", "content": "Be brief."}, ASK, {"role": "assistant", "content": "", "tool_calls": [LAMP]}, RESULT],
-    [ASK, {"role": "assistant", "content": "Both.", "reasoning_content": "Hm.\n", "tool_calls": [LAMP, call("get_time", "{}")]}, RESULT, RESULT],
-    [ASK, {"role": "assistant", "content": "Wait.", "tool_calls": [LAMP]}, RESULT, {"role": "assistant", "content": "Done."}, ASK],
+    [
+        {"role": "system", "content": "Be brief."},
+        ASK,
+        {"role": "assistant", "content": "", "tool_calls": [LAMP]},
+        RESULT,
+    ],
+    [
+        ASK,
+        {
+            "role": "assistant",
+            "content": "Both.",
+            "reasoning_content": "Hm.\n",
+            "tool_calls": [LAMP, call("get_time", "{}")],
+        },
+        RESULT,
+        RESULT,
+    ],
+    [
+        ASK,
+        {"role": "assistant", "content": "Wait.", "tool_calls": [LAMP]},
+        RESULT,
+        {"role": "assistant", "content": "Done."},
+        ASK,
+    ],
 ]
 
 
