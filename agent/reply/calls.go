@@ -43,7 +43,7 @@ func (r *Reader) called(tokens []int32) (bool, error) {
 
 // readCalls takes text that the grammar of calls has matched.
 func (p *Plan) readCalls(text string) (calls []job.ToolCall, err error) {
-	for f := p.family; text != ""; text = strings.TrimPrefix(strings.TrimPrefix(text, f.pad+f.close), f.between) {
+	for f := p.family; text != ""; text = strings.TrimLeft(strings.TrimPrefix(text, f.pad+f.close), f.between) {
 		var call job.Call
 		if call, text, err = f.body.read(strings.TrimPrefix(text, f.open+f.pad)); err != nil {
 			return nil, err

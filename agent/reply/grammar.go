@@ -138,9 +138,10 @@ func (p *Plan) calls() (constrain.Expr, error) {
 	if !p.several {
 		return call, nil
 	}
-	// A model that starts a new line may want to say more, and must not be made to call again.
+	// A model that starts a new line may be about to chatter. It must not be made to call again, so
+	// it may leave a blank line and end.
 	between := constrain.Literal(p.family.between)
-	return constrain.Seq(call, constrain.Repeat(constrain.Seq(between, call), 0, -1), optional(between)), nil
+	return constrain.Seq(call, constrain.Repeat(constrain.Seq(between, call), 0, -1), constrain.Repeat(between, 0, 2)), nil
 }
 
 func (p *Plan) framed(body constrain.Expr) constrain.Expr {

@@ -27,13 +27,14 @@ type Plan struct {
 	several  bool       // there may be more calls than one
 }
 
-// Plan returns the shape of the reply to a valid job with this prompt.
+// Plan returns the shape of the reply to a valid job with this prompt. A model that was not
+// taught to call tends to call every tool in turn, so it gets one call unless the job asks for more.
 func (m Model) Plan(r job.Request, prompt []int32) *Plan {
 	choice, f := job.Or(r.ToolChoice, job.ToolChoice{}), m.family()
 	return &Plan{
 		model: m, family: f, request: r, thinking: m.thinkingAfter(r, prompt), tools: r.Callable(),
 		required: choice.Mode == job.RequiredTool,
-		several:  f.between != "" && choice.Name == "" && job.Or(r.ParallelToolCalls, true),
+		several:  f.between != "" && choice.Name == "" && job.Or(r.ParallelToolCalls, f != plain),
 	}
 }
 
