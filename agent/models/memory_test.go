@@ -188,7 +188,7 @@ func TestCostlyJobsTakeTurns(t *testing.T) {
 	r := newRig(t, "a")
 	r.expect("", loadJob, "a")
 	r.setMemory(r.reserved())
-	c := cost{running: 3 << 20}
+	c := cost{running: r.device.JobRoom(r.budget, r.use(nil), 0) * 3 / 4}
 	done, _ := r.startWork(t.Context(), c)
 	freed, _ := r.tryWork(c)
 	if freed == nil {
