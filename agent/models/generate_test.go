@@ -244,9 +244,11 @@ func TestToolsAndDraftsOnRealWeights(t *testing.T) {
 	if r.expectValidCalls(called.ToolCalls); len(called.ToolCalls) != 1 || called.ToolCalls[0].Function.Arguments != `{"room": "kitchen", "level": 40}` {
 		t.Fatalf("%s", job.Encode(called))
 	}
-	told := r.streamed(`"max_tokens":40,"tool_choice":"none","messages":%s,%s`, fedBack(question, called, "The bulb is broken."), homeTools)
-	if !strings.Contains(told.Text, "broken") {
-		t.Errorf("%s", job.Encode(told))
+	for _, colour := range []string{"red", "green"} {
+		const which = `"constraint":{"choice":["The lamp is red.","The lamp is green."]}`
+		if told := r.streamed(`"tool_choice":"none","messages":%s,%s,%s`, fedBack(question, called, "The lamp is "+colour+"."), homeTools, which); !strings.Contains(told.Text, colour) {
+			t.Errorf("%s: %s", colour, job.Encode(told))
+		}
 	}
 	const repeat = `"raw":true,"prompt":"one two three four five, one two three four five, one two","max_tokens":24,"draft":%v`
 	with, without := r.streamed(repeat, true), r.streamed(repeat, false)

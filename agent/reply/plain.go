@@ -11,6 +11,9 @@ import (
 
 // This file puts tools into plain messages, for templates that know nothing of them.
 
+// afterResults makes a small model less likely to repeat its call.
+const afterResults = "\nIf that is all, tell me the outcome in plain words."
+
 // instructed puts the tools before the first message. A template may refuse an added system message.
 func instructed(messages []job.Message, tools []job.Tool) []job.Message {
 	if len(tools) == 0 {
@@ -37,7 +40,7 @@ func retold(messages []job.Message) (out []job.Message) {
 			if i+1 < len(messages) && (messages[i+1].Role == "tool" || messages[i+1].Role == "user") {
 				continue // some templates want the roles to alternate
 			}
-			m = job.Message{Role: "user"}
+			m = job.Message{Role: "user", Content: afterResults}
 		}
 		for _, c := range m.ToolCalls {
 			names[c.ID] = c.Function.Name

@@ -200,7 +200,9 @@ When?[assistant]Wait.
 {"name": "time", "arguments": {}}
 {"name": "old", "arguments": {"z": 1, "a": 2}}[user]Result of old: 2
 Result of time: 1
-And?[assistant]{"name": "time", "arguments": {}}[user]Result of time: 3[assistant]`
+And?[assistant]{"name": "time", "arguments": {}}[user]Result of time: 3
+
+If that is all, tell me the outcome in plain words.[assistant]`
 	m, got := models(t)["plain"], ""
 	for _, id := range must(m.Prompts.Chat(m.Conversation(r, r.Messages))) {
 		got += m.Tokenizer.Spelling(id)

@@ -8,7 +8,6 @@ import (
 )
 
 func TestRunFollowsAConstraint(t *testing.T) {
-	t.Parallel()
 	u, schema := newUser(t).withModel(), filepath.Join(t.TempDir(), "schema.json")
 	if err := os.WriteFile(schema, []byte("\uFEFF{\r\n  \"enum\": [[1], null]\r\n}\r\n"), 0o600); err != nil {
 		t.Fatal(err)
