@@ -1157,7 +1157,7 @@ TEXT ·AddBias(SB), 0, $0-40
 	MOVD tokens+24(FP), R2
 loop1:
 	WORD $0x91000023 // add x3, x1, #0
-	MOVD bias+8(FP), R4
+	MOVD with+8(FP), R4
 	MOVD runs+16(FP), R5
 loop2:
 	WORD $0x3dc00060 // ldr q0, [x3, #0]
@@ -1177,6 +1177,41 @@ loop2:
 	WORD $0x3dc00c8a // ldr q10, [x4, #48]
 	WORD $0x91010084 // add x4, x4, #64
 	WORD $0x4e2ad52b // fadd v11.4s, v9.4s, v10.4s
+	WORD $0x3d800c6b // str q11, [x3, #48]
+	WORD $0x91010063 // add x3, x3, #64
+	BNE loop2
+	MOVD stride+32(FP), R6
+	WORD $0x8b060021 // add x1, x1, x6
+	WORD $0xf1000442 // subs x2, x2, #1
+	BNE loop1
+	RET
+
+TEXT ·ScaleColumns(SB), 0, $0-40
+	MOVD $constants<>(SB), R0
+	MOVD dst+0(FP), R1
+	MOVD tokens+24(FP), R2
+loop1:
+	WORD $0x91000023 // add x3, x1, #0
+	MOVD with+8(FP), R4
+	MOVD runs+16(FP), R5
+loop2:
+	WORD $0x3dc00060 // ldr q0, [x3, #0]
+	WORD $0x3dc00081 // ldr q1, [x4, #0]
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x6e21dc02 // fmul v2.4s, v0.4s, v1.4s
+	WORD $0x3d800062 // str q2, [x3, #0]
+	WORD $0x3dc00463 // ldr q3, [x3, #16]
+	WORD $0x3dc00484 // ldr q4, [x4, #16]
+	WORD $0x6e24dc65 // fmul v5.4s, v3.4s, v4.4s
+	WORD $0x3d800465 // str q5, [x3, #16]
+	WORD $0x3dc00866 // ldr q6, [x3, #32]
+	WORD $0x3dc00887 // ldr q7, [x4, #32]
+	WORD $0x6e27dcc8 // fmul v8.4s, v6.4s, v7.4s
+	WORD $0x3d800868 // str q8, [x3, #32]
+	WORD $0x3dc00c69 // ldr q9, [x3, #48]
+	WORD $0x3dc00c8a // ldr q10, [x4, #48]
+	WORD $0x91010084 // add x4, x4, #64
+	WORD $0x6e2add2b // fmul v11.4s, v9.4s, v10.4s
 	WORD $0x3d800c6b // str q11, [x3, #48]
 	WORD $0x91010063 // add x3, x3, #64
 	BNE loop2
@@ -41465,12 +41500,11 @@ loop4:
 TEXT ·Narrow64FromQ8(SB), 0, $1056-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06c00 // ldr q0, [x0, #432]
-	WORD $0x3dc17401 // ldr q1, [x0, #1488]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc02403 // ldr q3, [x0, #144]
-	WORD $0x3dc05404 // ldr q4, [x0, #336]
-	WORD $0x3dc16c05 // ldr q5, [x0, #1456]
-	WORD $0x3dc17006 // ldr q6, [x0, #1472]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05403 // ldr q3, [x0, #336]
+	WORD $0x3dc16c04 // ldr q4, [x0, #1456]
+	WORD $0x3dc17005 // ldr q5, [x0, #1472]
 	ADD $16, RSP, R1
 	MOVD src+8(FP), R2
 	MOVD stride+24(FP), R3
@@ -41488,503 +41522,934 @@ loop1:
 	WORD $0x9100002b // add x11, x1, #0
 	WORD $0xd280004c // mov x12, #2
 loop2:
+	WORD $0x3cc00046 // ldur q6, [x2, #0]
+	WORD $0x3cc00087 // ldur q7, [x4, #0]
+	WORD $0x3cc000c8 // ldur q8, [x6, #0]
+	WORD $0x3cc00109 // ldur q9, [x8, #0]
+	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
+	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
+	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
+	WORD $0x4e89790d // zip2 v13.4s, v8.4s, v9.4s
+	WORD $0x4ecc394e // zip1 v14.2d, v10.2d, v12.2d
+	WORD $0x4ecc794f // zip2 v15.2d, v10.2d, v12.2d
+	WORD $0x4ecd3970 // zip1 v16.2d, v11.2d, v13.2d
+	WORD $0x4ecd7971 // zip2 v17.2d, v11.2d, v13.2d
+	WORD $0x4e4e19d2 // uzp1 v18.8h, v14.8h, v14.8h
+	WORD $0xfd020032 // str d18, [x1, #1024]
+	WORD $0x3cc02055 // ldur q21, [x2, #2]
+	WORD $0x3cc02096 // ldur q22, [x4, #2]
+	WORD $0x3cc020d7 // ldur q23, [x6, #2]
+	WORD $0x3cc02118 // ldur q24, [x8, #2]
+	WORD $0xfd420033 // ldr d19, [x1, #1024]
+	WORD $0x4e963ab9 // zip1 v25.4s, v21.4s, v22.4s
+	WORD $0x4e967aba // zip2 v26.4s, v21.4s, v22.4s
+	WORD $0x4e983afb // zip1 v27.4s, v23.4s, v24.4s
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x4e987afc // zip2 v28.4s, v23.4s, v24.4s
+	WORD $0x4edb3b3d // zip1 v29.2d, v25.2d, v27.2d
+	WORD $0x4edb7b3e // zip2 v30.2d, v25.2d, v27.2d
+	WORD $0x4edc3b5f // zip1 v31.2d, v26.2d, v28.2d
+	WORD $0x4edc7b46 // zip2 v6.2d, v26.2d, v28.2d
+	WORD $0x4f3857a7 // shl v7.4s, v29.4s, #24
+	WORD $0x4f3057ac // shl v12.4s, v29.4s, #16
+	WORD $0x4f2857ad // shl v13.4s, v29.4s, #8
+	WORD $0x4f3857d7 // shl v23.4s, v30.4s, #24
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f3057da // shl v26.4s, v30.4s, #16
+	WORD $0x4f2804e8 // sshr v8.4s, v7.4s, #24
+	WORD $0x4f28058f // sshr v15.4s, v12.4s, #24
+	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
+	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4f28075c // sshr v28.4s, v26.4s, #24
+	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4f3857fd // shl v29.4s, v31.4s, #24
+	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
+	WORD $0x4f2807cd // sshr v13.4s, v30.4s, #24
+	WORD $0x4f2857f8 // shl v24.4s, v31.4s, #8
+	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
+	WORD $0x6e34dd2a // fmul v10.4s, v9.4s, v20.4s
+	WORD $0x4f2857c9 // shl v9.4s, v30.4s, #8
+	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
+	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
+	WORD $0x6e34df3b // fmul v27.4s, v25.4s, v20.4s
+	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f28052c // sshr v12.4s, v9.4s, #24
+	WORD $0x4e21d9b1 // scvtf v17.4s, v13.4s
+	WORD $0x4f2854dd // shl v29.4s, v6.4s, #8
+	WORD $0x3d80016a // str q10, [x11, #0]
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x3d80056b // str q11, [x11, #16]
+	WORD $0x4e21d98f // scvtf v15.4s, v12.4s
+	WORD $0x4f3057eb // shl v11.4s, v31.4s, #16
+	WORD $0x3d800972 // str q18, [x11, #32]
+	WORD $0x3d800d76 // str q22, [x11, #48]
+	WORD $0x3d80117b // str q27, [x11, #64]
+	WORD $0x4f3054db // shl v27.4s, v6.4s, #16
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4f280572 // sshr v18.4s, v11.4s, #24
+	WORD $0x4f2807e7 // sshr v7.4s, v31.4s, #24
+	WORD $0x3d801568 // str q8, [x11, #80]
+	WORD $0x6e34ddf0 // fmul v16.4s, v15.4s, v20.4s
+	WORD $0x4f3854cf // shl v15.4s, v6.4s, #24
+	WORD $0x4f280768 // sshr v8.4s, v27.4s, #24
+	WORD $0x4e21da56 // scvtf v22.4s, v18.4s
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f2804d2 // sshr v18.4s, v6.4s, #24
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4f2805fe // sshr v30.4s, v15.4s, #24
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x6e34de2e // fmul v14.4s, v17.4s, v20.4s
+	WORD $0x3d801970 // str q16, [x11, #96]
+	WORD $0x6e34deaa // fmul v10.4s, v21.4s, v20.4s
+	WORD $0x4e21d910 // scvtf v16.4s, v8.4s
+	WORD $0x4e21dbcd // scvtf v13.4s, v30.4s
+	WORD $0x6e34ded7 // fmul v23.4s, v22.4s, v20.4s
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4e21da56 // scvtf v22.4s, v18.4s
+	WORD $0x6e34df5c // fmul v28.4s, v26.4s, v20.4s
+	WORD $0x6e34dd2c // fmul v12.4s, v9.4s, v20.4s
+	WORD $0x3d801d6e // str q14, [x11, #112]
+	WORD $0x3d80216a // str q10, [x11, #128]
+	WORD $0x6e34de0e // fmul v14.4s, v16.4s, v20.4s
+	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
+	WORD $0x3d802577 // str q23, [x11, #144]
+	WORD $0x6e34deab // fmul v11.4s, v21.4s, v20.4s
+	WORD $0x6e34ded8 // fmul v24.4s, v22.4s, v20.4s
+	WORD $0x3d80297c // str q28, [x11, #160]
+	WORD $0x3d802d6c // str q12, [x11, #176]
+	WORD $0x3d803171 // str q17, [x11, #192]
+	WORD $0x3d80356e // str q14, [x11, #208]
+	WORD $0x3d80396b // str q11, [x11, #224]
+	WORD $0x3d803d78 // str q24, [x11, #240]
+	WORD $0x3cc12059 // ldur q25, [x2, #18]
+	WORD $0x3cc1209a // ldur q26, [x4, #18]
+	WORD $0x3cc120df // ldur q31, [x6, #18]
+	WORD $0x3cc12107 // ldur q7, [x8, #18]
+	WORD $0x91008842 // add x2, x2, #34
+	WORD $0x91008884 // add x4, x4, #34
+	WORD $0x910088c6 // add x6, x6, #34
+	WORD $0x4e9a3b29 // zip1 v9.4s, v25.4s, v26.4s
+	WORD $0x4e9a7b2a // zip2 v10.4s, v25.4s, v26.4s
+	WORD $0x4e873bf7 // zip1 v23.4s, v31.4s, v7.4s
+	WORD $0x4e877bfc // zip2 v28.4s, v31.4s, v7.4s
+	WORD $0x91008908 // add x8, x8, #34
+	WORD $0x4ed7392c // zip1 v12.2d, v9.2d, v23.2d
+	WORD $0x4ed7792f // zip2 v15.2d, v9.2d, v23.2d
+	WORD $0x4edc395e // zip1 v30.2d, v10.2d, v28.2d
+	WORD $0x4edc794d // zip2 v13.2d, v10.2d, v28.2d
+	WORD $0x4f38559b // shl v27.4s, v12.4s, #24
+	WORD $0x4f305593 // shl v19.4s, v12.4s, #16
+	WORD $0x4f285596 // shl v22.4s, v12.4s, #8
+	WORD $0x4f3855ff // shl v31.4s, v15.4s, #24
+	WORD $0x4f280598 // sshr v24.4s, v12.4s, #24
+	WORD $0x4f3055ea // shl v10.4s, v15.4s, #16
+	WORD $0x4f280768 // sshr v8.4s, v27.4s, #24
+	WORD $0x4f280675 // sshr v21.4s, v19.4s, #24
+	WORD $0x4f2806d1 // sshr v17.4s, v22.4s, #24
+	WORD $0x4f2807e7 // sshr v7.4s, v31.4s, #24
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4f28055c // sshr v28.4s, v10.4s, #24
+	WORD $0x4e21d910 // scvtf v16.4s, v8.4s
+	WORD $0x4e21daa6 // scvtf v6.4s, v21.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x4f3857cc // shl v12.4s, v30.4s, #24
+	WORD $0x4e21db9b // scvtf v27.4s, v28.4s
+	WORD $0x4f2805f6 // sshr v22.4s, v15.4s, #24
+	WORD $0x4f2857c7 // shl v7.4s, v30.4s, #8
+	WORD $0x6e34df3a // fmul v26.4s, v25.4s, v20.4s
+	WORD $0x6e34de1d // fmul v29.4s, v16.4s, v20.4s
+	WORD $0x4f2855f0 // shl v16.4s, v15.4s, #8
+	WORD $0x6e34dcd2 // fmul v18.4s, v6.4s, v20.4s
+	WORD $0x6e34ddcb // fmul v11.4s, v14.4s, v20.4s
+	WORD $0x6e34dd37 // fmul v23.4s, v9.4s, v20.4s
+	WORD $0x6e34df68 // fmul v8.4s, v27.4s, v20.4s
+	WORD $0x4f280598 // sshr v24.4s, v12.4s, #24
+	WORD $0x4f280613 // sshr v19.4s, v16.4s, #24
+	WORD $0x4e21dad1 // scvtf v17.4s, v22.4s
+	WORD $0x4f2855ac // shl v12.4s, v13.4s, #8
+	WORD $0x3d80417d // str q29, [x11, #256]
+	WORD $0x4f2804e9 // sshr v9.4s, v7.4s, #24
+	WORD $0x3d804572 // str q18, [x11, #272]
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4f3057d2 // shl v18.4s, v30.4s, #16
+	WORD $0x3d80496b // str q11, [x11, #288]
+	WORD $0x3d804d7a // str q26, [x11, #304]
+	WORD $0x3d805177 // str q23, [x11, #320]
+	WORD $0x4f3055b7 // shl v23.4s, v13.4s, #16
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4f28064b // sshr v11.4s, v18.4s, #24
+	WORD $0x4f2807db // sshr v27.4s, v30.4s, #24
+	WORD $0x3d805568 // str q8, [x11, #336]
+	WORD $0x6e34dea6 // fmul v6.4s, v21.4s, v20.4s
+	WORD $0x4f3855b5 // shl v21.4s, v13.4s, #24
+	WORD $0x4f2806e8 // sshr v8.4s, v23.4s, #24
+	WORD $0x4e21d97a // scvtf v26.4s, v11.4s
+	WORD $0x4f280598 // sshr v24.4s, v12.4s, #24
+	WORD $0x4f2805ab // sshr v11.4s, v13.4s, #24
+	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
+	WORD $0x4f2806af // sshr v15.4s, v21.4s, #24
+	WORD $0x4e21db70 // scvtf v16.4s, v27.4s
+	WORD $0x6e34de2e // fmul v14.4s, v17.4s, v20.4s
+	WORD $0x3d805966 // str q6, [x11, #352]
+	WORD $0x6e34df3d // fmul v29.4s, v25.4s, v20.4s
+	WORD $0x4e21d906 // scvtf v6.4s, v8.4s
+	WORD $0x4e21d9f6 // scvtf v22.4s, v15.4s
+	WORD $0x6e34df5f // fmul v31.4s, v26.4s, v20.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4e21d97a // scvtf v26.4s, v11.4s
+	WORD $0x6e34dd5c // fmul v28.4s, v10.4s, v20.4s
+	WORD $0x6e34de13 // fmul v19.4s, v16.4s, v20.4s
+	WORD $0x3d805d6e // str q14, [x11, #368]
+	WORD $0x3d80617d // str q29, [x11, #384]
+	WORD $0x6e34dcce // fmul v14.4s, v6.4s, v20.4s
+	WORD $0x6e34ded1 // fmul v17.4s, v22.4s, v20.4s
+	WORD $0x3d80657f // str q31, [x11, #400]
+	WORD $0x6e34df32 // fmul v18.4s, v25.4s, v20.4s
+	WORD $0x6e34df47 // fmul v7.4s, v26.4s, v20.4s
+	WORD $0x3d80697c // str q28, [x11, #416]
+	WORD $0x3d806d73 // str q19, [x11, #432]
+	WORD $0x3d807171 // str q17, [x11, #448]
+	WORD $0x3d80756e // str q14, [x11, #464]
+	WORD $0x3d807972 // str q18, [x11, #480]
+	WORD $0x3d807d67 // str q7, [x11, #496]
+	WORD $0x9108016b // add x11, x11, #512
+	BNE loop2
+	WORD $0x3dc00409 // ldr q9, [x0, #16]
+	WORD $0x3dc0040a // ldr q10, [x0, #16]
+	WORD $0x3dc0041e // ldr q30, [x0, #16]
+	WORD $0x9100002d // add x13, x1, #0
+	WORD $0xd280020e // mov x14, #16
+loop3:
+	WORD $0x3dc001bb // ldr q27, [x13, #0]
+	WORD $0x3dc005bd // ldr q29, [x13, #16]
+	WORD $0x3dc009bc // ldr q28, [x13, #32]
+	WORD $0x3dc00db5 // ldr q21, [x13, #48]
+	WORD $0x910101ad // add x13, x13, #64
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x6e3bdf70 // fmul v16.4s, v27.4s, v27.4s
+	WORD $0x6e3ddfbf // fmul v31.4s, v29.4s, v29.4s
+	WORD $0x6e3cdf93 // fmul v19.4s, v28.4s, v28.4s
+	WORD $0x6e35deaf // fmul v15.4s, v21.4s, v21.4s
+	WORD $0x4eb06529 // smax v9.4s, v9.4s, v16.4s
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	WORD $0x4e33d7de // fadd v30.4s, v30.4s, v19.4s
+	WORD $0x4ebf6529 // smax v9.4s, v9.4s, v31.4s
+	WORD $0x4e3fd54a // fadd v10.4s, v10.4s, v31.4s
+	WORD $0x4eb36529 // smax v9.4s, v9.4s, v19.4s
+	WORD $0x4e2fd7de // fadd v30.4s, v30.4s, v15.4s
+	WORD $0x4eaf6529 // smax v9.4s, v9.4s, v15.4s
+	BNE loop3
+	WORD $0x4e211d56 // and v22.16b, v10.16b, v1.16b
+	WORD $0x4e211fd7 // and v23.16b, v30.16b, v1.16b
+	WORD $0x6e25dd2c // fmul v12.4s, v9.4s, v5.4s
+	WORD $0x9100002f // add x15, x1, #0
+	WORD $0xd2800210 // mov x16, #16
+	WORD $0x4eb766c8 // smax v8.4s, v22.4s, v23.4s
+	WORD $0x6e24dd06 // fmul v6.4s, v8.4s, v4.4s
+	WORD $0x4eac64d8 // smax v24.4s, v6.4s, v12.4s
+	WORD $0x4ea36719 // smax v25.4s, v24.4s, v3.4s
+	WORD $0x6ea1fb2d // fsqrt v13.4s, v25.4s
+	WORD $0x3d80012d // str q13, [x9, #0]
+	WORD $0x6e2dfc4b // fdiv v11.4s, v2.4s, v13.4s
+	WORD $0x91008129 // add x9, x9, #32
+loop4:
+	WORD $0x3dc005ee // ldr q14, [x15, #16]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc009f0 // ldr q16, [x15, #32]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
+	WORD $0x3dc00df3 // ldr q19, [x15, #48]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc001f4 // ldr q20, [x15, #0]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x4e2bcdd2 // fmla v18.4s, v14.4s, v11.4s
+	WORD $0x4e2bce1d // fmla v29.4s, v16.4s, v11.4s
+	WORD $0x910101ef // add x15, x15, #64
+	WORD $0x4e2bce75 // fmla v21.4s, v19.4s, v11.4s
+	WORD $0xf1000610 // subs x16, x16, #1
+	WORD $0x4e2bce9a // fmla v26.4s, v20.4s, v11.4s
+	WORD $0x4e201e47 // and v7.16b, v18.16b, v0.16b
+	WORD $0x4e201fbf // and v31.16b, v29.16b, v0.16b
+	WORD $0x4e201eaf // and v15.16b, v21.16b, v0.16b
+	WORD $0x4e201f51 // and v17.16b, v26.16b, v0.16b
+	WORD $0x4f2854fb // shl v27.4s, v7.4s, #8
+	WORD $0x4f3057fc // shl v28.4s, v31.4s, #16
+	WORD $0x4f3855ea // shl v10.4s, v15.4s, #24
+	WORD $0x4ebb1e3e // orr v30.16b, v17.16b, v27.16b
+	WORD $0x4eaa1f96 // orr v22.16b, v28.16b, v10.16b
+	WORD $0x4eb61fd7 // orr v23.16b, v30.16b, v22.16b
+	WORD $0x3d800137 // str q23, [x9, #0]
+	WORD $0x91008129 // add x9, x9, #32
+	BNE loop4
+	WORD $0xf100054a // subs x10, x10, #1
+	BNE loop1
+	RET
+
+TEXT ·Narrow64FromQ8Rotated(SB), 0, $1056-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc17400 // ldr q0, [x0, #1488]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc02403 // ldr q3, [x0, #144]
+	WORD $0x3dc05404 // ldr q4, [x0, #336]
+	WORD $0x3dc16c05 // ldr q5, [x0, #1456]
+	WORD $0x3dc17006 // ldr q6, [x0, #1472]
+	ADD $16, RSP, R1
+	MOVD src+8(FP), R2
+	MOVD stride+32(FP), R3
+	WORD $0x91000044 // add x4, x2, #0
+	WORD $0x8b030084 // add x4, x4, x3
+	MOVD stride+32(FP), R5
+	WORD $0x91000086 // add x6, x4, #0
+	WORD $0x8b0500c6 // add x6, x6, x5
+	MOVD stride+32(FP), R7
+	WORD $0x910000c8 // add x8, x6, #0
+	WORD $0x8b070108 // add x8, x8, x7
+	MOVD by+16(FP), R9
+	MOVD dst+0(FP), R10
+	MOVD blocks+24(FP), R11
+loop1:
+	WORD $0x9100002c // add x12, x1, #0
+	WORD $0xd280004d // mov x13, #2
+loop2:
 	WORD $0x3cc00047 // ldur q7, [x2, #0]
 	WORD $0x3cc00088 // ldur q8, [x4, #0]
 	WORD $0x3cc000c9 // ldur q9, [x6, #0]
 	WORD $0x3cc0010a // ldur q10, [x8, #0]
-	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x9100012e // add x14, x9, #0
+	WORD $0x9100112f // add x15, x9, #4
+	WORD $0x91002130 // add x16, x9, #8
 	WORD $0x4e8838eb // zip1 v11.4s, v7.4s, v8.4s
 	WORD $0x4e8878ec // zip2 v12.4s, v7.4s, v8.4s
 	WORD $0x4e8a392d // zip1 v13.4s, v9.4s, v10.4s
 	WORD $0x4e8a792e // zip2 v14.4s, v9.4s, v10.4s
+	WORD $0x91003131 // add x17, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0xf10005ad // subs x13, x13, #1
 	WORD $0x4ecd396f // zip1 v15.2d, v11.2d, v13.2d
-	WORD $0x4ece3991 // zip1 v17.2d, v12.2d, v14.2d
 	WORD $0x4ecd7970 // zip2 v16.2d, v11.2d, v13.2d
 	WORD $0x4ece7992 // zip2 v18.2d, v12.2d, v14.2d
+	WORD $0x4ece3991 // zip1 v17.2d, v12.2d, v14.2d
+	WORD $0x91000123 // add x3, x9, #0
+	WORD $0x91001125 // add x5, x9, #4
 	WORD $0x4e4f19f3 // uzp1 v19.8h, v15.8h, v15.8h
+	WORD $0x91002127 // add x7, x9, #8
 	WORD $0xfd020033 // str d19, [x1, #1024]
-	WORD $0x3cc02057 // ldur q23, [x2, #2]
-	WORD $0x3cc02098 // ldur q24, [x4, #2]
-	WORD $0x3cc020d9 // ldur q25, [x6, #2]
-	WORD $0x3cc0211a // ldur q26, [x8, #2]
+	WORD $0x3cc02056 // ldur q22, [x2, #2]
+	WORD $0x3cc02097 // ldur q23, [x4, #2]
+	WORD $0x3cc020d8 // ldur q24, [x6, #2]
+	WORD $0x3cc02119 // ldur q25, [x8, #2]
 	WORD $0xfd420034 // ldr d20, [x1, #1024]
-	WORD $0x4e983afb // zip1 v27.4s, v23.4s, v24.4s
-	WORD $0x4e987afc // zip2 v28.4s, v23.4s, v24.4s
-	WORD $0x4e9a3b3d // zip1 v29.4s, v25.4s, v26.4s
+	WORD $0x4e973ada // zip1 v26.4s, v22.4s, v23.4s
+	WORD $0x4e977adb // zip2 v27.4s, v22.4s, v23.4s
+	WORD $0x4e993b1c // zip1 v28.4s, v24.4s, v25.4s
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e9a7b3e // zip2 v30.4s, v25.4s, v26.4s
-	WORD $0x4edd3b7f // zip1 v31.2d, v27.2d, v29.2d
-	WORD $0x4edd7b67 // zip2 v7.2d, v27.2d, v29.2d
-	WORD $0x4ede3b88 // zip1 v8.2d, v28.2d, v30.2d
-	WORD $0x4ede7b89 // zip2 v9.2d, v28.2d, v30.2d
-	WORD $0x6e21deb6 // fmul v22.4s, v21.4s, v1.4s
-	WORD $0x4f3857ea // shl v10.4s, v31.4s, #24
-	WORD $0x4f3057f1 // shl v17.4s, v31.4s, #16
-	WORD $0x4f2857ef // shl v15.4s, v31.4s, #8
-	WORD $0x4f2807f7 // sshr v23.4s, v31.4s, #24
+	WORD $0x4e997b1d // zip2 v29.4s, v24.4s, v25.4s
+	WORD $0x4d40c9d9 // ld1r {v25.4s}, [x14]
+	WORD $0x9100312e // add x14, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x4edc3b5e // zip1 v30.2d, v26.2d, v28.2d
+	WORD $0x4edc7b5f // zip2 v31.2d, v26.2d, v28.2d
+	WORD $0x4edd3b67 // zip1 v7.2d, v27.2d, v29.2d
+	WORD $0x4edd7b68 // zip2 v8.2d, v27.2d, v29.2d
+	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
+	WORD $0x9100012f // add x15, x9, #0
+	WORD $0x4f3857c9 // shl v9.4s, v30.4s, #24
+	WORD $0x4f3057d0 // shl v16.4s, v30.4s, #16
+	WORD $0x4f2857d2 // shl v18.4s, v30.4s, #8
+	WORD $0x4f2807d6 // sshr v22.4s, v30.4s, #24
+	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
+	WORD $0x4f280611 // sshr v17.4s, v16.4s, #24
+	WORD $0x4f28064f // sshr v15.4s, v18.4s, #24
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21da2c // scvtf v12.4s, v17.4s
+	WORD $0x4e21d9f3 // scvtf v19.4s, v15.4s
+	WORD $0x4d40ca0a // ld1r {v10.4s}, [x16]
+	WORD $0x4d40ca31 // ld1r {v17.4s}, [x17]
+	WORD $0x91001130 // add x16, x9, #4
+	WORD $0x91002131 // add x17, x9, #8
+	WORD $0x6e35def8 // fmul v24.4s, v23.4s, v21.4s
+	WORD $0x6e35dd6d // fmul v13.4s, v11.4s, v21.4s
+	WORD $0x6e35dd8e // fmul v14.4s, v12.4s, v21.4s
+	WORD $0x6e35de74 // fmul v20.4s, v19.4s, v21.4s
+	WORD $0x6e31df0c // fmul v12.4s, v24.4s, v17.4s
+	WORD $0x6e39ddba // fmul v26.4s, v13.4s, v25.4s
+	WORD $0x6e3bdddd // fmul v29.4s, v14.4s, v27.4s
+	WORD $0x6e2ade8b // fmul v11.4s, v20.4s, v10.4s
+	WORD $0x4f3857ee // shl v14.4s, v31.4s, #24
+	WORD $0x4f3057ea // shl v10.4s, v31.4s, #16
+	WORD $0x6e20dd92 // fmul v18.4s, v12.4s, v0.4s
+	WORD $0x4f2857ec // shl v12.4s, v31.4s, #8
+	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
+	WORD $0x6e20df5c // fmul v28.4s, v26.4s, v0.4s
+	WORD $0x6e20dfa9 // fmul v9.4s, v29.4s, v0.4s
+	WORD $0x6e20dd70 // fmul v16.4s, v11.4s, v0.4s
 	WORD $0x4f28054b // sshr v11.4s, v10.4s, #24
-	WORD $0x4f28062c // sshr v12.4s, v17.4s, #24
-	WORD $0x4f2805f3 // sshr v19.4s, v15.4s, #24
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x4f3854f1 // shl v17.4s, v7.4s, #24
-	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4f3054f3 // shl v19.4s, v7.4s, #16
-	WORD $0x4f28062c // sshr v12.4s, v17.4s, #24
-	WORD $0x6e36df19 // fmul v25.4s, v24.4s, v22.4s
-	WORD $0x4f2854f8 // shl v24.4s, v7.4s, #8
-	WORD $0x6e36ddb0 // fmul v16.4s, v13.4s, v22.4s
-	WORD $0x6e36ddd2 // fmul v18.4s, v14.4s, v22.4s
-	WORD $0x6e36de95 // fmul v21.4s, v20.4s, v22.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
-	WORD $0x4e21da9f // scvtf v31.4s, v20.4s
-	WORD $0x4e32d61a // fadd v26.4s, v16.4s, v18.4s
-	WORD $0x4e39d6bd // fadd v29.4s, v21.4s, v25.4s
-	WORD $0x4eb2d61b // fsub v27.4s, v16.4s, v18.4s
-	WORD $0x4eb9d6bc // fsub v28.4s, v21.4s, v25.4s
-	WORD $0x4f280710 // sshr v16.4s, v24.4s, #24
-	WORD $0x4f2804f9 // sshr v25.4s, v7.4s, #24
-	WORD $0x6e36ddcf // fmul v15.4s, v14.4s, v22.4s
-	WORD $0x4f38550e // shl v14.4s, v8.4s, #24
-	WORD $0x4f305518 // shl v24.4s, v8.4s, #16
-	WORD $0x6e36dff7 // fmul v23.4s, v31.4s, v22.4s
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x4e3dd75e // fadd v30.4s, v26.4s, v29.4s
-	WORD $0x4ebdd74a // fsub v10.4s, v26.4s, v29.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e3cd76b // fadd v11.4s, v27.4s, v28.4s
-	WORD $0x4f2805d3 // sshr v19.4s, v14.4s, #24
-	WORD $0x4f280710 // sshr v16.4s, v24.4s, #24
-	WORD $0x4f285519 // shl v25.4s, v8.4s, #8
-	WORD $0x4ebcd76d // fsub v13.4s, v27.4s, v28.4s
-	WORD $0x4e37d5fb // fadd v27.4s, v15.4s, v23.4s
-	WORD $0x6e36de55 // fmul v21.4s, v18.4s, v22.4s
-	WORD $0x3d80017e // str q30, [x11, #0]
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x6e36df5d // fmul v29.4s, v26.4s, v22.4s
-	WORD $0x3d80056b // str q11, [x11, #16]
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
-	WORD $0x4eb7d5fc // fsub v28.4s, v15.4s, v23.4s
-	WORD $0x3d80096a // str q10, [x11, #32]
-	WORD $0x3d800d6d // str q13, [x11, #48]
-	WORD $0x4f385533 // shl v19.4s, v9.4s, #24
-	WORD $0x4e21db4f // scvtf v15.4s, v26.4s
-	WORD $0x4e3dd6be // fadd v30.4s, v21.4s, v29.4s
-	WORD $0x4ebdd6ab // fsub v11.4s, v21.4s, v29.4s
-	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
-	WORD $0x6e36de9f // fmul v31.4s, v20.4s, v22.4s
-	WORD $0x6e36de47 // fmul v7.4s, v18.4s, v22.4s
-	WORD $0x4f305532 // shl v18.4s, v9.4s, #16
-	WORD $0x4f285528 // shl v8.4s, v9.4s, #8
-	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
-	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
-	WORD $0x6e36ddf7 // fmul v23.4s, v15.4s, v22.4s
-	WORD $0x4e3ed76a // fadd v10.4s, v27.4s, v30.4s
-	WORD $0x4ebed76d // fsub v13.4s, v27.4s, v30.4s
-	WORD $0x4e2bd791 // fadd v17.4s, v28.4s, v11.4s
-	WORD $0x4eabd78c // fsub v12.4s, v28.4s, v11.4s
-	WORD $0x4e27d7fe // fadd v30.4s, v31.4s, v7.4s
-	WORD $0x4ea7d7fc // fsub v28.4s, v31.4s, v7.4s
-	WORD $0x4f280659 // sshr v25.4s, v18.4s, #24
-	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
-	WORD $0x6e36dfbb // fmul v27.4s, v29.4s, v22.4s
-	WORD $0x4f280527 // sshr v7.4s, v9.4s, #24
-	WORD $0x3d80116a // str q10, [x11, #64]
-	WORD $0x4e21da98 // scvtf v24.4s, v20.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
-	WORD $0x3d801571 // str q17, [x11, #80]
-	WORD $0x3d80196d // str q13, [x11, #96]
-	WORD $0x3d801d6c // str q12, [x11, #112]
-	WORD $0x4e3bd6eb // fadd v11.4s, v23.4s, v27.4s
-	WORD $0x4ebbd6ea // fsub v10.4s, v23.4s, v27.4s
-	WORD $0x4e21d8f7 // scvtf v23.4s, v7.4s
-	WORD $0x6e36df10 // fmul v16.4s, v24.4s, v22.4s
-	WORD $0x6e36df4f // fmul v15.4s, v26.4s, v22.4s
-	WORD $0x6e36dfbf // fmul v31.4s, v29.4s, v22.4s
-	WORD $0x4e2bd7d1 // fadd v17.4s, v30.4s, v11.4s
-	WORD $0x4eabd7cd // fsub v13.4s, v30.4s, v11.4s
-	WORD $0x6e36defb // fmul v27.4s, v23.4s, v22.4s
-	WORD $0x4e2ad78c // fadd v12.4s, v28.4s, v10.4s
-	WORD $0x4eaad78e // fsub v14.4s, v28.4s, v10.4s
-	WORD $0x4e2fd61e // fadd v30.4s, v16.4s, v15.4s
-	WORD $0x4eafd60b // fsub v11.4s, v16.4s, v15.4s
-	WORD $0x3d802171 // str q17, [x11, #128]
-	WORD $0x4e3bd7fc // fadd v28.4s, v31.4s, v27.4s
-	WORD $0x4ebbd7ea // fsub v10.4s, v31.4s, v27.4s
-	WORD $0x3d80256c // str q12, [x11, #144]
-	WORD $0x3d80296d // str q13, [x11, #160]
-	WORD $0x3d802d6e // str q14, [x11, #176]
-	WORD $0x4e3cd7d1 // fadd v17.4s, v30.4s, v28.4s
-	WORD $0x4e2ad56d // fadd v13.4s, v11.4s, v10.4s
-	WORD $0x4ebcd7cc // fsub v12.4s, v30.4s, v28.4s
-	WORD $0x4eaad56e // fsub v14.4s, v11.4s, v10.4s
-	WORD $0x3d803171 // str q17, [x11, #192]
-	WORD $0x3d80356d // str q13, [x11, #208]
-	WORD $0x3d80396c // str q12, [x11, #224]
-	WORD $0x3d803d6e // str q14, [x11, #240]
-	WORD $0x3cc12053 // ldur q19, [x2, #18]
-	WORD $0x3cc12094 // ldur q20, [x4, #18]
-	WORD $0x3cc120d8 // ldur q24, [x6, #18]
-	WORD $0x3cc12112 // ldur q18, [x8, #18]
+	WORD $0x4e21db7d // scvtf v29.4s, v27.4s
+	WORD $0x4e21d978 // scvtf v24.4s, v11.4s
+	WORD $0x4e29d78f // fadd v15.4s, v28.4s, v9.4s
+	WORD $0x4e32d61e // fadd v30.4s, v16.4s, v18.4s
+	WORD $0x4ea9d793 // fsub v19.4s, v28.4s, v9.4s
+	WORD $0x4eb2d616 // fsub v22.4s, v16.4s, v18.4s
+	WORD $0x4f28059c // sshr v28.4s, v12.4s, #24
+	WORD $0x4f2807f2 // sshr v18.4s, v31.4s, #24
+	WORD $0x6e35dfb4 // fmul v20.4s, v29.4s, v21.4s
+	WORD $0x6e35df11 // fmul v17.4s, v24.4s, v21.4s
+	WORD $0x4e21db89 // scvtf v9.4s, v28.4s
+	WORD $0x4e3ed5f7 // fadd v23.4s, v15.4s, v30.4s
+	WORD $0x4ebed5ed // fsub v13.4s, v15.4s, v30.4s
+	WORD $0x4e21da4f // scvtf v15.4s, v18.4s
+	WORD $0x4e36d679 // fadd v25.4s, v19.4s, v22.4s
+	WORD $0x4eb6d67a // fsub v26.4s, v19.4s, v22.4s
+	WORD $0x6e35dd30 // fmul v16.4s, v9.4s, v21.4s
+	WORD $0x3d800197 // str q23, [x12, #0]
+	WORD $0x6e35ddfe // fmul v30.4s, v15.4s, v21.4s
+	WORD $0x3d800599 // str q25, [x12, #16]
+	WORD $0x3d80098d // str q13, [x12, #32]
+	WORD $0x3d800d9a // str q26, [x12, #48]
+	WORD $0x4d40c873 // ld1r {v19.4s}, [x3]
+	WORD $0x4d40c8b9 // ld1r {v25.4s}, [x5]
+	WORD $0x4d40c8ee // ld1r {v14.4s}, [x7]
+	WORD $0x4d40c9ca // ld1r {v10.4s}, [x14]
+	WORD $0x91003123 // add x3, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e33de96 // fmul v22.4s, v20.4s, v19.4s
+	WORD $0x6e39de2d // fmul v13.4s, v17.4s, v25.4s
+	WORD $0x6e2ede1b // fmul v27.4s, v16.4s, v14.4s
+	WORD $0x6e2adfcb // fmul v11.4s, v30.4s, v10.4s
+	WORD $0x4f3054f0 // shl v16.4s, v7.4s, #16
+	WORD $0x4f2854ea // shl v10.4s, v7.4s, #8
+	WORD $0x91000125 // add x5, x9, #0
+	WORD $0x91001127 // add x7, x9, #4
+	WORD $0x9100212e // add x14, x9, #8
+	WORD $0x6e20ded7 // fmul v23.4s, v22.4s, v0.4s
+	WORD $0x6e20ddba // fmul v26.4s, v13.4s, v0.4s
+	WORD $0x6e20df7d // fmul v29.4s, v27.4s, v0.4s
+	WORD $0x6e20dd78 // fmul v24.4s, v11.4s, v0.4s
+	WORD $0x4f3854f6 // shl v22.4s, v7.4s, #24
+	WORD $0x4f28060e // sshr v14.4s, v16.4s, #24
+	WORD $0x4f28054b // sshr v11.4s, v10.4s, #24
+	WORD $0x4f2806d1 // sshr v17.4s, v22.4s, #24
+	WORD $0x4e3ad6ec // fadd v12.4s, v23.4s, v26.4s
+	WORD $0x4ebad6fc // fsub v28.4s, v23.4s, v26.4s
+	WORD $0x4e38d7a9 // fadd v9.4s, v29.4s, v24.4s
+	WORD $0x4eb8d7bf // fsub v31.4s, v29.4s, v24.4s
+	WORD $0x4f2804fd // sshr v29.4s, v7.4s, #24
+	WORD $0x4e21da39 // scvtf v25.4s, v17.4s
+	WORD $0x4e21d9db // scvtf v27.4s, v14.4s
+	WORD $0x4e21d977 // scvtf v23.4s, v11.4s
+	WORD $0x4e21dbb8 // scvtf v24.4s, v29.4s
+	WORD $0x4e29d592 // fadd v18.4s, v12.4s, v9.4s
+	WORD $0x4e3fd794 // fadd v20.4s, v28.4s, v31.4s
+	WORD $0x4ea9d58f // fsub v15.4s, v12.4s, v9.4s
+	WORD $0x4ebfd793 // fsub v19.4s, v28.4s, v31.4s
+	WORD $0x6e35df2d // fmul v13.4s, v25.4s, v21.4s
+	WORD $0x6e35df7e // fmul v30.4s, v27.4s, v21.4s
+	WORD $0x6e35defa // fmul v26.4s, v23.4s, v21.4s
+	WORD $0x6e35df0c // fmul v12.4s, v24.4s, v21.4s
+	WORD $0x3d801192 // str q18, [x12, #64]
+	WORD $0x3d801594 // str q20, [x12, #80]
+	WORD $0x3d80198f // str q15, [x12, #96]
+	WORD $0x3d801d93 // str q19, [x12, #112]
+	WORD $0x4d40c9e9 // ld1r {v9.4s}, [x15]
+	WORD $0x4d40ca12 // ld1r {v18.4s}, [x16]
+	WORD $0x4d40ca33 // ld1r {v19.4s}, [x17]
+	WORD $0x4d40c879 // ld1r {v25.4s}, [x3]
+	WORD $0x9100312f // add x15, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e29ddbc // fmul v28.4s, v13.4s, v9.4s
+	WORD $0x6e32dfd4 // fmul v20.4s, v30.4s, v18.4s
+	WORD $0x6e33df56 // fmul v22.4s, v26.4s, v19.4s
+	WORD $0x6e39dd90 // fmul v16.4s, v12.4s, v25.4s
+	WORD $0x4f385509 // shl v9.4s, v8.4s, #24
+	WORD $0x4f28550c // shl v12.4s, v8.4s, #8
+	WORD $0x91000130 // add x16, x9, #0
+	WORD $0x91001131 // add x17, x9, #4
+	WORD $0x91002123 // add x3, x9, #8
+	WORD $0x6e20df9f // fmul v31.4s, v28.4s, v0.4s
+	WORD $0x6e20de8f // fmul v15.4s, v20.4s, v0.4s
+	WORD $0x6e20ded1 // fmul v17.4s, v22.4s, v0.4s
+	WORD $0x6e20de0e // fmul v14.4s, v16.4s, v0.4s
+	WORD $0x4f305514 // shl v20.4s, v8.4s, #16
+	WORD $0x4f28053c // sshr v28.4s, v9.4s, #24
+	WORD $0x4f280599 // sshr v25.4s, v12.4s, #24
+	WORD $0x4f28069a // sshr v26.4s, v20.4s, #24
+	WORD $0x4e2fd7fb // fadd v27.4s, v31.4s, v15.4s
+	WORD $0x4eafd7ea // fsub v10.4s, v31.4s, v15.4s
+	WORD $0x4e2ed62b // fadd v11.4s, v17.4s, v14.4s
+	WORD $0x4eaed637 // fsub v23.4s, v17.4s, v14.4s
+	WORD $0x4f28050f // sshr v15.4s, v8.4s, #24
+	WORD $0x4e21db9e // scvtf v30.4s, v28.4s
+	WORD $0x4e21db53 // scvtf v19.4s, v26.4s
+	WORD $0x4e21db30 // scvtf v16.4s, v25.4s
+	WORD $0x4e21d9f1 // scvtf v17.4s, v15.4s
+	WORD $0x4e2bd767 // fadd v7.4s, v27.4s, v11.4s
+	WORD $0x4e37d558 // fadd v24.4s, v10.4s, v23.4s
+	WORD $0x4eabd77d // fsub v29.4s, v27.4s, v11.4s
+	WORD $0x4eb7d54d // fsub v13.4s, v10.4s, v23.4s
+	WORD $0x6e35dfd2 // fmul v18.4s, v30.4s, v21.4s
+	WORD $0x6e35de76 // fmul v22.4s, v19.4s, v21.4s
+	WORD $0x6e35de1f // fmul v31.4s, v16.4s, v21.4s
+	WORD $0x6e35de2e // fmul v14.4s, v17.4s, v21.4s
+	WORD $0x3d802187 // str q7, [x12, #128]
+	WORD $0x3d802598 // str q24, [x12, #144]
+	WORD $0x3d80299d // str q29, [x12, #160]
+	WORD $0x3d802d8d // str q13, [x12, #176]
+	WORD $0x4d40c8bb // ld1r {v27.4s}, [x5]
+	WORD $0x4d40c8f7 // ld1r {v23.4s}, [x7]
+	WORD $0x4d40c9dd // ld1r {v29.4s}, [x14]
+	WORD $0x4d40c9fc // ld1r {v28.4s}, [x15]
+	WORD $0x91003125 // add x5, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e3bde4b // fmul v11.4s, v18.4s, v27.4s
+	WORD $0x6e37dec7 // fmul v7.4s, v22.4s, v23.4s
+	WORD $0x6e3ddfed // fmul v13.4s, v31.4s, v29.4s
+	WORD $0x6e3cddde // fmul v30.4s, v14.4s, v28.4s
+	WORD $0x91000127 // add x7, x9, #0
+	WORD $0x9100112e // add x14, x9, #4
+	WORD $0x9100212f // add x15, x9, #8
+	WORD $0x6e20dd6a // fmul v10.4s, v11.4s, v0.4s
+	WORD $0x6e20dcf8 // fmul v24.4s, v7.4s, v0.4s
+	WORD $0x6e20dda9 // fmul v9.4s, v13.4s, v0.4s
+	WORD $0x6e20dfd4 // fmul v20.4s, v30.4s, v0.4s
+	WORD $0x4e38d55a // fadd v26.4s, v10.4s, v24.4s
+	WORD $0x4eb8d553 // fsub v19.4s, v10.4s, v24.4s
+	WORD $0x4e34d52c // fadd v12.4s, v9.4s, v20.4s
+	WORD $0x4eb4d539 // fsub v25.4s, v9.4s, v20.4s
+	WORD $0x4e2cd750 // fadd v16.4s, v26.4s, v12.4s
+	WORD $0x4e39d66f // fadd v15.4s, v19.4s, v25.4s
+	WORD $0x4eacd748 // fsub v8.4s, v26.4s, v12.4s
+	WORD $0x4eb9d671 // fsub v17.4s, v19.4s, v25.4s
+	WORD $0x3d803190 // str q16, [x12, #192]
+	WORD $0x3d80358f // str q15, [x12, #208]
+	WORD $0x3d803988 // str q8, [x12, #224]
+	WORD $0x3d803d91 // str q17, [x12, #240]
+	WORD $0x3cc12052 // ldur q18, [x2, #18]
+	WORD $0x3cc1209b // ldur q27, [x4, #18]
+	WORD $0x3cc120cb // ldur q11, [x6, #18]
+	WORD $0x3cc12116 // ldur q22, [x8, #18]
 	WORD $0x91008842 // add x2, x2, #34
 	WORD $0x91008884 // add x4, x4, #34
 	WORD $0x910088c6 // add x6, x6, #34
-	WORD $0x4e943a79 // zip1 v25.4s, v19.4s, v20.4s
-	WORD $0x4e947a7a // zip2 v26.4s, v19.4s, v20.4s
-	WORD $0x4e923b08 // zip1 v8.4s, v24.4s, v18.4s
-	WORD $0x4e927b15 // zip2 v21.4s, v24.4s, v18.4s
+	WORD $0x4e9b3a57 // zip1 v23.4s, v18.4s, v27.4s
+	WORD $0x4e9b7a47 // zip2 v7.4s, v18.4s, v27.4s
+	WORD $0x4e96397f // zip1 v31.4s, v11.4s, v22.4s
+	WORD $0x4e96797d // zip2 v29.4s, v11.4s, v22.4s
+	WORD $0x4d40ca16 // ld1r {v22.4s}, [x16]
+	WORD $0x91003130 // add x16, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
 	WORD $0x91008908 // add x8, x8, #34
-	WORD $0x4ec83b3d // zip1 v29.2d, v25.2d, v8.2d
-	WORD $0x4ec87b29 // zip2 v9.2d, v25.2d, v8.2d
-	WORD $0x4ed53b47 // zip1 v7.2d, v26.2d, v21.2d
-	WORD $0x4ed57b57 // zip2 v23.2d, v26.2d, v21.2d
-	WORD $0x4f3857b0 // shl v16.4s, v29.4s, #24
-	WORD $0x4f3057be // shl v30.4s, v29.4s, #16
-	WORD $0x4f2857b1 // shl v17.4s, v29.4s, #8
-	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
-	WORD $0x4f28060f // sshr v15.4s, v16.4s, #24
-	WORD $0x4f2807dc // sshr v28.4s, v30.4s, #24
-	WORD $0x4f28062d // sshr v13.4s, v17.4s, #24
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4f38553e // shl v30.4s, v9.4s, #24
-	WORD $0x4e21d9ff // scvtf v31.4s, v15.4s
-	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
-	WORD $0x4e21d9ac // scvtf v12.4s, v13.4s
-	WORD $0x4f30552d // shl v13.4s, v9.4s, #16
-	WORD $0x4f2807dc // sshr v28.4s, v30.4s, #24
-	WORD $0x6e36de98 // fmul v24.4s, v20.4s, v22.4s
-	WORD $0x4f285534 // shl v20.4s, v9.4s, #8
-	WORD $0x6e36dffb // fmul v27.4s, v31.4s, v22.4s
-	WORD $0x6e36dd6a // fmul v10.4s, v11.4s, v22.4s
-	WORD $0x6e36dd8e // fmul v14.4s, v12.4s, v22.4s
-	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
-	WORD $0x4f2805ac // sshr v12.4s, v13.4s, #24
-	WORD $0x4e21d99d // scvtf v29.4s, v12.4s
-	WORD $0x4e2ad772 // fadd v18.4s, v27.4s, v10.4s
-	WORD $0x4e38d5c8 // fadd v8.4s, v14.4s, v24.4s
-	WORD $0x4eaad779 // fsub v25.4s, v27.4s, v10.4s
-	WORD $0x4eb8d5da // fsub v26.4s, v14.4s, v24.4s
-	WORD $0x4f28069b // sshr v27.4s, v20.4s, #24
-	WORD $0x4f280538 // sshr v24.4s, v9.4s, #24
-	WORD $0x6e36dd71 // fmul v17.4s, v11.4s, v22.4s
-	WORD $0x4f3854eb // shl v11.4s, v7.4s, #24
-	WORD $0x4f3054f4 // shl v20.4s, v7.4s, #16
-	WORD $0x6e36dfb3 // fmul v19.4s, v29.4s, v22.4s
-	WORD $0x4e21db6a // scvtf v10.4s, v27.4s
-	WORD $0x4e28d655 // fadd v21.4s, v18.4s, v8.4s
-	WORD $0x4ea8d650 // fsub v16.4s, v18.4s, v8.4s
-	WORD $0x4e21db12 // scvtf v18.4s, v24.4s
-	WORD $0x4e3ad72f // fadd v15.4s, v25.4s, v26.4s
-	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
-	WORD $0x4f28069b // sshr v27.4s, v20.4s, #24
-	WORD $0x4f2854f8 // shl v24.4s, v7.4s, #8
-	WORD $0x4ebad73f // fsub v31.4s, v25.4s, v26.4s
-	WORD $0x4e33d639 // fadd v25.4s, v17.4s, v19.4s
-	WORD $0x6e36dd4e // fmul v14.4s, v10.4s, v22.4s
-	WORD $0x3d804175 // str q21, [x11, #256]
-	WORD $0x4e21d9ac // scvtf v12.4s, v13.4s
-	WORD $0x6e36de48 // fmul v8.4s, v18.4s, v22.4s
-	WORD $0x3d80456f // str q15, [x11, #272]
-	WORD $0x4e21db6a // scvtf v10.4s, v27.4s
-	WORD $0x4f280712 // sshr v18.4s, v24.4s, #24
-	WORD $0x4eb3d63a // fsub v26.4s, v17.4s, v19.4s
-	WORD $0x3d804970 // str q16, [x11, #288]
-	WORD $0x3d804d7f // str q31, [x11, #304]
-	WORD $0x4f3856ed // shl v13.4s, v23.4s, #24
-	WORD $0x4e21da51 // scvtf v17.4s, v18.4s
-	WORD $0x4e28d5d5 // fadd v21.4s, v14.4s, v8.4s
-	WORD $0x4ea8d5cf // fsub v15.4s, v14.4s, v8.4s
-	WORD $0x4f2804ee // sshr v14.4s, v7.4s, #24
-	WORD $0x6e36dd9d // fmul v29.4s, v12.4s, v22.4s
-	WORD $0x6e36dd49 // fmul v9.4s, v10.4s, v22.4s
-	WORD $0x4f3056ea // shl v10.4s, v23.4s, #16
-	WORD $0x4f2856e7 // shl v7.4s, v23.4s, #8
-	WORD $0x4f2805ac // sshr v12.4s, v13.4s, #24
-	WORD $0x4e21d9c8 // scvtf v8.4s, v14.4s
-	WORD $0x6e36de33 // fmul v19.4s, v17.4s, v22.4s
-	WORD $0x4e35d730 // fadd v16.4s, v25.4s, v21.4s
-	WORD $0x4eb5d73f // fsub v31.4s, v25.4s, v21.4s
-	WORD $0x4e2fd75e // fadd v30.4s, v26.4s, v15.4s
-	WORD $0x4eafd75c // fsub v28.4s, v26.4s, v15.4s
-	WORD $0x4e29d7b5 // fadd v21.4s, v29.4s, v9.4s
-	WORD $0x4ea9d7ba // fsub v26.4s, v29.4s, v9.4s
+	WORD $0x4edf3aed // zip1 v13.2d, v23.2d, v31.2d
+	WORD $0x4edd38fc // zip1 v28.2d, v7.2d, v29.2d
+	WORD $0x4edd78fe // zip2 v30.2d, v7.2d, v29.2d
+	WORD $0x4d40ca27 // ld1r {v7.4s}, [x17]
+	WORD $0x4edf7aee // zip2 v14.2d, v23.2d, v31.2d
+	WORD $0x91000131 // add x17, x9, #0
+	WORD $0x4f3855aa // shl v10.4s, v13.4s, #24
+	WORD $0x4f3055ba // shl v26.4s, v13.4s, #16
+	WORD $0x4f2855b0 // shl v16.4s, v13.4s, #8
+	WORD $0x4f2805b2 // sshr v18.4s, v13.4s, #24
 	WORD $0x4f280558 // sshr v24.4s, v10.4s, #24
-	WORD $0x4f2804ee // sshr v14.4s, v7.4s, #24
-	WORD $0x6e36dd19 // fmul v25.4s, v8.4s, v22.4s
-	WORD $0x4f2806e9 // sshr v9.4s, v23.4s, #24
-	WORD $0x3d805170 // str q16, [x11, #320]
-	WORD $0x4e21d994 // scvtf v20.4s, v12.4s
-	WORD $0x4e21db12 // scvtf v18.4s, v24.4s
-	WORD $0x4e21d9c8 // scvtf v8.4s, v14.4s
-	WORD $0x3d80557e // str q30, [x11, #336]
-	WORD $0x3d80597f // str q31, [x11, #352]
-	WORD $0x3d805d7c // str q28, [x11, #368]
-	WORD $0x4e39d66f // fadd v15.4s, v19.4s, v25.4s
-	WORD $0x4eb9d670 // fsub v16.4s, v19.4s, v25.4s
-	WORD $0x4e21d933 // scvtf v19.4s, v9.4s
-	WORD $0x6e36de9b // fmul v27.4s, v20.4s, v22.4s
-	WORD $0x6e36de51 // fmul v17.4s, v18.4s, v22.4s
-	WORD $0x6e36dd1d // fmul v29.4s, v8.4s, v22.4s
-	WORD $0x4e2fd6be // fadd v30.4s, v21.4s, v15.4s
-	WORD $0x4eafd6bf // fsub v31.4s, v21.4s, v15.4s
-	WORD $0x6e36de79 // fmul v25.4s, v19.4s, v22.4s
-	WORD $0x4e30d75c // fadd v28.4s, v26.4s, v16.4s
-	WORD $0x4eb0d74b // fsub v11.4s, v26.4s, v16.4s
-	WORD $0x4e31d775 // fadd v21.4s, v27.4s, v17.4s
-	WORD $0x4eb1d76f // fsub v15.4s, v27.4s, v17.4s
-	WORD $0x3d80617e // str q30, [x11, #384]
-	WORD $0x4e39d7ba // fadd v26.4s, v29.4s, v25.4s
-	WORD $0x4eb9d7b0 // fsub v16.4s, v29.4s, v25.4s
-	WORD $0x3d80657c // str q28, [x11, #400]
-	WORD $0x3d80697f // str q31, [x11, #416]
-	WORD $0x3d806d6b // str q11, [x11, #432]
-	WORD $0x4e3ad6be // fadd v30.4s, v21.4s, v26.4s
-	WORD $0x4e30d5ff // fadd v31.4s, v15.4s, v16.4s
-	WORD $0x4ebad6bc // fsub v28.4s, v21.4s, v26.4s
-	WORD $0x4eb0d5eb // fsub v11.4s, v15.4s, v16.4s
-	WORD $0x3d80717e // str q30, [x11, #448]
-	WORD $0x3d80757f // str q31, [x11, #464]
-	WORD $0x3d80797c // str q28, [x11, #480]
-	WORD $0x3d807d6b // str q11, [x11, #496]
-	WORD $0x9108016b // add x11, x11, #512
+	WORD $0x4f28074c // sshr v12.4s, v26.4s, #24
+	WORD $0x4f28060f // sshr v15.4s, v16.4s, #24
+	WORD $0x4e21da5b // scvtf v27.4s, v18.4s
+	WORD $0x4e21db09 // scvtf v9.4s, v24.4s
+	WORD $0x4e21d993 // scvtf v19.4s, v12.4s
+	WORD $0x4e21d9e8 // scvtf v8.4s, v15.4s
+	WORD $0x4d40c878 // ld1r {v24.4s}, [x3]
+	WORD $0x4d40c8ac // ld1r {v12.4s}, [x5]
+	WORD $0x91001123 // add x3, x9, #4
+	WORD $0x91002125 // add x5, x9, #8
+	WORD $0x6e35df6b // fmul v11.4s, v27.4s, v21.4s
+	WORD $0x6e35dd34 // fmul v20.4s, v9.4s, v21.4s
+	WORD $0x6e35de79 // fmul v25.4s, v19.4s, v21.4s
+	WORD $0x6e35dd11 // fmul v17.4s, v8.4s, v21.4s
+	WORD $0x6e2cdd73 // fmul v19.4s, v11.4s, v12.4s
+	WORD $0x6e36de97 // fmul v23.4s, v20.4s, v22.4s
+	WORD $0x6e27df3d // fmul v29.4s, v25.4s, v7.4s
+	WORD $0x6e38de29 // fmul v9.4s, v17.4s, v24.4s
+	WORD $0x4f3855d9 // shl v25.4s, v14.4s, #24
+	WORD $0x4f3055d8 // shl v24.4s, v14.4s, #16
+	WORD $0x6e20de70 // fmul v16.4s, v19.4s, v0.4s
+	WORD $0x4f2855d3 // shl v19.4s, v14.4s, #8
+	WORD $0x4f280727 // sshr v7.4s, v25.4s, #24
+	WORD $0x6e20deff // fmul v31.4s, v23.4s, v0.4s
+	WORD $0x6e20dfaa // fmul v10.4s, v29.4s, v0.4s
+	WORD $0x6e20dd3a // fmul v26.4s, v9.4s, v0.4s
+	WORD $0x4f280709 // sshr v9.4s, v24.4s, #24
+	WORD $0x4e21d8fd // scvtf v29.4s, v7.4s
+	WORD $0x4e21d92b // scvtf v11.4s, v9.4s
+	WORD $0x4e2ad7ef // fadd v15.4s, v31.4s, v10.4s
+	WORD $0x4e30d74d // fadd v13.4s, v26.4s, v16.4s
+	WORD $0x4eaad7e8 // fsub v8.4s, v31.4s, v10.4s
+	WORD $0x4eb0d752 // fsub v18.4s, v26.4s, v16.4s
+	WORD $0x4f28067f // sshr v31.4s, v19.4s, #24
+	WORD $0x4f2805d0 // sshr v16.4s, v14.4s, #24
+	WORD $0x6e35dfb1 // fmul v17.4s, v29.4s, v21.4s
+	WORD $0x6e35dd6c // fmul v12.4s, v11.4s, v21.4s
+	WORD $0x4e21dbea // scvtf v10.4s, v31.4s
+	WORD $0x4e2dd5fb // fadd v27.4s, v15.4s, v13.4s
+	WORD $0x4eadd5f4 // fsub v20.4s, v15.4s, v13.4s
+	WORD $0x4e21da0f // scvtf v15.4s, v16.4s
+	WORD $0x4e32d516 // fadd v22.4s, v8.4s, v18.4s
+	WORD $0x4eb2d517 // fsub v23.4s, v8.4s, v18.4s
+	WORD $0x6e35dd5a // fmul v26.4s, v10.4s, v21.4s
+	WORD $0x3d80419b // str q27, [x12, #256]
+	WORD $0x6e35dded // fmul v13.4s, v15.4s, v21.4s
+	WORD $0x3d804596 // str q22, [x12, #272]
+	WORD $0x3d804994 // str q20, [x12, #288]
+	WORD $0x3d804d97 // str q23, [x12, #304]
+	WORD $0x4d40c8e8 // ld1r {v8.4s}, [x7]
+	WORD $0x4d40c9d6 // ld1r {v22.4s}, [x14]
+	WORD $0x4d40c9f9 // ld1r {v25.4s}, [x15]
+	WORD $0x4d40ca18 // ld1r {v24.4s}, [x16]
+	WORD $0x91003127 // add x7, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e28de32 // fmul v18.4s, v17.4s, v8.4s
+	WORD $0x6e36dd94 // fmul v20.4s, v12.4s, v22.4s
+	WORD $0x6e39df47 // fmul v7.4s, v26.4s, v25.4s
+	WORD $0x6e38dda9 // fmul v9.4s, v13.4s, v24.4s
+	WORD $0x4f30579a // shl v26.4s, v28.4s, #16
+	WORD $0x4f285798 // shl v24.4s, v28.4s, #8
+	WORD $0x9100012e // add x14, x9, #0
+	WORD $0x9100112f // add x15, x9, #4
+	WORD $0x91002130 // add x16, x9, #8
+	WORD $0x6e20de5b // fmul v27.4s, v18.4s, v0.4s
+	WORD $0x6e20de97 // fmul v23.4s, v20.4s, v0.4s
+	WORD $0x6e20dcfd // fmul v29.4s, v7.4s, v0.4s
+	WORD $0x6e20dd2b // fmul v11.4s, v9.4s, v0.4s
+	WORD $0x4f385792 // shl v18.4s, v28.4s, #24
+	WORD $0x4f280759 // sshr v25.4s, v26.4s, #24
+	WORD $0x4f280709 // sshr v9.4s, v24.4s, #24
+	WORD $0x4f28064c // sshr v12.4s, v18.4s, #24
+	WORD $0x4e37d773 // fadd v19.4s, v27.4s, v23.4s
+	WORD $0x4eb7d77f // fsub v31.4s, v27.4s, v23.4s
+	WORD $0x4e2bd7aa // fadd v10.4s, v29.4s, v11.4s
+	WORD $0x4eabd7ae // fsub v14.4s, v29.4s, v11.4s
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4e21d996 // scvtf v22.4s, v12.4s
+	WORD $0x4e21db27 // scvtf v7.4s, v25.4s
+	WORD $0x4e21d93b // scvtf v27.4s, v9.4s
+	WORD $0x4e21dbab // scvtf v11.4s, v29.4s
+	WORD $0x4e2ad670 // fadd v16.4s, v19.4s, v10.4s
+	WORD $0x4e2ed7f1 // fadd v17.4s, v31.4s, v14.4s
+	WORD $0x4eaad66f // fsub v15.4s, v19.4s, v10.4s
+	WORD $0x4eaed7e8 // fsub v8.4s, v31.4s, v14.4s
+	WORD $0x6e35ded4 // fmul v20.4s, v22.4s, v21.4s
+	WORD $0x6e35dced // fmul v13.4s, v7.4s, v21.4s
+	WORD $0x6e35df77 // fmul v23.4s, v27.4s, v21.4s
+	WORD $0x6e35dd73 // fmul v19.4s, v11.4s, v21.4s
+	WORD $0x3d805190 // str q16, [x12, #320]
+	WORD $0x3d805591 // str q17, [x12, #336]
+	WORD $0x3d80598f // str q15, [x12, #352]
+	WORD $0x3d805d88 // str q8, [x12, #368]
+	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
+	WORD $0x4d40c870 // ld1r {v16.4s}, [x3]
+	WORD $0x4d40c8a8 // ld1r {v8.4s}, [x5]
+	WORD $0x4d40c8f6 // ld1r {v22.4s}, [x7]
+	WORD $0x91003131 // add x17, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e2ade9f // fmul v31.4s, v20.4s, v10.4s
+	WORD $0x6e30ddb1 // fmul v17.4s, v13.4s, v16.4s
+	WORD $0x6e28def2 // fmul v18.4s, v23.4s, v8.4s
+	WORD $0x6e36de7a // fmul v26.4s, v19.4s, v22.4s
+	WORD $0x4f3857ca // shl v10.4s, v30.4s, #24
+	WORD $0x4f2857d3 // shl v19.4s, v30.4s, #8
+	WORD $0x6e20dfee // fmul v14.4s, v31.4s, v0.4s
+	WORD $0x6e20de2f // fmul v15.4s, v17.4s, v0.4s
+	WORD $0x6e20de4c // fmul v12.4s, v18.4s, v0.4s
+	WORD $0x6e20df59 // fmul v25.4s, v26.4s, v0.4s
+	WORD $0x4f3057d1 // shl v17.4s, v30.4s, #16
+	WORD $0x4f28055f // sshr v31.4s, v10.4s, #24
+	WORD $0x4f280676 // sshr v22.4s, v19.4s, #24
+	WORD $0x4f280637 // sshr v23.4s, v17.4s, #24
+	WORD $0x4e2fd5c7 // fadd v7.4s, v14.4s, v15.4s
+	WORD $0x4eafd5d8 // fsub v24.4s, v14.4s, v15.4s
+	WORD $0x4e39d589 // fadd v9.4s, v12.4s, v25.4s
+	WORD $0x4eb9d59b // fsub v27.4s, v12.4s, v25.4s
+	WORD $0x4f2807cf // sshr v15.4s, v30.4s, #24
+	WORD $0x4e21dbed // scvtf v13.4s, v31.4s
+	WORD $0x4e21dae8 // scvtf v8.4s, v23.4s
+	WORD $0x4e21dada // scvtf v26.4s, v22.4s
+	WORD $0x4e21d9ec // scvtf v12.4s, v15.4s
+	WORD $0x4e29d4fc // fadd v28.4s, v7.4s, v9.4s
+	WORD $0x4e3bd70b // fadd v11.4s, v24.4s, v27.4s
+	WORD $0x4ea9d4fd // fsub v29.4s, v7.4s, v9.4s
+	WORD $0x4ebbd714 // fsub v20.4s, v24.4s, v27.4s
+	WORD $0x6e35ddb0 // fmul v16.4s, v13.4s, v21.4s
+	WORD $0x6e35dd12 // fmul v18.4s, v8.4s, v21.4s
+	WORD $0x6e35df4e // fmul v14.4s, v26.4s, v21.4s
+	WORD $0x6e35dd99 // fmul v25.4s, v12.4s, v21.4s
+	WORD $0x3d80619c // str q28, [x12, #384]
+	WORD $0x3d80658b // str q11, [x12, #400]
+	WORD $0x3d80699d // str q29, [x12, #416]
+	WORD $0x3d806d94 // str q20, [x12, #432]
+	WORD $0x4d40c9c7 // ld1r {v7.4s}, [x14]
+	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
+	WORD $0x4d40ca1d // ld1r {v29.4s}, [x16]
+	WORD $0x4d40ca3f // ld1r {v31.4s}, [x17]
+	WORD $0x6e27de09 // fmul v9.4s, v16.4s, v7.4s
+	WORD $0x6e3bde5c // fmul v28.4s, v18.4s, v27.4s
+	WORD $0x6e3dddd4 // fmul v20.4s, v14.4s, v29.4s
+	WORD $0x6e3fdf2d // fmul v13.4s, v25.4s, v31.4s
+	WORD $0x6e20dd38 // fmul v24.4s, v9.4s, v0.4s
+	WORD $0x6e20df8b // fmul v11.4s, v28.4s, v0.4s
+	WORD $0x6e20de8a // fmul v10.4s, v20.4s, v0.4s
+	WORD $0x6e20ddb1 // fmul v17.4s, v13.4s, v0.4s
+	WORD $0x4e2bd717 // fadd v23.4s, v24.4s, v11.4s
+	WORD $0x4eabd708 // fsub v8.4s, v24.4s, v11.4s
+	WORD $0x4e31d553 // fadd v19.4s, v10.4s, v17.4s
+	WORD $0x4eb1d556 // fsub v22.4s, v10.4s, v17.4s
+	WORD $0x4e33d6fa // fadd v26.4s, v23.4s, v19.4s
+	WORD $0x4e36d50f // fadd v15.4s, v8.4s, v22.4s
+	WORD $0x4eb3d6fe // fsub v30.4s, v23.4s, v19.4s
+	WORD $0x4eb6d515 // fsub v21.4s, v8.4s, v22.4s
+	WORD $0x3d80719a // str q26, [x12, #448]
+	WORD $0x3d80758f // str q15, [x12, #464]
+	WORD $0x3d80799e // str q30, [x12, #480]
+	WORD $0x3d807d95 // str q21, [x12, #496]
+	WORD $0x9108018c // add x12, x12, #512
 	BNE loop2
-	WORD $0x9100002d // add x13, x1, #0
-	WORD $0xd280004e // mov x14, #2
+	WORD $0x91000023 // add x3, x1, #0
+	WORD $0xd2800045 // mov x5, #2
 loop3:
-	WORD $0x3dc001ad // ldr q13, [x13, #0]
-	WORD $0x3dc011ac // ldr q12, [x13, #64]
-	WORD $0x3dc021b4 // ldr q20, [x13, #128]
-	WORD $0x3dc031aa // ldr q10, [x13, #192]
-	WORD $0x3dc041b8 // ldr q24, [x13, #256]
-	WORD $0x3dc051b2 // ldr q18, [x13, #320]
-	WORD $0x3dc061a7 // ldr q7, [x13, #384]
-	WORD $0x3dc071ae // ldr q14, [x13, #448]
-	WORD $0x4e2cd5a8 // fadd v8.4s, v13.4s, v12.4s
-	WORD $0x4e2ad689 // fadd v9.4s, v20.4s, v10.4s
-	WORD $0x4eacd5b7 // fsub v23.4s, v13.4s, v12.4s
-	WORD $0x4e32d713 // fadd v19.4s, v24.4s, v18.4s
-	WORD $0x4eaad696 // fsub v22.4s, v20.4s, v10.4s
-	WORD $0x4e2ed4f1 // fadd v17.4s, v7.4s, v14.4s
-	WORD $0x4eb2d71b // fsub v27.4s, v24.4s, v18.4s
-	WORD $0x4eaed4fd // fsub v29.4s, v7.4s, v14.4s
-	WORD $0xf10005ce // subs x14, x14, #1
-	WORD $0x4e29d519 // fadd v25.4s, v8.4s, v9.4s
-	WORD $0x4ea9d515 // fsub v21.4s, v8.4s, v9.4s
-	WORD $0x4e36d6fa // fadd v26.4s, v23.4s, v22.4s
-	WORD $0x4e31d670 // fadd v16.4s, v19.4s, v17.4s
-	WORD $0x4eb1d67e // fsub v30.4s, v19.4s, v17.4s
-	WORD $0x4e3dd77f // fadd v31.4s, v27.4s, v29.4s
-	WORD $0x4eb6d6ef // fsub v15.4s, v23.4s, v22.4s
-	WORD $0x4ebdd77c // fsub v28.4s, v27.4s, v29.4s
-	WORD $0x4e30d72b // fadd v11.4s, v25.4s, v16.4s
-	WORD $0x4e3ed6aa // fadd v10.4s, v21.4s, v30.4s
-	WORD $0x4e3fd74c // fadd v12.4s, v26.4s, v31.4s
-	WORD $0x4eb0d72d // fsub v13.4s, v25.4s, v16.4s
-	WORD $0x4e3cd5f2 // fadd v18.4s, v15.4s, v28.4s
-	WORD $0x4ebfd754 // fsub v20.4s, v26.4s, v31.4s
-	WORD $0x4ebed6b8 // fsub v24.4s, v21.4s, v30.4s
-	WORD $0x4ebcd5e7 // fsub v7.4s, v15.4s, v28.4s
-	WORD $0x3d8001ab // str q11, [x13, #0]
-	WORD $0x3d8011ac // str q12, [x13, #64]
-	WORD $0x3d8021aa // str q10, [x13, #128]
-	WORD $0x3d8031b2 // str q18, [x13, #192]
-	WORD $0x3d8041ad // str q13, [x13, #256]
-	WORD $0x3d8051b4 // str q20, [x13, #320]
-	WORD $0x3d8061b8 // str q24, [x13, #384]
-	WORD $0x3d8071a7 // str q7, [x13, #448]
-	WORD $0x3dc005ae // ldr q14, [x13, #16]
-	WORD $0x3dc015a8 // ldr q8, [x13, #80]
-	WORD $0x3dc025a9 // ldr q9, [x13, #144]
-	WORD $0x3dc035b7 // ldr q23, [x13, #208]
-	WORD $0x3dc045b6 // ldr q22, [x13, #272]
-	WORD $0x3dc055b3 // ldr q19, [x13, #336]
-	WORD $0x3dc065b1 // ldr q17, [x13, #400]
-	WORD $0x3dc075bb // ldr q27, [x13, #464]
-	WORD $0x4e28d5dd // fadd v29.4s, v14.4s, v8.4s
-	WORD $0x4e37d530 // fadd v16.4s, v9.4s, v23.4s
-	WORD $0x4ea8d5d9 // fsub v25.4s, v14.4s, v8.4s
-	WORD $0x4e33d6df // fadd v31.4s, v22.4s, v19.4s
-	WORD $0x4eb7d53a // fsub v26.4s, v9.4s, v23.4s
-	WORD $0x4e3bd63e // fadd v30.4s, v17.4s, v27.4s
-	WORD $0x4eb3d6d5 // fsub v21.4s, v22.4s, v19.4s
-	WORD $0x4ebbd62f // fsub v15.4s, v17.4s, v27.4s
-	WORD $0x4e30d7bc // fadd v28.4s, v29.4s, v16.4s
-	WORD $0x4eb0d7ab // fsub v11.4s, v29.4s, v16.4s
-	WORD $0x4e3ad72c // fadd v12.4s, v25.4s, v26.4s
-	WORD $0x4e3ed7f2 // fadd v18.4s, v31.4s, v30.4s
-	WORD $0x4ebed7ed // fsub v13.4s, v31.4s, v30.4s
-	WORD $0x4e2fd6b4 // fadd v20.4s, v21.4s, v15.4s
-	WORD $0x4ebad72a // fsub v10.4s, v25.4s, v26.4s
-	WORD $0x4eafd6b8 // fsub v24.4s, v21.4s, v15.4s
-	WORD $0x4e32d787 // fadd v7.4s, v28.4s, v18.4s
-	WORD $0x4e2dd577 // fadd v23.4s, v11.4s, v13.4s
-	WORD $0x4e34d588 // fadd v8.4s, v12.4s, v20.4s
-	WORD $0x4eb2d78e // fsub v14.4s, v28.4s, v18.4s
-	WORD $0x4e38d553 // fadd v19.4s, v10.4s, v24.4s
-	WORD $0x4eb4d589 // fsub v9.4s, v12.4s, v20.4s
-	WORD $0x4eadd576 // fsub v22.4s, v11.4s, v13.4s
-	WORD $0x4eb8d551 // fsub v17.4s, v10.4s, v24.4s
-	WORD $0x3d8005a7 // str q7, [x13, #16]
-	WORD $0x3d8015a8 // str q8, [x13, #80]
-	WORD $0x3d8025b7 // str q23, [x13, #144]
-	WORD $0x3d8035b3 // str q19, [x13, #208]
-	WORD $0x3d8045ae // str q14, [x13, #272]
-	WORD $0x3d8055a9 // str q9, [x13, #336]
-	WORD $0x3d8065b6 // str q22, [x13, #400]
-	WORD $0x3d8075b1 // str q17, [x13, #464]
-	WORD $0x3dc009bb // ldr q27, [x13, #32]
-	WORD $0x3dc019bd // ldr q29, [x13, #96]
-	WORD $0x3dc029b0 // ldr q16, [x13, #160]
-	WORD $0x3dc039b9 // ldr q25, [x13, #224]
-	WORD $0x3dc049ba // ldr q26, [x13, #288]
-	WORD $0x3dc059bf // ldr q31, [x13, #352]
-	WORD $0x3dc069be // ldr q30, [x13, #416]
-	WORD $0x3dc079b5 // ldr q21, [x13, #480]
-	WORD $0x4e3dd76f // fadd v15.4s, v27.4s, v29.4s
-	WORD $0x4e39d612 // fadd v18.4s, v16.4s, v25.4s
-	WORD $0x4ebdd77c // fsub v28.4s, v27.4s, v29.4s
-	WORD $0x4e3fd754 // fadd v20.4s, v26.4s, v31.4s
-	WORD $0x4eb9d60c // fsub v12.4s, v16.4s, v25.4s
-	WORD $0x4e35d7cd // fadd v13.4s, v30.4s, v21.4s
-	WORD $0x4ebfd74b // fsub v11.4s, v26.4s, v31.4s
-	WORD $0x4eb5d7ca // fsub v10.4s, v30.4s, v21.4s
-	WORD $0x4e32d5f8 // fadd v24.4s, v15.4s, v18.4s
-	WORD $0x4eb2d5e7 // fsub v7.4s, v15.4s, v18.4s
-	WORD $0x4e2cd788 // fadd v8.4s, v28.4s, v12.4s
-	WORD $0x4e2dd693 // fadd v19.4s, v20.4s, v13.4s
-	WORD $0x4eadd68e // fsub v14.4s, v20.4s, v13.4s
-	WORD $0x4e2ad569 // fadd v9.4s, v11.4s, v10.4s
-	WORD $0x4eacd797 // fsub v23.4s, v28.4s, v12.4s
-	WORD $0x4eaad576 // fsub v22.4s, v11.4s, v10.4s
-	WORD $0x4e33d711 // fadd v17.4s, v24.4s, v19.4s
-	WORD $0x4e2ed4f9 // fadd v25.4s, v7.4s, v14.4s
-	WORD $0x4e29d51d // fadd v29.4s, v8.4s, v9.4s
-	WORD $0x4eb3d71b // fsub v27.4s, v24.4s, v19.4s
-	WORD $0x4e36d6ff // fadd v31.4s, v23.4s, v22.4s
-	WORD $0x4ea9d510 // fsub v16.4s, v8.4s, v9.4s
-	WORD $0x4eaed4fa // fsub v26.4s, v7.4s, v14.4s
-	WORD $0x4eb6d6fe // fsub v30.4s, v23.4s, v22.4s
-	WORD $0x3d8009b1 // str q17, [x13, #32]
-	WORD $0x3d8019bd // str q29, [x13, #96]
-	WORD $0x3d8029b9 // str q25, [x13, #160]
-	WORD $0x3d8039bf // str q31, [x13, #224]
-	WORD $0x3d8049bb // str q27, [x13, #288]
-	WORD $0x3d8059b0 // str q16, [x13, #352]
-	WORD $0x3d8069ba // str q26, [x13, #416]
-	WORD $0x3d8079be // str q30, [x13, #480]
-	WORD $0x3dc00db5 // ldr q21, [x13, #48]
-	WORD $0x3dc01daf // ldr q15, [x13, #112]
-	WORD $0x3dc02db2 // ldr q18, [x13, #176]
-	WORD $0x3dc03dbc // ldr q28, [x13, #240]
-	WORD $0x3dc04dac // ldr q12, [x13, #304]
-	WORD $0x3dc05db4 // ldr q20, [x13, #368]
-	WORD $0x3dc06dad // ldr q13, [x13, #432]
-	WORD $0x3dc07dab // ldr q11, [x13, #496]
-	WORD $0x4e2fd6aa // fadd v10.4s, v21.4s, v15.4s
-	WORD $0x4e3cd653 // fadd v19.4s, v18.4s, v28.4s
-	WORD $0x4eafd6b8 // fsub v24.4s, v21.4s, v15.4s
-	WORD $0x4e34d589 // fadd v9.4s, v12.4s, v20.4s
-	WORD $0x4ebcd648 // fsub v8.4s, v18.4s, v28.4s
-	WORD $0x4e2bd5ae // fadd v14.4s, v13.4s, v11.4s
-	WORD $0x4eb4d587 // fsub v7.4s, v12.4s, v20.4s
-	WORD $0x4eabd5b7 // fsub v23.4s, v13.4s, v11.4s
-	WORD $0x4e33d556 // fadd v22.4s, v10.4s, v19.4s
-	WORD $0x4eb3d551 // fsub v17.4s, v10.4s, v19.4s
-	WORD $0x4e28d71d // fadd v29.4s, v24.4s, v8.4s
-	WORD $0x4e2ed53f // fadd v31.4s, v9.4s, v14.4s
-	WORD $0x4eaed53b // fsub v27.4s, v9.4s, v14.4s
-	WORD $0x4e37d4f0 // fadd v16.4s, v7.4s, v23.4s
-	WORD $0x4ea8d719 // fsub v25.4s, v24.4s, v8.4s
-	WORD $0x4eb7d4fa // fsub v26.4s, v7.4s, v23.4s
-	WORD $0x4e3fd6de // fadd v30.4s, v22.4s, v31.4s
-	WORD $0x4e3bd63c // fadd v28.4s, v17.4s, v27.4s
-	WORD $0x4e30d7af // fadd v15.4s, v29.4s, v16.4s
-	WORD $0x4ebfd6d5 // fsub v21.4s, v22.4s, v31.4s
-	WORD $0x4e3ad734 // fadd v20.4s, v25.4s, v26.4s
-	WORD $0x4eb0d7b2 // fsub v18.4s, v29.4s, v16.4s
-	WORD $0x4ebbd62c // fsub v12.4s, v17.4s, v27.4s
-	WORD $0x4ebad72d // fsub v13.4s, v25.4s, v26.4s
-	WORD $0x3d800dbe // str q30, [x13, #48]
-	WORD $0x3d801daf // str q15, [x13, #112]
-	WORD $0x3d802dbc // str q28, [x13, #176]
-	WORD $0x3d803db4 // str q20, [x13, #240]
-	WORD $0x3d804db5 // str q21, [x13, #304]
-	WORD $0x3d805db2 // str q18, [x13, #368]
-	WORD $0x3d806dac // str q12, [x13, #432]
-	WORD $0x3d807dad // str q13, [x13, #496]
-	WORD $0x910801ad // add x13, x13, #512
+	WORD $0x3dc0006c // ldr q12, [x3, #0]
+	WORD $0x3dc01070 // ldr q16, [x3, #64]
+	WORD $0x3dc02067 // ldr q7, [x3, #128]
+	WORD $0x3dc03069 // ldr q9, [x3, #192]
+	WORD $0x3dc04072 // ldr q18, [x3, #256]
+	WORD $0x3dc0507b // ldr q27, [x3, #320]
+	WORD $0x3dc0607c // ldr q28, [x3, #384]
+	WORD $0x3dc0706e // ldr q14, [x3, #448]
+	WORD $0x4e30d59d // fadd v29.4s, v12.4s, v16.4s
+	WORD $0x4e29d4f9 // fadd v25.4s, v7.4s, v9.4s
+	WORD $0x4eb0d594 // fsub v20.4s, v12.4s, v16.4s
+	WORD $0x4e3bd64d // fadd v13.4s, v18.4s, v27.4s
+	WORD $0x4ea9d4ff // fsub v31.4s, v7.4s, v9.4s
+	WORD $0x4e2ed78b // fadd v11.4s, v28.4s, v14.4s
+	WORD $0x4ebbd658 // fsub v24.4s, v18.4s, v27.4s
+	WORD $0x4eaed78a // fsub v10.4s, v28.4s, v14.4s
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x4e39d7b1 // fadd v17.4s, v29.4s, v25.4s
+	WORD $0x4eb9d7b7 // fsub v23.4s, v29.4s, v25.4s
+	WORD $0x4e3fd693 // fadd v19.4s, v20.4s, v31.4s
+	WORD $0x4e2bd5b6 // fadd v22.4s, v13.4s, v11.4s
+	WORD $0x4eabd5ba // fsub v26.4s, v13.4s, v11.4s
+	WORD $0x4e2ad70f // fadd v15.4s, v24.4s, v10.4s
+	WORD $0x4ebfd688 // fsub v8.4s, v20.4s, v31.4s
+	WORD $0x4eaad71e // fsub v30.4s, v24.4s, v10.4s
+	WORD $0x4e36d635 // fadd v21.4s, v17.4s, v22.4s
+	WORD $0x4e3ad6e9 // fadd v9.4s, v23.4s, v26.4s
+	WORD $0x4e2fd670 // fadd v16.4s, v19.4s, v15.4s
+	WORD $0x4eb6d62c // fsub v12.4s, v17.4s, v22.4s
+	WORD $0x4e3ed51b // fadd v27.4s, v8.4s, v30.4s
+	WORD $0x4eafd667 // fsub v7.4s, v19.4s, v15.4s
+	WORD $0x4ebad6f2 // fsub v18.4s, v23.4s, v26.4s
+	WORD $0x4ebed51c // fsub v28.4s, v8.4s, v30.4s
+	WORD $0x3d800075 // str q21, [x3, #0]
+	WORD $0x3d801070 // str q16, [x3, #64]
+	WORD $0x3d802069 // str q9, [x3, #128]
+	WORD $0x3d80307b // str q27, [x3, #192]
+	WORD $0x3d80406c // str q12, [x3, #256]
+	WORD $0x3d805067 // str q7, [x3, #320]
+	WORD $0x3d806072 // str q18, [x3, #384]
+	WORD $0x3d80707c // str q28, [x3, #448]
+	WORD $0x3dc0046e // ldr q14, [x3, #16]
+	WORD $0x3dc0147d // ldr q29, [x3, #80]
+	WORD $0x3dc02479 // ldr q25, [x3, #144]
+	WORD $0x3dc03474 // ldr q20, [x3, #208]
+	WORD $0x3dc0447f // ldr q31, [x3, #272]
+	WORD $0x3dc0546d // ldr q13, [x3, #336]
+	WORD $0x3dc0646b // ldr q11, [x3, #400]
+	WORD $0x3dc07478 // ldr q24, [x3, #464]
+	WORD $0x4e3dd5ca // fadd v10.4s, v14.4s, v29.4s
+	WORD $0x4e34d736 // fadd v22.4s, v25.4s, v20.4s
+	WORD $0x4ebdd5d1 // fsub v17.4s, v14.4s, v29.4s
+	WORD $0x4e2dd7ef // fadd v15.4s, v31.4s, v13.4s
+	WORD $0x4eb4d733 // fsub v19.4s, v25.4s, v20.4s
+	WORD $0x4e38d57a // fadd v26.4s, v11.4s, v24.4s
+	WORD $0x4eadd7f7 // fsub v23.4s, v31.4s, v13.4s
+	WORD $0x4eb8d568 // fsub v8.4s, v11.4s, v24.4s
+	WORD $0x4e36d55e // fadd v30.4s, v10.4s, v22.4s
+	WORD $0x4eb6d555 // fsub v21.4s, v10.4s, v22.4s
+	WORD $0x4e33d630 // fadd v16.4s, v17.4s, v19.4s
+	WORD $0x4e3ad5fb // fadd v27.4s, v15.4s, v26.4s
+	WORD $0x4ebad5ec // fsub v12.4s, v15.4s, v26.4s
+	WORD $0x4e28d6e7 // fadd v7.4s, v23.4s, v8.4s
+	WORD $0x4eb3d629 // fsub v9.4s, v17.4s, v19.4s
+	WORD $0x4ea8d6f2 // fsub v18.4s, v23.4s, v8.4s
+	WORD $0x4e3bd7dc // fadd v28.4s, v30.4s, v27.4s
+	WORD $0x4e2cd6b4 // fadd v20.4s, v21.4s, v12.4s
+	WORD $0x4e27d61d // fadd v29.4s, v16.4s, v7.4s
+	WORD $0x4ebbd7ce // fsub v14.4s, v30.4s, v27.4s
+	WORD $0x4e32d52d // fadd v13.4s, v9.4s, v18.4s
+	WORD $0x4ea7d619 // fsub v25.4s, v16.4s, v7.4s
+	WORD $0x4eacd6bf // fsub v31.4s, v21.4s, v12.4s
+	WORD $0x4eb2d52b // fsub v11.4s, v9.4s, v18.4s
+	WORD $0x3d80047c // str q28, [x3, #16]
+	WORD $0x3d80147d // str q29, [x3, #80]
+	WORD $0x3d802474 // str q20, [x3, #144]
+	WORD $0x3d80346d // str q13, [x3, #208]
+	WORD $0x3d80446e // str q14, [x3, #272]
+	WORD $0x3d805479 // str q25, [x3, #336]
+	WORD $0x3d80647f // str q31, [x3, #400]
+	WORD $0x3d80746b // str q11, [x3, #464]
+	WORD $0x3dc00878 // ldr q24, [x3, #32]
+	WORD $0x3dc0186a // ldr q10, [x3, #96]
+	WORD $0x3dc02876 // ldr q22, [x3, #160]
+	WORD $0x3dc03871 // ldr q17, [x3, #224]
+	WORD $0x3dc04873 // ldr q19, [x3, #288]
+	WORD $0x3dc0586f // ldr q15, [x3, #352]
+	WORD $0x3dc0687a // ldr q26, [x3, #416]
+	WORD $0x3dc07877 // ldr q23, [x3, #480]
+	WORD $0x4e2ad708 // fadd v8.4s, v24.4s, v10.4s
+	WORD $0x4e31d6db // fadd v27.4s, v22.4s, v17.4s
+	WORD $0x4eaad71e // fsub v30.4s, v24.4s, v10.4s
+	WORD $0x4e2fd667 // fadd v7.4s, v19.4s, v15.4s
+	WORD $0x4eb1d6d0 // fsub v16.4s, v22.4s, v17.4s
+	WORD $0x4e37d74c // fadd v12.4s, v26.4s, v23.4s
+	WORD $0x4eafd675 // fsub v21.4s, v19.4s, v15.4s
+	WORD $0x4eb7d749 // fsub v9.4s, v26.4s, v23.4s
+	WORD $0x4e3bd512 // fadd v18.4s, v8.4s, v27.4s
+	WORD $0x4ebbd51c // fsub v28.4s, v8.4s, v27.4s
+	WORD $0x4e30d7dd // fadd v29.4s, v30.4s, v16.4s
+	WORD $0x4e2cd4ed // fadd v13.4s, v7.4s, v12.4s
+	WORD $0x4eacd4ee // fsub v14.4s, v7.4s, v12.4s
+	WORD $0x4e29d6b9 // fadd v25.4s, v21.4s, v9.4s
+	WORD $0x4eb0d7d4 // fsub v20.4s, v30.4s, v16.4s
+	WORD $0x4ea9d6bf // fsub v31.4s, v21.4s, v9.4s
+	WORD $0x4e2dd64b // fadd v11.4s, v18.4s, v13.4s
+	WORD $0x4e2ed791 // fadd v17.4s, v28.4s, v14.4s
+	WORD $0x4e39d7aa // fadd v10.4s, v29.4s, v25.4s
+	WORD $0x4eadd658 // fsub v24.4s, v18.4s, v13.4s
+	WORD $0x4e3fd68f // fadd v15.4s, v20.4s, v31.4s
+	WORD $0x4eb9d7b6 // fsub v22.4s, v29.4s, v25.4s
+	WORD $0x4eaed793 // fsub v19.4s, v28.4s, v14.4s
+	WORD $0x4ebfd69a // fsub v26.4s, v20.4s, v31.4s
+	WORD $0x3d80086b // str q11, [x3, #32]
+	WORD $0x3d80186a // str q10, [x3, #96]
+	WORD $0x3d802871 // str q17, [x3, #160]
+	WORD $0x3d80386f // str q15, [x3, #224]
+	WORD $0x3d804878 // str q24, [x3, #288]
+	WORD $0x3d805876 // str q22, [x3, #352]
+	WORD $0x3d806873 // str q19, [x3, #416]
+	WORD $0x3d80787a // str q26, [x3, #480]
+	WORD $0x3dc00c77 // ldr q23, [x3, #48]
+	WORD $0x3dc01c68 // ldr q8, [x3, #112]
+	WORD $0x3dc02c7b // ldr q27, [x3, #176]
+	WORD $0x3dc03c7e // ldr q30, [x3, #240]
+	WORD $0x3dc04c70 // ldr q16, [x3, #304]
+	WORD $0x3dc05c67 // ldr q7, [x3, #368]
+	WORD $0x3dc06c6c // ldr q12, [x3, #432]
+	WORD $0x3dc07c75 // ldr q21, [x3, #496]
+	WORD $0x4e28d6e9 // fadd v9.4s, v23.4s, v8.4s
+	WORD $0x4e3ed76d // fadd v13.4s, v27.4s, v30.4s
+	WORD $0x4ea8d6f2 // fsub v18.4s, v23.4s, v8.4s
+	WORD $0x4e27d619 // fadd v25.4s, v16.4s, v7.4s
+	WORD $0x4ebed77d // fsub v29.4s, v27.4s, v30.4s
+	WORD $0x4e35d58e // fadd v14.4s, v12.4s, v21.4s
+	WORD $0x4ea7d61c // fsub v28.4s, v16.4s, v7.4s
+	WORD $0x4eb5d594 // fsub v20.4s, v12.4s, v21.4s
+	WORD $0x4e2dd53f // fadd v31.4s, v9.4s, v13.4s
+	WORD $0x4eadd52b // fsub v11.4s, v9.4s, v13.4s
+	WORD $0x4e3dd64a // fadd v10.4s, v18.4s, v29.4s
+	WORD $0x4e2ed72f // fadd v15.4s, v25.4s, v14.4s
+	WORD $0x4eaed738 // fsub v24.4s, v25.4s, v14.4s
+	WORD $0x4e34d796 // fadd v22.4s, v28.4s, v20.4s
+	WORD $0x4ebdd651 // fsub v17.4s, v18.4s, v29.4s
+	WORD $0x4eb4d793 // fsub v19.4s, v28.4s, v20.4s
+	WORD $0x4e2fd7fa // fadd v26.4s, v31.4s, v15.4s
+	WORD $0x4e38d57e // fadd v30.4s, v11.4s, v24.4s
+	WORD $0x4e36d548 // fadd v8.4s, v10.4s, v22.4s
+	WORD $0x4eafd7f7 // fsub v23.4s, v31.4s, v15.4s
+	WORD $0x4e33d627 // fadd v7.4s, v17.4s, v19.4s
+	WORD $0x4eb6d55b // fsub v27.4s, v10.4s, v22.4s
+	WORD $0x4eb8d570 // fsub v16.4s, v11.4s, v24.4s
+	WORD $0x4eb3d62c // fsub v12.4s, v17.4s, v19.4s
+	WORD $0x3d800c7a // str q26, [x3, #48]
+	WORD $0x3d801c68 // str q8, [x3, #112]
+	WORD $0x3d802c7e // str q30, [x3, #176]
+	WORD $0x3d803c67 // str q7, [x3, #240]
+	WORD $0x3d804c77 // str q23, [x3, #304]
+	WORD $0x3d805c7b // str q27, [x3, #368]
+	WORD $0x3d806c70 // str q16, [x3, #432]
+	WORD $0x3d807c6c // str q12, [x3, #496]
+	WORD $0x91080063 // add x3, x3, #512
 	BNE loop3
-	WORD $0x3dc0040b // ldr q11, [x0, #16]
-	WORD $0x3dc0040a // ldr q10, [x0, #16]
-	WORD $0x3dc00413 // ldr q19, [x0, #16]
+	WORD $0x3dc00415 // ldr q21, [x0, #16]
+	WORD $0x3dc00409 // ldr q9, [x0, #16]
+	WORD $0x3dc0040d // ldr q13, [x0, #16]
+	WORD $0x91000027 // add x7, x1, #0
+	WORD $0xd280020e // mov x14, #16
+loop4:
+	WORD $0x3dc000f2 // ldr q18, [x7, #0]
+	WORD $0x3dc004f9 // ldr q25, [x7, #16]
+	WORD $0x3dc008fc // ldr q28, [x7, #32]
+	WORD $0x3dc00cff // ldr q31, [x7, #48]
+	WORD $0x910100e7 // add x7, x7, #64
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x6e32de5d // fmul v29.4s, v18.4s, v18.4s
+	WORD $0x6e39df2e // fmul v14.4s, v25.4s, v25.4s
+	WORD $0x6e3cdf94 // fmul v20.4s, v28.4s, v28.4s
+	WORD $0x6e3fdfef // fmul v15.4s, v31.4s, v31.4s
+	WORD $0x4ebd66b5 // smax v21.4s, v21.4s, v29.4s
+	WORD $0x4e3dd529 // fadd v9.4s, v9.4s, v29.4s
+	WORD $0x4e34d5ad // fadd v13.4s, v13.4s, v20.4s
+	WORD $0x4eae66b5 // smax v21.4s, v21.4s, v14.4s
+	WORD $0x4e2ed529 // fadd v9.4s, v9.4s, v14.4s
+	WORD $0x4eb466b5 // smax v21.4s, v21.4s, v20.4s
+	WORD $0x4e2fd5ad // fadd v13.4s, v13.4s, v15.4s
+	WORD $0x4eaf66b5 // smax v21.4s, v21.4s, v15.4s
+	BNE loop4
+	WORD $0x4e221d2a // and v10.16b, v9.16b, v2.16b
+	WORD $0x4e221db6 // and v22.16b, v13.16b, v2.16b
+	WORD $0x6e26deb1 // fmul v17.4s, v21.4s, v6.4s
 	WORD $0x9100002f // add x15, x1, #0
 	WORD $0xd2800210 // mov x16, #16
-loop4:
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-	WORD $0x3dc005e9 // ldr q9, [x15, #16]
-	WORD $0x3dc009e7 // ldr q7, [x15, #32]
-	WORD $0x3dc00df6 // ldr q22, [x15, #48]
-	WORD $0x910101ef // add x15, x15, #64
-	WORD $0xf1000610 // subs x16, x16, #1
-	WORD $0x6e38df08 // fmul v8.4s, v24.4s, v24.4s
-	WORD $0x6e29dd2e // fmul v14.4s, v9.4s, v9.4s
-	WORD $0x6e27dcf7 // fmul v23.4s, v7.4s, v7.4s
-	WORD $0x6e36dedf // fmul v31.4s, v22.4s, v22.4s
-	WORD $0x4ea8656b // smax v11.4s, v11.4s, v8.4s
-	WORD $0x4e28d54a // fadd v10.4s, v10.4s, v8.4s
-	WORD $0x4e37d673 // fadd v19.4s, v19.4s, v23.4s
-	WORD $0x4eae656b // smax v11.4s, v11.4s, v14.4s
-	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
-	WORD $0x4eb7656b // smax v11.4s, v11.4s, v23.4s
-	WORD $0x4e3fd673 // fadd v19.4s, v19.4s, v31.4s
-	WORD $0x4ebf656b // smax v11.4s, v11.4s, v31.4s
-	BNE loop4
-	WORD $0x4e221d5d // and v29.16b, v10.16b, v2.16b
-	WORD $0x4e221e70 // and v16.16b, v19.16b, v2.16b
-	WORD $0x6e26dd79 // fmul v25.4s, v11.4s, v6.4s
-	WORD $0x91000031 // add x17, x1, #0
-	WORD $0xd2800203 // mov x3, #16
-	WORD $0x4eb067b1 // smax v17.4s, v29.4s, v16.4s
-	WORD $0x6e25de3b // fmul v27.4s, v17.4s, v5.4s
-	WORD $0x4eb9677a // smax v26.4s, v27.4s, v25.4s
-	WORD $0x4ea4675e // smax v30.4s, v26.4s, v4.4s
-	WORD $0x6ea1fbcf // fsqrt v15.4s, v30.4s
-	WORD $0x3d80012f // str q15, [x9, #0]
-	WORD $0x6e2ffc7c // fdiv v28.4s, v3.4s, v15.4s
-	WORD $0x91008129 // add x9, x9, #32
+	WORD $0x4eb6654b // smax v11.4s, v10.4s, v22.4s
+	WORD $0x6e25dd78 // fmul v24.4s, v11.4s, v5.4s
+	WORD $0x4eb16713 // smax v19.4s, v24.4s, v17.4s
+	WORD $0x4ea4667a // smax v26.4s, v19.4s, v4.4s
+	WORD $0x6ea1fb48 // fsqrt v8.4s, v26.4s
+	WORD $0x3d800148 // str q8, [x10, #0]
+	WORD $0x6e28fc7e // fdiv v30.4s, v3.4s, v8.4s
+	WORD $0x9100814a // add x10, x10, #32
 loop5:
-	WORD $0x3dc0062c // ldr q12, [x17, #16]
-	WORD $0x3dc0600d // ldr q13, [x0, #384]
-	WORD $0x3dc00a29 // ldr q9, [x17, #32]
+	WORD $0x3dc005f0 // ldr q16, [x15, #16]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc009f9 // ldr q25, [x15, #32]
 	WORD $0x3dc0600e // ldr q14, [x0, #384]
-	WORD $0x3dc00e36 // ldr q22, [x17, #48]
-	WORD $0x3dc0601f // ldr q31, [x0, #384]
-	WORD $0x3dc00234 // ldr q20, [x17, #0]
-	WORD $0x3dc06015 // ldr q21, [x0, #384]
-	WORD $0x4e3ccd8d // fmla v13.4s, v12.4s, v28.4s
-	WORD $0x4e3ccd2e // fmla v14.4s, v9.4s, v28.4s
-	WORD $0x91010231 // add x17, x17, #64
-	WORD $0x4e3ccedf // fmla v31.4s, v22.4s, v28.4s
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x4e3cce95 // fmla v21.4s, v20.4s, v28.4s
-	WORD $0x4e201db8 // and v24.16b, v13.16b, v0.16b
-	WORD $0x4e201dc7 // and v7.16b, v14.16b, v0.16b
-	WORD $0x4e201fea // and v10.16b, v31.16b, v0.16b
-	WORD $0x4e201eb2 // and v18.16b, v21.16b, v0.16b
-	WORD $0x4f285708 // shl v8.4s, v24.4s, #8
-	WORD $0x4f3054f7 // shl v23.4s, v7.4s, #16
-	WORD $0x4f385553 // shl v19.4s, v10.4s, #24
-	WORD $0x4ea81e5d // orr v29.16b, v18.16b, v8.16b
-	WORD $0x4eb31ef0 // orr v16.16b, v23.16b, v19.16b
-	WORD $0x4eb01fb1 // orr v17.16b, v29.16b, v16.16b
-	WORD $0x3d800131 // str q17, [x9, #0]
-	WORD $0x91008129 // add x9, x9, #32
+	WORD $0x3dc00dff // ldr q31, [x15, #48]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc001e7 // ldr q7, [x15, #0]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x4e3ece0c // fmla v12.4s, v16.4s, v30.4s
+	WORD $0x4e3ecf2e // fmla v14.4s, v25.4s, v30.4s
+	WORD $0x910101ef // add x15, x15, #64
+	WORD $0x4e3ecfef // fmla v15.4s, v31.4s, v30.4s
+	WORD $0xf1000610 // subs x16, x16, #1
+	WORD $0x4e3eccf7 // fmla v23.4s, v7.4s, v30.4s
+	WORD $0x4e211d92 // and v18.16b, v12.16b, v1.16b
+	WORD $0x4e211ddc // and v28.16b, v14.16b, v1.16b
+	WORD $0x4e211de9 // and v9.16b, v15.16b, v1.16b
+	WORD $0x4e211efb // and v27.16b, v23.16b, v1.16b
+	WORD $0x4f28565d // shl v29.4s, v18.4s, #8
+	WORD $0x4f305794 // shl v20.4s, v28.4s, #16
+	WORD $0x4f38552d // shl v13.4s, v9.4s, #24
+	WORD $0x4ebd1f6a // orr v10.16b, v27.16b, v29.16b
+	WORD $0x4ead1e96 // orr v22.16b, v20.16b, v13.16b
+	WORD $0x4eb61d4b // orr v11.16b, v10.16b, v22.16b
+	WORD $0x3d80014b // str q11, [x10, #0]
+	WORD $0x9100814a // add x10, x10, #32
 	BNE loop5
-	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0xf100056b // subs x11, x11, #1
 	BNE loop1
 	RET
 
@@ -44090,12 +44555,11 @@ loop4:
 TEXT ·Narrow32FromQ8(SB), 0, $544-32
 	MOVD $constants<>(SB), R0
 	WORD $0x3dc06c00 // ldr q0, [x0, #432]
-	WORD $0x3dc17401 // ldr q1, [x0, #1488]
-	WORD $0x3dc05002 // ldr q2, [x0, #320]
-	WORD $0x3dc02403 // ldr q3, [x0, #144]
-	WORD $0x3dc05404 // ldr q4, [x0, #336]
-	WORD $0x3dc18005 // ldr q5, [x0, #1536]
-	WORD $0x3dc17006 // ldr q6, [x0, #1472]
+	WORD $0x3dc05001 // ldr q1, [x0, #320]
+	WORD $0x3dc02402 // ldr q2, [x0, #144]
+	WORD $0x3dc05403 // ldr q3, [x0, #336]
+	WORD $0x3dc18004 // ldr q4, [x0, #1536]
+	WORD $0x3dc17005 // ldr q5, [x0, #1472]
 	ADD $16, RSP, R1
 	MOVD src+8(FP), R2
 	MOVD stride+24(FP), R3
@@ -44113,503 +44577,934 @@ loop1:
 	WORD $0x9100002b // add x11, x1, #0
 	WORD $0xd280002c // mov x12, #1
 loop2:
+	WORD $0x3cc00046 // ldur q6, [x2, #0]
+	WORD $0x3cc00087 // ldur q7, [x4, #0]
+	WORD $0x3cc000c8 // ldur q8, [x6, #0]
+	WORD $0x3cc00109 // ldur q9, [x8, #0]
+	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x4e8738ca // zip1 v10.4s, v6.4s, v7.4s
+	WORD $0x4e8778cb // zip2 v11.4s, v6.4s, v7.4s
+	WORD $0x4e89390c // zip1 v12.4s, v8.4s, v9.4s
+	WORD $0x4e89790d // zip2 v13.4s, v8.4s, v9.4s
+	WORD $0x4ecc394e // zip1 v14.2d, v10.2d, v12.2d
+	WORD $0x4ecc794f // zip2 v15.2d, v10.2d, v12.2d
+	WORD $0x4ecd3970 // zip1 v16.2d, v11.2d, v13.2d
+	WORD $0x4ecd7971 // zip2 v17.2d, v11.2d, v13.2d
+	WORD $0x4e4e19d2 // uzp1 v18.8h, v14.8h, v14.8h
+	WORD $0xfd010032 // str d18, [x1, #512]
+	WORD $0x3cc02055 // ldur q21, [x2, #2]
+	WORD $0x3cc02096 // ldur q22, [x4, #2]
+	WORD $0x3cc020d7 // ldur q23, [x6, #2]
+	WORD $0x3cc02118 // ldur q24, [x8, #2]
+	WORD $0xfd410033 // ldr d19, [x1, #512]
+	WORD $0x4e963ab9 // zip1 v25.4s, v21.4s, v22.4s
+	WORD $0x4e967aba // zip2 v26.4s, v21.4s, v22.4s
+	WORD $0x4e983afb // zip1 v27.4s, v23.4s, v24.4s
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x4e987afc // zip2 v28.4s, v23.4s, v24.4s
+	WORD $0x4edb3b3d // zip1 v29.2d, v25.2d, v27.2d
+	WORD $0x4edb7b3e // zip2 v30.2d, v25.2d, v27.2d
+	WORD $0x4edc3b5f // zip1 v31.2d, v26.2d, v28.2d
+	WORD $0x4edc7b46 // zip2 v6.2d, v26.2d, v28.2d
+	WORD $0x4f3857a7 // shl v7.4s, v29.4s, #24
+	WORD $0x4f3057ac // shl v12.4s, v29.4s, #16
+	WORD $0x4f2857ad // shl v13.4s, v29.4s, #8
+	WORD $0x4f3857d7 // shl v23.4s, v30.4s, #24
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f3057da // shl v26.4s, v30.4s, #16
+	WORD $0x4f2804e8 // sshr v8.4s, v7.4s, #24
+	WORD $0x4f28058f // sshr v15.4s, v12.4s, #24
+	WORD $0x4f2805b1 // sshr v17.4s, v13.4s, #24
+	WORD $0x4f2806f8 // sshr v24.4s, v23.4s, #24
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4f28075c // sshr v28.4s, v26.4s, #24
+	WORD $0x4e21d909 // scvtf v9.4s, v8.4s
+	WORD $0x4e21d9f0 // scvtf v16.4s, v15.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4f3857fd // shl v29.4s, v31.4s, #24
+	WORD $0x4e21db87 // scvtf v7.4s, v28.4s
+	WORD $0x4f2807cd // sshr v13.4s, v30.4s, #24
+	WORD $0x4f2857f8 // shl v24.4s, v31.4s, #8
+	WORD $0x6e34deb6 // fmul v22.4s, v21.4s, v20.4s
+	WORD $0x6e34dd2a // fmul v10.4s, v9.4s, v20.4s
+	WORD $0x4f2857c9 // shl v9.4s, v30.4s, #8
+	WORD $0x6e34de0b // fmul v11.4s, v16.4s, v20.4s
+	WORD $0x6e34ddd2 // fmul v18.4s, v14.4s, v20.4s
+	WORD $0x6e34df3b // fmul v27.4s, v25.4s, v20.4s
+	WORD $0x6e34dce8 // fmul v8.4s, v7.4s, v20.4s
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f28052c // sshr v12.4s, v9.4s, #24
+	WORD $0x4e21d9b1 // scvtf v17.4s, v13.4s
+	WORD $0x4f2854dd // shl v29.4s, v6.4s, #8
+	WORD $0x3d80016a // str q10, [x11, #0]
+	WORD $0x4f280719 // sshr v25.4s, v24.4s, #24
+	WORD $0x3d80056b // str q11, [x11, #16]
+	WORD $0x4e21d98f // scvtf v15.4s, v12.4s
+	WORD $0x4f3057eb // shl v11.4s, v31.4s, #16
+	WORD $0x3d800972 // str q18, [x11, #32]
+	WORD $0x3d800d76 // str q22, [x11, #48]
+	WORD $0x3d80117b // str q27, [x11, #64]
+	WORD $0x4f3054db // shl v27.4s, v6.4s, #16
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4f280572 // sshr v18.4s, v11.4s, #24
+	WORD $0x4f2807e7 // sshr v7.4s, v31.4s, #24
+	WORD $0x3d801568 // str q8, [x11, #80]
+	WORD $0x6e34ddf0 // fmul v16.4s, v15.4s, v20.4s
+	WORD $0x4f3854cf // shl v15.4s, v6.4s, #24
+	WORD $0x4f280768 // sshr v8.4s, v27.4s, #24
+	WORD $0x4e21da56 // scvtf v22.4s, v18.4s
+	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
+	WORD $0x4f2804d2 // sshr v18.4s, v6.4s, #24
+	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
+	WORD $0x4f2805fe // sshr v30.4s, v15.4s, #24
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x6e34de2e // fmul v14.4s, v17.4s, v20.4s
+	WORD $0x3d801970 // str q16, [x11, #96]
+	WORD $0x6e34deaa // fmul v10.4s, v21.4s, v20.4s
+	WORD $0x4e21d910 // scvtf v16.4s, v8.4s
+	WORD $0x4e21dbcd // scvtf v13.4s, v30.4s
+	WORD $0x6e34ded7 // fmul v23.4s, v22.4s, v20.4s
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4e21da56 // scvtf v22.4s, v18.4s
+	WORD $0x6e34df5c // fmul v28.4s, v26.4s, v20.4s
+	WORD $0x6e34dd2c // fmul v12.4s, v9.4s, v20.4s
+	WORD $0x3d801d6e // str q14, [x11, #112]
+	WORD $0x3d80216a // str q10, [x11, #128]
+	WORD $0x6e34de0e // fmul v14.4s, v16.4s, v20.4s
+	WORD $0x6e34ddb1 // fmul v17.4s, v13.4s, v20.4s
+	WORD $0x3d802577 // str q23, [x11, #144]
+	WORD $0x6e34deab // fmul v11.4s, v21.4s, v20.4s
+	WORD $0x6e34ded8 // fmul v24.4s, v22.4s, v20.4s
+	WORD $0x3d80297c // str q28, [x11, #160]
+	WORD $0x3d802d6c // str q12, [x11, #176]
+	WORD $0x3d803171 // str q17, [x11, #192]
+	WORD $0x3d80356e // str q14, [x11, #208]
+	WORD $0x3d80396b // str q11, [x11, #224]
+	WORD $0x3d803d78 // str q24, [x11, #240]
+	WORD $0x3cc12059 // ldur q25, [x2, #18]
+	WORD $0x3cc1209a // ldur q26, [x4, #18]
+	WORD $0x3cc120df // ldur q31, [x6, #18]
+	WORD $0x3cc12107 // ldur q7, [x8, #18]
+	WORD $0x91008842 // add x2, x2, #34
+	WORD $0x91008884 // add x4, x4, #34
+	WORD $0x910088c6 // add x6, x6, #34
+	WORD $0x4e9a3b29 // zip1 v9.4s, v25.4s, v26.4s
+	WORD $0x4e9a7b2a // zip2 v10.4s, v25.4s, v26.4s
+	WORD $0x4e873bf7 // zip1 v23.4s, v31.4s, v7.4s
+	WORD $0x4e877bfc // zip2 v28.4s, v31.4s, v7.4s
+	WORD $0x91008908 // add x8, x8, #34
+	WORD $0x4ed7392c // zip1 v12.2d, v9.2d, v23.2d
+	WORD $0x4ed7792f // zip2 v15.2d, v9.2d, v23.2d
+	WORD $0x4edc395e // zip1 v30.2d, v10.2d, v28.2d
+	WORD $0x4edc794d // zip2 v13.2d, v10.2d, v28.2d
+	WORD $0x4f38559b // shl v27.4s, v12.4s, #24
+	WORD $0x4f305593 // shl v19.4s, v12.4s, #16
+	WORD $0x4f285596 // shl v22.4s, v12.4s, #8
+	WORD $0x4f3855ff // shl v31.4s, v15.4s, #24
+	WORD $0x4f280598 // sshr v24.4s, v12.4s, #24
+	WORD $0x4f3055ea // shl v10.4s, v15.4s, #16
+	WORD $0x4f280768 // sshr v8.4s, v27.4s, #24
+	WORD $0x4f280675 // sshr v21.4s, v19.4s, #24
+	WORD $0x4f2806d1 // sshr v17.4s, v22.4s, #24
+	WORD $0x4f2807e7 // sshr v7.4s, v31.4s, #24
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4f28055c // sshr v28.4s, v10.4s, #24
+	WORD $0x4e21d910 // scvtf v16.4s, v8.4s
+	WORD $0x4e21daa6 // scvtf v6.4s, v21.4s
+	WORD $0x4e21da2e // scvtf v14.4s, v17.4s
+	WORD $0x4e21d8e9 // scvtf v9.4s, v7.4s
+	WORD $0x4f3857cc // shl v12.4s, v30.4s, #24
+	WORD $0x4e21db9b // scvtf v27.4s, v28.4s
+	WORD $0x4f2805f6 // sshr v22.4s, v15.4s, #24
+	WORD $0x4f2857c7 // shl v7.4s, v30.4s, #8
+	WORD $0x6e34df3a // fmul v26.4s, v25.4s, v20.4s
+	WORD $0x6e34de1d // fmul v29.4s, v16.4s, v20.4s
+	WORD $0x4f2855f0 // shl v16.4s, v15.4s, #8
+	WORD $0x6e34dcd2 // fmul v18.4s, v6.4s, v20.4s
+	WORD $0x6e34ddcb // fmul v11.4s, v14.4s, v20.4s
+	WORD $0x6e34dd37 // fmul v23.4s, v9.4s, v20.4s
+	WORD $0x6e34df68 // fmul v8.4s, v27.4s, v20.4s
+	WORD $0x4f280598 // sshr v24.4s, v12.4s, #24
+	WORD $0x4f280613 // sshr v19.4s, v16.4s, #24
+	WORD $0x4e21dad1 // scvtf v17.4s, v22.4s
+	WORD $0x4f2855ac // shl v12.4s, v13.4s, #8
+	WORD $0x3d80417d // str q29, [x11, #256]
+	WORD $0x4f2804e9 // sshr v9.4s, v7.4s, #24
+	WORD $0x3d804572 // str q18, [x11, #272]
+	WORD $0x4e21da75 // scvtf v21.4s, v19.4s
+	WORD $0x4f3057d2 // shl v18.4s, v30.4s, #16
+	WORD $0x3d80496b // str q11, [x11, #288]
+	WORD $0x3d804d7a // str q26, [x11, #304]
+	WORD $0x3d805177 // str q23, [x11, #320]
+	WORD $0x4f3055b7 // shl v23.4s, v13.4s, #16
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4f28064b // sshr v11.4s, v18.4s, #24
+	WORD $0x4f2807db // sshr v27.4s, v30.4s, #24
+	WORD $0x3d805568 // str q8, [x11, #336]
+	WORD $0x6e34dea6 // fmul v6.4s, v21.4s, v20.4s
+	WORD $0x4f3855b5 // shl v21.4s, v13.4s, #24
+	WORD $0x4f2806e8 // sshr v8.4s, v23.4s, #24
+	WORD $0x4e21d97a // scvtf v26.4s, v11.4s
+	WORD $0x4f280598 // sshr v24.4s, v12.4s, #24
+	WORD $0x4f2805ab // sshr v11.4s, v13.4s, #24
+	WORD $0x4e21d92a // scvtf v10.4s, v9.4s
+	WORD $0x4f2806af // sshr v15.4s, v21.4s, #24
+	WORD $0x4e21db70 // scvtf v16.4s, v27.4s
+	WORD $0x6e34de2e // fmul v14.4s, v17.4s, v20.4s
+	WORD $0x3d805966 // str q6, [x11, #352]
+	WORD $0x6e34df3d // fmul v29.4s, v25.4s, v20.4s
+	WORD $0x4e21d906 // scvtf v6.4s, v8.4s
+	WORD $0x4e21d9f6 // scvtf v22.4s, v15.4s
+	WORD $0x6e34df5f // fmul v31.4s, v26.4s, v20.4s
+	WORD $0x4e21db19 // scvtf v25.4s, v24.4s
+	WORD $0x4e21d97a // scvtf v26.4s, v11.4s
+	WORD $0x6e34dd5c // fmul v28.4s, v10.4s, v20.4s
+	WORD $0x6e34de13 // fmul v19.4s, v16.4s, v20.4s
+	WORD $0x3d805d6e // str q14, [x11, #368]
+	WORD $0x3d80617d // str q29, [x11, #384]
+	WORD $0x6e34dcce // fmul v14.4s, v6.4s, v20.4s
+	WORD $0x6e34ded1 // fmul v17.4s, v22.4s, v20.4s
+	WORD $0x3d80657f // str q31, [x11, #400]
+	WORD $0x6e34df32 // fmul v18.4s, v25.4s, v20.4s
+	WORD $0x6e34df47 // fmul v7.4s, v26.4s, v20.4s
+	WORD $0x3d80697c // str q28, [x11, #416]
+	WORD $0x3d806d73 // str q19, [x11, #432]
+	WORD $0x3d807171 // str q17, [x11, #448]
+	WORD $0x3d80756e // str q14, [x11, #464]
+	WORD $0x3d807972 // str q18, [x11, #480]
+	WORD $0x3d807d67 // str q7, [x11, #496]
+	WORD $0x9108016b // add x11, x11, #512
+	BNE loop2
+	WORD $0x3dc00409 // ldr q9, [x0, #16]
+	WORD $0x3dc0040a // ldr q10, [x0, #16]
+	WORD $0x3dc0041e // ldr q30, [x0, #16]
+	WORD $0x9100002d // add x13, x1, #0
+	WORD $0xd280010e // mov x14, #8
+loop3:
+	WORD $0x3dc001bb // ldr q27, [x13, #0]
+	WORD $0x3dc005bd // ldr q29, [x13, #16]
+	WORD $0x3dc009bc // ldr q28, [x13, #32]
+	WORD $0x3dc00db5 // ldr q21, [x13, #48]
+	WORD $0x910101ad // add x13, x13, #64
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x6e3bdf70 // fmul v16.4s, v27.4s, v27.4s
+	WORD $0x6e3ddfbf // fmul v31.4s, v29.4s, v29.4s
+	WORD $0x6e3cdf93 // fmul v19.4s, v28.4s, v28.4s
+	WORD $0x6e35deaf // fmul v15.4s, v21.4s, v21.4s
+	WORD $0x4eb06529 // smax v9.4s, v9.4s, v16.4s
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	WORD $0x4e33d7de // fadd v30.4s, v30.4s, v19.4s
+	WORD $0x4ebf6529 // smax v9.4s, v9.4s, v31.4s
+	WORD $0x4e3fd54a // fadd v10.4s, v10.4s, v31.4s
+	WORD $0x4eb36529 // smax v9.4s, v9.4s, v19.4s
+	WORD $0x4e2fd7de // fadd v30.4s, v30.4s, v15.4s
+	WORD $0x4eaf6529 // smax v9.4s, v9.4s, v15.4s
+	BNE loop3
+	WORD $0x4e211d56 // and v22.16b, v10.16b, v1.16b
+	WORD $0x4e211fd7 // and v23.16b, v30.16b, v1.16b
+	WORD $0x6e25dd2c // fmul v12.4s, v9.4s, v5.4s
+	WORD $0x9100002f // add x15, x1, #0
+	WORD $0xd2800110 // mov x16, #8
+	WORD $0x4eb766c8 // smax v8.4s, v22.4s, v23.4s
+	WORD $0x6e24dd06 // fmul v6.4s, v8.4s, v4.4s
+	WORD $0x4eac64d8 // smax v24.4s, v6.4s, v12.4s
+	WORD $0x4ea36719 // smax v25.4s, v24.4s, v3.4s
+	WORD $0x6ea1fb2d // fsqrt v13.4s, v25.4s
+	WORD $0x3d80012d // str q13, [x9, #0]
+	WORD $0x6e2dfc4b // fdiv v11.4s, v2.4s, v13.4s
+	WORD $0x91008129 // add x9, x9, #32
+loop4:
+	WORD $0x3dc005ee // ldr q14, [x15, #16]
+	WORD $0x3dc06012 // ldr q18, [x0, #384]
+	WORD $0x3dc009f0 // ldr q16, [x15, #32]
+	WORD $0x3dc0601d // ldr q29, [x0, #384]
+	WORD $0x3dc00df3 // ldr q19, [x15, #48]
+	WORD $0x3dc06015 // ldr q21, [x0, #384]
+	WORD $0x3dc001f4 // ldr q20, [x15, #0]
+	WORD $0x3dc0601a // ldr q26, [x0, #384]
+	WORD $0x4e2bcdd2 // fmla v18.4s, v14.4s, v11.4s
+	WORD $0x4e2bce1d // fmla v29.4s, v16.4s, v11.4s
+	WORD $0x910101ef // add x15, x15, #64
+	WORD $0x4e2bce75 // fmla v21.4s, v19.4s, v11.4s
+	WORD $0xf1000610 // subs x16, x16, #1
+	WORD $0x4e2bce9a // fmla v26.4s, v20.4s, v11.4s
+	WORD $0x4e201e47 // and v7.16b, v18.16b, v0.16b
+	WORD $0x4e201fbf // and v31.16b, v29.16b, v0.16b
+	WORD $0x4e201eaf // and v15.16b, v21.16b, v0.16b
+	WORD $0x4e201f51 // and v17.16b, v26.16b, v0.16b
+	WORD $0x4f2854fb // shl v27.4s, v7.4s, #8
+	WORD $0x4f3057fc // shl v28.4s, v31.4s, #16
+	WORD $0x4f3855ea // shl v10.4s, v15.4s, #24
+	WORD $0x4ebb1e3e // orr v30.16b, v17.16b, v27.16b
+	WORD $0x4eaa1f96 // orr v22.16b, v28.16b, v10.16b
+	WORD $0x4eb61fd7 // orr v23.16b, v30.16b, v22.16b
+	WORD $0x3d800137 // str q23, [x9, #0]
+	WORD $0x91008129 // add x9, x9, #32
+	BNE loop4
+	WORD $0xf100054a // subs x10, x10, #1
+	BNE loop1
+	RET
+
+TEXT ·Narrow32FromQ8Rotated(SB), 0, $544-40
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc17400 // ldr q0, [x0, #1488]
+	WORD $0x3dc06c01 // ldr q1, [x0, #432]
+	WORD $0x3dc05002 // ldr q2, [x0, #320]
+	WORD $0x3dc02403 // ldr q3, [x0, #144]
+	WORD $0x3dc05404 // ldr q4, [x0, #336]
+	WORD $0x3dc18005 // ldr q5, [x0, #1536]
+	WORD $0x3dc17006 // ldr q6, [x0, #1472]
+	ADD $16, RSP, R1
+	MOVD src+8(FP), R2
+	MOVD stride+32(FP), R3
+	WORD $0x91000044 // add x4, x2, #0
+	WORD $0x8b030084 // add x4, x4, x3
+	MOVD stride+32(FP), R5
+	WORD $0x91000086 // add x6, x4, #0
+	WORD $0x8b0500c6 // add x6, x6, x5
+	MOVD stride+32(FP), R7
+	WORD $0x910000c8 // add x8, x6, #0
+	WORD $0x8b070108 // add x8, x8, x7
+	MOVD by+16(FP), R9
+	MOVD dst+0(FP), R10
+	MOVD blocks+24(FP), R11
+loop1:
+	WORD $0x9100002c // add x12, x1, #0
+	WORD $0xd280002d // mov x13, #1
+loop2:
 	WORD $0x3cc00047 // ldur q7, [x2, #0]
 	WORD $0x3cc00088 // ldur q8, [x4, #0]
 	WORD $0x3cc000c9 // ldur q9, [x6, #0]
 	WORD $0x3cc0010a // ldur q10, [x8, #0]
-	WORD $0xf100058c // subs x12, x12, #1
+	WORD $0x9100012e // add x14, x9, #0
+	WORD $0x9100112f // add x15, x9, #4
+	WORD $0x91002130 // add x16, x9, #8
 	WORD $0x4e8838eb // zip1 v11.4s, v7.4s, v8.4s
 	WORD $0x4e8878ec // zip2 v12.4s, v7.4s, v8.4s
 	WORD $0x4e8a392d // zip1 v13.4s, v9.4s, v10.4s
 	WORD $0x4e8a792e // zip2 v14.4s, v9.4s, v10.4s
+	WORD $0x91003131 // add x17, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0xf10005ad // subs x13, x13, #1
 	WORD $0x4ecd396f // zip1 v15.2d, v11.2d, v13.2d
-	WORD $0x4ece3991 // zip1 v17.2d, v12.2d, v14.2d
 	WORD $0x4ecd7970 // zip2 v16.2d, v11.2d, v13.2d
 	WORD $0x4ece7992 // zip2 v18.2d, v12.2d, v14.2d
+	WORD $0x4ece3991 // zip1 v17.2d, v12.2d, v14.2d
+	WORD $0x91000123 // add x3, x9, #0
+	WORD $0x91001125 // add x5, x9, #4
 	WORD $0x4e4f19f3 // uzp1 v19.8h, v15.8h, v15.8h
+	WORD $0x91002127 // add x7, x9, #8
 	WORD $0xfd010033 // str d19, [x1, #512]
-	WORD $0x3cc02057 // ldur q23, [x2, #2]
-	WORD $0x3cc02098 // ldur q24, [x4, #2]
-	WORD $0x3cc020d9 // ldur q25, [x6, #2]
-	WORD $0x3cc0211a // ldur q26, [x8, #2]
+	WORD $0x3cc02056 // ldur q22, [x2, #2]
+	WORD $0x3cc02097 // ldur q23, [x4, #2]
+	WORD $0x3cc020d8 // ldur q24, [x6, #2]
+	WORD $0x3cc02119 // ldur q25, [x8, #2]
 	WORD $0xfd410034 // ldr d20, [x1, #512]
-	WORD $0x4e983afb // zip1 v27.4s, v23.4s, v24.4s
-	WORD $0x4e987afc // zip2 v28.4s, v23.4s, v24.4s
-	WORD $0x4e9a3b3d // zip1 v29.4s, v25.4s, v26.4s
+	WORD $0x4e973ada // zip1 v26.4s, v22.4s, v23.4s
+	WORD $0x4e977adb // zip2 v27.4s, v22.4s, v23.4s
+	WORD $0x4e993b1c // zip1 v28.4s, v24.4s, v25.4s
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e9a7b3e // zip2 v30.4s, v25.4s, v26.4s
-	WORD $0x4edd3b7f // zip1 v31.2d, v27.2d, v29.2d
-	WORD $0x4edd7b67 // zip2 v7.2d, v27.2d, v29.2d
-	WORD $0x4ede3b88 // zip1 v8.2d, v28.2d, v30.2d
-	WORD $0x4ede7b89 // zip2 v9.2d, v28.2d, v30.2d
-	WORD $0x6e21deb6 // fmul v22.4s, v21.4s, v1.4s
-	WORD $0x4f3857ea // shl v10.4s, v31.4s, #24
-	WORD $0x4f3057f1 // shl v17.4s, v31.4s, #16
-	WORD $0x4f2857ef // shl v15.4s, v31.4s, #8
-	WORD $0x4f2807f7 // sshr v23.4s, v31.4s, #24
+	WORD $0x4e997b1d // zip2 v29.4s, v24.4s, v25.4s
+	WORD $0x4d40c9d9 // ld1r {v25.4s}, [x14]
+	WORD $0x9100312e // add x14, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x4edc3b5e // zip1 v30.2d, v26.2d, v28.2d
+	WORD $0x4edc7b5f // zip2 v31.2d, v26.2d, v28.2d
+	WORD $0x4edd3b67 // zip1 v7.2d, v27.2d, v29.2d
+	WORD $0x4edd7b68 // zip2 v8.2d, v27.2d, v29.2d
+	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
+	WORD $0x9100012f // add x15, x9, #0
+	WORD $0x4f3857c9 // shl v9.4s, v30.4s, #24
+	WORD $0x4f3057d0 // shl v16.4s, v30.4s, #16
+	WORD $0x4f2857d2 // shl v18.4s, v30.4s, #8
+	WORD $0x4f2807d6 // sshr v22.4s, v30.4s, #24
+	WORD $0x4f28052a // sshr v10.4s, v9.4s, #24
+	WORD $0x4f280611 // sshr v17.4s, v16.4s, #24
+	WORD $0x4f28064f // sshr v15.4s, v18.4s, #24
+	WORD $0x4e21dad7 // scvtf v23.4s, v22.4s
+	WORD $0x4e21d94b // scvtf v11.4s, v10.4s
+	WORD $0x4e21da2c // scvtf v12.4s, v17.4s
+	WORD $0x4e21d9f3 // scvtf v19.4s, v15.4s
+	WORD $0x4d40ca0a // ld1r {v10.4s}, [x16]
+	WORD $0x4d40ca31 // ld1r {v17.4s}, [x17]
+	WORD $0x91001130 // add x16, x9, #4
+	WORD $0x91002131 // add x17, x9, #8
+	WORD $0x6e35def8 // fmul v24.4s, v23.4s, v21.4s
+	WORD $0x6e35dd6d // fmul v13.4s, v11.4s, v21.4s
+	WORD $0x6e35dd8e // fmul v14.4s, v12.4s, v21.4s
+	WORD $0x6e35de74 // fmul v20.4s, v19.4s, v21.4s
+	WORD $0x6e31df0c // fmul v12.4s, v24.4s, v17.4s
+	WORD $0x6e39ddba // fmul v26.4s, v13.4s, v25.4s
+	WORD $0x6e3bdddd // fmul v29.4s, v14.4s, v27.4s
+	WORD $0x6e2ade8b // fmul v11.4s, v20.4s, v10.4s
+	WORD $0x4f3857ee // shl v14.4s, v31.4s, #24
+	WORD $0x4f3057ea // shl v10.4s, v31.4s, #16
+	WORD $0x6e20dd92 // fmul v18.4s, v12.4s, v0.4s
+	WORD $0x4f2857ec // shl v12.4s, v31.4s, #8
+	WORD $0x4f2805db // sshr v27.4s, v14.4s, #24
+	WORD $0x6e20df5c // fmul v28.4s, v26.4s, v0.4s
+	WORD $0x6e20dfa9 // fmul v9.4s, v29.4s, v0.4s
+	WORD $0x6e20dd70 // fmul v16.4s, v11.4s, v0.4s
 	WORD $0x4f28054b // sshr v11.4s, v10.4s, #24
-	WORD $0x4f28062c // sshr v12.4s, v17.4s, #24
-	WORD $0x4f2805f3 // sshr v19.4s, v15.4s, #24
-	WORD $0x4e21daf8 // scvtf v24.4s, v23.4s
-	WORD $0x4f3854f1 // shl v17.4s, v7.4s, #24
-	WORD $0x4e21d96d // scvtf v13.4s, v11.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4f3054f3 // shl v19.4s, v7.4s, #16
-	WORD $0x4f28062c // sshr v12.4s, v17.4s, #24
-	WORD $0x6e36df19 // fmul v25.4s, v24.4s, v22.4s
-	WORD $0x4f2854f8 // shl v24.4s, v7.4s, #8
-	WORD $0x6e36ddb0 // fmul v16.4s, v13.4s, v22.4s
-	WORD $0x6e36ddd2 // fmul v18.4s, v14.4s, v22.4s
-	WORD $0x6e36de95 // fmul v21.4s, v20.4s, v22.4s
-	WORD $0x4e21d98e // scvtf v14.4s, v12.4s
-	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
-	WORD $0x4e21da9f // scvtf v31.4s, v20.4s
-	WORD $0x4e32d61a // fadd v26.4s, v16.4s, v18.4s
-	WORD $0x4e39d6bd // fadd v29.4s, v21.4s, v25.4s
-	WORD $0x4eb2d61b // fsub v27.4s, v16.4s, v18.4s
-	WORD $0x4eb9d6bc // fsub v28.4s, v21.4s, v25.4s
-	WORD $0x4f280710 // sshr v16.4s, v24.4s, #24
-	WORD $0x4f2804f9 // sshr v25.4s, v7.4s, #24
-	WORD $0x6e36ddcf // fmul v15.4s, v14.4s, v22.4s
-	WORD $0x4f38550e // shl v14.4s, v8.4s, #24
-	WORD $0x4f305518 // shl v24.4s, v8.4s, #16
-	WORD $0x6e36dff7 // fmul v23.4s, v31.4s, v22.4s
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x4e3dd75e // fadd v30.4s, v26.4s, v29.4s
-	WORD $0x4ebdd74a // fsub v10.4s, v26.4s, v29.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e3cd76b // fadd v11.4s, v27.4s, v28.4s
-	WORD $0x4f2805d3 // sshr v19.4s, v14.4s, #24
-	WORD $0x4f280710 // sshr v16.4s, v24.4s, #24
-	WORD $0x4f285519 // shl v25.4s, v8.4s, #8
-	WORD $0x4ebcd76d // fsub v13.4s, v27.4s, v28.4s
-	WORD $0x4e37d5fb // fadd v27.4s, v15.4s, v23.4s
-	WORD $0x6e36de55 // fmul v21.4s, v18.4s, v22.4s
-	WORD $0x3d80017e // str q30, [x11, #0]
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x6e36df5d // fmul v29.4s, v26.4s, v22.4s
-	WORD $0x3d80056b // str q11, [x11, #16]
-	WORD $0x4e21da12 // scvtf v18.4s, v16.4s
-	WORD $0x4f28073a // sshr v26.4s, v25.4s, #24
-	WORD $0x4eb7d5fc // fsub v28.4s, v15.4s, v23.4s
-	WORD $0x3d80096a // str q10, [x11, #32]
-	WORD $0x3d800d6d // str q13, [x11, #48]
-	WORD $0x4f385533 // shl v19.4s, v9.4s, #24
-	WORD $0x4e21db4f // scvtf v15.4s, v26.4s
-	WORD $0x4e3dd6be // fadd v30.4s, v21.4s, v29.4s
-	WORD $0x4ebdd6ab // fsub v11.4s, v21.4s, v29.4s
-	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
-	WORD $0x6e36de9f // fmul v31.4s, v20.4s, v22.4s
-	WORD $0x6e36de47 // fmul v7.4s, v18.4s, v22.4s
-	WORD $0x4f305532 // shl v18.4s, v9.4s, #16
-	WORD $0x4f285528 // shl v8.4s, v9.4s, #8
-	WORD $0x4f280674 // sshr v20.4s, v19.4s, #24
-	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
-	WORD $0x6e36ddf7 // fmul v23.4s, v15.4s, v22.4s
-	WORD $0x4e3ed76a // fadd v10.4s, v27.4s, v30.4s
-	WORD $0x4ebed76d // fsub v13.4s, v27.4s, v30.4s
-	WORD $0x4e2bd791 // fadd v17.4s, v28.4s, v11.4s
-	WORD $0x4eabd78c // fsub v12.4s, v28.4s, v11.4s
-	WORD $0x4e27d7fe // fadd v30.4s, v31.4s, v7.4s
-	WORD $0x4ea7d7fc // fsub v28.4s, v31.4s, v7.4s
-	WORD $0x4f280659 // sshr v25.4s, v18.4s, #24
-	WORD $0x4f280515 // sshr v21.4s, v8.4s, #24
-	WORD $0x6e36dfbb // fmul v27.4s, v29.4s, v22.4s
-	WORD $0x4f280527 // sshr v7.4s, v9.4s, #24
-	WORD $0x3d80116a // str q10, [x11, #64]
-	WORD $0x4e21da98 // scvtf v24.4s, v20.4s
-	WORD $0x4e21db3a // scvtf v26.4s, v25.4s
-	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
-	WORD $0x3d801571 // str q17, [x11, #80]
-	WORD $0x3d80196d // str q13, [x11, #96]
-	WORD $0x3d801d6c // str q12, [x11, #112]
-	WORD $0x4e3bd6eb // fadd v11.4s, v23.4s, v27.4s
-	WORD $0x4ebbd6ea // fsub v10.4s, v23.4s, v27.4s
-	WORD $0x4e21d8f7 // scvtf v23.4s, v7.4s
-	WORD $0x6e36df10 // fmul v16.4s, v24.4s, v22.4s
-	WORD $0x6e36df4f // fmul v15.4s, v26.4s, v22.4s
-	WORD $0x6e36dfbf // fmul v31.4s, v29.4s, v22.4s
-	WORD $0x4e2bd7d1 // fadd v17.4s, v30.4s, v11.4s
-	WORD $0x4eabd7cd // fsub v13.4s, v30.4s, v11.4s
-	WORD $0x6e36defb // fmul v27.4s, v23.4s, v22.4s
-	WORD $0x4e2ad78c // fadd v12.4s, v28.4s, v10.4s
-	WORD $0x4eaad78e // fsub v14.4s, v28.4s, v10.4s
-	WORD $0x4e2fd61e // fadd v30.4s, v16.4s, v15.4s
-	WORD $0x4eafd60b // fsub v11.4s, v16.4s, v15.4s
-	WORD $0x3d802171 // str q17, [x11, #128]
-	WORD $0x4e3bd7fc // fadd v28.4s, v31.4s, v27.4s
-	WORD $0x4ebbd7ea // fsub v10.4s, v31.4s, v27.4s
-	WORD $0x3d80256c // str q12, [x11, #144]
-	WORD $0x3d80296d // str q13, [x11, #160]
-	WORD $0x3d802d6e // str q14, [x11, #176]
-	WORD $0x4e3cd7d1 // fadd v17.4s, v30.4s, v28.4s
-	WORD $0x4e2ad56d // fadd v13.4s, v11.4s, v10.4s
-	WORD $0x4ebcd7cc // fsub v12.4s, v30.4s, v28.4s
-	WORD $0x4eaad56e // fsub v14.4s, v11.4s, v10.4s
-	WORD $0x3d803171 // str q17, [x11, #192]
-	WORD $0x3d80356d // str q13, [x11, #208]
-	WORD $0x3d80396c // str q12, [x11, #224]
-	WORD $0x3d803d6e // str q14, [x11, #240]
-	WORD $0x3cc12053 // ldur q19, [x2, #18]
-	WORD $0x3cc12094 // ldur q20, [x4, #18]
-	WORD $0x3cc120d8 // ldur q24, [x6, #18]
-	WORD $0x3cc12112 // ldur q18, [x8, #18]
+	WORD $0x4e21db7d // scvtf v29.4s, v27.4s
+	WORD $0x4e21d978 // scvtf v24.4s, v11.4s
+	WORD $0x4e29d78f // fadd v15.4s, v28.4s, v9.4s
+	WORD $0x4e32d61e // fadd v30.4s, v16.4s, v18.4s
+	WORD $0x4ea9d793 // fsub v19.4s, v28.4s, v9.4s
+	WORD $0x4eb2d616 // fsub v22.4s, v16.4s, v18.4s
+	WORD $0x4f28059c // sshr v28.4s, v12.4s, #24
+	WORD $0x4f2807f2 // sshr v18.4s, v31.4s, #24
+	WORD $0x6e35dfb4 // fmul v20.4s, v29.4s, v21.4s
+	WORD $0x6e35df11 // fmul v17.4s, v24.4s, v21.4s
+	WORD $0x4e21db89 // scvtf v9.4s, v28.4s
+	WORD $0x4e3ed5f7 // fadd v23.4s, v15.4s, v30.4s
+	WORD $0x4ebed5ed // fsub v13.4s, v15.4s, v30.4s
+	WORD $0x4e21da4f // scvtf v15.4s, v18.4s
+	WORD $0x4e36d679 // fadd v25.4s, v19.4s, v22.4s
+	WORD $0x4eb6d67a // fsub v26.4s, v19.4s, v22.4s
+	WORD $0x6e35dd30 // fmul v16.4s, v9.4s, v21.4s
+	WORD $0x3d800197 // str q23, [x12, #0]
+	WORD $0x6e35ddfe // fmul v30.4s, v15.4s, v21.4s
+	WORD $0x3d800599 // str q25, [x12, #16]
+	WORD $0x3d80098d // str q13, [x12, #32]
+	WORD $0x3d800d9a // str q26, [x12, #48]
+	WORD $0x4d40c873 // ld1r {v19.4s}, [x3]
+	WORD $0x4d40c8b9 // ld1r {v25.4s}, [x5]
+	WORD $0x4d40c8ee // ld1r {v14.4s}, [x7]
+	WORD $0x4d40c9ca // ld1r {v10.4s}, [x14]
+	WORD $0x91003123 // add x3, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e33de96 // fmul v22.4s, v20.4s, v19.4s
+	WORD $0x6e39de2d // fmul v13.4s, v17.4s, v25.4s
+	WORD $0x6e2ede1b // fmul v27.4s, v16.4s, v14.4s
+	WORD $0x6e2adfcb // fmul v11.4s, v30.4s, v10.4s
+	WORD $0x4f3054f0 // shl v16.4s, v7.4s, #16
+	WORD $0x4f2854ea // shl v10.4s, v7.4s, #8
+	WORD $0x91000125 // add x5, x9, #0
+	WORD $0x91001127 // add x7, x9, #4
+	WORD $0x9100212e // add x14, x9, #8
+	WORD $0x6e20ded7 // fmul v23.4s, v22.4s, v0.4s
+	WORD $0x6e20ddba // fmul v26.4s, v13.4s, v0.4s
+	WORD $0x6e20df7d // fmul v29.4s, v27.4s, v0.4s
+	WORD $0x6e20dd78 // fmul v24.4s, v11.4s, v0.4s
+	WORD $0x4f3854f6 // shl v22.4s, v7.4s, #24
+	WORD $0x4f28060e // sshr v14.4s, v16.4s, #24
+	WORD $0x4f28054b // sshr v11.4s, v10.4s, #24
+	WORD $0x4f2806d1 // sshr v17.4s, v22.4s, #24
+	WORD $0x4e3ad6ec // fadd v12.4s, v23.4s, v26.4s
+	WORD $0x4ebad6fc // fsub v28.4s, v23.4s, v26.4s
+	WORD $0x4e38d7a9 // fadd v9.4s, v29.4s, v24.4s
+	WORD $0x4eb8d7bf // fsub v31.4s, v29.4s, v24.4s
+	WORD $0x4f2804fd // sshr v29.4s, v7.4s, #24
+	WORD $0x4e21da39 // scvtf v25.4s, v17.4s
+	WORD $0x4e21d9db // scvtf v27.4s, v14.4s
+	WORD $0x4e21d977 // scvtf v23.4s, v11.4s
+	WORD $0x4e21dbb8 // scvtf v24.4s, v29.4s
+	WORD $0x4e29d592 // fadd v18.4s, v12.4s, v9.4s
+	WORD $0x4e3fd794 // fadd v20.4s, v28.4s, v31.4s
+	WORD $0x4ea9d58f // fsub v15.4s, v12.4s, v9.4s
+	WORD $0x4ebfd793 // fsub v19.4s, v28.4s, v31.4s
+	WORD $0x6e35df2d // fmul v13.4s, v25.4s, v21.4s
+	WORD $0x6e35df7e // fmul v30.4s, v27.4s, v21.4s
+	WORD $0x6e35defa // fmul v26.4s, v23.4s, v21.4s
+	WORD $0x6e35df0c // fmul v12.4s, v24.4s, v21.4s
+	WORD $0x3d801192 // str q18, [x12, #64]
+	WORD $0x3d801594 // str q20, [x12, #80]
+	WORD $0x3d80198f // str q15, [x12, #96]
+	WORD $0x3d801d93 // str q19, [x12, #112]
+	WORD $0x4d40c9e9 // ld1r {v9.4s}, [x15]
+	WORD $0x4d40ca12 // ld1r {v18.4s}, [x16]
+	WORD $0x4d40ca33 // ld1r {v19.4s}, [x17]
+	WORD $0x4d40c879 // ld1r {v25.4s}, [x3]
+	WORD $0x9100312f // add x15, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e29ddbc // fmul v28.4s, v13.4s, v9.4s
+	WORD $0x6e32dfd4 // fmul v20.4s, v30.4s, v18.4s
+	WORD $0x6e33df56 // fmul v22.4s, v26.4s, v19.4s
+	WORD $0x6e39dd90 // fmul v16.4s, v12.4s, v25.4s
+	WORD $0x4f385509 // shl v9.4s, v8.4s, #24
+	WORD $0x4f28550c // shl v12.4s, v8.4s, #8
+	WORD $0x91000130 // add x16, x9, #0
+	WORD $0x91001131 // add x17, x9, #4
+	WORD $0x91002123 // add x3, x9, #8
+	WORD $0x6e20df9f // fmul v31.4s, v28.4s, v0.4s
+	WORD $0x6e20de8f // fmul v15.4s, v20.4s, v0.4s
+	WORD $0x6e20ded1 // fmul v17.4s, v22.4s, v0.4s
+	WORD $0x6e20de0e // fmul v14.4s, v16.4s, v0.4s
+	WORD $0x4f305514 // shl v20.4s, v8.4s, #16
+	WORD $0x4f28053c // sshr v28.4s, v9.4s, #24
+	WORD $0x4f280599 // sshr v25.4s, v12.4s, #24
+	WORD $0x4f28069a // sshr v26.4s, v20.4s, #24
+	WORD $0x4e2fd7fb // fadd v27.4s, v31.4s, v15.4s
+	WORD $0x4eafd7ea // fsub v10.4s, v31.4s, v15.4s
+	WORD $0x4e2ed62b // fadd v11.4s, v17.4s, v14.4s
+	WORD $0x4eaed637 // fsub v23.4s, v17.4s, v14.4s
+	WORD $0x4f28050f // sshr v15.4s, v8.4s, #24
+	WORD $0x4e21db9e // scvtf v30.4s, v28.4s
+	WORD $0x4e21db53 // scvtf v19.4s, v26.4s
+	WORD $0x4e21db30 // scvtf v16.4s, v25.4s
+	WORD $0x4e21d9f1 // scvtf v17.4s, v15.4s
+	WORD $0x4e2bd767 // fadd v7.4s, v27.4s, v11.4s
+	WORD $0x4e37d558 // fadd v24.4s, v10.4s, v23.4s
+	WORD $0x4eabd77d // fsub v29.4s, v27.4s, v11.4s
+	WORD $0x4eb7d54d // fsub v13.4s, v10.4s, v23.4s
+	WORD $0x6e35dfd2 // fmul v18.4s, v30.4s, v21.4s
+	WORD $0x6e35de76 // fmul v22.4s, v19.4s, v21.4s
+	WORD $0x6e35de1f // fmul v31.4s, v16.4s, v21.4s
+	WORD $0x6e35de2e // fmul v14.4s, v17.4s, v21.4s
+	WORD $0x3d802187 // str q7, [x12, #128]
+	WORD $0x3d802598 // str q24, [x12, #144]
+	WORD $0x3d80299d // str q29, [x12, #160]
+	WORD $0x3d802d8d // str q13, [x12, #176]
+	WORD $0x4d40c8bb // ld1r {v27.4s}, [x5]
+	WORD $0x4d40c8f7 // ld1r {v23.4s}, [x7]
+	WORD $0x4d40c9dd // ld1r {v29.4s}, [x14]
+	WORD $0x4d40c9fc // ld1r {v28.4s}, [x15]
+	WORD $0x91003125 // add x5, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e3bde4b // fmul v11.4s, v18.4s, v27.4s
+	WORD $0x6e37dec7 // fmul v7.4s, v22.4s, v23.4s
+	WORD $0x6e3ddfed // fmul v13.4s, v31.4s, v29.4s
+	WORD $0x6e3cddde // fmul v30.4s, v14.4s, v28.4s
+	WORD $0x91000127 // add x7, x9, #0
+	WORD $0x9100112e // add x14, x9, #4
+	WORD $0x9100212f // add x15, x9, #8
+	WORD $0x6e20dd6a // fmul v10.4s, v11.4s, v0.4s
+	WORD $0x6e20dcf8 // fmul v24.4s, v7.4s, v0.4s
+	WORD $0x6e20dda9 // fmul v9.4s, v13.4s, v0.4s
+	WORD $0x6e20dfd4 // fmul v20.4s, v30.4s, v0.4s
+	WORD $0x4e38d55a // fadd v26.4s, v10.4s, v24.4s
+	WORD $0x4eb8d553 // fsub v19.4s, v10.4s, v24.4s
+	WORD $0x4e34d52c // fadd v12.4s, v9.4s, v20.4s
+	WORD $0x4eb4d539 // fsub v25.4s, v9.4s, v20.4s
+	WORD $0x4e2cd750 // fadd v16.4s, v26.4s, v12.4s
+	WORD $0x4e39d66f // fadd v15.4s, v19.4s, v25.4s
+	WORD $0x4eacd748 // fsub v8.4s, v26.4s, v12.4s
+	WORD $0x4eb9d671 // fsub v17.4s, v19.4s, v25.4s
+	WORD $0x3d803190 // str q16, [x12, #192]
+	WORD $0x3d80358f // str q15, [x12, #208]
+	WORD $0x3d803988 // str q8, [x12, #224]
+	WORD $0x3d803d91 // str q17, [x12, #240]
+	WORD $0x3cc12052 // ldur q18, [x2, #18]
+	WORD $0x3cc1209b // ldur q27, [x4, #18]
+	WORD $0x3cc120cb // ldur q11, [x6, #18]
+	WORD $0x3cc12116 // ldur q22, [x8, #18]
 	WORD $0x91008842 // add x2, x2, #34
 	WORD $0x91008884 // add x4, x4, #34
 	WORD $0x910088c6 // add x6, x6, #34
-	WORD $0x4e943a79 // zip1 v25.4s, v19.4s, v20.4s
-	WORD $0x4e947a7a // zip2 v26.4s, v19.4s, v20.4s
-	WORD $0x4e923b08 // zip1 v8.4s, v24.4s, v18.4s
-	WORD $0x4e927b15 // zip2 v21.4s, v24.4s, v18.4s
+	WORD $0x4e9b3a57 // zip1 v23.4s, v18.4s, v27.4s
+	WORD $0x4e9b7a47 // zip2 v7.4s, v18.4s, v27.4s
+	WORD $0x4e96397f // zip1 v31.4s, v11.4s, v22.4s
+	WORD $0x4e96797d // zip2 v29.4s, v11.4s, v22.4s
+	WORD $0x4d40ca16 // ld1r {v22.4s}, [x16]
+	WORD $0x91003130 // add x16, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
 	WORD $0x91008908 // add x8, x8, #34
-	WORD $0x4ec83b3d // zip1 v29.2d, v25.2d, v8.2d
-	WORD $0x4ec87b29 // zip2 v9.2d, v25.2d, v8.2d
-	WORD $0x4ed53b47 // zip1 v7.2d, v26.2d, v21.2d
-	WORD $0x4ed57b57 // zip2 v23.2d, v26.2d, v21.2d
-	WORD $0x4f3857b0 // shl v16.4s, v29.4s, #24
-	WORD $0x4f3057be // shl v30.4s, v29.4s, #16
-	WORD $0x4f2857b1 // shl v17.4s, v29.4s, #8
-	WORD $0x4f2807b3 // sshr v19.4s, v29.4s, #24
-	WORD $0x4f28060f // sshr v15.4s, v16.4s, #24
-	WORD $0x4f2807dc // sshr v28.4s, v30.4s, #24
-	WORD $0x4f28062d // sshr v13.4s, v17.4s, #24
-	WORD $0x4e21da74 // scvtf v20.4s, v19.4s
-	WORD $0x4f38553e // shl v30.4s, v9.4s, #24
-	WORD $0x4e21d9ff // scvtf v31.4s, v15.4s
-	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
-	WORD $0x4e21d9ac // scvtf v12.4s, v13.4s
-	WORD $0x4f30552d // shl v13.4s, v9.4s, #16
-	WORD $0x4f2807dc // sshr v28.4s, v30.4s, #24
-	WORD $0x6e36de98 // fmul v24.4s, v20.4s, v22.4s
-	WORD $0x4f285534 // shl v20.4s, v9.4s, #8
-	WORD $0x6e36dffb // fmul v27.4s, v31.4s, v22.4s
-	WORD $0x6e36dd6a // fmul v10.4s, v11.4s, v22.4s
-	WORD $0x6e36dd8e // fmul v14.4s, v12.4s, v22.4s
-	WORD $0x4e21db8b // scvtf v11.4s, v28.4s
-	WORD $0x4f2805ac // sshr v12.4s, v13.4s, #24
-	WORD $0x4e21d99d // scvtf v29.4s, v12.4s
-	WORD $0x4e2ad772 // fadd v18.4s, v27.4s, v10.4s
-	WORD $0x4e38d5c8 // fadd v8.4s, v14.4s, v24.4s
-	WORD $0x4eaad779 // fsub v25.4s, v27.4s, v10.4s
-	WORD $0x4eb8d5da // fsub v26.4s, v14.4s, v24.4s
-	WORD $0x4f28069b // sshr v27.4s, v20.4s, #24
-	WORD $0x4f280538 // sshr v24.4s, v9.4s, #24
-	WORD $0x6e36dd71 // fmul v17.4s, v11.4s, v22.4s
-	WORD $0x4f3854eb // shl v11.4s, v7.4s, #24
-	WORD $0x4f3054f4 // shl v20.4s, v7.4s, #16
-	WORD $0x6e36dfb3 // fmul v19.4s, v29.4s, v22.4s
-	WORD $0x4e21db6a // scvtf v10.4s, v27.4s
-	WORD $0x4e28d655 // fadd v21.4s, v18.4s, v8.4s
-	WORD $0x4ea8d650 // fsub v16.4s, v18.4s, v8.4s
-	WORD $0x4e21db12 // scvtf v18.4s, v24.4s
-	WORD $0x4e3ad72f // fadd v15.4s, v25.4s, v26.4s
-	WORD $0x4f28056d // sshr v13.4s, v11.4s, #24
-	WORD $0x4f28069b // sshr v27.4s, v20.4s, #24
-	WORD $0x4f2854f8 // shl v24.4s, v7.4s, #8
-	WORD $0x4ebad73f // fsub v31.4s, v25.4s, v26.4s
-	WORD $0x4e33d639 // fadd v25.4s, v17.4s, v19.4s
-	WORD $0x6e36dd4e // fmul v14.4s, v10.4s, v22.4s
-	WORD $0x3d804175 // str q21, [x11, #256]
-	WORD $0x4e21d9ac // scvtf v12.4s, v13.4s
-	WORD $0x6e36de48 // fmul v8.4s, v18.4s, v22.4s
-	WORD $0x3d80456f // str q15, [x11, #272]
-	WORD $0x4e21db6a // scvtf v10.4s, v27.4s
-	WORD $0x4f280712 // sshr v18.4s, v24.4s, #24
-	WORD $0x4eb3d63a // fsub v26.4s, v17.4s, v19.4s
-	WORD $0x3d804970 // str q16, [x11, #288]
-	WORD $0x3d804d7f // str q31, [x11, #304]
-	WORD $0x4f3856ed // shl v13.4s, v23.4s, #24
-	WORD $0x4e21da51 // scvtf v17.4s, v18.4s
-	WORD $0x4e28d5d5 // fadd v21.4s, v14.4s, v8.4s
-	WORD $0x4ea8d5cf // fsub v15.4s, v14.4s, v8.4s
-	WORD $0x4f2804ee // sshr v14.4s, v7.4s, #24
-	WORD $0x6e36dd9d // fmul v29.4s, v12.4s, v22.4s
-	WORD $0x6e36dd49 // fmul v9.4s, v10.4s, v22.4s
-	WORD $0x4f3056ea // shl v10.4s, v23.4s, #16
-	WORD $0x4f2856e7 // shl v7.4s, v23.4s, #8
-	WORD $0x4f2805ac // sshr v12.4s, v13.4s, #24
-	WORD $0x4e21d9c8 // scvtf v8.4s, v14.4s
-	WORD $0x6e36de33 // fmul v19.4s, v17.4s, v22.4s
-	WORD $0x4e35d730 // fadd v16.4s, v25.4s, v21.4s
-	WORD $0x4eb5d73f // fsub v31.4s, v25.4s, v21.4s
-	WORD $0x4e2fd75e // fadd v30.4s, v26.4s, v15.4s
-	WORD $0x4eafd75c // fsub v28.4s, v26.4s, v15.4s
-	WORD $0x4e29d7b5 // fadd v21.4s, v29.4s, v9.4s
-	WORD $0x4ea9d7ba // fsub v26.4s, v29.4s, v9.4s
+	WORD $0x4edf3aed // zip1 v13.2d, v23.2d, v31.2d
+	WORD $0x4edd38fc // zip1 v28.2d, v7.2d, v29.2d
+	WORD $0x4edd78fe // zip2 v30.2d, v7.2d, v29.2d
+	WORD $0x4d40ca27 // ld1r {v7.4s}, [x17]
+	WORD $0x4edf7aee // zip2 v14.2d, v23.2d, v31.2d
+	WORD $0x91000131 // add x17, x9, #0
+	WORD $0x4f3855aa // shl v10.4s, v13.4s, #24
+	WORD $0x4f3055ba // shl v26.4s, v13.4s, #16
+	WORD $0x4f2855b0 // shl v16.4s, v13.4s, #8
+	WORD $0x4f2805b2 // sshr v18.4s, v13.4s, #24
 	WORD $0x4f280558 // sshr v24.4s, v10.4s, #24
-	WORD $0x4f2804ee // sshr v14.4s, v7.4s, #24
-	WORD $0x6e36dd19 // fmul v25.4s, v8.4s, v22.4s
-	WORD $0x4f2806e9 // sshr v9.4s, v23.4s, #24
-	WORD $0x3d805170 // str q16, [x11, #320]
-	WORD $0x4e21d994 // scvtf v20.4s, v12.4s
-	WORD $0x4e21db12 // scvtf v18.4s, v24.4s
-	WORD $0x4e21d9c8 // scvtf v8.4s, v14.4s
-	WORD $0x3d80557e // str q30, [x11, #336]
-	WORD $0x3d80597f // str q31, [x11, #352]
-	WORD $0x3d805d7c // str q28, [x11, #368]
-	WORD $0x4e39d66f // fadd v15.4s, v19.4s, v25.4s
-	WORD $0x4eb9d670 // fsub v16.4s, v19.4s, v25.4s
-	WORD $0x4e21d933 // scvtf v19.4s, v9.4s
-	WORD $0x6e36de9b // fmul v27.4s, v20.4s, v22.4s
-	WORD $0x6e36de51 // fmul v17.4s, v18.4s, v22.4s
-	WORD $0x6e36dd1d // fmul v29.4s, v8.4s, v22.4s
-	WORD $0x4e2fd6be // fadd v30.4s, v21.4s, v15.4s
-	WORD $0x4eafd6bf // fsub v31.4s, v21.4s, v15.4s
-	WORD $0x6e36de79 // fmul v25.4s, v19.4s, v22.4s
-	WORD $0x4e30d75c // fadd v28.4s, v26.4s, v16.4s
-	WORD $0x4eb0d74b // fsub v11.4s, v26.4s, v16.4s
-	WORD $0x4e31d775 // fadd v21.4s, v27.4s, v17.4s
-	WORD $0x4eb1d76f // fsub v15.4s, v27.4s, v17.4s
-	WORD $0x3d80617e // str q30, [x11, #384]
-	WORD $0x4e39d7ba // fadd v26.4s, v29.4s, v25.4s
-	WORD $0x4eb9d7b0 // fsub v16.4s, v29.4s, v25.4s
-	WORD $0x3d80657c // str q28, [x11, #400]
-	WORD $0x3d80697f // str q31, [x11, #416]
-	WORD $0x3d806d6b // str q11, [x11, #432]
-	WORD $0x4e3ad6be // fadd v30.4s, v21.4s, v26.4s
-	WORD $0x4e30d5ff // fadd v31.4s, v15.4s, v16.4s
-	WORD $0x4ebad6bc // fsub v28.4s, v21.4s, v26.4s
-	WORD $0x4eb0d5eb // fsub v11.4s, v15.4s, v16.4s
-	WORD $0x3d80717e // str q30, [x11, #448]
-	WORD $0x3d80757f // str q31, [x11, #464]
-	WORD $0x3d80797c // str q28, [x11, #480]
-	WORD $0x3d807d6b // str q11, [x11, #496]
-	WORD $0x9108016b // add x11, x11, #512
+	WORD $0x4f28074c // sshr v12.4s, v26.4s, #24
+	WORD $0x4f28060f // sshr v15.4s, v16.4s, #24
+	WORD $0x4e21da5b // scvtf v27.4s, v18.4s
+	WORD $0x4e21db09 // scvtf v9.4s, v24.4s
+	WORD $0x4e21d993 // scvtf v19.4s, v12.4s
+	WORD $0x4e21d9e8 // scvtf v8.4s, v15.4s
+	WORD $0x4d40c878 // ld1r {v24.4s}, [x3]
+	WORD $0x4d40c8ac // ld1r {v12.4s}, [x5]
+	WORD $0x91001123 // add x3, x9, #4
+	WORD $0x91002125 // add x5, x9, #8
+	WORD $0x6e35df6b // fmul v11.4s, v27.4s, v21.4s
+	WORD $0x6e35dd34 // fmul v20.4s, v9.4s, v21.4s
+	WORD $0x6e35de79 // fmul v25.4s, v19.4s, v21.4s
+	WORD $0x6e35dd11 // fmul v17.4s, v8.4s, v21.4s
+	WORD $0x6e2cdd73 // fmul v19.4s, v11.4s, v12.4s
+	WORD $0x6e36de97 // fmul v23.4s, v20.4s, v22.4s
+	WORD $0x6e27df3d // fmul v29.4s, v25.4s, v7.4s
+	WORD $0x6e38de29 // fmul v9.4s, v17.4s, v24.4s
+	WORD $0x4f3855d9 // shl v25.4s, v14.4s, #24
+	WORD $0x4f3055d8 // shl v24.4s, v14.4s, #16
+	WORD $0x6e20de70 // fmul v16.4s, v19.4s, v0.4s
+	WORD $0x4f2855d3 // shl v19.4s, v14.4s, #8
+	WORD $0x4f280727 // sshr v7.4s, v25.4s, #24
+	WORD $0x6e20deff // fmul v31.4s, v23.4s, v0.4s
+	WORD $0x6e20dfaa // fmul v10.4s, v29.4s, v0.4s
+	WORD $0x6e20dd3a // fmul v26.4s, v9.4s, v0.4s
+	WORD $0x4f280709 // sshr v9.4s, v24.4s, #24
+	WORD $0x4e21d8fd // scvtf v29.4s, v7.4s
+	WORD $0x4e21d92b // scvtf v11.4s, v9.4s
+	WORD $0x4e2ad7ef // fadd v15.4s, v31.4s, v10.4s
+	WORD $0x4e30d74d // fadd v13.4s, v26.4s, v16.4s
+	WORD $0x4eaad7e8 // fsub v8.4s, v31.4s, v10.4s
+	WORD $0x4eb0d752 // fsub v18.4s, v26.4s, v16.4s
+	WORD $0x4f28067f // sshr v31.4s, v19.4s, #24
+	WORD $0x4f2805d0 // sshr v16.4s, v14.4s, #24
+	WORD $0x6e35dfb1 // fmul v17.4s, v29.4s, v21.4s
+	WORD $0x6e35dd6c // fmul v12.4s, v11.4s, v21.4s
+	WORD $0x4e21dbea // scvtf v10.4s, v31.4s
+	WORD $0x4e2dd5fb // fadd v27.4s, v15.4s, v13.4s
+	WORD $0x4eadd5f4 // fsub v20.4s, v15.4s, v13.4s
+	WORD $0x4e21da0f // scvtf v15.4s, v16.4s
+	WORD $0x4e32d516 // fadd v22.4s, v8.4s, v18.4s
+	WORD $0x4eb2d517 // fsub v23.4s, v8.4s, v18.4s
+	WORD $0x6e35dd5a // fmul v26.4s, v10.4s, v21.4s
+	WORD $0x3d80419b // str q27, [x12, #256]
+	WORD $0x6e35dded // fmul v13.4s, v15.4s, v21.4s
+	WORD $0x3d804596 // str q22, [x12, #272]
+	WORD $0x3d804994 // str q20, [x12, #288]
+	WORD $0x3d804d97 // str q23, [x12, #304]
+	WORD $0x4d40c8e8 // ld1r {v8.4s}, [x7]
+	WORD $0x4d40c9d6 // ld1r {v22.4s}, [x14]
+	WORD $0x4d40c9f9 // ld1r {v25.4s}, [x15]
+	WORD $0x4d40ca18 // ld1r {v24.4s}, [x16]
+	WORD $0x91003127 // add x7, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e28de32 // fmul v18.4s, v17.4s, v8.4s
+	WORD $0x6e36dd94 // fmul v20.4s, v12.4s, v22.4s
+	WORD $0x6e39df47 // fmul v7.4s, v26.4s, v25.4s
+	WORD $0x6e38dda9 // fmul v9.4s, v13.4s, v24.4s
+	WORD $0x4f30579a // shl v26.4s, v28.4s, #16
+	WORD $0x4f285798 // shl v24.4s, v28.4s, #8
+	WORD $0x9100012e // add x14, x9, #0
+	WORD $0x9100112f // add x15, x9, #4
+	WORD $0x91002130 // add x16, x9, #8
+	WORD $0x6e20de5b // fmul v27.4s, v18.4s, v0.4s
+	WORD $0x6e20de97 // fmul v23.4s, v20.4s, v0.4s
+	WORD $0x6e20dcfd // fmul v29.4s, v7.4s, v0.4s
+	WORD $0x6e20dd2b // fmul v11.4s, v9.4s, v0.4s
+	WORD $0x4f385792 // shl v18.4s, v28.4s, #24
+	WORD $0x4f280759 // sshr v25.4s, v26.4s, #24
+	WORD $0x4f280709 // sshr v9.4s, v24.4s, #24
+	WORD $0x4f28064c // sshr v12.4s, v18.4s, #24
+	WORD $0x4e37d773 // fadd v19.4s, v27.4s, v23.4s
+	WORD $0x4eb7d77f // fsub v31.4s, v27.4s, v23.4s
+	WORD $0x4e2bd7aa // fadd v10.4s, v29.4s, v11.4s
+	WORD $0x4eabd7ae // fsub v14.4s, v29.4s, v11.4s
+	WORD $0x4f28079d // sshr v29.4s, v28.4s, #24
+	WORD $0x4e21d996 // scvtf v22.4s, v12.4s
+	WORD $0x4e21db27 // scvtf v7.4s, v25.4s
+	WORD $0x4e21d93b // scvtf v27.4s, v9.4s
+	WORD $0x4e21dbab // scvtf v11.4s, v29.4s
+	WORD $0x4e2ad670 // fadd v16.4s, v19.4s, v10.4s
+	WORD $0x4e2ed7f1 // fadd v17.4s, v31.4s, v14.4s
+	WORD $0x4eaad66f // fsub v15.4s, v19.4s, v10.4s
+	WORD $0x4eaed7e8 // fsub v8.4s, v31.4s, v14.4s
+	WORD $0x6e35ded4 // fmul v20.4s, v22.4s, v21.4s
+	WORD $0x6e35dced // fmul v13.4s, v7.4s, v21.4s
+	WORD $0x6e35df77 // fmul v23.4s, v27.4s, v21.4s
+	WORD $0x6e35dd73 // fmul v19.4s, v11.4s, v21.4s
+	WORD $0x3d805190 // str q16, [x12, #320]
+	WORD $0x3d805591 // str q17, [x12, #336]
+	WORD $0x3d80598f // str q15, [x12, #352]
+	WORD $0x3d805d88 // str q8, [x12, #368]
+	WORD $0x4d40ca2a // ld1r {v10.4s}, [x17]
+	WORD $0x4d40c870 // ld1r {v16.4s}, [x3]
+	WORD $0x4d40c8a8 // ld1r {v8.4s}, [x5]
+	WORD $0x4d40c8f6 // ld1r {v22.4s}, [x7]
+	WORD $0x91003131 // add x17, x9, #12
+	WORD $0x91004129 // add x9, x9, #16
+	WORD $0x6e2ade9f // fmul v31.4s, v20.4s, v10.4s
+	WORD $0x6e30ddb1 // fmul v17.4s, v13.4s, v16.4s
+	WORD $0x6e28def2 // fmul v18.4s, v23.4s, v8.4s
+	WORD $0x6e36de7a // fmul v26.4s, v19.4s, v22.4s
+	WORD $0x4f3857ca // shl v10.4s, v30.4s, #24
+	WORD $0x4f2857d3 // shl v19.4s, v30.4s, #8
+	WORD $0x6e20dfee // fmul v14.4s, v31.4s, v0.4s
+	WORD $0x6e20de2f // fmul v15.4s, v17.4s, v0.4s
+	WORD $0x6e20de4c // fmul v12.4s, v18.4s, v0.4s
+	WORD $0x6e20df59 // fmul v25.4s, v26.4s, v0.4s
+	WORD $0x4f3057d1 // shl v17.4s, v30.4s, #16
+	WORD $0x4f28055f // sshr v31.4s, v10.4s, #24
+	WORD $0x4f280676 // sshr v22.4s, v19.4s, #24
+	WORD $0x4f280637 // sshr v23.4s, v17.4s, #24
+	WORD $0x4e2fd5c7 // fadd v7.4s, v14.4s, v15.4s
+	WORD $0x4eafd5d8 // fsub v24.4s, v14.4s, v15.4s
+	WORD $0x4e39d589 // fadd v9.4s, v12.4s, v25.4s
+	WORD $0x4eb9d59b // fsub v27.4s, v12.4s, v25.4s
+	WORD $0x4f2807cf // sshr v15.4s, v30.4s, #24
+	WORD $0x4e21dbed // scvtf v13.4s, v31.4s
+	WORD $0x4e21dae8 // scvtf v8.4s, v23.4s
+	WORD $0x4e21dada // scvtf v26.4s, v22.4s
+	WORD $0x4e21d9ec // scvtf v12.4s, v15.4s
+	WORD $0x4e29d4fc // fadd v28.4s, v7.4s, v9.4s
+	WORD $0x4e3bd70b // fadd v11.4s, v24.4s, v27.4s
+	WORD $0x4ea9d4fd // fsub v29.4s, v7.4s, v9.4s
+	WORD $0x4ebbd714 // fsub v20.4s, v24.4s, v27.4s
+	WORD $0x6e35ddb0 // fmul v16.4s, v13.4s, v21.4s
+	WORD $0x6e35dd12 // fmul v18.4s, v8.4s, v21.4s
+	WORD $0x6e35df4e // fmul v14.4s, v26.4s, v21.4s
+	WORD $0x6e35dd99 // fmul v25.4s, v12.4s, v21.4s
+	WORD $0x3d80619c // str q28, [x12, #384]
+	WORD $0x3d80658b // str q11, [x12, #400]
+	WORD $0x3d80699d // str q29, [x12, #416]
+	WORD $0x3d806d94 // str q20, [x12, #432]
+	WORD $0x4d40c9c7 // ld1r {v7.4s}, [x14]
+	WORD $0x4d40c9fb // ld1r {v27.4s}, [x15]
+	WORD $0x4d40ca1d // ld1r {v29.4s}, [x16]
+	WORD $0x4d40ca3f // ld1r {v31.4s}, [x17]
+	WORD $0x6e27de09 // fmul v9.4s, v16.4s, v7.4s
+	WORD $0x6e3bde5c // fmul v28.4s, v18.4s, v27.4s
+	WORD $0x6e3dddd4 // fmul v20.4s, v14.4s, v29.4s
+	WORD $0x6e3fdf2d // fmul v13.4s, v25.4s, v31.4s
+	WORD $0x6e20dd38 // fmul v24.4s, v9.4s, v0.4s
+	WORD $0x6e20df8b // fmul v11.4s, v28.4s, v0.4s
+	WORD $0x6e20de8a // fmul v10.4s, v20.4s, v0.4s
+	WORD $0x6e20ddb1 // fmul v17.4s, v13.4s, v0.4s
+	WORD $0x4e2bd717 // fadd v23.4s, v24.4s, v11.4s
+	WORD $0x4eabd708 // fsub v8.4s, v24.4s, v11.4s
+	WORD $0x4e31d553 // fadd v19.4s, v10.4s, v17.4s
+	WORD $0x4eb1d556 // fsub v22.4s, v10.4s, v17.4s
+	WORD $0x4e33d6fa // fadd v26.4s, v23.4s, v19.4s
+	WORD $0x4e36d50f // fadd v15.4s, v8.4s, v22.4s
+	WORD $0x4eb3d6fe // fsub v30.4s, v23.4s, v19.4s
+	WORD $0x4eb6d515 // fsub v21.4s, v8.4s, v22.4s
+	WORD $0x3d80719a // str q26, [x12, #448]
+	WORD $0x3d80758f // str q15, [x12, #464]
+	WORD $0x3d80799e // str q30, [x12, #480]
+	WORD $0x3d807d95 // str q21, [x12, #496]
+	WORD $0x9108018c // add x12, x12, #512
 	BNE loop2
-	WORD $0x9100002d // add x13, x1, #0
-	WORD $0xd280002e // mov x14, #1
+	WORD $0x91000023 // add x3, x1, #0
+	WORD $0xd2800025 // mov x5, #1
 loop3:
-	WORD $0x3dc001ad // ldr q13, [x13, #0]
-	WORD $0x3dc011ac // ldr q12, [x13, #64]
-	WORD $0x3dc021b4 // ldr q20, [x13, #128]
-	WORD $0x3dc031aa // ldr q10, [x13, #192]
-	WORD $0x3dc041b8 // ldr q24, [x13, #256]
-	WORD $0x3dc051b2 // ldr q18, [x13, #320]
-	WORD $0x3dc061a7 // ldr q7, [x13, #384]
-	WORD $0x3dc071ae // ldr q14, [x13, #448]
-	WORD $0x4e2cd5a8 // fadd v8.4s, v13.4s, v12.4s
-	WORD $0x4e2ad689 // fadd v9.4s, v20.4s, v10.4s
-	WORD $0x4eacd5b7 // fsub v23.4s, v13.4s, v12.4s
-	WORD $0x4e32d713 // fadd v19.4s, v24.4s, v18.4s
-	WORD $0x4eaad696 // fsub v22.4s, v20.4s, v10.4s
-	WORD $0x4e2ed4f1 // fadd v17.4s, v7.4s, v14.4s
-	WORD $0x4eb2d71b // fsub v27.4s, v24.4s, v18.4s
-	WORD $0x4eaed4fd // fsub v29.4s, v7.4s, v14.4s
-	WORD $0xf10005ce // subs x14, x14, #1
-	WORD $0x4e29d519 // fadd v25.4s, v8.4s, v9.4s
-	WORD $0x4ea9d515 // fsub v21.4s, v8.4s, v9.4s
-	WORD $0x4e36d6fa // fadd v26.4s, v23.4s, v22.4s
-	WORD $0x4e31d670 // fadd v16.4s, v19.4s, v17.4s
-	WORD $0x4eb1d67e // fsub v30.4s, v19.4s, v17.4s
-	WORD $0x4e3dd77f // fadd v31.4s, v27.4s, v29.4s
-	WORD $0x4eb6d6ef // fsub v15.4s, v23.4s, v22.4s
-	WORD $0x4ebdd77c // fsub v28.4s, v27.4s, v29.4s
-	WORD $0x4e30d72b // fadd v11.4s, v25.4s, v16.4s
-	WORD $0x4e3ed6aa // fadd v10.4s, v21.4s, v30.4s
-	WORD $0x4e3fd74c // fadd v12.4s, v26.4s, v31.4s
-	WORD $0x4eb0d72d // fsub v13.4s, v25.4s, v16.4s
-	WORD $0x4e3cd5f2 // fadd v18.4s, v15.4s, v28.4s
-	WORD $0x4ebfd754 // fsub v20.4s, v26.4s, v31.4s
-	WORD $0x4ebed6b8 // fsub v24.4s, v21.4s, v30.4s
-	WORD $0x4ebcd5e7 // fsub v7.4s, v15.4s, v28.4s
-	WORD $0x3d8001ab // str q11, [x13, #0]
-	WORD $0x3d8011ac // str q12, [x13, #64]
-	WORD $0x3d8021aa // str q10, [x13, #128]
-	WORD $0x3d8031b2 // str q18, [x13, #192]
-	WORD $0x3d8041ad // str q13, [x13, #256]
-	WORD $0x3d8051b4 // str q20, [x13, #320]
-	WORD $0x3d8061b8 // str q24, [x13, #384]
-	WORD $0x3d8071a7 // str q7, [x13, #448]
-	WORD $0x3dc005ae // ldr q14, [x13, #16]
-	WORD $0x3dc015a8 // ldr q8, [x13, #80]
-	WORD $0x3dc025a9 // ldr q9, [x13, #144]
-	WORD $0x3dc035b7 // ldr q23, [x13, #208]
-	WORD $0x3dc045b6 // ldr q22, [x13, #272]
-	WORD $0x3dc055b3 // ldr q19, [x13, #336]
-	WORD $0x3dc065b1 // ldr q17, [x13, #400]
-	WORD $0x3dc075bb // ldr q27, [x13, #464]
-	WORD $0x4e28d5dd // fadd v29.4s, v14.4s, v8.4s
-	WORD $0x4e37d530 // fadd v16.4s, v9.4s, v23.4s
-	WORD $0x4ea8d5d9 // fsub v25.4s, v14.4s, v8.4s
-	WORD $0x4e33d6df // fadd v31.4s, v22.4s, v19.4s
-	WORD $0x4eb7d53a // fsub v26.4s, v9.4s, v23.4s
-	WORD $0x4e3bd63e // fadd v30.4s, v17.4s, v27.4s
-	WORD $0x4eb3d6d5 // fsub v21.4s, v22.4s, v19.4s
-	WORD $0x4ebbd62f // fsub v15.4s, v17.4s, v27.4s
-	WORD $0x4e30d7bc // fadd v28.4s, v29.4s, v16.4s
-	WORD $0x4eb0d7ab // fsub v11.4s, v29.4s, v16.4s
-	WORD $0x4e3ad72c // fadd v12.4s, v25.4s, v26.4s
-	WORD $0x4e3ed7f2 // fadd v18.4s, v31.4s, v30.4s
-	WORD $0x4ebed7ed // fsub v13.4s, v31.4s, v30.4s
-	WORD $0x4e2fd6b4 // fadd v20.4s, v21.4s, v15.4s
-	WORD $0x4ebad72a // fsub v10.4s, v25.4s, v26.4s
-	WORD $0x4eafd6b8 // fsub v24.4s, v21.4s, v15.4s
-	WORD $0x4e32d787 // fadd v7.4s, v28.4s, v18.4s
-	WORD $0x4e2dd577 // fadd v23.4s, v11.4s, v13.4s
-	WORD $0x4e34d588 // fadd v8.4s, v12.4s, v20.4s
-	WORD $0x4eb2d78e // fsub v14.4s, v28.4s, v18.4s
-	WORD $0x4e38d553 // fadd v19.4s, v10.4s, v24.4s
-	WORD $0x4eb4d589 // fsub v9.4s, v12.4s, v20.4s
-	WORD $0x4eadd576 // fsub v22.4s, v11.4s, v13.4s
-	WORD $0x4eb8d551 // fsub v17.4s, v10.4s, v24.4s
-	WORD $0x3d8005a7 // str q7, [x13, #16]
-	WORD $0x3d8015a8 // str q8, [x13, #80]
-	WORD $0x3d8025b7 // str q23, [x13, #144]
-	WORD $0x3d8035b3 // str q19, [x13, #208]
-	WORD $0x3d8045ae // str q14, [x13, #272]
-	WORD $0x3d8055a9 // str q9, [x13, #336]
-	WORD $0x3d8065b6 // str q22, [x13, #400]
-	WORD $0x3d8075b1 // str q17, [x13, #464]
-	WORD $0x3dc009bb // ldr q27, [x13, #32]
-	WORD $0x3dc019bd // ldr q29, [x13, #96]
-	WORD $0x3dc029b0 // ldr q16, [x13, #160]
-	WORD $0x3dc039b9 // ldr q25, [x13, #224]
-	WORD $0x3dc049ba // ldr q26, [x13, #288]
-	WORD $0x3dc059bf // ldr q31, [x13, #352]
-	WORD $0x3dc069be // ldr q30, [x13, #416]
-	WORD $0x3dc079b5 // ldr q21, [x13, #480]
-	WORD $0x4e3dd76f // fadd v15.4s, v27.4s, v29.4s
-	WORD $0x4e39d612 // fadd v18.4s, v16.4s, v25.4s
-	WORD $0x4ebdd77c // fsub v28.4s, v27.4s, v29.4s
-	WORD $0x4e3fd754 // fadd v20.4s, v26.4s, v31.4s
-	WORD $0x4eb9d60c // fsub v12.4s, v16.4s, v25.4s
-	WORD $0x4e35d7cd // fadd v13.4s, v30.4s, v21.4s
-	WORD $0x4ebfd74b // fsub v11.4s, v26.4s, v31.4s
-	WORD $0x4eb5d7ca // fsub v10.4s, v30.4s, v21.4s
-	WORD $0x4e32d5f8 // fadd v24.4s, v15.4s, v18.4s
-	WORD $0x4eb2d5e7 // fsub v7.4s, v15.4s, v18.4s
-	WORD $0x4e2cd788 // fadd v8.4s, v28.4s, v12.4s
-	WORD $0x4e2dd693 // fadd v19.4s, v20.4s, v13.4s
-	WORD $0x4eadd68e // fsub v14.4s, v20.4s, v13.4s
-	WORD $0x4e2ad569 // fadd v9.4s, v11.4s, v10.4s
-	WORD $0x4eacd797 // fsub v23.4s, v28.4s, v12.4s
-	WORD $0x4eaad576 // fsub v22.4s, v11.4s, v10.4s
-	WORD $0x4e33d711 // fadd v17.4s, v24.4s, v19.4s
-	WORD $0x4e2ed4f9 // fadd v25.4s, v7.4s, v14.4s
-	WORD $0x4e29d51d // fadd v29.4s, v8.4s, v9.4s
-	WORD $0x4eb3d71b // fsub v27.4s, v24.4s, v19.4s
-	WORD $0x4e36d6ff // fadd v31.4s, v23.4s, v22.4s
-	WORD $0x4ea9d510 // fsub v16.4s, v8.4s, v9.4s
-	WORD $0x4eaed4fa // fsub v26.4s, v7.4s, v14.4s
-	WORD $0x4eb6d6fe // fsub v30.4s, v23.4s, v22.4s
-	WORD $0x3d8009b1 // str q17, [x13, #32]
-	WORD $0x3d8019bd // str q29, [x13, #96]
-	WORD $0x3d8029b9 // str q25, [x13, #160]
-	WORD $0x3d8039bf // str q31, [x13, #224]
-	WORD $0x3d8049bb // str q27, [x13, #288]
-	WORD $0x3d8059b0 // str q16, [x13, #352]
-	WORD $0x3d8069ba // str q26, [x13, #416]
-	WORD $0x3d8079be // str q30, [x13, #480]
-	WORD $0x3dc00db5 // ldr q21, [x13, #48]
-	WORD $0x3dc01daf // ldr q15, [x13, #112]
-	WORD $0x3dc02db2 // ldr q18, [x13, #176]
-	WORD $0x3dc03dbc // ldr q28, [x13, #240]
-	WORD $0x3dc04dac // ldr q12, [x13, #304]
-	WORD $0x3dc05db4 // ldr q20, [x13, #368]
-	WORD $0x3dc06dad // ldr q13, [x13, #432]
-	WORD $0x3dc07dab // ldr q11, [x13, #496]
-	WORD $0x4e2fd6aa // fadd v10.4s, v21.4s, v15.4s
-	WORD $0x4e3cd653 // fadd v19.4s, v18.4s, v28.4s
-	WORD $0x4eafd6b8 // fsub v24.4s, v21.4s, v15.4s
-	WORD $0x4e34d589 // fadd v9.4s, v12.4s, v20.4s
-	WORD $0x4ebcd648 // fsub v8.4s, v18.4s, v28.4s
-	WORD $0x4e2bd5ae // fadd v14.4s, v13.4s, v11.4s
-	WORD $0x4eb4d587 // fsub v7.4s, v12.4s, v20.4s
-	WORD $0x4eabd5b7 // fsub v23.4s, v13.4s, v11.4s
-	WORD $0x4e33d556 // fadd v22.4s, v10.4s, v19.4s
-	WORD $0x4eb3d551 // fsub v17.4s, v10.4s, v19.4s
-	WORD $0x4e28d71d // fadd v29.4s, v24.4s, v8.4s
-	WORD $0x4e2ed53f // fadd v31.4s, v9.4s, v14.4s
-	WORD $0x4eaed53b // fsub v27.4s, v9.4s, v14.4s
-	WORD $0x4e37d4f0 // fadd v16.4s, v7.4s, v23.4s
-	WORD $0x4ea8d719 // fsub v25.4s, v24.4s, v8.4s
-	WORD $0x4eb7d4fa // fsub v26.4s, v7.4s, v23.4s
-	WORD $0x4e3fd6de // fadd v30.4s, v22.4s, v31.4s
-	WORD $0x4e3bd63c // fadd v28.4s, v17.4s, v27.4s
-	WORD $0x4e30d7af // fadd v15.4s, v29.4s, v16.4s
-	WORD $0x4ebfd6d5 // fsub v21.4s, v22.4s, v31.4s
-	WORD $0x4e3ad734 // fadd v20.4s, v25.4s, v26.4s
-	WORD $0x4eb0d7b2 // fsub v18.4s, v29.4s, v16.4s
-	WORD $0x4ebbd62c // fsub v12.4s, v17.4s, v27.4s
-	WORD $0x4ebad72d // fsub v13.4s, v25.4s, v26.4s
-	WORD $0x3d800dbe // str q30, [x13, #48]
-	WORD $0x3d801daf // str q15, [x13, #112]
-	WORD $0x3d802dbc // str q28, [x13, #176]
-	WORD $0x3d803db4 // str q20, [x13, #240]
-	WORD $0x3d804db5 // str q21, [x13, #304]
-	WORD $0x3d805db2 // str q18, [x13, #368]
-	WORD $0x3d806dac // str q12, [x13, #432]
-	WORD $0x3d807dad // str q13, [x13, #496]
-	WORD $0x910801ad // add x13, x13, #512
+	WORD $0x3dc0006c // ldr q12, [x3, #0]
+	WORD $0x3dc01070 // ldr q16, [x3, #64]
+	WORD $0x3dc02067 // ldr q7, [x3, #128]
+	WORD $0x3dc03069 // ldr q9, [x3, #192]
+	WORD $0x3dc04072 // ldr q18, [x3, #256]
+	WORD $0x3dc0507b // ldr q27, [x3, #320]
+	WORD $0x3dc0607c // ldr q28, [x3, #384]
+	WORD $0x3dc0706e // ldr q14, [x3, #448]
+	WORD $0x4e30d59d // fadd v29.4s, v12.4s, v16.4s
+	WORD $0x4e29d4f9 // fadd v25.4s, v7.4s, v9.4s
+	WORD $0x4eb0d594 // fsub v20.4s, v12.4s, v16.4s
+	WORD $0x4e3bd64d // fadd v13.4s, v18.4s, v27.4s
+	WORD $0x4ea9d4ff // fsub v31.4s, v7.4s, v9.4s
+	WORD $0x4e2ed78b // fadd v11.4s, v28.4s, v14.4s
+	WORD $0x4ebbd658 // fsub v24.4s, v18.4s, v27.4s
+	WORD $0x4eaed78a // fsub v10.4s, v28.4s, v14.4s
+	WORD $0xf10004a5 // subs x5, x5, #1
+	WORD $0x4e39d7b1 // fadd v17.4s, v29.4s, v25.4s
+	WORD $0x4eb9d7b7 // fsub v23.4s, v29.4s, v25.4s
+	WORD $0x4e3fd693 // fadd v19.4s, v20.4s, v31.4s
+	WORD $0x4e2bd5b6 // fadd v22.4s, v13.4s, v11.4s
+	WORD $0x4eabd5ba // fsub v26.4s, v13.4s, v11.4s
+	WORD $0x4e2ad70f // fadd v15.4s, v24.4s, v10.4s
+	WORD $0x4ebfd688 // fsub v8.4s, v20.4s, v31.4s
+	WORD $0x4eaad71e // fsub v30.4s, v24.4s, v10.4s
+	WORD $0x4e36d635 // fadd v21.4s, v17.4s, v22.4s
+	WORD $0x4e3ad6e9 // fadd v9.4s, v23.4s, v26.4s
+	WORD $0x4e2fd670 // fadd v16.4s, v19.4s, v15.4s
+	WORD $0x4eb6d62c // fsub v12.4s, v17.4s, v22.4s
+	WORD $0x4e3ed51b // fadd v27.4s, v8.4s, v30.4s
+	WORD $0x4eafd667 // fsub v7.4s, v19.4s, v15.4s
+	WORD $0x4ebad6f2 // fsub v18.4s, v23.4s, v26.4s
+	WORD $0x4ebed51c // fsub v28.4s, v8.4s, v30.4s
+	WORD $0x3d800075 // str q21, [x3, #0]
+	WORD $0x3d801070 // str q16, [x3, #64]
+	WORD $0x3d802069 // str q9, [x3, #128]
+	WORD $0x3d80307b // str q27, [x3, #192]
+	WORD $0x3d80406c // str q12, [x3, #256]
+	WORD $0x3d805067 // str q7, [x3, #320]
+	WORD $0x3d806072 // str q18, [x3, #384]
+	WORD $0x3d80707c // str q28, [x3, #448]
+	WORD $0x3dc0046e // ldr q14, [x3, #16]
+	WORD $0x3dc0147d // ldr q29, [x3, #80]
+	WORD $0x3dc02479 // ldr q25, [x3, #144]
+	WORD $0x3dc03474 // ldr q20, [x3, #208]
+	WORD $0x3dc0447f // ldr q31, [x3, #272]
+	WORD $0x3dc0546d // ldr q13, [x3, #336]
+	WORD $0x3dc0646b // ldr q11, [x3, #400]
+	WORD $0x3dc07478 // ldr q24, [x3, #464]
+	WORD $0x4e3dd5ca // fadd v10.4s, v14.4s, v29.4s
+	WORD $0x4e34d736 // fadd v22.4s, v25.4s, v20.4s
+	WORD $0x4ebdd5d1 // fsub v17.4s, v14.4s, v29.4s
+	WORD $0x4e2dd7ef // fadd v15.4s, v31.4s, v13.4s
+	WORD $0x4eb4d733 // fsub v19.4s, v25.4s, v20.4s
+	WORD $0x4e38d57a // fadd v26.4s, v11.4s, v24.4s
+	WORD $0x4eadd7f7 // fsub v23.4s, v31.4s, v13.4s
+	WORD $0x4eb8d568 // fsub v8.4s, v11.4s, v24.4s
+	WORD $0x4e36d55e // fadd v30.4s, v10.4s, v22.4s
+	WORD $0x4eb6d555 // fsub v21.4s, v10.4s, v22.4s
+	WORD $0x4e33d630 // fadd v16.4s, v17.4s, v19.4s
+	WORD $0x4e3ad5fb // fadd v27.4s, v15.4s, v26.4s
+	WORD $0x4ebad5ec // fsub v12.4s, v15.4s, v26.4s
+	WORD $0x4e28d6e7 // fadd v7.4s, v23.4s, v8.4s
+	WORD $0x4eb3d629 // fsub v9.4s, v17.4s, v19.4s
+	WORD $0x4ea8d6f2 // fsub v18.4s, v23.4s, v8.4s
+	WORD $0x4e3bd7dc // fadd v28.4s, v30.4s, v27.4s
+	WORD $0x4e2cd6b4 // fadd v20.4s, v21.4s, v12.4s
+	WORD $0x4e27d61d // fadd v29.4s, v16.4s, v7.4s
+	WORD $0x4ebbd7ce // fsub v14.4s, v30.4s, v27.4s
+	WORD $0x4e32d52d // fadd v13.4s, v9.4s, v18.4s
+	WORD $0x4ea7d619 // fsub v25.4s, v16.4s, v7.4s
+	WORD $0x4eacd6bf // fsub v31.4s, v21.4s, v12.4s
+	WORD $0x4eb2d52b // fsub v11.4s, v9.4s, v18.4s
+	WORD $0x3d80047c // str q28, [x3, #16]
+	WORD $0x3d80147d // str q29, [x3, #80]
+	WORD $0x3d802474 // str q20, [x3, #144]
+	WORD $0x3d80346d // str q13, [x3, #208]
+	WORD $0x3d80446e // str q14, [x3, #272]
+	WORD $0x3d805479 // str q25, [x3, #336]
+	WORD $0x3d80647f // str q31, [x3, #400]
+	WORD $0x3d80746b // str q11, [x3, #464]
+	WORD $0x3dc00878 // ldr q24, [x3, #32]
+	WORD $0x3dc0186a // ldr q10, [x3, #96]
+	WORD $0x3dc02876 // ldr q22, [x3, #160]
+	WORD $0x3dc03871 // ldr q17, [x3, #224]
+	WORD $0x3dc04873 // ldr q19, [x3, #288]
+	WORD $0x3dc0586f // ldr q15, [x3, #352]
+	WORD $0x3dc0687a // ldr q26, [x3, #416]
+	WORD $0x3dc07877 // ldr q23, [x3, #480]
+	WORD $0x4e2ad708 // fadd v8.4s, v24.4s, v10.4s
+	WORD $0x4e31d6db // fadd v27.4s, v22.4s, v17.4s
+	WORD $0x4eaad71e // fsub v30.4s, v24.4s, v10.4s
+	WORD $0x4e2fd667 // fadd v7.4s, v19.4s, v15.4s
+	WORD $0x4eb1d6d0 // fsub v16.4s, v22.4s, v17.4s
+	WORD $0x4e37d74c // fadd v12.4s, v26.4s, v23.4s
+	WORD $0x4eafd675 // fsub v21.4s, v19.4s, v15.4s
+	WORD $0x4eb7d749 // fsub v9.4s, v26.4s, v23.4s
+	WORD $0x4e3bd512 // fadd v18.4s, v8.4s, v27.4s
+	WORD $0x4ebbd51c // fsub v28.4s, v8.4s, v27.4s
+	WORD $0x4e30d7dd // fadd v29.4s, v30.4s, v16.4s
+	WORD $0x4e2cd4ed // fadd v13.4s, v7.4s, v12.4s
+	WORD $0x4eacd4ee // fsub v14.4s, v7.4s, v12.4s
+	WORD $0x4e29d6b9 // fadd v25.4s, v21.4s, v9.4s
+	WORD $0x4eb0d7d4 // fsub v20.4s, v30.4s, v16.4s
+	WORD $0x4ea9d6bf // fsub v31.4s, v21.4s, v9.4s
+	WORD $0x4e2dd64b // fadd v11.4s, v18.4s, v13.4s
+	WORD $0x4e2ed791 // fadd v17.4s, v28.4s, v14.4s
+	WORD $0x4e39d7aa // fadd v10.4s, v29.4s, v25.4s
+	WORD $0x4eadd658 // fsub v24.4s, v18.4s, v13.4s
+	WORD $0x4e3fd68f // fadd v15.4s, v20.4s, v31.4s
+	WORD $0x4eb9d7b6 // fsub v22.4s, v29.4s, v25.4s
+	WORD $0x4eaed793 // fsub v19.4s, v28.4s, v14.4s
+	WORD $0x4ebfd69a // fsub v26.4s, v20.4s, v31.4s
+	WORD $0x3d80086b // str q11, [x3, #32]
+	WORD $0x3d80186a // str q10, [x3, #96]
+	WORD $0x3d802871 // str q17, [x3, #160]
+	WORD $0x3d80386f // str q15, [x3, #224]
+	WORD $0x3d804878 // str q24, [x3, #288]
+	WORD $0x3d805876 // str q22, [x3, #352]
+	WORD $0x3d806873 // str q19, [x3, #416]
+	WORD $0x3d80787a // str q26, [x3, #480]
+	WORD $0x3dc00c77 // ldr q23, [x3, #48]
+	WORD $0x3dc01c68 // ldr q8, [x3, #112]
+	WORD $0x3dc02c7b // ldr q27, [x3, #176]
+	WORD $0x3dc03c7e // ldr q30, [x3, #240]
+	WORD $0x3dc04c70 // ldr q16, [x3, #304]
+	WORD $0x3dc05c67 // ldr q7, [x3, #368]
+	WORD $0x3dc06c6c // ldr q12, [x3, #432]
+	WORD $0x3dc07c75 // ldr q21, [x3, #496]
+	WORD $0x4e28d6e9 // fadd v9.4s, v23.4s, v8.4s
+	WORD $0x4e3ed76d // fadd v13.4s, v27.4s, v30.4s
+	WORD $0x4ea8d6f2 // fsub v18.4s, v23.4s, v8.4s
+	WORD $0x4e27d619 // fadd v25.4s, v16.4s, v7.4s
+	WORD $0x4ebed77d // fsub v29.4s, v27.4s, v30.4s
+	WORD $0x4e35d58e // fadd v14.4s, v12.4s, v21.4s
+	WORD $0x4ea7d61c // fsub v28.4s, v16.4s, v7.4s
+	WORD $0x4eb5d594 // fsub v20.4s, v12.4s, v21.4s
+	WORD $0x4e2dd53f // fadd v31.4s, v9.4s, v13.4s
+	WORD $0x4eadd52b // fsub v11.4s, v9.4s, v13.4s
+	WORD $0x4e3dd64a // fadd v10.4s, v18.4s, v29.4s
+	WORD $0x4e2ed72f // fadd v15.4s, v25.4s, v14.4s
+	WORD $0x4eaed738 // fsub v24.4s, v25.4s, v14.4s
+	WORD $0x4e34d796 // fadd v22.4s, v28.4s, v20.4s
+	WORD $0x4ebdd651 // fsub v17.4s, v18.4s, v29.4s
+	WORD $0x4eb4d793 // fsub v19.4s, v28.4s, v20.4s
+	WORD $0x4e2fd7fa // fadd v26.4s, v31.4s, v15.4s
+	WORD $0x4e38d57e // fadd v30.4s, v11.4s, v24.4s
+	WORD $0x4e36d548 // fadd v8.4s, v10.4s, v22.4s
+	WORD $0x4eafd7f7 // fsub v23.4s, v31.4s, v15.4s
+	WORD $0x4e33d627 // fadd v7.4s, v17.4s, v19.4s
+	WORD $0x4eb6d55b // fsub v27.4s, v10.4s, v22.4s
+	WORD $0x4eb8d570 // fsub v16.4s, v11.4s, v24.4s
+	WORD $0x4eb3d62c // fsub v12.4s, v17.4s, v19.4s
+	WORD $0x3d800c7a // str q26, [x3, #48]
+	WORD $0x3d801c68 // str q8, [x3, #112]
+	WORD $0x3d802c7e // str q30, [x3, #176]
+	WORD $0x3d803c67 // str q7, [x3, #240]
+	WORD $0x3d804c77 // str q23, [x3, #304]
+	WORD $0x3d805c7b // str q27, [x3, #368]
+	WORD $0x3d806c70 // str q16, [x3, #432]
+	WORD $0x3d807c6c // str q12, [x3, #496]
+	WORD $0x91080063 // add x3, x3, #512
 	BNE loop3
-	WORD $0x3dc0040b // ldr q11, [x0, #16]
-	WORD $0x3dc0040a // ldr q10, [x0, #16]
-	WORD $0x3dc00413 // ldr q19, [x0, #16]
+	WORD $0x3dc00415 // ldr q21, [x0, #16]
+	WORD $0x3dc00409 // ldr q9, [x0, #16]
+	WORD $0x3dc0040d // ldr q13, [x0, #16]
+	WORD $0x91000027 // add x7, x1, #0
+	WORD $0xd280010e // mov x14, #8
+loop4:
+	WORD $0x3dc000f2 // ldr q18, [x7, #0]
+	WORD $0x3dc004f9 // ldr q25, [x7, #16]
+	WORD $0x3dc008fc // ldr q28, [x7, #32]
+	WORD $0x3dc00cff // ldr q31, [x7, #48]
+	WORD $0x910100e7 // add x7, x7, #64
+	WORD $0xf10005ce // subs x14, x14, #1
+	WORD $0x6e32de5d // fmul v29.4s, v18.4s, v18.4s
+	WORD $0x6e39df2e // fmul v14.4s, v25.4s, v25.4s
+	WORD $0x6e3cdf94 // fmul v20.4s, v28.4s, v28.4s
+	WORD $0x6e3fdfef // fmul v15.4s, v31.4s, v31.4s
+	WORD $0x4ebd66b5 // smax v21.4s, v21.4s, v29.4s
+	WORD $0x4e3dd529 // fadd v9.4s, v9.4s, v29.4s
+	WORD $0x4e34d5ad // fadd v13.4s, v13.4s, v20.4s
+	WORD $0x4eae66b5 // smax v21.4s, v21.4s, v14.4s
+	WORD $0x4e2ed529 // fadd v9.4s, v9.4s, v14.4s
+	WORD $0x4eb466b5 // smax v21.4s, v21.4s, v20.4s
+	WORD $0x4e2fd5ad // fadd v13.4s, v13.4s, v15.4s
+	WORD $0x4eaf66b5 // smax v21.4s, v21.4s, v15.4s
+	BNE loop4
+	WORD $0x4e221d2a // and v10.16b, v9.16b, v2.16b
+	WORD $0x4e221db6 // and v22.16b, v13.16b, v2.16b
+	WORD $0x6e26deb1 // fmul v17.4s, v21.4s, v6.4s
 	WORD $0x9100002f // add x15, x1, #0
 	WORD $0xd2800110 // mov x16, #8
-loop4:
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-	WORD $0x3dc005e9 // ldr q9, [x15, #16]
-	WORD $0x3dc009e7 // ldr q7, [x15, #32]
-	WORD $0x3dc00df6 // ldr q22, [x15, #48]
-	WORD $0x910101ef // add x15, x15, #64
-	WORD $0xf1000610 // subs x16, x16, #1
-	WORD $0x6e38df08 // fmul v8.4s, v24.4s, v24.4s
-	WORD $0x6e29dd2e // fmul v14.4s, v9.4s, v9.4s
-	WORD $0x6e27dcf7 // fmul v23.4s, v7.4s, v7.4s
-	WORD $0x6e36dedf // fmul v31.4s, v22.4s, v22.4s
-	WORD $0x4ea8656b // smax v11.4s, v11.4s, v8.4s
-	WORD $0x4e28d54a // fadd v10.4s, v10.4s, v8.4s
-	WORD $0x4e37d673 // fadd v19.4s, v19.4s, v23.4s
-	WORD $0x4eae656b // smax v11.4s, v11.4s, v14.4s
-	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
-	WORD $0x4eb7656b // smax v11.4s, v11.4s, v23.4s
-	WORD $0x4e3fd673 // fadd v19.4s, v19.4s, v31.4s
-	WORD $0x4ebf656b // smax v11.4s, v11.4s, v31.4s
-	BNE loop4
-	WORD $0x4e221d5d // and v29.16b, v10.16b, v2.16b
-	WORD $0x4e221e70 // and v16.16b, v19.16b, v2.16b
-	WORD $0x6e26dd79 // fmul v25.4s, v11.4s, v6.4s
-	WORD $0x91000031 // add x17, x1, #0
-	WORD $0xd2800103 // mov x3, #8
-	WORD $0x4eb067b1 // smax v17.4s, v29.4s, v16.4s
-	WORD $0x6e25de3b // fmul v27.4s, v17.4s, v5.4s
-	WORD $0x4eb9677a // smax v26.4s, v27.4s, v25.4s
-	WORD $0x4ea4675e // smax v30.4s, v26.4s, v4.4s
-	WORD $0x6ea1fbcf // fsqrt v15.4s, v30.4s
-	WORD $0x3d80012f // str q15, [x9, #0]
-	WORD $0x6e2ffc7c // fdiv v28.4s, v3.4s, v15.4s
-	WORD $0x91008129 // add x9, x9, #32
+	WORD $0x4eb6654b // smax v11.4s, v10.4s, v22.4s
+	WORD $0x6e25dd78 // fmul v24.4s, v11.4s, v5.4s
+	WORD $0x4eb16713 // smax v19.4s, v24.4s, v17.4s
+	WORD $0x4ea4667a // smax v26.4s, v19.4s, v4.4s
+	WORD $0x6ea1fb48 // fsqrt v8.4s, v26.4s
+	WORD $0x3d800148 // str q8, [x10, #0]
+	WORD $0x6e28fc7e // fdiv v30.4s, v3.4s, v8.4s
+	WORD $0x9100814a // add x10, x10, #32
 loop5:
-	WORD $0x3dc0062c // ldr q12, [x17, #16]
-	WORD $0x3dc0600d // ldr q13, [x0, #384]
-	WORD $0x3dc00a29 // ldr q9, [x17, #32]
+	WORD $0x3dc005f0 // ldr q16, [x15, #16]
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x3dc009f9 // ldr q25, [x15, #32]
 	WORD $0x3dc0600e // ldr q14, [x0, #384]
-	WORD $0x3dc00e36 // ldr q22, [x17, #48]
-	WORD $0x3dc0601f // ldr q31, [x0, #384]
-	WORD $0x3dc00234 // ldr q20, [x17, #0]
-	WORD $0x3dc06015 // ldr q21, [x0, #384]
-	WORD $0x4e3ccd8d // fmla v13.4s, v12.4s, v28.4s
-	WORD $0x4e3ccd2e // fmla v14.4s, v9.4s, v28.4s
-	WORD $0x91010231 // add x17, x17, #64
-	WORD $0x4e3ccedf // fmla v31.4s, v22.4s, v28.4s
-	WORD $0xf1000463 // subs x3, x3, #1
-	WORD $0x4e3cce95 // fmla v21.4s, v20.4s, v28.4s
-	WORD $0x4e201db8 // and v24.16b, v13.16b, v0.16b
-	WORD $0x4e201dc7 // and v7.16b, v14.16b, v0.16b
-	WORD $0x4e201fea // and v10.16b, v31.16b, v0.16b
-	WORD $0x4e201eb2 // and v18.16b, v21.16b, v0.16b
-	WORD $0x4f285708 // shl v8.4s, v24.4s, #8
-	WORD $0x4f3054f7 // shl v23.4s, v7.4s, #16
-	WORD $0x4f385553 // shl v19.4s, v10.4s, #24
-	WORD $0x4ea81e5d // orr v29.16b, v18.16b, v8.16b
-	WORD $0x4eb31ef0 // orr v16.16b, v23.16b, v19.16b
-	WORD $0x4eb01fb1 // orr v17.16b, v29.16b, v16.16b
-	WORD $0x3d800131 // str q17, [x9, #0]
-	WORD $0x91008129 // add x9, x9, #32
+	WORD $0x3dc00dff // ldr q31, [x15, #48]
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x3dc001e7 // ldr q7, [x15, #0]
+	WORD $0x3dc06017 // ldr q23, [x0, #384]
+	WORD $0x4e3ece0c // fmla v12.4s, v16.4s, v30.4s
+	WORD $0x4e3ecf2e // fmla v14.4s, v25.4s, v30.4s
+	WORD $0x910101ef // add x15, x15, #64
+	WORD $0x4e3ecfef // fmla v15.4s, v31.4s, v30.4s
+	WORD $0xf1000610 // subs x16, x16, #1
+	WORD $0x4e3eccf7 // fmla v23.4s, v7.4s, v30.4s
+	WORD $0x4e211d92 // and v18.16b, v12.16b, v1.16b
+	WORD $0x4e211ddc // and v28.16b, v14.16b, v1.16b
+	WORD $0x4e211de9 // and v9.16b, v15.16b, v1.16b
+	WORD $0x4e211efb // and v27.16b, v23.16b, v1.16b
+	WORD $0x4f28565d // shl v29.4s, v18.4s, #8
+	WORD $0x4f305794 // shl v20.4s, v28.4s, #16
+	WORD $0x4f38552d // shl v13.4s, v9.4s, #24
+	WORD $0x4ebd1f6a // orr v10.16b, v27.16b, v29.16b
+	WORD $0x4ead1e96 // orr v22.16b, v20.16b, v13.16b
+	WORD $0x4eb61d4b // orr v11.16b, v10.16b, v22.16b
+	WORD $0x3d80014b // str q11, [x10, #0]
+	WORD $0x9100814a // add x10, x10, #32
 	BNE loop5
-	WORD $0xf100054a // subs x10, x10, #1
+	WORD $0xf100056b // subs x11, x11, #1
 	BNE loop1
 	RET
 

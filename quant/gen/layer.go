@@ -53,14 +53,16 @@ func gelu(terms []float64) func(kit) {
 	}
 }
 
-// addBias adds bias to each of "tokens" rows that are "stride" bytes apart.
-func addBias(k kit) {
-	row := k.arg("dst")
-	k.repeat(k.arg("tokens"), func() {
-		dst, bias := k.clone(row), k.arg("bias")
-		k.elementwise([]*value{dst, bias}, func(offset int) {
-			k.store(dst.at(offset), k.do(add, load(dst.at(offset)), load(bias.at(offset))))
+// byColumn combines each of "tokens" rows, which are "stride" bytes apart, with "with".
+func byColumn(o op) func(kit) {
+	return func(k kit) {
+		row := k.arg("dst")
+		k.repeat(k.arg("tokens"), func() {
+			dst, with := k.clone(row), k.arg("with")
+			k.elementwise([]*value{dst, with}, func(offset int) {
+				k.store(dst.at(offset), k.do(o, load(dst.at(offset)), load(with.at(offset))))
+			})
+			k.advanceBy(row, k.arg("stride"))
 		})
-		k.advanceBy(row, k.arg("stride"))
-	})
+	}
 }

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"fmt"
 	"math"
 
+	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/packing"
 )
 
@@ -12,9 +12,10 @@ func narrowKernels(f packing.Format) map[string]kernel {
 	return map[string]kernel{
 		"quantize":        narrowQuantizeKernel("Quantize", f, false),
 		"quantizeRotated": narrowQuantizeKernel("QuantizeRotated", f, true),
-		"fromQ8":          narrowPackKernel("FromQ8", f, (*narrower).fromQ8),
-		"fromRows":        narrowPackKernel("FromRows", f, (*narrower).fromRows),
-		"fromColumns":     narrowPackKernel("FromColumns", f, (*narrower).fromColumns),
+		"fromQ8":          narrowPackKernel("FromQ8", "", f, (*narrower).fromQ8),
+		"fromQ8Rotated":   narrowPackKernel("FromQ8Rotated", " by", f, (*narrower).fromQ8Rotated),
+		"fromRows":        narrowPackKernel("FromRows", "", f, (*narrower).fromRows),
+		"fromColumns":     narrowPackKernel("FromColumns", "", f, (*narrower).fromColumns),
 	}
 }
 
@@ -100,8 +101,8 @@ type narrower struct {
 }
 
 // narrowPackKernel packs "blocks" blocks into an unpacked panel. open starts reading from src, and returns what gathers the next block.
-func narrowPackKernel(name string, f packing.Format, open func(*narrower) func()) kernel {
-	return kernel{fmt.Sprint(f.Name, name), signature{pointers: "dst src", integers: "blocks stride"}, []func(kit){func(k kit) {
+func narrowPackKernel(name, morePointers string, f packing.Format, open func(*narrower) func()) kernel {
+	return kernel{f.Name + name, signature{pointers: "dst src" + morePointers, integers: "blocks stride"}, []func(kit){func(k kit) {
 		n := &narrower{panel: panel{k, f}, columns: k.scratch((f.Weights + 1) * k.bytes()), sources: []*value{k.arg("src")}}
 		gather, dst := open(n), k.arg("dst")
 		k.repeat(k.arg("blocks"), func() {
@@ -168,25 +169,47 @@ func (n *narrower) fromRows() func() {
 	}
 }
 
-// fromQ8 is fromRows for Q8_0 as a file holds it, and takes the transform's gain out.
+// fromQ8 reads rows of Q8_0 that are "stride" bytes apart, as a file holds them.
 func (n *narrower) fromQ8() func() {
 	n.openRows()
-	q8, spare := packing.Values.Code, n.columns.at(n.Weights*n.bytes())
 	return func() {
-		n.sweep(packing.Step, func(columns []address) {
-			n.storeHalves(spare, n.words4(0)[0])
-			scale := n.do(mul, n.loadHalves(spare), number(1.0/packing.Step))
-			for first := 0; first < packing.Step; first += 16 {
-				for w, word := range n.words4(2 + first) {
-					n.storeMixed(columns[first+4*w:], each(4, func(i int) *value {
-						return n.do(mul, n.unary(toFloat, n.widenByte(word, i, q8)), scale)
-					}))
-				}
+		n.sweepQ8(func(columns []address, xs []*value) {
+			for i, x := range xs {
+				n.store(columns[i], x)
 			}
-			n.advanceRows(2 + packing.Step)
+		})
+	}
+}
+
+// fromQ8Rotated multiplies each column by its float at "by", and then transforms the rows as fromRows does, but with no gain.
+func (n *narrower) fromQ8Rotated() func() {
+	n.openRows()
+	by := n.arg("by")
+	return func() {
+		n.sweepQ8(func(columns []address, xs []*value) {
+			factors := n.words(by.at(0))
+			n.storeMixed(columns, each(4, func(i int) *value { return n.do(mul, n.do(mul, xs[i], factors[i]), number(1.0/packing.Step)) }))
+			n.advance(by, 16)
 		})
 		n.finishRotation()
 	}
+}
+
+// sweepQ8 dequantizes a block, and gives use four columns at a time.
+func (n *narrower) sweepQ8(use func(columns []address, xs []*value)) {
+	spare := n.columns.at(n.Weights * n.bytes())
+	n.sweep(packing.Step, func(columns []address) {
+		n.storeHalves(spare, n.words4(0)[0])
+		scale := n.loadHalves(spare)
+		for first := 0; first < packing.Step; first += 16 {
+			for w, word := range n.words4(2 + first) {
+				use(columns[first+4*w:], each(4, func(i int) *value {
+					return n.do(mul, n.unary(toFloat, n.widenByte(word, i, quant.Q8_0.Layout().Code)), scale)
+				}))
+			}
+		}
+		n.advanceRows(2 + packing.Step)
+	})
 }
 
 // storeMixed stores the Hadamard transform of xs.

@@ -35,7 +35,7 @@ func (e Encoding) offset(cols int) int {
 	if e.float {
 		return 4 * cols
 	}
-	return cols / e.Step() * e.record().Bytes()
+	return cols >> e.stepBits() * e.record().Bytes()
 }
 
 func (e Encoding) record() packing.Record {
@@ -55,6 +55,8 @@ func (e Encoding) Step() int {
 	return packing.Step
 }
 
+func (e Encoding) stepBits() int { return bits.TrailingZeros(uint(e.Step())) }
+
 // stride keeps float tokens off multiples of 4 KiB, where they would fight for the same cache sets.
 func (e Encoding) stride(cols int) int {
 	if e.float {
@@ -68,7 +70,7 @@ func (e Encoding) Bytes(tokens, cols int) int { return tokens * e.stride(cols) }
 
 // Input lays an input of cols columns over data, which the caller owns.
 func (e Encoding) Input(data []byte, cols int) Input {
-	return Input{e, e.quantizer(), e.record().Bytes(), bits.TrailingZeros(uint(e.Step())), data, e.stride(cols)}
+	return Input{e, e.quantizer(), e.record().Bytes(), e.stepBits(), data, e.stride(cols)}
 }
 
 // Input holds the encoded activations of some tokens.
@@ -76,7 +78,7 @@ type Input struct {
 	Encoding
 	quantize    quantizeRoutine
 	recordBytes int
-	stepBits    int // a step is a power of two
+	shift       int // from columns to steps
 	data        []byte
 	stride      int
 }
@@ -94,8 +96,8 @@ func (in *Input) Set(token, col int, x []float32) {
 		copy(View[float32](row)[col:][:len(x)], x)
 		return
 	}
-	steps := len(x) >> in.stepBits
-	in.quantize(span(row[col>>in.stepBits*in.recordBytes:], steps*in.recordBytes), span(x, len(x)), steps, float32(-in.zero))
+	steps := len(x) >> in.shift
+	in.quantize(span(row[col>>in.shift*in.recordBytes:], steps*in.recordBytes), span(x, len(x)), steps, float32(-in.zero))
 }
 
 func (e Encoding) quantizer() quantizeRoutine {

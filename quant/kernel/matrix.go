@@ -54,7 +54,7 @@ func (m *Matrix) strip(row int) (data []byte, place int) {
 // of rows are multiples of RowAlign, so the last may be padding. Ranges may be set at the same time.
 func (m *Matrix) SetRows(first int, src []byte) {
 	if m.packed.Narrow {
-		m.setNarrowRows(first, src)
+		m.packQ8(first, src, m.encoding.narrow.fromQ8)
 		return
 	}
 	rowBytes, lanes := m.Cols/m.packed.Weights*m.packed.Bytes, m.tier.lanes

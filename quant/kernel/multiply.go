@@ -72,6 +72,8 @@ func (m *Matrix) tiles(p *product, in *Input, tiles int, mode Mode, scratch unsa
 				next = unsafe.Add(w, m.stride)
 			} else if first+slab < p.blocks {
 				next = unsafe.Add(p.w, (first+slab)*m.blockBytes)
+			} else if m.apart+p.panels*m.stride < len(m.data) {
+				next = unsafe.Add(p.w, p.panels*m.stride) // the thread's next task
 			}
 			if !m.packed.Narrow {
 				m.unpack(scratch, w, blocks, m.apart)

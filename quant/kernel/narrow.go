@@ -14,11 +14,13 @@ type narrowRoutines struct {
 	step, zero                    int
 	quantize, quantizeRotated     quantizeRoutine
 	fromQ8, fromRows, fromColumns narrowPackRoutine
+	fromQ8Rotated                 func(dst, src, by unsafe.Pointer, blocks, stride int)
 }
 
 type narrowPackRoutine func(dst, src unsafe.Pointer, blocks, stride int)
 
 // Narrow prepares the fastest [packing.Narrow] format whose blocks divide cols, a multiple of 32.
+// [Matrix.SetRows] takes Q8_0 for it, and rounds that again.
 func (t *Tier) Narrow(cols int) *Format {
 	r := &t.narrow[slices.IndexFunc(packing.NarrowSteps[:], func(step int) bool { return cols%step == 0 })]
 	f := t.newFormat(packing.Narrow(r.step, r.zero), r)
@@ -26,18 +28,24 @@ func (t *Tier) Narrow(cols int) *Format {
 	return f
 }
 
-// NarrowWeights is Narrow for a matrix that [Matrix.SetRows] fills from Q8_0. Its weights are rounded again
-// after a Hadamard transform, and its encoding is rotated to match, with no gain.
-func (t *Tier) NarrowWeights(cols int) *Format {
+// RotatedNarrow is Narrow with a rotated encoding, for [Matrix.SetScaledRows].
+func (t *Tier) RotatedNarrow(cols int) *Format {
 	f := t.Narrow(cols)
 	f.encoding.rotated = true
 	return f
 }
 
-func (m *Matrix) setNarrowRows(first int, src []byte) {
+// SetScaledRows is SetRows for a [Tier.RotatedNarrow] matrix. It multiplies each column by its factor.
+func (m *Matrix) SetScaledRows(first int, src []byte, factors []float32) {
+	m.packQ8(first, src, func(dst, src unsafe.Pointer, blocks, stride int) {
+		m.encoding.narrow.fromQ8Rotated(dst, src, span(factors, m.Cols), blocks, stride)
+	})
+}
+
+func (m *Matrix) packQ8(first int, src []byte, pack narrowPackRoutine) {
 	rowBytes := int(quant.Q8_0.Size(int64(m.Cols)))
 	for row, lanes := first, m.tier.lanes; len(src) > 0; row, src = row+lanes, src[lanes*rowBytes:] {
-		m.encoding.narrow.fromQ8(m.blocksAt(row, 0, m.Cols), span(src, lanes*rowBytes), m.Cols/m.columns, rowBytes)
+		pack(m.blocksAt(row, 0, m.Cols), span(src, lanes*rowBytes), m.Cols/m.columns, rowBytes)
 	}
 }
 

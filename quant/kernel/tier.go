@@ -63,12 +63,13 @@ type routines struct {
 	layerNorm  func(dst, x, weight, bias unsafe.Pointer, runs int, share, epsilon float32)
 	gelu       func(dst, x unsafe.Pointer, runs int)
 	geluTanh   func(dst, x unsafe.Pointer, runs int)
-	addBias    func(dst, bias unsafe.Pointer, runs, tokens, stride int)
 	gate       func(dst, gate, up unsafe.Pointer, runs int)
 	blend      func(dst, x, y unsafe.Pointer, runs int, a, b float32)
 	ropeSplit  func(x, y, cos, sin unsafe.Pointer, runs int)
 	ropePaired func(x, cos, sin unsafe.Pointer, runs int)
 	column     func(dst, x unsafe.Pointer, runs, apart, stride int, mask, others uint32) float32
+
+	addBias, scaleColumns columnRoutine
 
 	quantize0, quantize1, quantize2, quantizeSigned, quantizeRotated quantizeRoutine
 
@@ -85,6 +86,7 @@ type formatRoutines struct {
 
 type (
 	streamRoutine   func(w, x, out unsafe.Pointer, blocks, panels, apart, wStride, xStride, outStride int, keep uint32)
+	columnRoutine   func(dst, with unsafe.Pointer, runs, tokens, stride int)
 	quantizeRoutine func(dst, x unsafe.Pointer, runs int, minusZero float32)
 )
 

@@ -83,9 +83,16 @@ func (t *Tier) Activate(a Activation, x []float32) {
 }
 
 // AddBias adds bias to the start of each token's row.
-func (t *Tier) AddBias(rows Rows, tokens int, bias []float32) {
-	n := len(bias)
-	t.addBias(span(rows.Data, (tokens-1)*rows.Stride+n), span(bias, n), n/run, tokens, 4*rows.Stride)
+func (t *Tier) AddBias(rows Rows, tokens int, bias []float32) { t.addBias.call(rows, tokens, bias) }
+
+// ScaleColumns multiplies the start of each token's row by factors.
+func (t *Tier) ScaleColumns(rows Rows, tokens int, factors []float32) {
+	t.scaleColumns.call(rows, tokens, factors)
+}
+
+func (r columnRoutine) call(rows Rows, tokens int, with []float32) {
+	n := len(with)
+	r(span(rows.Data, (tokens-1)*rows.Stride+n), span(with, n), n/run, tokens, 4*rows.Stride)
 }
 
 // Gate sets dst to SiLU(gate) × up, on a multiple of 32 floats.

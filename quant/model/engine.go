@@ -76,7 +76,7 @@ func (e *engine) load(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.
 // expect makes room for so many tokens at once in each projection.
 func (e *engine) expect(tokens int, projections ...*projection) {
 	for _, p := range projections {
-		e.needs.normed = max(e.needs.normed, p.norm.width)
+		e.needs.normed = max(e.needs.normed, p.parts[0].Cols)
 		for i, encoding := range p.encodings {
 			e.needs.inputs[i] = max(e.needs.inputs[i], encoding.Bytes(tokens, p.parts[0].Cols))
 		}
@@ -85,7 +85,7 @@ func (e *engine) expect(tokens int, projections ...*projection) {
 
 // expectFeedForward is expect for a feed-forward layer.
 func (e *engine) expectFeedForward(tokens int, f *feedForward) {
-	down := &f.down[0]
+	down := &f.down.parts[0]
 	e.expect(tokens, &f.up)
 	e.needs.wide = max(e.needs.wide, down.Encoding().Bytes(tokens, down.Cols))
 	e.needs.gate = max(e.needs.gate, tokens*taskRows, fewTokens*down.Cols)

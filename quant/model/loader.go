@@ -21,13 +21,13 @@ const (
 
 // loader gives tensors their place in an arena, and later reads them into it.
 type loader struct {
-	from    *checkpoint.Checkpoint
-	tier    *kernel.Tier
-	arena   *kernel.Arena
-	formats map[quant.Format]*kernel.Format
-	pieces  []func(buffer []byte) error
-	narrow  bool // Q8_0 matrices become narrow ones, which are faster for many tokens
-	largest int  // bytes in one read
+	from     *checkpoint.Checkpoint
+	tier     *kernel.Tier
+	arena    *kernel.Arena
+	formats  map[quant.Format]*kernel.Format
+	pieces   []func(buffer []byte) error
+	rounding rounding
+	largest  int // bytes in one read
 }
 
 func newLoader(c *checkpoint.Checkpoint, tier *kernel.Tier, arena *kernel.Arena) *loader {
@@ -55,15 +55,24 @@ func (l *loader) floats(name string) []float32 {
 	return dst
 }
 
-func (l *loader) matrix(name string) kernel.Matrix {
-	t := l.from.Tensor(name)
-	if l.formats[t.Format] == nil {
+func (l *loader) format(t *checkpoint.Tensor, b *balance) *kernel.Format {
+	switch {
+	case b != nil:
+		return l.tier.RotatedNarrow(t.Cols())
+	case l.rounding == narrowed && t.Format == quant.Q8_0:
+		return l.tier.Narrow(t.Cols())
+	case l.formats[t.Format] == nil:
 		l.formats[t.Format] = l.tier.Format(t.Format)
 	}
-	f := l.formats[t.Format]
-	if l.narrow && t.Format == quant.Q8_0 {
-		f = l.tier.NarrowWeights(t.Cols())
-	}
+	return l.formats[t.Format]
+}
+
+func (l *loader) matrix(name string) kernel.Matrix { return l.balancedMatrix(name, nil) }
+
+// balancedMatrix scales the matrix's columns by b, unless that is nil.
+func (l *loader) balancedMatrix(name string, b *balance) kernel.Matrix {
+	t := l.from.Tensor(name)
+	f := l.format(t, b)
 	m := f.Matrix(l.arena.Bytes(f.Bytes(t.Rows(), t.Cols())), t.Rows(), t.Cols())
 
 	rowBytes := int(t.Format.Size(int64(t.Cols())))
@@ -78,7 +87,9 @@ func (l *loader) matrix(name string) kernel.Matrix {
 				if _, err := t.ReadAt(src[:count*rowBytes], int64(first)*int64(rowBytes)); err != nil {
 					return fmt.Errorf("read tensor %s: %w", name, err)
 				}
-				m.SetRows(first, src)
+				if err := b.setRows(&m, first, src); err != nil {
+					return err
+				}
 			}
 			return nil
 		})

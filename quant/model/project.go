@@ -18,10 +18,10 @@ type product struct {
 	from, to kernel.Rows
 	mode     kernel.Mode
 
-	active     []linear
-	encoded    [3]kernel.Input // by the index of the encoding
-	activation kernel.Activation
-	activated  kernel.Input
+	active    []linear
+	encoded   [3]kernel.Input // by the index of the encoding
+	ffn       *feedForward
+	activated kernel.Input
 	division
 }
 
@@ -60,6 +60,10 @@ func (e *engine) encodeTask(token, worker int) {
 		normed = x
 	}
 	x = e.of.norm.apply(e.tier, normed, x)
+	if e.of.balance != nil {
+		x = append(e.workers[worker].normed[:0], x...)
+		e.tier.ScaleColumns(kernel.Rows{Data: x}, 1, e.of.balance)
+	}
 	for i := range e.of.encodings {
 		e.encoded[i].Set(token, 0, x)
 	}
@@ -106,13 +110,13 @@ func (e *engine) apply(part *linear, first, end, tokens int, to kernel.Rows, mod
 // feedForward adds the layer's result to the stream.
 func (e *engine) feedForward(f *feedForward, stream kernel.Rows) {
 	e.encode(&f.up, stream)
-	up, down := &f.up.parts[0], &f.down[0]
-	e.activation, e.activated = f.activation, down.Encoding().Input(e.wide, down.Cols)
+	up, down := &f.up.parts[0], &f.down.parts[0]
+	e.ffn, e.activated = f, down.Encoding().Input(e.wide, down.Cols)
 	e.divide(up.Rows, down.Encoding().Step(), int64(len(f.up.parts))*up.Bytes(up.Rows, up.Cols))
 	e.run(e.tasks, e.steps.activate)
 
 	e.encoded[0] = e.activated
-	e.multiply(f.down, stream, kernel.Add)
+	e.multiply(f.down.parts, stream, kernel.Add)
 }
 
 // activateTask takes some rows of up, and the same of a gate, all the way to the down
@@ -123,10 +127,13 @@ func (e *engine) activateTask(task, worker int) {
 	out := kernel.Rows{Data: s.gate[:e.count*rows], Stride: rows}
 	e.apply(&e.of.parts[0], first, end, e.count, out, kernel.Replace, s)
 	if len(e.of.parts) == 1 {
-		e.tier.Activate(e.activation, out.Data)
+		e.tier.Activate(e.ffn.activation, out.Data)
 	} else {
 		e.apply(&e.of.parts[1], first, end, e.count, kernel.Rows{Data: s.up, Stride: rows}, kernel.Replace, s)
 		e.tier.Gate(out.Data, out.Data, s.up)
+	}
+	if balance := e.ffn.down.balance; balance != nil {
+		e.tier.ScaleColumns(out, e.count, balance[first:end])
 	}
 	for token := range e.count {
 		e.activated.Set(token, first, out.Row(token, rows))

@@ -1,6 +1,7 @@
 package model_test
 
 import (
+	"flag"
 	"fmt"
 	"math"
 	"slices"
@@ -16,6 +17,8 @@ import (
 )
 
 const miniLM, vitBase, smolVLM = "all-MiniLM-L6-v2", "vit-base-patch16-224", "SmolVLM-256M-Instruct"
+
+var words = flag.Int("words", 200, "`number` of MiniLM's 29523 tokens to embed one by one")
 
 func published(t testing.TB, name string, f quant.Format) *checkpoint.Checkpoint {
 	if testing.Short() {
@@ -35,7 +38,7 @@ func expectCosine(t *testing.T, what any, got, want [][]float32, least float64) 
 		}
 		worst = min(worst, ab/math.Sqrt(aa*bb))
 	}
-	if t.Logf("%v: least cosine with transformers %.5f", what, worst); !(worst >= least) {
+	if t.Logf("%v: least cosine %.5f", what, worst); !(worst >= least) {
 		t.Errorf("want at least %g", least)
 	}
 }
@@ -46,9 +49,9 @@ func TestMiniLMMatchesTransformers(t *testing.T) {
 	golden := modeltest.ReadGolden(t, miniLM)
 	for f, least := range map[quant.Format]float64{quant.F16: 0.99999, quant.Q8_0: 0.995} {
 		c := published(t, miniLM, f)
-		words, texts := sure(tokenizer.New(c.Meta)), [][]int32{}
+		vocabulary, texts := sure(tokenizer.New(c.Meta)), [][]int32{}
 		for _, text := range golden.Texts {
-			texts = append(texts, words.EncodeText(text))
+			texts = append(texts, vocabulary.EncodeText(text))
 		}
 		m := loadWith(t, model.LoadEmbedder, c, kernel.Tiers()[0], 2)
 		vectors := sure(m.Embed(t.Context(), texts))
@@ -57,6 +60,18 @@ func TestMiniLMMatchesTransformers(t *testing.T) {
 			t.Errorf("the vectors are %g from those of length 1, and the limit is %d tokens", e, m.Config().Context)
 		}
 	}
+}
+
+// Texts of one word are the hardest: the huge channels of [CLS] and [SEP] make up most of them.
+func TestMiniLMKeepsSingleWords(t *testing.T) {
+	var texts [][]int32
+	for i := range *words {
+		texts = append(texts, []int32{101, int32(999 + i*7919%29523), 102})
+	}
+	embed := func(f quant.Format) [][]float32 {
+		return sure(loadWith(t, model.LoadEmbedder, published(t, miniLM, f), kernel.Tiers()[0], 2).Embed(t.Context(), texts))
+	}
+	expectCosine(t, "Q8_0 with F16", embed(quant.Q8_0), embed(quant.F16), 0.995)
 }
 
 func TestViTMatchesTransformers(t *testing.T) {

@@ -45,7 +45,9 @@ type heldPage struct {
 
 // layOut takes the memory for the weights.
 func (s *stack) layOut(e *engine, l *loader, c StackConfig) {
-	*s, l.narrow = stack{engine: e, config: c}, true
+	if *s, l.rounding = (stack{engine: e, config: c}), narrowed; c.PostNorm {
+		l.rounding = balanced
+	}
 	for i := range c.Layers {
 		name, b := c.names(i), block{}
 		b.qkv = l.projection(l.norm(c.NormBefore(i, "attn"), c.NormEps), name("attn_q"), name("attn_k"), name("attn_v"))
@@ -58,7 +60,7 @@ func (s *stack) layOut(e *engine, l *loader, c StackConfig) {
 	if s.firstQueries = s.layers[c.Layers-1].qkv; c.PostNorm {
 		s.firstQueries.norm = norm{}
 	}
-	s.last, l.narrow = l.norm(c.NormBefore(c.Layers, "attn"), c.NormEps), false
+	s.last, l.rounding = l.norm(c.NormBefore(c.Layers, "attn"), c.NormEps), asStored
 }
 
 // allocate takes the rest, for so many tokens at once in sequences up to the longest. It calls the

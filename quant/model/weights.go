@@ -15,8 +15,9 @@ type block struct {
 
 // projection is one or more matrices that read the same input, and write side by side.
 type projection struct {
-	norm      norm // applied to the input first
-	inPlace   bool // the norm's result replaces the input
+	norm      norm      // applied to the input first
+	inPlace   bool      // the norm's result replaces the input
+	balance   []float32 // multiplies the input after that, unless nil
 	parts     []linear
 	encodings []kernel.Encoding // that the parts need, each once
 }
@@ -31,7 +32,7 @@ type linear struct {
 // feedForward is down(SiLU(gate(x)) × up(x)) if up has those two parts, and otherwise down(activation(up(x))).
 type feedForward struct {
 	up         projection
-	down       []linear
+	down       projection
 	activation kernel.Activation
 }
 
@@ -71,8 +72,12 @@ func (l *loader) norm(name string, epsilon float32) norm {
 
 func (l *loader) projection(n norm, matrices ...string) projection {
 	p, col := projection{norm: n}, 0
+	b := l.balance(matrices)
+	if b != nil {
+		p.balance = b.input
+	}
 	for _, name := range matrices {
-		part := linear{bias: l.floats(name + ".bias"), Matrix: l.matrix(name + ".weight"), col: col}
+		part := linear{bias: l.floats(name + ".bias"), Matrix: l.balancedMatrix(name+".weight", b), col: col}
 		if !slices.Contains(p.encodings, part.Encoding()) {
 			p.encodings = append(p.encodings, part.Encoding())
 		}
@@ -88,5 +93,5 @@ func (l *loader) feedForward(n norm, name func(part string) string, activation k
 	if l.from.Tensor(up[0]+".weight") == nil {
 		up = up[1:]
 	}
-	return feedForward{l.projection(n, up...), l.projection(norm{}, name("ffn_down")).parts, activation}
+	return feedForward{l.projection(n, up...), l.projection(norm{}, name("ffn_down")), activation}
 }

@@ -28,7 +28,10 @@ func Gelu(dst, x unsafe.Pointer, runs int)
 func GeluTanh(dst, x unsafe.Pointer, runs int)
 
 //go:noescape
-func AddBias(dst, bias unsafe.Pointer, runs, tokens, stride int)
+func AddBias(dst, with unsafe.Pointer, runs, tokens, stride int)
+
+//go:noescape
+func ScaleColumns(dst, with unsafe.Pointer, runs, tokens, stride int)
 
 //go:noescape
 func Gate(dst, gate, up unsafe.Pointer, runs int)
@@ -439,6 +442,9 @@ func Narrow64FromColumns(dst, src unsafe.Pointer, blocks, stride int)
 func Narrow64FromQ8(dst, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
+func Narrow64FromQ8Rotated(dst, src, by unsafe.Pointer, blocks, stride int)
+
+//go:noescape
 func Narrow64FromRows(dst, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
@@ -464,6 +470,9 @@ func Narrow32FromColumns(dst, src unsafe.Pointer, blocks, stride int)
 
 //go:noescape
 func Narrow32FromQ8(dst, src unsafe.Pointer, blocks, stride int)
+
+//go:noescape
+func Narrow32FromQ8Rotated(dst, src, by unsafe.Pointer, blocks, stride int)
 
 //go:noescape
 func Narrow32FromRows(dst, src unsafe.Pointer, blocks, stride int)

@@ -17,12 +17,20 @@ func (tr *trial) narrow() {
 	const rows = 32
 	for _, cols := range []int{32, 64, 160, 1344} {
 		weights, x := tr.aligned(rows, cols)
-		m := tr.matrix(tr.NarrowWeights(cols), rows, cols)
+		m := tr.matrix(tr.Narrow(cols), rows, cols)
 
 		file := tr.bytes(int(quant.Q8_0.Size(int64(len(weights)))))
 		quant.Quantize(quant.Q8_0, file, weights)
 		m.SetRows(0, file)
 		tr.product(&m, m.Encoding(), weights, x, narrowSlack)
+
+		factors, scaled := tr.normal(cols, 1), tr.floats(len(weights))
+		for i, w := range weights {
+			scaled[i] = w * factors[i%cols]
+		}
+		m = tr.matrix(tr.RotatedNarrow(cols), rows, cols)
+		m.SetScaledRows(0, file, factors)
+		tr.product(&m, m.Encoding(), scaled, x, narrowSlack)
 
 		columns := tr.floats(len(weights))
 		for i, w := range weights {

@@ -34,7 +34,7 @@ func Run(t *kernel.Tier) (checks []Check) {
 	add("norm", (*trial).norm)
 	add("layer norm", (*trial).layerNorm)
 	add("gelu", (*trial).gelu)
-	add("bias", (*trial).bias)
+	add("bias and scale", (*trial).columns)
 	add("gate", (*trial).gate)
 	add("blend", (*trial).blend)
 	add("rope", (*trial).rope)

@@ -100,17 +100,18 @@ func (tr *trial) gelu() {
 	}
 }
 
-func (tr *trial) bias() {
+func (tr *trial) columns() {
 	const rows, gap = 3, 16
 	for _, n := range lengths {
-		got, bias := tr.normal(rows*(n+gap)-gap, 1), tr.normal(n, 1)
+		got, bias, factors := tr.normal(rows*(n+gap)-gap, 1), tr.normal(n, 1), tr.normal(n, 1)
 		want := slices.Clone(got)
 		tr.AddBias(kernel.Rows{Data: got, Stride: n + gap}, rows, bias)
+		tr.ScaleColumns(kernel.Rows{Data: got, Stride: n + gap}, rows, factors)
 		for i, v := range want {
 			if col := i % (n + gap); col < n {
-				v += bias[col]
+				v = (v + bias[col]) * factors[col]
 			}
-			expect("bias", i, got[i], float64(v), 0)
+			expect("bias and scale", i, got[i], float64(v), 0)
 		}
 	}
 }

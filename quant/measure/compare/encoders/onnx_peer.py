@@ -6,6 +6,7 @@ operators that ONNX Runtime's transformer optimizer aims for, so none is lost to
 
 import functools
 import json
+import logging
 import statistics
 import sys
 import tempfile
@@ -155,6 +156,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
+    logging.disable(logging.WARNING)  # it advises fusing operators, which these graphs already have
     for line in sys.stdin:
         print(json.dumps(answer(json.loads(line))), flush=True)
 
