@@ -23,7 +23,7 @@ const (
 	balanced
 )
 
-// sampledRows of each matrix show the sizes of its columns well enough.
+// sampledRows of a matrix show the sizes of its columns well enough.
 const sampledRows = 32
 
 // balance is the factors of the matrices that share an input.
@@ -32,24 +32,23 @@ type balance struct {
 	columns func() ([]float32, error) // the inverses
 }
 
-// balance returns nil unless the named matrices are to be balanced.
+// balance returns nil unless the named matrices are to be balanced. The last one's
+// columns decide: of queries, keys and values, only the values' rounding shows in the result.
 func (l *loader) balance(names []string) *balance {
-	var tensors []*checkpoint.Tensor
-	for _, name := range names {
-		tensors = append(tensors, l.from.Tensor(name+".weight"))
-	}
-	if l.rounding != balanced || slices.ContainsFunc(tensors, func(t *checkpoint.Tensor) bool { return t.Format != quant.Q8_0 }) {
+	tensor := func(name string) *checkpoint.Tensor { return l.from.Tensor(name + ".weight") }
+	if l.rounding != balanced || slices.ContainsFunc(names, func(name string) bool { return tensor(name).Format != quant.Q8_0 }) {
 		return nil
 	}
-	input := l.arena.Floats(tensors[0].Cols())
+	last := tensor(names[len(names)-1])
+	input := l.arena.Floats(last.Cols())
 	return &balance{input, sync.OnceValues(func() ([]float32, error) {
 		const most = 4 // that a column is scaled by, either way
-		shares, err := columnShares(tensors)
-		for i, share := range shares {
-			input[i] = min(max(float32(math.Sqrt(math.Sqrt(float64(share)))), 1.0/most), most)
-			shares[i] = 1 / input[i]
+		factors, err := columnSizes(last)
+		for i, size := range factors {
+			input[i] = min(max(float32(math.Sqrt(float64(size))), 1.0/most), most)
+			factors[i] = 1 / input[i]
 		}
-		return shares, err
+		return factors, err
 	})}
 }
 
@@ -66,25 +65,22 @@ func (b *balance) setRows(m *kernel.Matrix, first int, src []byte) error {
 	return err
 }
 
-// columnShares estimates each column's mean square, as a multiple of its matrix's, averaged over the matrices.
-func columnShares(tensors []*checkpoint.Tensor) ([]float32, error) {
-	cols := tensors[0].Cols()
-	shares, row, packed := make([]float32, cols), make([]float32, cols), make([]byte, quant.Q8_0.Size(int64(cols)))
-	for _, t := range tensors {
-		squares, total := make([]float32, cols), float32(math.SmallestNonzeroFloat32)
-		for i := range sampledRows {
-			// An odd stride reaches every place within a head.
-			if _, err := t.ReadAt(packed, int64(i*(t.Rows()/sampledRows|1)%t.Rows())*int64(len(packed))); err != nil {
-				return nil, err
-			}
-			quant.Dequantize(quant.Q8_0, row, packed)
-			for col, w := range row {
-				squares[col], total = squares[col]+w*w, total+w*w
-			}
+// columnSizes estimates each column's root mean square, as a multiple of the matrix's.
+func columnSizes(t *checkpoint.Tensor) ([]float32, error) {
+	sizes, row, packed := make([]float32, t.Cols()), make([]float32, t.Cols()), make([]byte, t.Size()/int64(t.Rows()))
+	total := float32(math.SmallestNonzeroFloat32)
+	for i := range sampledRows {
+		// An odd stride reaches every place within a head.
+		if _, err := t.ReadAt(packed, int64(i*(t.Rows()/sampledRows|1)%t.Rows())*int64(len(packed))); err != nil {
+			return nil, err
 		}
-		for col, square := range squares {
-			shares[col] += square / total * float32(cols) / float32(len(tensors))
+		quant.Dequantize(t.Format, row, packed)
+		for col, w := range row {
+			sizes[col], total = sizes[col]+w*w, total+w*w
 		}
 	}
-	return shares, nil
+	for col, squares := range sizes {
+		sizes[col] = float32(math.Sqrt(float64(squares / total * float32(len(sizes)))))
+	}
+	return sizes, nil
 }
