@@ -58,7 +58,10 @@ func TestGGUFIsKeptAsItIs(t *testing.T) {
 	d := newDataFolder(t)
 	content := append(d.read(tinyGGUF(t, 1)), "bytes that a rewrite would drop"...)
 	source := d.write(content)
-	want := Manifest{"chat", 1, fmt.Sprintf("sha256:%x", sha256.Sum256(content)), int64(len(content)), "llama", "Q8_0", 512, source}
+	want := Manifest{
+		Name: "chat", Version: 1, Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(content)), Size: int64(len(content)),
+		Architecture: "llama", Quantization: "Q8_0", Context: 512, Source: source,
+	}
 	for _, quantize := range []string{"", "none", "q8_0"} {
 		if got := d.add("chat", source, quantize); got != want {
 			t.Errorf("%q: got %+v, want %+v", quantize, got, want)

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io"
@@ -14,13 +15,23 @@ import (
 )
 
 // Verify reads a model's file and checks its digest. The error is
-// blob.ErrCorrupt if the file is missing or has changed.
+// blob.ErrCorrupt if the file is missing or has changed. What it finds is
+// recorded as the manifest's Damaged.
 func (s *Store) Verify(ctx context.Context, ref string) error {
 	m, err := s.Resolve(ctx, ref)
 	if err != nil {
 		return err
 	}
-	return s.copyOut(ctx, io.Discard, m)
+	err = s.copyOut(ctx, io.Discard, m)
+	if damaged := errors.Is(err, blob.ErrCorrupt); damaged != m.Damaged && (damaged || err == nil) {
+		err = errors.Join(err, s.transact(ctx, func(tx *sql.Tx) error { return markDamaged(ctx, tx, m.Digest, damaged) }))
+	}
+	return err
+}
+
+func markDamaged(ctx context.Context, tx *sql.Tx, digest string, damaged bool) error {
+	_, err := tx.ExecContext(ctx, "UPDATE manifests SET damaged = ?1 WHERE digest = ?2 AND damaged != ?1", damaged, digest)
+	return err
 }
 
 // Export writes a model's GGUF file to path, verifying it on the way.
@@ -38,10 +49,13 @@ func (s *Store) Export(ctx context.Context, ref, path string) error {
 
 func (s *Store) copyOut(ctx context.Context, w io.Writer, m Manifest) error {
 	err := s.blobs.Copy(ctx, w, m.Digest)
-	if errors.Is(err, blob.ErrCorrupt) {
-		return fmt.Errorf("%s: %w; add it again from %s", m.Ref(), err, m.Source)
+	switch {
+	case !errors.Is(err, blob.ErrCorrupt):
+		return err
+	case m.Release != "":
+		return fmt.Errorf("%s: %w; after `pipit model verify`, the agent repairs it from its release's source", m.Ref(), err)
 	}
-	return err
+	return fmt.Errorf("%s: %w; add it again from %s", m.Ref(), err, m.Source)
 }
 
 // replaceFile atomically makes path a file with the user's usual permissions.

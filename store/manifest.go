@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -14,7 +15,7 @@ import (
 // ErrUnknownModel means that the store has no such name, version or source.
 var ErrUnknownModel = errors.New("unknown model")
 
-// Manifest describes one version of a stored model. It never changes.
+// Manifest describes one version of a stored model. Only Withdrawn and Damaged ever change.
 type Manifest struct {
 	Name         string `json:"name"`
 	Version      int    `json:"version"` // from 1; never given out twice for a name
@@ -23,7 +24,14 @@ type Manifest struct {
 	Architecture string `json:"architecture"`
 	Quantization string `json:"quantization"`
 	Context      int    `json:"context"` // tokens that it was trained for
-	Source       string `json:"source"`  // an absolute path or an hf:// address
+	Source       string `json:"source"`  // an absolute path, an hf:// address or "release name@version"
+
+	Release   string `json:"release,omitempty"`   // the name of the release that brought it
+	Load      string `json:"-"`                   // that release's load request; opaque to the store
+	Withdrawn bool   `json:"withdrawn,omitempty"` // rolled back: only name@version finds it
+	Damaged   bool   `json:"damaged,omitempty"`   // as Verify last found it
+
+	file string // where a candidate's file is, if not among the blobs
 }
 
 // Ref returns "name@version".
@@ -43,20 +51,23 @@ func CheckName(name string) error {
 
 // Path returns the model's GGUF file. Once open, the file stays readable even
 // if the model is removed.
-func (s *Store) Path(m Manifest) string { return s.blobs.Path(m.Digest) }
+func (s *Store) Path(m Manifest) string { return cmp.Or(m.file, s.blobs.Path(m.Digest)) }
 
 // List returns every manifest, by name and then by version.
 func (s *Store) List(ctx context.Context) ([]Manifest, error) {
 	return manifests(ctx, s.db, "ORDER BY name, version")
 }
 
-// Resolve finds "name@version", or the latest version of "name".
+// Resolve finds "name@version", or the latest version of "name" that is not withdrawn.
 func (s *Store) Resolve(ctx context.Context, ref string) (Manifest, error) {
 	name, version, err := parseRef(ref)
 	if err != nil {
 		return Manifest{}, err
 	}
-	found, err := manifests(ctx, s.db, matchRef+" ORDER BY version DESC LIMIT 1", name, version)
+	if m, ok := candidate(ctx, name, version); ok {
+		return m, nil
+	}
+	found, err := manifests(ctx, s.db, matchRef+" AND (?2 > 0 OR NOT withdrawn) ORDER BY version DESC LIMIT 1", name, version)
 	if err != nil {
 		return Manifest{}, err
 	}
@@ -134,7 +145,8 @@ func manifests(ctx context.Context, q querier, clauses string, args ...any) ([]M
 	found := []Manifest{}
 	for rows.Next() {
 		var m Manifest
-		if err := rows.Scan(&m.Name, &m.Version, &m.Digest, &m.Size, &m.Architecture, &m.Quantization, &m.Context, &m.Source); err != nil {
+		if err := rows.Scan(&m.Name, &m.Version, &m.Digest, &m.Size, &m.Architecture, &m.Quantization, &m.Context, &m.Source,
+			&m.Release, &m.Load, &m.Withdrawn, &m.Damaged); err != nil {
 			return nil, err
 		}
 		found = append(found, m)
@@ -142,39 +154,58 @@ func manifests(ctx context.Context, q querier, clauses string, args ...any) ([]M
 	return found, rows.Err()
 }
 
-const manifestColumns = "name, version, digest, size, architecture, quantization, context, source"
+const manifestColumns = "name, version, digest, size, architecture, quantization, context, source, release_name, load, withdrawn, damaged"
 
 // record gives m its version and saves it, unless the name's latest version
 // has the same content: then that one is returned.
 func (s *Store) record(ctx context.Context, m Manifest, from origin) (Manifest, error) {
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return Manifest{}, err
-	}
-	defer func() { _ = tx.Rollback() }()
-	if m, err = insertManifest(ctx, tx, m); err != nil {
-		return Manifest{}, err
-	}
-	if err := from.insert(ctx, tx, m); err != nil {
-		return Manifest{}, err
-	}
-	return m, tx.Commit()
+	err := s.transact(ctx, func(tx *sql.Tx) (err error) {
+		if err = markDamaged(ctx, tx, m.Digest, false); err != nil {
+			return err
+		}
+		if m, err = insertManifest(ctx, tx, m); err != nil {
+			return err
+		}
+		return from.insert(ctx, tx, m)
+	})
+	return m, err
 }
 
-func insertManifest(ctx context.Context, tx *sql.Tx, m Manifest) (Manifest, error) {
-	latest, err := manifests(ctx, tx, "WHERE name = ? ORDER BY version DESC LIMIT 1", m.Name)
+func (s *Store) transact(ctx context.Context, f func(*sql.Tx) error) error {
+	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
-		return m, err
+		return err
 	}
-	if len(latest) == 1 && latest[0].Digest == m.Digest {
-		return latest[0], nil
+	defer func() { _ = tx.Rollback() }()
+	if err := f(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// insertManifest leaves the numbering of a released name to its releases.
+func insertManifest(ctx context.Context, tx *sql.Tx, m Manifest) (Manifest, error) {
+	versions, err := manifests(ctx, tx, "WHERE name = ? ORDER BY withdrawn, version DESC", m.Name)
+	switch {
+	case err != nil:
+		return m, err
+	case len(versions) > 0 && versions[0].Digest == m.Digest && !versions[0].Withdrawn:
+		return versions[0], nil
+	case slices.ContainsFunc(versions, func(v Manifest) bool { return v.Release != "" }):
+		return m, fmt.Errorf("%s comes from signed releases, whose version numbers this would take; use another name, or first `pipit model rm %[1]s`", m.Name)
 	}
 	err = tx.QueryRowContext(ctx, `INSERT INTO model_names VALUES (?, 1)
 		ON CONFLICT DO UPDATE SET last_version = last_version + 1 RETURNING last_version`, m.Name).Scan(&m.Version)
 	if err != nil {
 		return m, err
 	}
-	_, err = tx.ExecContext(ctx, "INSERT INTO manifests ("+manifestColumns+") VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-		m.Name, m.Version, m.Digest, m.Size, m.Architecture, m.Quantization, m.Context, m.Source)
-	return m, err
+	return m, saveManifest(ctx, tx, m)
+}
+
+// saveManifest adds m, or lets a release take over a version that has its content.
+func saveManifest(ctx context.Context, tx *sql.Tx, m Manifest) error {
+	_, err := tx.ExecContext(ctx, "INSERT INTO manifests ("+manifestColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0)
+		ON CONFLICT DO UPDATE SET release_name = excluded.release_name, load = excluded.load, withdrawn = 0`,
+		m.Name, m.Version, m.Digest, m.Size, m.Architecture, m.Quantization, m.Context, m.Source, m.Release, m.Load)
+	return err
 }

@@ -11,15 +11,17 @@ type Pin struct {
 // Pins returns the pins, oldest first.
 func (s *Store) Pins() ([]Pin, error) {
 	return journalRows(s.db, func(p *Pin) []any { return []any{&p.Ref, &p.Options} },
-		`SELECT name || '@' || version, options FROM pins ORDER BY id`)
+		`SELECT name || '@' || version, options FROM pins WHERE NOT dormant ORDER BY id`)
 }
 
 // SetPin pins a model, or changes the options of its pin.
 func (s *Store) SetPin(ctx context.Context, m Manifest, options []byte) error {
-	_, err := s.db.ExecContext(ctx, `INSERT INTO pins (name, version, options) VALUES (?, ?, ?)
-		ON CONFLICT DO UPDATE SET options = excluded.options`, m.Name, m.Version, options)
+	_, err := s.db.ExecContext(ctx, setPin, m.Name, m.Version, options)
 	return explainFull(s.dir, err)
 }
+
+const setPin = `INSERT INTO pins (name, version, options) VALUES (?, ?, ?)
+	ON CONFLICT DO UPDATE SET options = excluded.options, dormant = 0`
 
 // Unpin removes any pin of "name@version", or of every version of "name".
 func (s *Store) Unpin(ctx context.Context, ref string) error {

@@ -13,7 +13,6 @@ import (
 	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/model"
-	"github.com/pipit/pipit/quant/tokenizer"
 )
 
 // A Locator returns the file or folder of a model.
@@ -37,10 +36,14 @@ type Request struct {
 // Open validates a load, reading only headers. Of several faults it reports
 // the first in the order of docs/memory.md. The caller closes the Request.
 func Open(name string, o job.LoadOptions, locate Locator) (*Request, error) {
+	return open(func() (*checkpoint.Checkpoint, error) { return openModel(name, o, locate) }, o, locate)
+}
+
+func open(header func() (*checkpoint.Checkpoint, error), o job.LoadOptions, locate Locator) (*Request, error) {
 	if err := cmp.Or(checkShards(o), checkLimits(o), checkTopology(o), checkPolicyPlace(o), checkDraftCapacity(o)); err != nil {
 		return nil, err
 	}
-	file, err := openModel(name, o, locate)
+	file, err := header()
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +51,7 @@ func Open(name string, o job.LoadOptions, locate Locator) (*Request, error) {
 		context: int(job.Or(o.Context, 0)), sequences: int(job.Or(o.MaxBatchSize, 0)), kvCache: o.KVCache,
 		quantized: o.Quantization != nil, file: file, float: isFloat(file),
 		drafting: newDrafting(o.Drafting), draftStated: o.Drafting != nil,
-		textBytes: tokenizer.Footprint(file.Meta) + file.Meta.Footprint(),
+		textBytes: textBytes(file.Meta),
 	}
 	if err := cmp.Or(r.openDrafting(o, locate), checkPolicy(o), r.quantize(o.Quantization), r.readConfig(), checkBuilt(o)); err != nil {
 		r.Close()

@@ -127,11 +127,12 @@ func (h *Held) reserve(missing []arrival, bytes int64) error {
 	if len(missing) > 0 { // a reading takes too long for every job
 		m.readBudget()
 	}
+	use, rivals := m.withoutRivals(use, missing)
 	g, err := m.device.AdmitAll(requests, use, m.recentBudget())
 	if err != nil {
 		return err
 	}
-	m.evict(append(replaced, g.Evict...))
+	m.evict(slices.Concat(replaced, rivals, g.Evict))
 	for i, a := range missing {
 		a.plan = g.Plans[i]
 	}

@@ -53,6 +53,9 @@ func (m *Models) lease(ctx context.Context, manifest store.Manifest, o job.LoadO
 }
 
 func (m *Models) lockLoading(ctx context.Context) (unlock func(), err error) {
+	if ctx.Value(holdsLoading{}) != nil {
+		return func() {}, nil
+	}
 	select {
 	case m.loading <- struct{}{}:
 		return func() { <-m.loading }, nil
@@ -123,11 +126,13 @@ func (m *Models) reserve(in *instance, r *load.Request) error {
 	if old != nil && old.users > 0 {
 		return inUse(old)
 	}
-	a, err := m.device.Admit(r, m.use(old))
+	use, rivals := m.withoutRivals(m.use(old), []arrival{{in, r}})
+	a, err := m.device.Admit(r, use)
 	if err != nil {
 		return err
 	}
-	m.drop(func(in *instance) bool { return in == old || slices.Contains(a.Evict, in.manifest.Ref()) })
+	m.drop(func(in *instance) bool { return in == old })
+	m.evict(append(rivals, a.Evict...))
 	in.plan, m.arriving = a.Plan, in
 	m.setBudget(a.Budget)
 	return nil

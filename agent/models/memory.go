@@ -33,6 +33,9 @@ func (m *Models) use(except *instance) load.Use {
 			})
 		}
 	}
+	if m.transfers > 0 {
+		use.Models = append(use.Models, load.Holder{Name: "the update in transfer", Plan: load.Plan{Own: job.Need{Scratch: m.transfers}}})
+	}
 	return use
 }
 

@@ -25,6 +25,10 @@ type Models struct {
 	loaded     []*instance                // least recently used first
 	arriving   *instance                  // admitted, and being read
 	stated     map[string]job.LoadOptions // by load jobs; it outlasts an eviction
+	candidates []store.Manifest           // on trial, and so not in the store
+	listed     []store.Manifest           // at the last Refresh
+	observer   func()
+	transfers  int64 // bytes that updates hold
 	jobs       ledger
 	budget     load.Budget
 	budgetTime time.Time // when it was read
@@ -113,8 +117,27 @@ func (m *Models) Refresh(ctx context.Context) ([]store.Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.drop(func(in *instance) bool { return in.users == 0 && !slices.Contains(stored, in.manifest) })
+	m.drop(func(in *instance) bool {
+		return in.users == 0 && !lists(stored, in.manifest) && !lists(m.candidates, in.manifest)
+	})
+	if m.observer != nil && !slices.Equal(stored, m.listed) {
+		m.observer()
+	}
+	m.listed = stored
 	return stored, nil
+}
+
+// Observe makes Refresh call changed, which must not block, when the stored models differ.
+func (m *Models) Observe(changed func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.observer = changed
+}
+
+func lists(all []store.Manifest, one store.Manifest) bool {
+	return slices.ContainsFunc(all, func(m store.Manifest) bool {
+		return m.Name == one.Name && m.Version == one.Version && m.Digest == one.Digest
+	})
 }
 
 // Identify returns the part of a manifest that results carry.
@@ -139,6 +162,7 @@ func (m *Models) resolve(ctx context.Context, ref string) (store.Manifest, error
 	if errors.Is(err, store.ErrUnknownModel) {
 		err = job.Errorf(job.UnknownModel, "%v", err)
 	}
+	m.adoptRequest(manifest)
 	return manifest, err
 }
 
@@ -148,7 +172,7 @@ func (m *Models) only(ctx context.Context) (store.Manifest, error) {
 	if err != nil {
 		return store.Manifest{}, err
 	}
-	if len(stored) == 0 {
+	if stored = slices.DeleteFunc(stored, func(m store.Manifest) bool { return m.Withdrawn }); len(stored) == 0 {
 		return store.Manifest{}, job.Errorf(job.UnknownModel, "this device has no models; add one with `pipit model add`")
 	}
 	first, last := stored[0], stored[len(stored)-1]
@@ -156,5 +180,6 @@ func (m *Models) only(ctx context.Context) (store.Manifest, error) {
 		return store.Manifest{}, job.Errorf(job.UnknownModel,
 			`this device has several models, such as %s and %s; name one in "model"`, first.Name, last.Name)
 	}
+	m.adoptRequest(last)
 	return last, nil
 }

@@ -11,12 +11,16 @@ import (
 	"github.com/pipit/pipit/store"
 )
 
-// completed fills in o from what earlier loads of the model stated. The context
-// and the batch size trade against each other, so they carry over only as a pair.
+// completed fills in o from what earlier loads of the model stated.
 func (m *Models) completed(ref string, o job.LoadOptions) job.LoadOptions {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	old := m.stated[ref]
+	return merged(o, m.stated[ref])
+}
+
+// merged fills in o from old. The context and the batch size trade against each
+// other, so they carry over only as a pair.
+func merged(o, old job.LoadOptions) job.LoadOptions {
 	if o.Context == nil && o.MaxBatchSize == nil {
 		o.Context, o.MaxBatchSize = old.Context, old.MaxBatchSize
 	}

@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/pipit/pipit/store/internal/shared"
 )
@@ -67,8 +68,15 @@ func (d *Dir) Copy(ctx context.Context, w io.Writer, digest string) error {
 		return err
 	}
 	defer func() { _ = f.Close() }()
+	return Check(ctx, w, f, digest)
+}
+
+// Check is Copy for a file that need not be a blob yet.
+func Check(ctx context.Context, w io.Writer, f *os.File, digest string) error {
 	out := newDigester(ctx, w)
-	if _, err := io.Copy(out, f); err != nil {
+	if _, err := io.Copy(out, f); errors.Is(err, syscall.EIO) && out.failed == nil {
+		return fmt.Errorf("%w: %w", ErrCorrupt, err) // a card's worn-out blocks
+	} else if err != nil {
 		return err
 	}
 	if out.digest() != digest {
@@ -94,10 +102,11 @@ func (d *Dir) Sweep(inUse map[string]bool) error {
 
 // digester hashes and counts what passes through it, until its context ends.
 type digester struct {
-	ctx  context.Context
-	w    io.Writer
-	hash hash.Hash
-	size int64
+	ctx    context.Context
+	w      io.Writer
+	hash   hash.Hash
+	size   int64
+	failed error // of w
 }
 
 func newDigester(ctx context.Context, w io.Writer) *digester {
@@ -110,7 +119,7 @@ func (d *digester) Write(p []byte) (int, error) {
 	}
 	n, err := d.w.Write(p)
 	d.hash.Write(p[:n])
-	d.size += int64(n)
+	d.size, d.failed = d.size+int64(n), err
 	return n, err
 }
 

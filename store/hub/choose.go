@@ -11,10 +11,11 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// sidecars are the files beside safetensors weights that checkpoint.Open reads.
+// sidecars are the files that checkpoint.Open reads, by their paths from the safetensors weights.
 var sidecars = []string{
 	"config.json", "generation_config.json", "model.safetensors.index.json",
-	"tokenizer.json", "tokenizer_config.json", "chat_template.jinja",
+	"tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json",
+	"preprocessor_config.json", "modules.json", "sentence_bert_config.json", "1_Pooling/config.json",
 }
 
 // shardSuffix matches the numbering in "name-00002-of-00003.gguf".
@@ -76,7 +77,9 @@ func noModel(ref Ref, files []file) error {
 func safetensors(dir string, files []file) (selection, bool) {
 	here := filter(files, func(f file) bool { return path.Dir(f.Path) == dir })
 	weights := filter(here, isStandardWeights)
-	described := filter(here, func(f file) bool { return slices.Contains(sidecars, path.Base(f.Path)) })
+	described := filter(files, func(f file) bool {
+		return slices.ContainsFunc(sidecars, func(name string) bool { return f.Path == path.Join(dir, name) })
+	})
 	return selection{dir, append(described, weights...)}, slices.ContainsFunc(here, isConfig) && len(weights) > 0
 }
 

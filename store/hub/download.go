@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/pipit/pipit/store/internal/shared"
 )
@@ -79,7 +80,7 @@ func (d *Download) Fetch(ctx context.Context, progress func(bytes int64)) (strin
 // FetchConfig gets only a safetensors model's config.json, and returns the
 // folder that has it. For a GGUF model it returns "".
 func (d *Download) FetchConfig(ctx context.Context) (string, error) {
-	at := slices.IndexFunc(d.model.files, isConfig)
+	at := slices.IndexFunc(d.model.files, func(f file) bool { return isConfig(f) && path.Dir(f.Path) == d.model.entry })
 	if at < 0 {
 		return "", nil
 	}
@@ -88,6 +89,9 @@ func (d *Download) FetchConfig(ctx context.Context) (string, error) {
 
 func (d *Download) fetch(ctx context.Context, f file, progress func(bytes int64)) error {
 	u := d.client.address(d.repo, "resolve", d.commit, f.Path)
+	if err := shared.Mkdir(filepath.Dir(d.local(f))); err != nil {
+		return err
+	}
 	if err := d.client.fetch(ctx, u, f, d.local(f), progress); err != nil {
 		return fmt.Errorf("download %s: %w", f.Path, err)
 	}
@@ -103,8 +107,14 @@ func (d *Download) Close() { d.unlock() }
 
 func (d *Download) commitDir() string { return filepath.Join(d.dir, d.commit) }
 
-// local needs only the base name, as a model's files all come from one folder.
-func (d *Download) local(f file) string { return filepath.Join(d.commitDir(), path.Base(f.Path)) }
+// local keeps a file's path below a safetensors folder. The parts of a GGUF model are all in one folder.
+func (d *Download) local(f file) string {
+	below, _ := strings.CutPrefix(f.Path, d.model.entry+"/")
+	if isGGUF(f.Path) {
+		below = path.Base(f.Path)
+	}
+	return filepath.Join(d.commitDir(), below)
+}
 
 func (d *Download) claim(ctx context.Context) (err error) {
 	for d.unlock == nil {
