@@ -1,4 +1,4 @@
-// Package hal describes the device: its CPU, memory, disk and name.
+// Package hal describes the device: its board, CPU, memory, disk, heat and name.
 //
 // It reads Linux's /proc and /sys. Figures are what this process may use, so
 // they follow its CPU affinity and its cgroup.
