@@ -143,6 +143,7 @@ func newService(c Config) *service {
 func (s *service) run(ctx context.Context, address broker.Address, online func()) error {
 	s.changed = mqtt.NewSignal()
 	s.bootID = rand.Text()
+	s.models.MaxResult = s.MaxResult
 	s.queue = queue.New(queue.Options{Journal: s.journal, Worker: s.worker(), MaxResult: s.MaxResult, Changed: s.changed.Raise, Log: s.Log})
 	defer func() { _ = s.journal.Flush() }() // at worst, a result is published again
 	defer s.queue.Close()

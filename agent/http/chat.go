@@ -30,6 +30,7 @@ func readChat(f *form) (generation, error) {
 	s.copy(f, "tools", "[]")
 	s.copy(f, "tool_choice", `"auto"`)
 	s.copy(f, "parallel_tool_calls")
+	s.copy(f, "image_tiles")
 	s.thinking(f)
 	s.chatLogprobs(f)
 	f.only("modalities", `["text"]`)

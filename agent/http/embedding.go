@@ -41,7 +41,7 @@ func embed(x *exchange) error {
 
 func readEmbedding(f *form) (e embedding, err error) {
 	s := settings{"op": job.Encode(job.Embed), "input": f.texts("input", " (in LangChain, set check_embedding_ctx_length=False)")}
-	for _, name := range []string{"model", "priority", "timeout_s"} {
+	for _, name := range []string{"model", "truncate", "priority", "timeout_s"} {
 		s.copy(f, name)
 	}
 	e.packed = f.oneOf("encoding_format", "float", "base64") == "base64"

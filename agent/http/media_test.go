@@ -43,7 +43,7 @@ func TestAModelOfTheWrongKind(t *testing.T) {
 	s.post(chatPath, helloBody).refused(t, 400, "no text")
 }
 
-var speech = job.Answer{Text: "Lights on. a --> <b>", Language: "en", Segments: []job.Segment{
+var speech = job.Answer{Text: "Lights on. a --> <b>", Language: "en", Duration: 3723.45, Segments: []job.Segment{
 	{Start: 0, End: 1.2, Text: "Lights on."}, {Start: 59.9996, End: 3723.45, Text: " a\n\n--> <b>"},
 }}
 

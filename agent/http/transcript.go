@@ -41,7 +41,7 @@ func clock(seconds float64, point rune) string {
 type verboseTranscript struct {
 	Task     string            `json:"task"`
 	Language string            `json:"language"`
-	Duration float64           `json:"duration"` // to the end of the speech
+	Duration float64           `json:"duration"`
 	Text     string            `json:"text"`
 	Segments []numberedSegment `json:"segments"`
 }
@@ -52,9 +52,9 @@ type numberedSegment struct {
 }
 
 func verbose(a *job.Answer) verboseTranscript {
-	v := verboseTranscript{Task: "transcribe", Language: a.Language, Text: a.Text, Segments: []numberedSegment{}}
+	v := verboseTranscript{Task: "transcribe", Language: a.Language, Duration: a.Duration, Text: a.Text, Segments: []numberedSegment{}}
 	for i, s := range a.Segments {
-		v.Segments, v.Duration = append(v.Segments, numberedSegment{i, s}), s.End
+		v.Segments = append(v.Segments, numberedSegment{i, s})
 	}
 	return v
 }

@@ -185,7 +185,9 @@ func TestFloats(t *testing.T) {
 	for dtype, data := range map[string][]byte{
 		"float32": {0, 0, 0xc0, 0x3f, 0, 0, 0, 0xc0}, "fp16": {0, 0x3e, 0, 0xc0}, "bf16": {0xc0, 0x3f, 0, 0xc0},
 	} {
-		if got := mustParse(t, "{"+numbers(Embeddings, "[1,2]", dtype, data...)+"}").Parts[1].Floats(); !slices.Equal(got, []float32{1.5, -2}) {
+		p := mustParse(t, "{"+numbers(Embeddings, "[1,2]", dtype, data...)+"}").Parts[1]
+		got := make([]float32, p.Numbers())
+		if p.ReadFloats(got, 0); !slices.Equal(got, []float32{1.5, -2}) {
 			t.Errorf("%s: %v", dtype, got)
 		}
 	}

@@ -83,7 +83,9 @@ func decodeOpenAIPart(kind member, o object, p *Part) error {
 }
 
 func decodeImageURL(o object, p *Part) error {
-	o.take("detail")
+	if detail, _ := o.take("detail"); string(detail.value) == `"high"` {
+		p.Detail = HighDetail
+	}
 	url, _ := o.take("url")
 	return cmp.Or(o.decode(&struct{}{}), decodeDataURL(url, o, p))
 }

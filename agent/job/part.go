@@ -39,7 +39,13 @@ type Part struct {
 	IDs    []int32  `json:"ids,omitempty"`
 	Shape  []int32  `json:"shape,omitempty"`
 	DType  string   `json:"dtype,omitempty"`
+
+	Grid   []int32 `json:"grid,omitempty"`   // the rows and columns of the tiles in an image's tensor or embeddings
+	Detail string  `json:"detail,omitempty"` // of an image's file: empty or HighDetail
 }
+
+// HighDetail asks for as many tiles as the model's own processor would cut.
+const HighDetail = "high"
 
 // A dtype is a form of little-endian float.
 type dtype struct {
@@ -60,17 +66,20 @@ func dtypeOf(name string) (d dtype, known bool) {
 	return d, false
 }
 
-// Floats returns the numbers of a valid tensor or embeddings part, and nil for any other.
-func (p Part) Floats() []float32 {
-	d, known := dtypeOf(p.DType)
-	if !known {
-		return nil
+// Numbers counts those of a valid tensor or embeddings part. Any other has none.
+func (p Part) Numbers() int {
+	if d, known := dtypeOf(p.DType); known {
+		return len(p.Data) / d.bytes
 	}
-	floats := make([]float32, len(p.Data)/d.bytes)
-	for i := range floats {
-		floats[i] = d.read(p.Data[i*d.bytes:])
+	return 0
+}
+
+// ReadFloats fills into with the part's numbers from first on.
+func (p Part) ReadFloats(into []float32, first int) {
+	d, _ := dtypeOf(p.DType)
+	for i := range into {
+		into[i] = d.read(p.Data[(first+i)*d.bytes:])
 	}
-	return floats
 }
 
 // decodePart also takes the parts of OpenAI's messages, which have a type.
@@ -110,10 +119,23 @@ func (p Part) check() error {
 	if at := slices.IndexFunc(p.Frames, func(frame []byte) bool { return len(frame) == 0 }); at >= 0 {
 		return fmt.Errorf("frames[%d] is empty; each frame is an encoded image", at)
 	}
-	if p.DType == "" {
-		return nil
+	if err := p.checkTiling(); err != nil || p.DType == "" {
+		return err
 	}
 	return p.checkNumbers()
+}
+
+func (p Part) checkTiling() error {
+	switch image := p.Modality == ImageModality; {
+	case p.Detail != "" && (p.Detail != HighDetail || !image || p.Kind != ""):
+		return errors.New(`"detail" is for an image's file, and can only be "high"`)
+	case p.Grid == nil:
+	case !image || p.Kind == "":
+		return errors.New(`"grid" is for an image's tensor or embeddings`)
+	case len(p.Grid) != 2 || slices.Min(p.Grid) < 1 || slices.Max(p.Grid) > maxTilesAlong:
+		return fmt.Errorf(`"grid" must be [rows, columns], each from 1 to %d, not %.80s`, maxTilesAlong, fmt.Sprint(p.Grid))
+	}
+	return nil
 }
 
 // wanted returns the fields that carry the payload, if the modality and the kind go together.

@@ -32,7 +32,9 @@ type Request struct {
 	Prompt   string    `json:"prompt,omitempty" ops:"generate"`
 	Raw      bool      `json:"raw,omitempty" ops:"generate"`
 	Messages []Message `json:"messages,omitempty" ops:"generate"`
-	Parts    []Part    `json:"parts,omitempty" ops:"generate transcribe"`
+	Parts    []Part    `json:"parts,omitempty" ops:"generate embed transcribe"`
+
+	ImageTiles *int32 `json:"image_tiles,omitempty" ops:"generate"` // along an image's longer side, at most
 
 	MaxTokens        *int32    `json:"max_tokens,omitempty" ops:"generate"`
 	Temperature      float64   `json:"temperature,omitempty" ops:"generate"`
@@ -56,6 +58,7 @@ type Request struct {
 	ParallelToolCalls *bool       `json:"parallel_tool_calls,omitempty" ops:"generate"`
 
 	Input    Texts                      `json:"input,omitempty" ops:"embed"`
+	Truncate bool                       `json:"truncate,omitempty" ops:"embed"`
 	Language string                     `json:"language,omitempty" ops:"transcribe"`
 	Inputs   map[string]json.RawMessage `json:"inputs,omitempty" ops:"generate"` // of an ensemble
 

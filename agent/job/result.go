@@ -43,6 +43,7 @@ type Answer struct {
 	Thinking     string         `json:"thinking,omitempty"`
 	ToolCalls    []ToolCall     `json:"tool_calls,omitempty"`
 	Language     string         `json:"language,omitempty"` // of a transcript
+	Duration     float64        `json:"duration,omitempty"` // of the recording, in seconds
 	Segments     []Segment      `json:"segments,omitempty"`
 	Labels       []Label        `json:"labels,omitempty"` // of a classifier, best first
 }

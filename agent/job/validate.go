@@ -16,6 +16,7 @@ const (
 	maxStopBytes    = 256
 	maxAlternatives = 20
 	maxEmbedTexts   = 2048
+	maxTilesAlong   = 6 // as far as the tokens that name tiles go
 	maxBatchSize    = 64
 	maxTimeoutS     = 7 * 24 * 3600
 )
@@ -101,11 +102,13 @@ func (r Request) checkEnsembleInputs() error {
 }
 
 func (r Request) checkTexts() error {
-	switch empty := slices.Index(r.Input, ""); {
-	case len(r.Input) == 0:
+	switch texts, empty := len(r.Input)+len(r.Parts), slices.Index(r.Input, ""); {
+	case texts == 0:
 		return invalid(`the op embed needs "input", a text or a list of texts`)
-	case len(r.Input) > maxEmbedTexts:
-		return Errorf(TooLarge, `"input" has %d texts, over the limit of %d; send them in several jobs`, len(r.Input), maxEmbedTexts)
+	case len(r.Input) > 0 && len(r.Parts) > 0:
+		return invalid(`the job has both "input" and "parts"; keep one`)
+	case texts > maxEmbedTexts:
+		return Errorf(TooLarge, `the job has %d texts, over the limit of %d; send them in several jobs`, texts, maxEmbedTexts)
 	case empty >= 0:
 		return invalid(`"input[%d]" is empty; leave it out`, empty)
 	}
@@ -133,8 +136,8 @@ func (r Request) checkPrompt() error {
 		return invalid("the job needs one of %s, and not an empty one", names)
 	case inputs > 1:
 		return invalid("the job has more than one of %s; keep one", names)
-	case r.Raw && r.Prompt == "":
-		return invalid(`"raw" applies only to "prompt"`)
+	case r.Raw && r.Prompt == "" && len(r.Parts) == 0:
+		return invalid(`"raw" applies only to "prompt" and "parts"`)
 	case r.Raw && r.Think:
 		return invalid(`"think" is a switch of the chat template, which "raw" skips; keep one`)
 	case r.Raw && len(r.Tools) > 0:
@@ -147,6 +150,7 @@ func (r Request) checkRanges() error {
 	return cmp.Or(
 		within("timeout_s", r.TimeoutS, 0.001, maxTimeoutS),
 		within("max_tokens", r.MaxTokens, 1, math.MaxInt32),
+		within("image_tiles", r.ImageTiles, 1, maxTilesAlong),
 		within("temperature", &r.Temperature, 0, 100),
 		within("top_k", &r.TopK, 0, math.MaxInt32),
 		within("top_p", r.TopP, 0, 1),

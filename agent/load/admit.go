@@ -56,7 +56,7 @@ func (r *Request) contexts() []int {
 	if r.context > 0 {
 		return []int{r.context}
 	}
-	all := []int{min(r.config.Context, DefaultContext)}
+	all := []int{min(r.Context, DefaultContext)}
 	for last := all[0]; last > leastContext; all = append(all, last) {
 		last = max(last/2, leastContext)
 	}

@@ -90,14 +90,17 @@ func (d Device) planDrafting(r *Request, p *Plan, l model.Limits) error {
 }
 
 // loadDrafter returns nil if drafting is off.
-func (d Device) loadDrafter(r *Request, p Plan, l *Loaded) (drafter draft.Drafter, err error) {
+func (d Device) loadDrafter(r *Request, p Plan, l *Loaded) (draft.Drafter, error) {
 	switch p.drafting.mode {
 	case draftLookup:
 		return draft.NewLookup(l.Model.Limits(), l.Tokenizer, p.drafting.depth), nil
 	case draftExternal:
-		if l.small, err = d.loadFile(r.draftFile, p); err == nil {
-			return draft.NewExternal(l.small, p.drafting.depth), nil
+		small, err := d.loadFile(r.draftFile, p)
+		if err != nil {
+			return nil, err
 		}
+		l.closers = append(l.closers, small.Close)
+		return draft.NewExternal(small, p.drafting.depth), nil
 	}
-	return nil, err
+	return nil, nil
 }

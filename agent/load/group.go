@@ -58,16 +58,21 @@ func (p planner) planAll(requests []*Request, context, sequences int) (all []Pla
 	return all, nil
 }
 
-// Sum returns a plan with the memory of all of plans, and their least context and batch size.
+// Sum returns a plan with the memory of all of plans, their least batch size, and the least context of those that generate.
 func Sum(plans []Plan) (sum Plan) {
 	for i, p := range plans {
 		if i == 0 {
 			sum = p
 			continue
 		}
-		sum.Context, sum.Sequences, sum.mapped = min(sum.Context, p.Context), min(sum.Sequences, p.Sequences), sum.mapped+p.mapped
-		sum.KVCache, sum.Quantization = common(sum.KVCache, p.KVCache), common(sum.Quantization, p.Quantization)
-		sum.Own = sum.Own.Plus(p.Own)
+		if !Generates(sum.kind) {
+			sum, p = p, sum
+		}
+		if Generates(p.kind) {
+			sum.Context, sum.KVCache = min(sum.Context, p.Context), common(sum.KVCache, p.KVCache)
+		}
+		sum.Sequences, sum.Quantization = min(sum.Sequences, p.Sequences), common(sum.Quantization, p.Quantization)
+		sum.Own, sum.mapped = sum.Own.Plus(p.Own), sum.mapped+p.mapped
 	}
 	return sum
 }

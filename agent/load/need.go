@@ -15,6 +15,7 @@ type Plan struct {
 	Quantization string   // of the weights as loaded
 	Own          job.Need // the model's part of the process
 	mapped       int64    // of Own, the bytes outside Go's heap
+	kind         model.Kind
 	drafting     drafting
 }
 
@@ -77,26 +78,34 @@ func (d Device) needWith(p Plan, use Use) job.Need {
 }
 
 // plan sizes a load with the functions that size its allocations.
-func (d Device) plan(r *Request, file *checkpoint.Checkpoint, o model.Options) (Plan, error) {
-	f, err := d.measure(file, o)
+func (d Device) plan(r *Request, file *checkpoint.Checkpoint, o model.Options) (p Plan, err error) {
+	p = Plan{Options: o, Quantization: file.Quantization(), Own: job.Need{Tokenizer: r.textBytes}, kind: r.Kind, drafting: drafting{mode: draftOff}}
+	k := kinds[r.Kind]
+	if k.decoder {
+		err = d.planDecoder(r, file, &p)
+	}
+	if err == nil && k.encoder != nil {
+		err = d.planEncoder(k.encoder, file, &p)
+	}
 	if err != nil {
 		return Plan{}, Invalid(err)
 	}
-	sampler := decode.Footprint(model.Limits{Vocab: r.config.Vocab})
-	limits := model.Limits{Vocab: r.config.Vocab, Context: o.Context, Sequences: o.Sequences}
-	engine := decode.Footprint(limits)
-	p := Plan{
-		Options: o, KVCache: cacheName(f.FloatCache), Quantization: file.Quantization(), mapped: f.Total(),
-		Own: job.Need{
-			Weights: f.Weights, KVCache: f.KV, Scratch: f.Scratch + sampler, Tokenizer: r.textBytes,
-			Constraints: constrain.Footprint(r.config.Vocab),
-			Jobs:        engine - sampler + constrain.ConstraintFootprint(r.config.Vocab), // so that one constrained job always fits
-		},
-	}
-	if err := d.planDrafting(r, &p, limits); err != nil {
-		return Plan{}, Invalid(err)
-	}
 	return p, nil
+}
+
+func (d Device) planDecoder(r *Request, file *checkpoint.Checkpoint, p *Plan) error {
+	f, err := d.measure(file, p.Options)
+	if err != nil {
+		return err
+	}
+	sampler := decode.Footprint(model.Limits{Vocab: r.vocab})
+	limits := model.Limits{Vocab: r.vocab, Context: p.Context, Sequences: p.Sequences}
+	p.KVCache, p.mapped = cacheName(f.FloatCache), f.Total()
+	p.Own = p.Own.Plus(job.Need{
+		Weights: f.Weights, KVCache: f.KV, Scratch: f.Scratch + sampler, Constraints: constrain.Footprint(r.vocab),
+		Jobs: decode.Footprint(limits) - sampler + constrain.ConstraintFootprint(r.vocab), // so that one constrained job always fits
+	})
+	return d.planDrafting(r, p, limits)
 }
 
 // measure extrapolates beyond the positions that a model can keep, so that such

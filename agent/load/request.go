@@ -20,6 +20,7 @@ type Locator func(model string) (path string, err error)
 
 // Request is a valid load, with its model open.
 type Request struct {
+	model.Description
 	context, sequences int    // 0 is for admission to choose
 	kvCache            string // empty for the device's default
 	quantized          bool   // the format was stated
@@ -29,8 +30,8 @@ type Request struct {
 	draftFile *checkpoint.Checkpoint // or nil
 	file      *checkpoint.Checkpoint // in the format that it will load in
 	float     bool                   // the source can be quantized
-	config    model.Config
-	textBytes int64 // the tokenizer, and the header that it is built from
+	vocab     int                    // of the decoder
+	textBytes int64                  // the tokenizer, and the header that it is built from
 }
 
 // Open validates a load, reading only headers. Of several faults it reports
@@ -53,7 +54,8 @@ func open(header func() (*checkpoint.Checkpoint, error), o job.LoadOptions, loca
 		drafting: newDrafting(o.Drafting), draftStated: o.Drafting != nil,
 		textBytes: textBytes(file.Meta),
 	}
-	if err := cmp.Or(r.openDrafting(o, locate), checkPolicy(o), r.quantize(o.Quantization), r.readConfig(), checkBuilt(o)); err != nil {
+	applicable := checkApplicable(o, KindOf(file))
+	if err := cmp.Or(applicable, r.openDrafting(o, locate), checkPolicy(o), r.quantize(o.Quantization), r.describe(), checkBuilt(o)); err != nil {
 		r.Close()
 		return nil, err
 	}
@@ -72,7 +74,7 @@ func (r *Request) Close() {
 func (r *Request) MetBy(p Plan) bool {
 	return cmp.Or(r.context, p.Context) == p.Context && cmp.Or(r.sequences, p.Sequences) == p.Sequences &&
 		(r.kvCache == "" || r.kvCache == p.KVCache || r.kvCache == cacheName(p.FloatCache)) &&
-		(!r.quantized || r.file.Quantization() == p.Quantization) && (!r.draftStated || r.drafting == p.drafting)
+		(!r.quantized || r.file.Quantization() == p.Quantization) && (!r.draftStated || r.drafting == p.drafting || !Generates(r.Kind))
 }
 
 func openModel(name string, o job.LoadOptions, locate Locator) (*checkpoint.Checkpoint, error) {
@@ -87,9 +89,14 @@ func openModel(name string, o job.LoadOptions, locate Locator) (*checkpoint.Chec
 	return file, nil
 }
 
-func (r *Request) readConfig() (err error) {
-	if r.config, err = model.ReadConfig(r.file); err != nil {
+func (r *Request) describe() (err error) {
+	if r.Description, err = model.Describe(r.file); err != nil {
 		return Invalid(err)
+	}
+	if Generates(r.Kind) {
+		r.vocab = r.file.Tensor(checkpoint.Embedding).Rows()
+	} else {
+		r.context = r.Context // there is no other to choose
 	}
 	return nil
 }

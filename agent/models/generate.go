@@ -16,46 +16,49 @@ const (
 	leastLogprob     = -9999 // stands for -Inf, which JSON lacks
 )
 
-// generate runs a job within the memory that there is for it.
-func (m *Models) generate(ctx context.Context, in *instance, r job.Request, result job.Result, emit func(job.Event)) (job.Result, error) {
-	defer in.tidy()
-	done, err := m.startWork(ctx, costOf(r, in.plan.Context))
+func (w *work) generate(ctx context.Context) error {
+	s, err := w.newScript()
 	if err != nil {
-		return result, err
+		return err
 	}
-	defer done()
-	tokens, err := in.encode(r)
-	if err != nil {
-		return result, err
-	}
-	if err := m.checkPressure(in, len(tokens)+min(int(job.Or(r.MaxTokens, defaultMaxTokens)), in.plan.Context)); err != nil {
-		return result, err
-	}
-	return in.answer(ctx, r, tokens, result, emit)
+	return w.within(ctx, w.scriptBytes(s), func() error {
+		tokens, inserts, err := w.encode(s)
+		if err != nil {
+			return err
+		}
+		d := decodeRequest(w.request, tokens)
+		if err := w.models.checkPressure(w.instance, len(tokens)+min(d.MaxTokens, w.plan.Context)); err != nil {
+			return err
+		}
+		return w.answer(ctx, d, inserts)
+	})
 }
 
-// answer adds the answer to result, or as much of it as there is.
-func (in *instance) answer(ctx context.Context, r job.Request, tokens []int32, result job.Result, emit func(job.Event)) (job.Result, error) {
-	plan, d := in.replies().Plan(r, tokens), decodeRequest(r, tokens)
-	constraint, err := plan.Constraint()
-	if err != nil {
-		return result, err
+// answer adds the answer to the result, or as much of it as there is.
+func (w *work) answer(ctx context.Context, d decode.Request, inserts []insert) (err error) {
+	plan := w.replies().Plan(w.request, d.Prompt)
+	if d.Constraint, err = plan.Constraint(); err != nil {
+		return err
 	}
-	d.Constraint, d.Shown = constraint, plan.Shown()
-	reader := plan.Reader(emit)
-	out, err := in.Engine.Generate(ctx, d, func(chunk string) {
+	if d.Embeddings, err = w.embeddingsOf(ctx, inserts); err != nil {
+		return err
+	}
+	d.Shown = plan.Shown()
+	reader := plan.Reader(w.emit)
+	out, err := w.Engine.Generate(ctx, d, func(chunk string) {
 		reader.Read(chunk)
-		in.tidy()
+		w.tidy()
 	})
-	a := &job.Answer{Seed: job.Or(r.Seed, 0), Usage: usage(tokens, out), Logprobs: in.logprobs(out.Logprobs)}
+	a := &job.Answer{Seed: d.Sampling.Seed, Usage: usage(d.Prompt, out), Logprobs: w.logprobs(out.Logprobs)}
 	if err == nil {
 		err = conclude(a, reader, out)
 	}
 	if a.Thinking, a.Text = reader.Released(); err == nil || len(out.Tokens) > 0 {
-		result.Answer = a
+		w.result.Answer = a
 	}
-	result.Timings.PromptMS, result.Timings.GenMS = out.PromptTime.Milliseconds(), out.GenTime.Milliseconds()
-	return result, explain(err, out)
+	w.result.Timings.PromptMS += out.PromptTime.Milliseconds()
+	w.result.Timings.GenMS = out.GenTime.Milliseconds()
+	return explain(err, out)
 }
 
 func (in *instance) replies() reply.Model {

@@ -212,7 +212,7 @@ func TestBadConstraintsAndParts(t *testing.T) {
 		{tool(`{"properties":{"a":{"type":"array","uniqueItems":true}}}`), job.UnsupportedConstraint, `tool "f"`},
 		{tool(`{"type":"string"}`), job.InvalidJob, `"object"`},
 		{`"messages":[{"role":"user","content":[{"modality":"image","data":"AA"}]}]`, job.InvalidPart, "messages[0].content[0]"},
-		{`"op":"embed","input":"x"`, job.InvalidJob, "cannot embed"},
+		{`"op":"embed","input":"x"`, job.InvalidJob, "generates text from text"},
 	} {
 		if got := r.expect(c.code, "%s", c.members); !strings.Contains(got.Error.Message, c.mention) {
 			t.Errorf("%.80s: %v", c.members, got.Error)

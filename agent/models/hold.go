@@ -7,6 +7,7 @@ import (
 
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
+	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/store"
 )
 
@@ -25,7 +26,7 @@ type arrival struct {
 }
 
 // Hold loads all of refs, and sets bytes aside beside them. It admits them as one:
-// after a refusal, nothing has been loaded or unloaded. The options apply to each.
+// after a refusal, nothing has been loaded or unloaded. The options apply to each that has a use for them.
 func (m *Models) Hold(ctx context.Context, refs []string, o job.LoadOptions, bytes int64) (*Held, error) {
 	manifests := make([]store.Manifest, len(refs))
 	for i, ref := range refs {
@@ -60,7 +61,7 @@ func (m *Models) hold(ctx context.Context, manifests []store.Manifest, o job.Loa
 		err = h.load(ctx, missing)
 	}
 	for _, manifest := range manifests {
-		if err == nil && o != (job.LoadOptions{}) {
+		if o := applicable(o, manifest); err == nil && o != (job.LoadOptions{}) {
 			err = m.remember(ctx, manifest, m.completed(manifest.Ref(), o))
 		}
 	}
@@ -75,7 +76,7 @@ func (m *Models) hold(ctx context.Context, manifests []store.Manifest, o job.Loa
 func (h *Held) gather(ctx context.Context, manifests []store.Manifest, o job.LoadOptions, reshape bool) (missing []arrival, err error) {
 	m := h.models
 	for _, manifest := range manifests {
-		ref := manifest.Ref()
+		ref, o := manifest.Ref(), applicable(o, manifest)
 		keep := !reshape || !m.isIdle(ref)
 		if h.borrow(ref, func(load.Plan) bool { return keep && o == job.LoadOptions{} }) {
 			continue
@@ -91,6 +92,10 @@ func (h *Held) gather(ctx context.Context, manifests []store.Manifest, o job.Loa
 		}
 	}
 	return missing, nil
+}
+
+func applicable(o job.LoadOptions, m store.Manifest) job.LoadOptions {
+	return load.Applicable(o, model.KindOf(m.Architecture))
 }
 
 func (m *Models) isIdle(ref string) bool {

@@ -1,6 +1,7 @@
 package models
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -28,11 +29,12 @@ func costOf(r job.Request, context int) cost {
 		perLogprob    = 512 // three structs, and its JSON through to the broker
 	)
 	s := r.Size()
+	pixels, _ := decodedBytes(r) // an image without a header is refused, not decoded
 	tokens := int64(min(int(job.Or(r.MaxTokens, defaultMaxTokens)), context))
 	logprobs := tokens * int64(job.Or(r.Logprobs, -1)+1)
 	return cost{
 		waiting: perJob + heldPerByte*(s.Text+s.JSON+s.Grammar) + heldPerMedium*s.Media + heldPerItem*s.Items,
-		running: usedPerByte*s.Text + usedPerJSON*s.JSON + usedPerItem*s.Items + perToken*tokens + perLogprob*logprobs + constraintCost(r, s),
+		running: usedPerByte*s.Text + usedPerJSON*s.JSON + usedPerItem*s.Items + perToken*tokens + perLogprob*logprobs + constraintCost(r, s) + pixels,
 	}
 }
 
@@ -73,8 +75,8 @@ type metered struct {
 
 func (q metered) Run(ctx context.Context, r job.Request, emit func(job.Event)) (job.Result, error) {
 	m := q.models
-	m.mu.Lock()
 	c := costOf(r, m.likelyContext())
+	m.mu.Lock()
 	m.jobs.add(c, 1)
 	m.mu.Unlock()
 	defer func() {
@@ -94,25 +96,30 @@ func (l *ledger) add(c cost, jobs int) {
 
 // likelyContext stands in for the context that a waiting job will meet.
 func (m *Models) likelyContext() (context int) {
-	if len(m.loaded) == 0 {
-		return load.DefaultContext
-	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	for _, in := range m.loaded {
-		context = max(context, in.plan.Context)
+		if in.Engine != nil {
+			context = max(context, in.plan.Context)
+		}
 	}
-	return context
+	return cmp.Or(context, load.DefaultContext)
 }
 
 // checkRoom refuses a new job that the budget has no room for, or none yet. Jobs
 // leave room for the weights of a model that has yet to be loaded.
 func (m *Models) checkRoom(r job.Request, manifest store.Manifest) error {
+	if _, err := decodedBytes(r); err != nil {
+		return err
+	}
+	c := costOf(r, m.likelyContext())
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	use, weights := m.use(nil), int64(0)
 	if ref := manifest.Ref(); !slices.ContainsFunc(use.Models, func(h load.Holder) bool { return h.Name == ref }) {
 		weights = max(manifest.Size-m.device.Need(use).OtherModels, 0)
 	}
-	c, room := costOf(r, m.likelyContext()), m.device.JobRoom(m.recentBudget(), use, weights)
+	room := m.device.JobRoom(m.recentBudget(), use, weights)
 	switch {
 	case c.waiting+c.running > room:
 		return m.tooCostly(c, room)
@@ -125,7 +132,7 @@ func (m *Models) checkRoom(r job.Request, manifest store.Manifest) error {
 func (m *Models) tooCostly(c cost, room int64) error {
 	available := m.budget.Available
 	return noMemory(available+c.waiting+c.running-room, available,
-		`send less text, lower "max_tokens" or "logprobs", or leave more memory free with a smaller context or fewer models`)
+		`send less text or smaller media, lower "max_tokens" or "logprobs", or leave more memory free with a smaller context or fewer models`)
 }
 
 // startWork takes a job's running cost, after waiting for other jobs to give theirs back if need be.
@@ -149,7 +156,7 @@ func (m *Models) tryWork(c cost) (freed <-chan struct{}, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch room := m.device.JobRoom(m.recentBudget(), m.use(nil), 0); {
-	case c.running > room:
+	case c.waiting+c.running > room:
 		return nil, m.tooCostly(c, room)
 	case m.jobs.running > 0 && m.jobs.waiting+m.jobs.running+c.running > room:
 		return m.jobs.freed, nil

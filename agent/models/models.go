@@ -13,9 +13,11 @@ import (
 	"github.com/pipit/pipit/store"
 )
 
-// Models is a job.Runner for the ops generate, load and unload. It is safe for
-// concurrent use.
+// Models is a job.Runner for every op but cancel. It is safe for concurrent use.
 type Models struct {
+	// MaxResult, if set before any job, is the bytes of JSON past which vectors are not worth making.
+	MaxResult int
+
 	store  *store.Store
 	device load.Device
 	// loading is held throughout a load or an unload, so that one happens at a time.
@@ -49,7 +51,7 @@ func (m *Models) Close() {
 
 // Run implements job.Runner.
 func (m *Models) Run(ctx context.Context, r job.Request, emit func(job.Event)) (job.Result, error) {
-	manifest, err := m.resolve(ctx, r.Model)
+	manifest, err := m.choose(ctx, r)
 	if err != nil {
 		return job.Result{}, err
 	}
@@ -69,7 +71,10 @@ func (m *Models) Run(ctx context.Context, r job.Request, emit func(job.Event)) (
 		result.Shape = m.Shape(manifest.Ref())
 		return result, nil
 	}
-	return m.generate(ctx, in, r, result, emit)
+	defer in.tidy()
+	w := &work{in, m, r, result, emit}
+	err = kindOf(manifest).run(w, ctx)
+	return w.result, err
 }
 
 // Pin returns r with its model as name@version. An unload keeps a bare name,
@@ -78,7 +83,7 @@ func (m *Models) Pin(ctx context.Context, r job.Request) (job.Request, error) {
 	if r.Op == job.Cancel {
 		return r, nil
 	}
-	manifest, err := m.resolve(ctx, r.Model)
+	manifest, err := m.choose(ctx, r)
 	if err != nil {
 		return r, err
 	}
@@ -155,31 +160,10 @@ func (m *Models) locate(ctx context.Context, ref string) (string, error) {
 
 // resolve asks the store every time, since other processes change it.
 func (m *Models) resolve(ctx context.Context, ref string) (store.Manifest, error) {
-	if ref == "" {
-		return m.only(ctx)
-	}
 	manifest, err := m.store.Resolve(ctx, ref)
 	if errors.Is(err, store.ErrUnknownModel) {
 		err = job.Errorf(job.UnknownModel, "%v", err)
 	}
 	m.adoptRequest(manifest)
 	return manifest, err
-}
-
-// only returns the latest version of the one name in the store.
-func (m *Models) only(ctx context.Context) (store.Manifest, error) {
-	stored, err := m.store.List(ctx)
-	if err != nil {
-		return store.Manifest{}, err
-	}
-	if stored = slices.DeleteFunc(stored, func(m store.Manifest) bool { return m.Withdrawn }); len(stored) == 0 {
-		return store.Manifest{}, job.Errorf(job.UnknownModel, "this device has no models; add one with `pipit model add`")
-	}
-	first, last := stored[0], stored[len(stored)-1]
-	if first.Name != last.Name {
-		return store.Manifest{}, job.Errorf(job.UnknownModel,
-			`this device has several models, such as %s and %s; name one in "model"`, first.Name, last.Name)
-	}
-	m.adoptRequest(last)
-	return last, nil
 }

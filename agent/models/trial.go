@@ -34,7 +34,7 @@ func (m *Models) inherited(ctx context.Context, next store.Manifest) job.LoadOpt
 			old.Quantization = nil
 		}
 	}
-	return merged(releaseRequest(next), old)
+	return merged(releaseRequest(next), applicable(old, next))
 }
 
 func weighted(manifests []store.Manifest) []store.Manifest {

@@ -15,7 +15,7 @@ import (
 // releaseRequest returns the load request that a model was released with.
 func releaseRequest(manifest store.Manifest) (o job.LoadOptions) {
 	_ = json.Unmarshal([]byte(manifest.Load), &o) // it is empty, or was parsed at admission
-	return o
+	return applicable(o, manifest)
 }
 
 // adoptRequest makes a release's load request the default for its model. Its pin

@@ -15,12 +15,16 @@ type Conversation struct {
 	Messages []job.Message // with their text in Content
 	Tools    []job.Tool
 	Think    bool // the template's enable_thinking
+	Slots    bool // the messages' text has slots, and is otherwise UTF-8
+	Lists    bool // the template takes each message's content as a list of texts and images
 }
 
-func messageList(messages []job.Message) jinja.Value {
+func messageList(messages []job.Message, lists bool) jinja.Value {
 	list := make([]jinja.Value, len(messages))
 	for i, m := range messages {
-		list[i] = messageValue(m)
+		if list[i] = messageValue(m); lists {
+			list[i].AsDict().Set("content", contentList(m.Content))
+		}
 	}
 	return jinja.NewList(list)
 }

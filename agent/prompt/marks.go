@@ -91,17 +91,17 @@ func markRoleFrame(text string) string {
 
 // encodeMarked encodes all the text between two markers at once, so that tokens merge across
 // the border between template and message.
-func encodeMarked(t *tokenizer.Tokenizer, marked string) (ids []int32) {
+func encodeMarked(t *tokenizer.Tokenizer, add appender, marked string) (ids []int32) {
 	var text strings.Builder
 	for piece := range strings.SplitAfterSeq(roleMarker.Replace(marked), closeMark) {
 		before, id, found := cutFinalMarker(t, piece)
 		text.WriteString(plain(before))
 		if found {
-			ids = append(t.Append(ids, text.String()), id)
+			ids = append(add(ids, text.String()), id)
 			text.Reset()
 		}
 	}
-	return t.Append(ids, text.String())
+	return add(ids, text.String())
 }
 
 // cutFinalMarker cuts a whole marker, with both its marks, off the end of piece.

@@ -54,7 +54,11 @@ func (b *Builder) Chat(c Conversation) ([]int32, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids := encodeMarked(b.tokens, marked)
+	add := b.tokens.Append
+	if c.Slots {
+		add = slotted(b.tokens)
+	}
+	ids := encodeMarked(b.tokens, add, marked)
 	if len(ids) == 0 {
 		return nil, errors.New(`the chat template made an empty prompt; use the roles "system", "user" and "assistant"`)
 	}
@@ -80,7 +84,7 @@ func (b *Builder) render(c Conversation) (string, error) {
 // variables returns what transformers' apply_chat_template gives a template.
 func (b *Builder) variables(c Conversation) map[string]jinja.Value {
 	vars := map[string]jinja.Value{
-		"messages":              messageList(c.Messages),
+		"messages":              messageList(c.Messages, c.Lists),
 		"tools":                 toolList(c.Tools),
 		"documents":             jinja.None(),
 		"add_generation_prompt": jinja.NewBool(true),

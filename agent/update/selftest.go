@@ -47,24 +47,28 @@ func testsOf(m *ota.Manifest, stated []byte) ([]test, error) {
 	return append(tests, more...), err
 }
 
-// defaultJobs chooses by the kind of model. One that has none is only loaded.
+// defaultJobs take each network of a model through once. A job fails on numbers that are not finite.
 func defaultJobs(f ota.File) ([]job.Request, error) {
 	if f.Architecture == store.Ensemble {
 		return nil, nil
 	}
+	parts := []job.Part{{Modality: job.TextModality, Text: "Hello"}}
 	switch model.KindOf(f.Architecture) {
-	case model.Text, model.VisionText:
-		header, err := load.ReadSketch(f.Sketch)
-		if err != nil {
-			return nil, err
-		}
-		_, chats := header.Meta.String("tokenizer.chat_template")
-		// Sampling fails on logits that are not finite.
-		return []job.Request{{Op: job.Generate, Prompt: "Hello", Raw: !chats, MaxTokens: new(int32(4)), IgnoreEOS: true}}, nil
 	case model.Embedding:
-		return []job.Request{{Op: job.Embed, Input: job.Texts{"Hello"}}}, nil
+		return []job.Request{{Op: job.Embed, Parts: parts}}, nil
+	case model.Speech:
+		return []job.Request{{Op: job.Transcribe, Parts: []job.Part{sampleAudio()}}}, nil
+	case model.Classifier:
+		return []job.Request{{Op: job.Generate, Parts: []job.Part{sampleImage()}}}, nil
+	case model.VisionText:
+		parts = []job.Part{sampleImage(), parts[0]}
 	}
-	return nil, nil
+	header, err := load.ReadSketch(f.Sketch)
+	if err != nil {
+		return nil, err
+	}
+	_, chats := header.Meta.String("tokenizer.chat_template")
+	return []job.Request{{Op: job.Generate, Parts: parts, Raw: !chats, MaxTokens: new(int32(4)), IgnoreEOS: true}}, nil
 }
 
 // parseTests reads tests of the model ref, laid out as a file of jobs may be.

@@ -29,6 +29,8 @@ func TestChoose(t *testing.T) {
 	for _, c := range []struct{ name, tree, file, want, problem string }{
 		{name: "only what is needed", tree: "README.md config.json model.safetensors pytorch_model.bin onnx/config.json tokenizer.json vocab.json m.gguf",
 			want: "config.json tokenizer.json model.safetensors"},
+		{name: "an encoder's settings", tree: "1_Pooling/config.json 2_Dense/config.json config.json model.safetensors modules.json preprocessor_config.json",
+			want: "1_Pooling/config.json config.json modules.json preprocessor_config.json model.safetensors"},
 		{name: "shards, not the second copy", tree: "config.json consolidated.safetensors model.safetensors.index.json model-00002-of-00002.safetensors model-00001-of-00002.safetensors",
 			want: "config.json model.safetensors.index.json model-00001-of-00002.safetensors model-00002-of-00002.safetensors"},
 		{name: "a named safetensors file", tree: "a/config.json a/model.safetensors config.json", file: "a/model.safetensors", want: "a/config.json a/model.safetensors"},

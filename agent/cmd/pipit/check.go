@@ -93,7 +93,7 @@ func (r checkReport) text() string {
 		return ""
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s weights, context %d, batch size %d, %s KV cache\n\n", r.Quantization, r.Context, r.MaxBatchSize, r.KVCache)
+	fmt.Fprintf(&text, "%s weights, context %d, batch size %d, %s KV cache\n\n", r.Quantization, r.Context, r.MaxBatchSize, strings.Replace(r.KVCache, "none", "no", 1))
 	for _, item := range append(load.Items(*r.Need), load.Item{Name: "required", Bytes: r.RequiredBytes}, load.Item{Name: "available", Bytes: r.AvailableBytes}) {
 		fmt.Fprintf(&text, "%-10s %14s\n", item.Name, load.Size(item.Bytes))
 	}

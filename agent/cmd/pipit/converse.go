@@ -69,7 +69,9 @@ func (c *conversation) finish(a *app, sendErr error) error {
 		return sendErr
 	}
 	rest := ""
-	if r.Answer != nil {
+	if r.Embeddings != nil {
+		rest = string(job.Encode(r.Embeddings[0])) + "\n"
+	} else if r.Answer != nil {
 		// The stream may have had a gap.
 		if rest = r.Text[min(c.shown, len(r.Text)):]; !strings.HasSuffix(r.Text, "\n") {
 			rest += "\n"

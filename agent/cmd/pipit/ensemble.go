@@ -49,13 +49,13 @@ func (a *app) admit(device load.Device, model string, o job.LoadOptions) (load.A
 	if err != nil {
 		return load.Admission{}, err
 	}
-	refs := []string{model}
+	refs, open := []string{model}, load.Open
 	if g != nil {
-		refs = g.Models()
+		refs, open = g.Models(), load.OpenMember
 	}
 	requests := make([]*load.Request, len(refs))
 	for i, ref := range refs {
-		if requests[i], err = load.Open(ref, o, a.locate); err != nil {
+		if requests[i], err = open(ref, o, a.locate); err != nil {
 			return load.Admission{}, err
 		}
 		defer requests[i].Close()

@@ -11,6 +11,8 @@ import (
 	"github.com/pipit/pipit/agent/broker/brokertest"
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/hal/testenv"
+	"github.com/pipit/pipit/quant"
+	"github.com/pipit/pipit/quant/model/modeltest"
 )
 
 const (
@@ -18,10 +20,16 @@ const (
 	speechBytes = 5 * 60 * 16_000 * 2
 )
 
-// mediaJob returns a job with so many bytes of audio, and its id at the end. The test's
-// model cannot hear, so the job fails, but only after it has been accepted and run.
+// mediaJob returns a job with so many bytes of audio, and its id at the end. It is
+// no WAV file, so the job fails, but only after it has been accepted and run.
 func mediaJob(id string, bytes int) string {
-	return fmt.Sprintf(`{"parts":[{"modality":"audio","data":"%s"}],"id":%q}`, strings.Repeat("AAAA", bytes/3), id)
+	return fmt.Sprintf(`{"op":"transcribe","parts":[{"modality":"audio","data":"%s"}],"id":%q}`, strings.Repeat("AAAA", bytes/3), id)
+}
+
+func hearingUser(t *testing.T) *user {
+	u := measuringUser(t, tinyModel(t, 1))
+	u.ok("model", "add", "hear", modeltest.Save(t, modeltest.Whisper(t, quant.Q8_0, true)))
+	return u
 }
 
 func (u *user) mosquittoPub(port, text string) {
@@ -42,7 +50,7 @@ func (p *process) staysUnder(limit int64) {
 func TestLargeJobsPassWithinTheLimit(t *testing.T) {
 	const limit = 160 * mib
 	eachSite(t, func(t *testing.T, s site) {
-		u := measuringUser(t, tinyModel(t, 1))
+		u := hearingUser(t)
 		p, _ := u.serve(append(s.flags, "--memory-limit", fmt.Sprint(limit))...)
 		l := newLedger(t).connect(s.url)
 		u.mosquittoPub(s.port, mediaJob("speech", speechBytes))
@@ -62,7 +70,7 @@ func TestLargeJobsPassWithinTheLimit(t *testing.T) {
 func TestALargeJobIsRefusedUnderASmallLimit(t *testing.T) {
 	const limit = 100 * mib
 	eachSite(t, func(t *testing.T, s site) {
-		u := measuringUser(t, tinyModel(t, 1))
+		u := hearingUser(t)
 		p, _ := u.serve(append(s.flags, "--memory-limit", fmt.Sprint(limit))...)
 		l := newLedger(t).connect(s.url)
 		u.mosquittoPub(s.port, mediaJob("speech", speechBytes))

@@ -31,8 +31,12 @@ func (m modelArgument) admit(a *app, o model.Options, input int64) (ad admitted,
 		return ad, err
 	}
 	shape := job.LoadOptions{Context: new(int32(min(o.Context, math.MaxInt32))), MaxBatchSize: new(int32(o.Sequences))}
-	if ad.request, err = load.Open(m.Model, shape, a.locate); err != nil {
+	if ad.request, err = load.OpenMember(m.Model, shape, a.locate); err != nil {
 		return ad, err
+	}
+	if kind := ad.request.Kind; !load.Generates(kind) {
+		return ad, job.Errorf(job.InvalidModel, `this command measures a model that generates text from a prompt, and %s is of the kind %v; `+
+			`time it with "pipit run --json", whose result has "timings"`, m.Model, kind)
 	}
 	admission, err := ad.Admit(ad.request, load.Use{Jobs: input})
 	if ad.plan = admission.Plan; err == nil {
@@ -93,10 +97,13 @@ func (ad admitted) readRate() (float64, error) {
 
 type tokenizeCommand struct{ modelArgument }
 
-func (a *app) tokenizer(model string) (*tokenizer.Tokenizer, error) {
-	file, err := a.checkpoint(model)
+func (a *app) tokenizer(name string) (*tokenizer.Tokenizer, error) {
+	file, err := a.checkpoint(name)
 	if err != nil {
 		return nil, err
+	}
+	if load.KindOf(file) == model.Classifier {
+		return nil, job.Errorf(job.InvalidModel, "%s classifies images, and has no vocabulary; name a model that takes text", name)
 	}
 	t, err := tokenizer.New(file.Meta)
 	if err != nil {

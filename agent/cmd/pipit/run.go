@@ -14,13 +14,14 @@ import (
 	"github.com/pipit/pipit/agent"
 	"github.com/pipit/pipit/agent/broker"
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/models"
 	"github.com/pipit/pipit/agent/mqtt"
 )
 
 const defaultModel = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 
 type runCommand struct {
-	Prompt      string  `arg:"" help:"The user's turn; - for standard input."`
+	Prompt      string  `arg:"" optional:"" help:"The user's turn; - for standard input."`
 	Model       string  `setting:"" default:"${model}" placeholder:"MODEL" help:"Stored name, GGUF file, safetensors folder or hf:// address (default: ${model})."`
 	MaxTokens   *int32  `placeholder:"N" help:"Most tokens in the answer (default: 512)."`
 	Temperature float64 `placeholder:"T" help:"Randomness; 0, the default, always takes the likeliest token."`
@@ -29,6 +30,7 @@ type runCommand struct {
 	Raw         bool    `xor:"template" help:"Skip the chat template, and parse special tokens."`
 	Context     *int32  `placeholder:"N" help:"Load the model with this context."`
 	answerForm
+	mediaFiles
 	login
 }
 
@@ -37,11 +39,16 @@ func (c *runCommand) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	manifest, err := a.stored(c.Model)
+	manifest, err := a.stored(c.modelFor(c.Model))
 	if err != nil {
 		return err
 	}
 	generate.Model, load.Model = manifest.Ref(), manifest.Ref()
+	generate.Language = c.Language
+	if generate, err = valid(withOp(generate, models.OpOf(manifest))); err != nil {
+		return err
+	}
+	generate = generate.Seeded()
 	jobs := []job.Request{generate}
 	if c.Context != nil {
 		jobs = []job.Request{load, generate}
@@ -72,22 +79,33 @@ func (c *runCommand) jobs() (generate, load job.Request, err error) {
 	}
 	generate = job.Request{
 		ID: mqtt.NewID(), Op: job.Generate, Prompt: text, Raw: c.Raw, Stream: true,
-		MaxTokens: c.MaxTokens, Temperature: c.Temperature, Seed: c.Seed,
+		MaxTokens: c.MaxTokens, Temperature: c.Temperature, Seed: c.Seed, ImageTiles: c.ImageTiles,
 	}
 	if generate.Constraint, err = c.constraint(); err != nil {
 		return generate, load, err
 	}
+	if generate.Parts, err = c.parts(text); err != nil {
+		return generate, load, err
+	} else if generate.Parts != nil {
+		generate.Prompt = ""
+	}
 	if c.System != "" {
-		generate.Prompt, generate.Messages = "", []job.Message{{Role: "system", Content: c.System}, {Role: "user", Content: text}}
+		generate.Messages = []job.Message{{Role: "system", Content: c.System}, {Role: "user", Content: generate.Prompt, Parts: generate.Parts}}
+		generate.Prompt, generate.Parts = "", nil
 	}
 	load = job.Request{ID: mqtt.NewID(), Op: job.Load, Model: defaultModel, LoadOptions: job.LoadOptions{Context: c.Context}}
 	if job.Or(c.Context, 2) < 2 {
 		return generate, load, usagef("--context must be at least 2")
 	}
-	if err := generate.Validate(); err != nil {
-		return generate, load, usageError{errors.New(job.AsError(err).Message)}
+	generate, err = valid(generate) // before a model is fetched
+	return generate, load, err
+}
+
+func valid(r job.Request) (job.Request, error) {
+	if err := r.Validate(); err != nil {
+		return r, usageError{errors.New(job.AsError(err).Message)}
 	}
-	return generate.Seeded(), load, nil
+	return r, nil
 }
 
 func (c *runCommand) text() (string, error) {
@@ -102,8 +120,8 @@ func (c *runCommand) text() (string, error) {
 		}
 	}
 	switch {
-	case text == "":
-		return "", usagef("the prompt is empty")
+	case text == "" && !c.given():
+		return "", usagef("the prompt is empty; give PROMPT, --image or --audio")
 	case !utf8.ValidString(text + c.System):
 		return "", errors.New("the prompt is not UTF-8; convert it first")
 	}

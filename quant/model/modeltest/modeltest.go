@@ -2,13 +2,10 @@
 package modeltest
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/pipit/pipit/quant"
@@ -35,15 +32,7 @@ type Options struct {
 // temporary folder. Equal options give equal files.
 func Write(t testing.TB, o Options) (path string) {
 	t.Helper()
-	var file bytes.Buffer
-	if err := New(t, o).WriteGGUF(&file); err != nil {
-		t.Fatal(err)
-	}
-	path = filepath.Join(t.TempDir(), "model.gguf")
-	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
+	return Save(t, New(t, o))
 }
 
 // New returns in memory the model that Write writes.
