@@ -68,12 +68,13 @@ func (m *Matrix) tiles(p *product, in *Input, tiles int, mode Mode, scratch unsa
 		for panel := range p.panels {
 			w := unsafe.Add(p.w, panel*m.stride+first*m.blockBytes)
 			next := w
-			if panel+1 < p.panels {
+			switch {
+			case panel+1 < p.panels:
 				next = unsafe.Add(w, m.stride)
-			} else if first+slab < p.blocks {
+			case first+slab < p.blocks:
 				next = unsafe.Add(p.w, (first+slab)*m.blockBytes)
-			} else if m.apart+p.panels*m.stride < len(m.data) {
-				next = unsafe.Add(p.w, p.panels*m.stride) // the thread's next task
+			case m.apart+p.panels*m.stride < len(m.data): // the rows of the thread's next task
+				next = unsafe.Add(p.w, p.panels*m.stride)
 			}
 			if !m.packed.Narrow {
 				m.unpack(scratch, w, blocks, m.apart)

@@ -39,10 +39,10 @@ func (e *engine) project(p *projection, parts []linear, from, to kernel.Rows, mo
 	e.multiply(parts, to, mode)
 }
 
-// projectAll is project for any number of tokens, of which it takes up to chunkTokens at once.
-func (e *engine) projectAll(p *projection, parts []linear, tokens int, from, to kernel.Rows, mode kernel.Mode) {
+// projectAll is project for any number of tokens, of which it takes up to chunkTokens at once. It replaces what to held.
+func (e *engine) projectAll(p *projection, parts []linear, tokens int, from, to kernel.Rows) {
 	for first := range e.chunks(tokens) {
-		e.project(p, parts, from.From(first, 0), to.From(first, 0), mode)
+		e.project(p, parts, from.From(first, 0), to.From(first, 0), kernel.Replace)
 	}
 }
 

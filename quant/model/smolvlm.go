@@ -93,7 +93,7 @@ func (v *Vision) AppendEmbeddings(ctx context.Context, dst, pixels []float32) ([
 	}
 	c, start := &v.config, len(dst)
 	dst = append(dst, make([]float32, c.Embeddings()*c.TextWidth)...)
-	v.projectAll(&v.connector, v.connector.parts, c.Embeddings(), v.merge(), kernel.Rows{Data: dst[start:], Stride: c.TextWidth}, kernel.Replace)
+	v.projectAll(&v.connector, v.connector.parts, c.Embeddings(), v.merge(), kernel.Rows{Data: dst[start:], Stride: c.TextWidth})
 	if firstWild(dst[start:]) >= 0 {
 		return nil, errDamaged
 	}

@@ -93,7 +93,7 @@ func (s *stack) forward(ctx context.Context, lengths []int, firstOnly bool) erro
 		if firstOnly && i == len(s.layers)-1 {
 			tokens = s.askFirst(b, lengths, tokens)
 		} else {
-			s.projectAll(&b.qkv, b.qkv.parts, tokens, s.stream, s.heads, kernel.Replace)
+			s.projectAll(&b.qkv, b.qkv.parts, tokens, s.stream, s.heads)
 		}
 		s.attend()
 		for first := range s.chunks(tokens) {
@@ -117,14 +117,14 @@ func (s *stack) planTurns(lengths []int) (tokens int) {
 
 // askFirst computes all keys and values, but only the queries of first tokens, whose rows it moves to the top.
 func (s *stack) askFirst(b *block, lengths []int, tokens int) (rows int) {
-	s.projectAll(&b.qkv, b.qkv.parts[1:], tokens, s.stream, s.heads, kernel.Replace)
+	s.projectAll(&b.qkv, b.qkv.parts[1:], tokens, s.stream, s.heads)
 	s.turns = s.turns[:0]
 	start := 0
 	for i, length := range lengths {
 		copy(s.stream.Row(i, s.config.Width), s.stream.Row(start, s.config.Width))
 		s.turns, start = append(s.turns, turn{i, 1, start, length}), start+length
 	}
-	s.projectAll(&s.firstQueries, b.qkv.parts[:1], len(lengths), s.stream, s.heads, kernel.Replace)
+	s.projectAll(&s.firstQueries, b.qkv.parts[:1], len(lengths), s.stream, s.heads)
 	return len(lengths)
 }
 

@@ -81,7 +81,7 @@ func (v *ImageClassifier) Classify(ctx context.Context, pixels []float32) ([]flo
 	if err := v.tower.see(ctx, pixels); err != nil {
 		return nil, err
 	}
-	v.projectAll(&v.head, v.head.parts, 1, v.tower.stream, v.logits, kernel.Replace)
+	v.projectAll(&v.head, v.head.parts, 1, v.tower.stream, v.logits)
 	logits := v.logits.Row(0, len(v.config.Labels))
 	if firstWild(logits) >= 0 {
 		return nil, errDamaged

@@ -158,7 +158,7 @@ func (w *Whisper) hear(h *heard, encoded []float32) {
 	m.threads = m.pool.Threads()
 	for i := range w.cross {
 		p, pages := &w.cross[i].keysAndValues, h.pages[i*m.config.Heads:]
-		m.projectAll(p, p.parts, c.Positions, kernel.Rows{Data: encoded, Stride: c.Width}, w.projected, kernel.Replace)
+		m.projectAll(p, p.parts, c.Positions, kernel.Rows{Data: encoded, Stride: c.Width}, w.projected)
 		m.run(m.config.Heads, func(head, worker int) {
 			keys := w.projected.From(0, head*m.config.HeadDim)
 			w.attenders[worker].fill(&pages[head], keys, keys.From(0, c.Width), c.Positions)

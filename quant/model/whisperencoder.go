@@ -76,6 +76,6 @@ func (w *listener) convolve(first, end int) {
 }
 
 func (w *listener) activated(p *projection, tokens int, from, to kernel.Rows) {
-	w.projectAll(p, p.parts, tokens, from, to, kernel.Replace)
+	w.projectAll(p, p.parts, tokens, from, to)
 	w.run(tokens, func(i, _ int) { w.tier.Activate(kernel.GELU, to.Row(i, w.config.Width)) })
 }

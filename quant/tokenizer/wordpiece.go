@@ -41,7 +41,7 @@ func appendWordPiece(text []byte, token string) []byte {
 // readEnclosure finds the tokens around a text, for which converters have used two pairs of keys.
 func (t *Tokenizer) readEnclosure(meta checkpoint.Meta) error {
 	first, firstErr := t.readRole(meta, "tokenizer.ggml.cls_token_id")
-	last, lastErr := t.readRole(meta, "tokenizer.ggml.seperator_token_id") //nolint:misspell // as GGUF has it
+	last, lastErr := t.readRole(meta, "tokenizer.ggml.seperator_token_id") // as GGUF spells it
 	if first == none {
 		first = t.bos
 	}
