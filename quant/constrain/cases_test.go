@@ -3,6 +3,7 @@ package constrain
 import (
 	"bytes"
 	"encoding/json"
+	"math/rand/v2"
 	"os"
 	"testing"
 
@@ -21,14 +22,10 @@ type schemaCase struct {
 func schemaCases(t testing.TB) (cases []schemaCase) {
 	t.Helper()
 	data, err := os.ReadFile(testenv.Cases(t, "schema-cases", "cases.jsonl"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	for line := range bytes.Lines(data) {
 		var c schemaCase
-		if err := json.Unmarshal(line, &c); err != nil {
-			t.Fatal(err)
-		}
+		check(t, json.Unmarshal(line, &c))
 		cases = append(cases, c)
 	}
 	return cases
@@ -73,3 +70,27 @@ func isRight(t *testing.T, constraint Constraint, c schemaCase) bool {
 }
 
 func lastBytes(tokens []int32) string { return spelled(Bytes{}, tokens[max(len(tokens)-60, 0):]) }
+
+func TestGeneratedValuesAreValid(t *testing.T) {
+	rng, ended, walks := rand.New(rand.NewPCG(1, 1)), 0, 0
+	for _, c := range schemaCases(t) {
+		constraint, err := build(Schema(c.Schema))
+		valid, oracleErr := validator(string(c.Schema))
+		if err != nil || oracleErr != nil {
+			continue
+		}
+		for range 3 * *scale {
+			text, ok := generate(t, constraint, rng, 4000)
+			if walks++; !ok {
+				continue
+			}
+			if ended++; valid(text) != nil {
+				t.Errorf("%s: %.300s: %.300v", c.Name, text, valid(text))
+			}
+		}
+	}
+	t.Logf("%d of %d walks ended", ended, walks)
+	if ended < 1700**scale {
+		t.Error("that is too few")
+	}
+}

@@ -1,7 +1,6 @@
 package constrain
 
 import (
-	"bytes"
 	"cmp"
 	"math/bits"
 	"slices"
@@ -25,10 +24,22 @@ func (n node) token() int32 { return int32(n.label >> 8) }
 // spare returns the bit of a mask that stands for no token.
 func (m Mask) spare() int32 { return int32(len(m)-1) * 64 }
 
-// A key is a token's first bytes above its id, so that keys sort nearly as tokens do.
+// A key sorts a token by a few of its bytes. Below them it has a byte for how many there are,
+// which is one more if the token goes on, and then the id.
 type key uint64
 
-const idBits = 24
+const (
+	keyBytes = 4
+	idBits   = 24
+)
+
+func newKey(id int32, text []byte) key {
+	k := key(min(len(text), keyBytes+1))<<idBits | key(id)
+	for i, b := range text[:min(len(text), keyBytes)] {
+		k |= key(b) << (56 - 8*i)
+	}
+	return k
+}
 
 func (k key) id() int32 { return int32(k & (1<<idBits - 1)) }
 
@@ -40,21 +51,29 @@ func sortedKeys(t Tokens, set Mask) []key {
 	keys := make([]key, 0, count)
 	for id := range set.spare() {
 		if set.Has(id) {
-			k := key(id)
-			piece := t.Piece(id)
-			for i, b := range piece[:min(len(piece), (64-idBits)/8)] {
-				k |= key(b) << (56 - 8*i)
-			}
-			keys = append(keys, k)
+			keys = append(keys, key(id))
 		}
 	}
-	slices.SortFunc(keys, func(a, b key) int {
-		if a>>idBits == b>>idBits {
-			return bytes.Compare(t.Piece(a.id()), t.Piece(b.id()))
-		}
-		return cmp.Compare(a, b)
-	})
+	sortKeys(t, keys, 0)
 	return keys
+}
+
+// sortKeys sorts tokens that agree in their first skip bytes.
+func sortKeys(t Tokens, keys []key, skip int) {
+	for i, k := range keys {
+		keys[i] = newKey(k.id(), t.Piece(k.id())[skip:])
+	}
+	slices.Sort(keys)
+	for len(keys) > 0 {
+		n := 1
+		for n < len(keys) && keys[n]>>idBits == keys[0]>>idBits {
+			n++
+		}
+		if n > 1 && byte(keys[0]>>idBits) > keyBytes {
+			sortKeys(t, keys[:n], skip+keyBytes)
+		}
+		keys = keys[n:]
+	}
 }
 
 // eachNode visits the nodes that sorted tokens need, depth first. Depth 0 is below the root.

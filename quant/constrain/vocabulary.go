@@ -34,10 +34,16 @@ func ConstraintFootprint(size int) int64 {
 	return int64(grammar.MaxSize + maskCacheBytes + scratch + 8*maskWords(size))
 }
 
+// CompileFootprint is about the most bytes that a grammar at the limits takes while it is built
+// and compiled. A Vocabulary does that for one at a time. A typical one takes a hundredth.
+const CompileFootprint = 20 << 20
+
 // A Vocabulary makes the constraints for one model. It is safe for concurrent use.
 type Vocabulary struct {
 	tokens Tokens
 	index  func() (*index, error)
+
+	compiling sync.Mutex
 
 	mu     sync.Mutex
 	cached []*program // the last used is last
@@ -50,7 +56,8 @@ func NewVocabulary(t Tokens, size int) *Vocabulary {
 }
 
 // Constraint returns a Constraint at its start, with the given Name. It calls build unless the
-// grammar of that name and key is cached, so the key must determine the Expr.
+// grammar of that name and key is cached, so the key must determine the Expr. build must not
+// call Constraint.
 func (v *Vocabulary) Constraint(name, key string, build func() (Expr, error)) (Constraint, error) {
 	id := sha256.Sum256([]byte(name + "\x00" + key))
 	p := v.find(id)
@@ -68,6 +75,8 @@ func (v *Vocabulary) Constraint(name, key string, build func() (Expr, error)) (C
 }
 
 func (v *Vocabulary) compile(id [sha256.Size]byte, build func() (Expr, error)) (*program, error) {
+	v.compiling.Lock()
+	defer v.compiling.Unlock()
 	e, err := build()
 	if err != nil {
 		return nil, err

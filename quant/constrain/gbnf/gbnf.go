@@ -32,6 +32,9 @@ func Parse(source string) (*grammar.Expr, error) {
 	return root.expr, p.err
 }
 
+// maxAtoms bounds the memory that a grammar takes.
+const maxAtoms = 1 << 14
+
 type rule struct {
 	name    string
 	expr    *grammar.Expr
@@ -124,7 +127,6 @@ func (p *parser) sequence() *grammar.Expr {
 
 // atom returns nil where a sequence ends.
 func (p *parser) atom() *grammar.Expr {
-	const maxAtoms = 1 << 14
 	if p.atoms++; p.atoms > maxAtoms {
 		p.fail(grammar.ErrTooLarge, "it has over %d parts", maxAtoms)
 	}
@@ -160,8 +162,10 @@ func (p *parser) group() *grammar.Expr {
 }
 
 func (p *parser) repetitions(e *grammar.Expr) *grammar.Expr {
-	for {
+	for ; ; p.atoms++ {
 		switch {
+		case p.atoms > maxAtoms:
+			return e
 		case p.symbol("*"):
 			e = grammar.Repeat(e, 0, -1)
 		case p.eat("+"):
@@ -230,7 +234,9 @@ func (p *parser) class() *grammar.Expr {
 	if inverse {
 		ranges = ranges.Inverse()
 	}
-	return grammar.Class(ranges...)
+	class := grammar.Class(ranges...)
+	p.atoms += class.Parts() / 4 // beyond ASCII, a class takes the memory of several atoms
+	return class
 }
 
 func (p *parser) character(closing string) rune {

@@ -101,12 +101,12 @@ func (r Ranges) within(lo, hi rune) (part Ranges) {
 
 // Class matches one character of the Ranges given. It leaves out surrogates, as UTF-8 does.
 func Class(pairs ...rune) *Expr {
-	r := Ranges(pairs).sorted()
-	if len(r) == 0 || r[len(r)-1] < utf8.RuneSelf {
-		return encode(r, 0, 0)
+	if len(pairs) == 0 || slices.Max(pairs) < utf8.RuneSelf {
+		return lastByte(pairs, 0)
 	}
+	r := Ranges(pairs).sorted()
 	class := Alt(
-		encode(r.within(0, 0x7F), 0, 0),
+		lastByte(r.within(0, 0x7F), 0),
 		encode(r.within(0x80, 0x7FF), 0xC0, 1),
 		encode(append(r.within(0x800, 0xD7FF), r.within(0xE000, 0xFFFF)...), 0xE0, 2),
 		encode(r.within(0x10000, utf8.MaxRune), 0xF0, 3))
@@ -117,19 +117,30 @@ func Class(pairs ...rune) *Expr {
 	return class
 }
 
+// lastByte matches ASCII characters or, with a tag, the last bytes of longer ones.
+func lastByte(r Ranges, tag byte) *Expr {
+	var set byteSet
+	for p := range slices.Chunk(r, 2) {
+		for c := p[0]; c <= p[1]; c++ {
+			set.add(tag | byte(c)&^(tag>>1))
+		}
+	}
+	return bytesIn(set)
+}
+
 // encode matches the last 1+more bytes of characters that agree in the bytes before. The first
 // of them carries the bits of tag.
 func encode(r Ranges, tag byte, more int) *Expr {
+	if more == 0 {
+		return lastByte(r, tag)
+	}
 	var whole byteSet // bytes after which anything may follow
 	var parts []*Expr
 	shift := 6 * more
 	for len(r) > 0 {
 		lo := r[0] >> shift << shift
 		hi := lo + 1<<shift - 1
-		b := byte(lo >> shift)
-		if tag != 0 {
-			b = tag | b&0x3F
-		}
+		b := tag | byte(lo>>shift)&0x3F
 		if r.covers(lo, hi) {
 			whole.add(b)
 		} else {

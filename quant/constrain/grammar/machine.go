@@ -23,7 +23,7 @@ const (
 // What a Machine may hold. Compile uses at most half of the terms and members.
 const (
 	maxTerms   = 1<<16 - 1
-	maxMembers = 1 << 18
+	maxMembers = 1 << 17
 	maxSets    = 1 << 11
 	maxRows    = 1 << 10
 	maxText    = 2 * MaxSource
@@ -35,7 +35,7 @@ const (
 	rowBytes  = 2*256 + 2
 
 	// MaxSize is the most that Size returns.
-	MaxSize = maxTerms*(termBytes+4) + 4 + 2*maxMembers + maxSets*setBytes + maxRows*rowBytes + maxText
+	MaxSize = maxTerms*(termBytes+4) + 4 + 4*maxMembers + maxSets*setBytes + maxRows*rowBytes + maxText
 )
 
 // A Machine holds the states of one grammar that have been reached so far. It is not for
@@ -111,7 +111,7 @@ func (m *Machine) leave() { m.depth-- }
 
 // Size returns the bytes that the machine holds.
 func (m *Machine) Size() int {
-	return cap(m.terms)*termBytes + 2*len(m.slots) + 2*cap(m.members) + len(m.sets)*setBytes + cap(m.rows)*rowBytes + cap(m.text)
+	return cap(m.terms)*termBytes + 2*(len(m.slots)+cap(m.members)+cap(m.stack)) + len(m.sets)*setBytes + cap(m.rows)*rowBytes + cap(m.text)
 }
 
 // grow makes room for n more elements, never going past limit.
@@ -190,11 +190,10 @@ func (m *Machine) Compact(roots []State) *Machine {
 		}
 		t.a, t.b, t.row, t.epoch = moved[t.a], moved[t.b], 0, 0
 		if t.kind == kindUnion {
-			members := m.list(t.shape)
-			t.x, c.members = int32(len(c.members)), grow(c.members, len(members), maxMembers, "alternatives")
-			for _, member := range members {
-				c.members = append(c.members, moved[member])
+			for _, member := range m.list(t.shape) {
+				c.members = appendMembers(c.members, moved[member])
 			}
+			t.x = int32(len(c.members)) - t.y
 		}
 		c.add(t)
 	}

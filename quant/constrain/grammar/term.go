@@ -146,10 +146,14 @@ func (m *Machine) then(a, b State) State {
 func (m *Machine) push(s State) {
 	if t := &m.terms[s]; t.kind == kindUnion {
 		m.spend(int(t.y))
-		m.stack = append(grow(m.stack, int(t.y), maxMembers, "alternatives"), m.list(t.shape)...)
+		m.stack = appendMembers(m.stack, m.list(t.shape)...)
 	} else if s != Dead {
-		m.stack = append(m.stack, s)
+		m.stack = appendMembers(m.stack, s)
 	}
+}
+
+func appendMembers(list []State, more ...State) []State {
+	return append(grow(list, len(more), maxMembers, "alternatives"), more...)
 }
 
 // union takes what was pushed since the stack had this height.
@@ -166,7 +170,7 @@ func (m *Machine) union(height int) State {
 		return everything
 	}
 	s := shape{kind: kindUnion, x: int32(len(m.members)), y: int32(len(members))}
-	m.members = append(grow(m.members, len(members), maxMembers, "alternatives"), members...)
+	m.members = appendMembers(m.members, members...)
 	if known := *m.slot(s); known != unknown {
 		m.members = m.members[:s.x]
 		return known

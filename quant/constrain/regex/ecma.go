@@ -17,7 +17,7 @@ func Pattern(pattern string) (*grammar.Expr, error) {
 	if err := checkSize(pattern); err != nil {
 		return nil, err
 	}
-	p := parser{rest: pattern}
+	p := parser{converter: newConverter(), rest: pattern}
 	var e *grammar.Expr
 	if strings.HasPrefix(pattern, "^(?=") || strings.HasPrefix(pattern, "^(?!") {
 		e = p.lookaheads()
@@ -193,9 +193,7 @@ func (p *parser) group() *syntax.Regexp {
 func (p *parser) brackets() (all grammar.Ranges) {
 	inverse := p.eat("^")
 	for p.err == nil && !p.eat("]") {
-		if all = append(all, p.span()...); len(all) > 2*maxRanges {
-			p.fail(grammar.ErrTooLarge, "a class has over %d ranges", maxRanges)
-		}
+		all = append(all, p.span()...)
 	}
 	if inverse {
 		return all.Inverse()
@@ -309,8 +307,8 @@ func (p *parser) property(letter rune) grammar.Ranges {
 		p.fail(grammar.ErrUnsupported, "the Unicode property %.32q is not known", name)
 		return nil
 	}
-	if p.ranges += len(re.Rune) / 2; p.ranges > maxRanges {
-		p.fail(grammar.ErrTooLarge, "the regular expression's classes have over %d ranges", maxRanges)
+	if !p.countRanges(re.Rune) {
+		p.rest = ""
 	}
 	return re.Rune
 }

@@ -4,6 +4,7 @@ package regex
 
 import (
 	"errors"
+	"fmt"
 	"regexp/syntax"
 	"slices"
 	"unicode"
@@ -13,7 +14,7 @@ import (
 )
 
 // maxBytes bounds a regular expression, whose Unicode classes take kilobytes each.
-const maxBytes = 16 << 10
+const maxBytes = 8 << 10
 
 // Whole returns the texts that a regular expression in Go's syntax matches from end to end.
 func Whole(pattern string) (*grammar.Expr, error) {
@@ -24,7 +25,7 @@ func Whole(pattern string) (*grammar.Expr, error) {
 	if err != nil {
 		return nil, grammar.Errorf(kindOf(err), "%.200v", err)
 	}
-	var c converter
+	c := newConverter()
 	m := c.convert(re)
 	return m.within(grammar.Seq()), c.err
 }
@@ -110,9 +111,12 @@ func (m matches) optional() matches {
 const maxRanges = 1 << 14
 
 type converter struct {
-	ranges int
-	err    error
+	classes          map[string]*grammar.Expr
+	ranges, unrolled int
+	err              error
 }
+
+func newConverter() converter { return converter{classes: map[string]*grammar.Expr{}} }
 
 func (c *converter) refuse(kind error, format string, args ...any) matches {
 	c.err = grammar.Errorf(kind, format, args...)
@@ -130,7 +134,7 @@ func (c *converter) convert(re *syntax.Regexp) matches {
 	case syntax.OpEndText:
 		return matches{atEnd: grammar.Seq()}
 	case syntax.OpLiteral:
-		return matches{literal(re)}
+		return c.literal(re)
 	case syntax.OpCharClass:
 		return c.class(re.Rune...)
 	case syntax.OpAnyChar:
@@ -154,25 +158,37 @@ func (c *converter) convert(re *syntax.Regexp) matches {
 }
 
 func (c *converter) class(ranges ...rune) matches {
-	if c.ranges += len(ranges) / 2; c.ranges > maxRanges {
-		return c.refuse(grammar.ErrTooLarge, "the regular expression's classes have over %d ranges", maxRanges)
+	if !c.countRanges(ranges) {
+		return matches{}
 	}
-	return matches{grammar.Class(ranges...)}
+	key := fmt.Sprint(ranges)
+	if c.classes[key] == nil {
+		c.classes[key] = grammar.Class(ranges...)
+	}
+	return matches{c.classes[key]}
 }
 
-func literal(re *syntax.Regexp) *grammar.Expr {
-	if re.Flags&syntax.FoldCase == 0 && !slices.ContainsFunc(re.Rune, utf16.IsSurrogate) {
-		return grammar.Literal(string(re.Rune))
+func (c *converter) countRanges(ranges []rune) (ok bool) {
+	if c.ranges += len(ranges) / 2; c.ranges > maxRanges {
+		c.refuse(grammar.ErrTooLarge, "the regular expression's classes have over %d ranges", maxRanges)
 	}
-	parts := make([]*grammar.Expr, len(re.Rune))
-	for i, r := range re.Rune {
-		cases := []rune{r, r}
-		for other := unicode.SimpleFold(r); other != r && re.Flags&syntax.FoldCase != 0; other = unicode.SimpleFold(other) {
+	return c.ranges <= maxRanges
+}
+
+func (c *converter) literal(re *syntax.Regexp) matches {
+	folded := re.Flags&syntax.FoldCase != 0
+	if !folded && !slices.ContainsFunc(re.Rune, utf16.IsSurrogate) {
+		return matches{grammar.Literal(string(re.Rune))}
+	}
+	var parts []*syntax.Regexp
+	for _, r := range re.Rune {
+		cases := one(r)
+		for other := unicode.SimpleFold(r); folded && other != r; other = unicode.SimpleFold(other) {
 			cases = append(cases, other, other)
 		}
-		parts[i] = grammar.Class(cases...)
+		parts = append(parts, class(cases))
 	}
-	return grammar.Seq(parts...)
+	return c.concat(parts)
 }
 
 // concat joins each run of parts without anchors in one Seq, which keeps the grammar shallow.
@@ -209,9 +225,9 @@ func (c *converter) repeat(m matches, least, most int) matches {
 	if !m.anchored() {
 		return matches{grammar.Repeat(m[0], least, most)}
 	}
-	const maxCount = 16
-	if max(least, most) > maxCount {
-		return c.refuse(grammar.ErrUnsupported, "a regular expression cannot count over %d of a group that holds ^ or $", maxCount)
+	const maxUnrolled = 256
+	if c.unrolled += min(max(least, most, 1), maxUnrolled+1); c.unrolled > maxUnrolled {
+		return c.refuse(grammar.ErrTooLarge, "the counts of groups that hold ^ or $ add up to over %d", maxUnrolled)
 	}
 	all := matches{grammar.Seq()}
 	for range least {

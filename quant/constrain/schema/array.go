@@ -22,16 +22,20 @@ type witness struct {
 	claim claim
 }
 
-func readArray(v *value) shape {
+func (d *document) readArray(v *value) shape {
 	a := &array{count: v.counts("minItems", "maxItems"), contains: readContains(v)}
 	prefix, rest := v.get("prefixItems"), v.get("items")
 	if prefix == nil && rest != nil && rest.kind == kindArray {
 		prefix, rest = rest, v.get("additionalItems")
 	}
-	for _, item := range prefix.all(kindArray) {
-		a.prefix = append(a.prefix, item.claims())
-	}
 	a.rest = rest.claims()
+	for _, item := range prefix.all(kindArray) {
+		all := item.claims()
+		if d.itemsAll && prefix.name == "prefixItems" {
+			all = all.and(a.rest...)
+		}
+		a.prefix = append(a.prefix, all)
+	}
 	if keyword := v.get("uniqueItems"); keyword != nil && keyword.kind != kindFalse {
 		a.unique = keyword
 	}

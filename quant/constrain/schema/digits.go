@@ -33,10 +33,9 @@ type style struct {
 	exponents bool
 }
 
-// magnitudes matches the numbers without a sign from lo to hi, either of which may be nil, and
-// of at least so many units of the last place.
-func (s style) magnitudes(lo, hi *big.Rat, units int64) *grammar.Expr {
-	first := big.NewInt(units)
+// magnitudes matches the numbers without a sign from lo to hi, either of which may be nil.
+func (s style) magnitudes(lo, hi *big.Rat) *grammar.Expr {
+	first := new(big.Int)
 	if lo != nil && lo.Sign() > 0 {
 		first.Neg(floor(negative(lo), s.places))
 	}
@@ -105,6 +104,9 @@ func sameLength(lo, hi string, places int) *grammar.Expr {
 			return digitRun(0, len(lo))
 		}
 		return grammar.Seq(digitRun(whole, whole), fraction(places))
+	}
+	if mayStop && lo == hi && whole < 0 {
+		return grammar.Repeat(digit('0', '0'), 0, len(lo))
 	}
 	zeros, nines := strings.Repeat("0", len(lo)-1), strings.Repeat("9", len(lo)-1)
 	starting := func(first, last byte, lo, hi string) *grammar.Expr {

@@ -12,6 +12,7 @@ import (
 type document struct {
 	idKeyword string
 	refAlone  bool // the siblings of $ref have no effect
+	itemsAll  bool // items holds of the prefixItems too, which the draft does not know
 	bases     map[*value]*url.URL
 	named     map[string]*value // by address, with the anchor if there is one
 }
@@ -27,6 +28,7 @@ func newDocument(root *value) *document {
 	default:
 		d.refAlone = true
 	}
+	d.itemsAll = d.refAlone || strings.Contains(root.getString("$schema"), "/2019-09/")
 	base := &url.URL{Scheme: "schema", Path: "/"}
 	d.bases[root], d.named[base.String()] = base, root
 	d.index(root, base)

@@ -103,7 +103,7 @@ func uris() (absolute, relative string) {
 
 var formats = sync.OnceValue(func() map[string]*format {
 	const atom = "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]"
-	const variable = `[a-zA-Z0-9_]+(\*|:[1-9]\d{0,3})?`
+	const variable = `[a-zA-Z0-9_]+\*?`
 	absolute, relative := uris()
 	// The counts keep within 253 characters for a host, 64 for a mailbox and 254 for an address.
 	hostname := newFormat(label(63)+`(\.`+label(37)+`){0,5}`, `.*`)
@@ -121,7 +121,7 @@ var formats = sync.OnceValue(func() map[string]*format {
 		"email": email, "idn-email": email,
 		"uri": uri, "iri": uri,
 		"uri-reference": reference, "iri-reference": reference,
-		"uri-template": newFormat(`(https?://[a-z0-9.-]+(:\d{1,4})?/|/?[a-zA-Z0-9_]|/$)([a-zA-Z0-9._~/?&=-]|\{[+./;?&]?`+variable+`(,`+variable+`)*\})*`, `.*`),
+		"uri-template": newFormat(`(https?://[a-z0-9.-]+(:\d{1,4})?/|/?[a-zA-Z0-9_]|/$)([a-zA-Z0-9._~/?&=-]|\{[+./;&]?`+variable+`(,`+variable+`)*\})*`, `.*`),
 
 		"json-pointer":          newFormat(pointer, pointer),
 		"relative-json-pointer": newFormat(`(0|[1-9]\d{0,8})(#|`+pointer+`)`, `\d.*`),

@@ -110,7 +110,7 @@ func Respell(data []byte) (out []byte, ok bool) {
 }
 
 // maxValues bounds a document's memory.
-const maxValues = 1 << 15
+const maxValues = 1 << 14
 
 func parseDocument(data []byte) *value {
 	if len(data) > grammar.MaxSource {

@@ -30,14 +30,8 @@ func (c *compiler) read(v *value) set {
 	for _, keyword := range v.items { // last, when most is known of what they exclude from
 		s = c.exclude(s, keyword)
 	}
-	const maxBranches = 256
-	if len(s) > maxBranches && len(slices.DeleteFunc(slices.Clone(s), branch.isScalar)) > maxBranches {
-		v.refuse(grammar.ErrTooLarge, "has over %d forms of array and object; use fewer of oneOf, anyOf, not and if together", maxBranches)
-	}
 	return s
 }
-
-func (b branch) isScalar() bool { return b.kind < kindArray }
 
 func (c *compiler) schema(v *value) set { return c.setOf(claims{{schema: v}}) }
 
@@ -45,7 +39,7 @@ func (c *compiler) schema(v *value) set { return c.setOf(claims{{schema: v}}) }
 func (c *compiler) limitsIn(v *value) set {
 	s := everything("")
 	s[kindNumber].shape, s[kindString].shape = readNumber(v), c.readText(v)
-	s[kindArray].shape, s[kindObject].shape = readArray(v), c.readObject(v)
+	s[kindArray].shape, s[kindObject].shape = c.readArray(v), c.readObject(v)
 	return s
 }
 
@@ -99,7 +93,7 @@ func (c *compiler) narrow(s set, keyword *value) set {
 	case "anyOf":
 		var options set
 		for _, part := range keyword.all(kindArray) {
-			options = append(options, c.schema(part)...)
+			options = options.with(c.schema(part)...)
 		}
 		return c.meet(s, options)
 	case "unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef", "divisibleBy", "disallow", "extends":
@@ -142,7 +136,7 @@ func (c *compiler) oneOf(s set, keyword *value) (one set) {
 				only = c.subtract(only, other, keyword)
 			}
 		}
-		one = append(one, only...)
+		one = one.with(only...)
 	}
 	return one
 }

@@ -34,7 +34,7 @@ func (o *object) expr(c *compiler) *grammar.Expr {
 	if w.extra != nil && w.least > len(w.fields)+1 {
 		refuse(grammar.ErrUnsupported, `"minProperties" of %d cannot be enforced with %d declared, since other names may repeat`, w.least, len(w.fields))
 	}
-	return enclosed("{", w.from(0, 0), "}")
+	return enclosed("{", w.all(), "}")
 }
 
 // extra matches a member whose name the schema does not mention. It is nil if there can be none.
@@ -88,7 +88,7 @@ func (r *regions) add(names *grammar.Expr, matched []*grammar.Expr) {
 		}
 	}
 	if !slices.ContainsFunc(all, claim.isFalse) {
-		r.c.spend(itemCost * len(r.mentioned))
+		r.c.spend(2 * partCost * len(r.mentioned))
 		name := grammar.Quoted(grammar.Minus(names, grammar.Choice(r.mentioned)))
 		r.members = append(r.members, grammar.Seq(name, grammar.Literal(colon), r.c.expr(all)))
 	}
@@ -102,14 +102,25 @@ type memberWriter struct {
 	written map[[2]int]*grammar.Expr
 }
 
-// from matches the members from field i on, when n have been written.
+// all has an option for each member that can come first.
+func (w *memberWriter) all() *grammar.Expr {
+	var options []*grammar.Expr
+	for i, f := range w.fields {
+		if options = append(options, grammar.Seq(f.expr, w.from(i+1, 1))); f.required {
+			return grammar.Alt(options...)
+		}
+	}
+	return grammar.Alt(append(options, w.extras(0))...)
+}
+
+// from matches the members from field i on, when n have been written, which is one or more.
 func (w *memberWriter) from(i, n int) *grammar.Expr {
 	if w.most == grammar.Unlimited {
 		n = min(n, max(w.least, 1))
 	}
 	key := [2]int{i, n}
 	if w.written[key] == nil {
-		w.c.spend(8 * itemCost)
+		w.c.spend(5 * partCost)
 		w.written[key] = w.write(i, n)
 	}
 	return w.written[key]
@@ -123,7 +134,7 @@ func (w *memberWriter) write(i, n int) *grammar.Expr {
 		return w.extras(n)
 	}
 	f := w.fields[i]
-	this, rest := grammar.Seq(separator(n == 0), f.expr), w.from(i+1, n+1)
+	this, rest := grammar.Seq(grammar.Literal(comma), f.expr), w.from(i+1, n+1)
 	if f.required {
 		return grammar.Seq(this, rest)
 	}

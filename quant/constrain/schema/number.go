@@ -162,7 +162,7 @@ func (n *number) expr(c *compiler) *grammar.Expr {
 	for _, step := range n.notSteps {
 		e = grammar.Minus(e, multiples(step))
 	}
-	c.spend(itemCost * e.Parts())
+	c.spend(partCost * e.Parts())
 	return e
 }
 
@@ -173,7 +173,11 @@ func (n *number) between() *grammar.Expr {
 		s.places = 0
 	}
 	lo, hi := n.lo.closed(1, n.whole), n.hi.closed(-1, n.whole)
-	return grammar.Alt(s.magnitudes(lo, hi, 0), grammar.Seq(grammar.Literal("-"), s.magnitudes(negative(hi), negative(lo), 1)))
+	e := s.magnitudes(lo, hi)
+	if lo == nil || lo.Sign() < 0 {
+		e = grammar.Alt(e, grammar.Seq(grammar.Literal("-"), s.magnitudes(negative(hi), negative(lo))))
+	}
+	return e
 }
 
 // closed returns the first value inside a bound. For fractions that is the next float64, so that

@@ -6,9 +6,6 @@ import (
 	"github.com/pipit/pipit/quant/constrain/grammar"
 )
 
-// itemCost is the work of copying and checking a member or an item.
-const itemCost = 8
-
 // object is the shape of objects.
 type object struct {
 	count
@@ -148,18 +145,30 @@ func (o *object) empty(c *compiler) bool {
 	return o.none() || required > o.most
 }
 
+// missing returns the ways to fail a member. Each passes the earlier members that from requires,
+// which keeps the ways apart: only one of them can then overlap the next schema of a oneOf.
+func (o *object) missing(c *compiler, from *object) (parts []shape) {
+	passed := &object{count: anyCount}
+	for _, m := range o.members {
+		c.spend(len(from.members) + itemCost*len(passed.members))
+		if m.required {
+			parts = append(parts, passed.meet(lacking(m.name)))
+		}
+		for _, one := range m.claims {
+			parts = append(parts, passed.meet(failing(m.name, one)))
+		}
+		if slices.ContainsFunc(from.members, func(f member) bool { return f.required && f.name == m.name }) {
+			passed.members = append(passed.members, member{name: m.name, claims: m.claims})
+		}
+	}
+	return parts
+}
+
 func (o *object) outside(c *compiler, from shape) (parts []shape, keyword string) {
 	for _, n := range o.others() {
 		parts = append(parts, &object{count: n})
 	}
-	for _, m := range o.members {
-		if m.required {
-			parts = append(parts, lacking(m.name))
-		}
-		for _, one := range m.claims {
-			parts = append(parts, failing(m.name, one))
-		}
-	}
+	parts = append(parts, o.missing(c, from.(*object))...)
 	for _, r := range o.rules { // only members with known names can be made to break a rule
 		keyword = r.keyword
 		for _, m := range from.meet(o).(*object).members {

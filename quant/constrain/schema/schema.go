@@ -52,6 +52,10 @@ func (v *value) refuse(kind error, format string, args ...any) {
 const (
 	maxWork  = 1 << 22 // steps, of about the time that a machine's take
 	maxDepth = 512     // of schemas within schemas, references followed
+
+	// What holds memory is charged more steps than it takes, so that maxWork bounds that too.
+	itemCost = 8  // a member or an item of a shape
+	partCost = 32 // an Expr
 )
 
 type compiler struct {
@@ -73,8 +77,7 @@ func (c *compiler) spend(steps int) {
 }
 
 func (c *compiler) enter() {
-	const cost = 64
-	c.spend(cost)
+	c.spend(5 * partCost)
 	if c.depth++; c.depth > maxDepth {
 		refuse(grammar.ErrTooLarge, "schemas and their references nest over %d deep", maxDepth)
 	}

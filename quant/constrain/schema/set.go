@@ -102,6 +102,15 @@ func everything(doubt string) set {
 	return s
 }
 
+// with appends branches, up to a limit.
+func (s set) with(more ...branch) set {
+	const maxBranches = 4096
+	if len(s)+len(more) > maxBranches {
+		refuse(grammar.ErrTooLarge, "a value has over %d forms; list fewer numbers, or use fewer of oneOf, anyOf, not and if together", maxBranches)
+	}
+	return append(s, more...)
+}
+
 func (s set) isEverything() bool { return slices.Equal(s, everything("")) }
 
 // setOf returns the values of which all claims hold.
@@ -170,7 +179,7 @@ func (c *compiler) meet(s, t set) (both set) {
 		c.spend(len(t))
 		for _, b := range t {
 			if common, ok := c.common(a, b); ok {
-				both = append(both, common)
+				both = both.with(common)
 			}
 		}
 	}
@@ -204,7 +213,7 @@ func (c *compiler) subtract(s, t set, cause *value) set {
 		var rest set
 		c.spend(len(s))
 		for _, a := range s {
-			rest = append(rest, c.difference(a, b, cause)...)
+			rest = rest.with(c.difference(a, b, cause)...)
 		}
 		s = rest
 	}

@@ -41,7 +41,7 @@ func (c *compiler) pattern(keyword *value, source string) *grammar.Expr {
 	if err != nil {
 		keyword.refuse(errors.Unwrap(err), "has %.100q: %s", source, grammar.Reason(err))
 	}
-	c.spend(itemCost * e.Parts())
+	c.spend(partCost * e.Parts())
 	c.patterns[source] = e
 	return e
 }
@@ -130,7 +130,7 @@ func (t *text) admitted(c *compiler) []string {
 func (t *text) spellings(c *compiler) []string {
 	texts := t.admitted(c)
 	for i, s := range texts {
-		c.spend(len(s))
+		c.spend(2*partCost + len(s))
 		texts[i] = grammar.Quote(s)
 	}
 	return texts
