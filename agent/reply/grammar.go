@@ -125,12 +125,19 @@ func formOf(c job.Constraint) (constrain.Expr, error) {
 	return constrain.Text(0, -1), nil
 }
 
+// maxToolParts bounds the memory of all tools' grammars, which their schemas' limits do one by one.
+const maxToolParts = 1 << 16
+
 func (p *Plan) calls() (constrain.Expr, error) {
 	var bodies []constrain.Expr
+	parts := 0
 	for _, t := range p.tools {
 		tail, err := p.family.body.tail(t.Function.Parameters)
 		if err != nil {
 			return tail, fmt.Errorf("the parameters of the tool %q: %w", t.Function.Name, err)
+		}
+		if parts += tail.Parts(); parts > maxToolParts {
+			return tail, fmt.Errorf("%w: the tools' parameters have over %d parts together; give fewer tools", constrain.ErrTooLarge, maxToolParts)
 		}
 		bodies = append(bodies, constrain.Seq(constrain.Choice(p.heads(t)), tail))
 	}

@@ -3,6 +3,7 @@ package reply
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -235,4 +236,15 @@ func FuzzReader(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestToolsAreLimitedTogether(t *testing.T) {
+	var tools []string
+	for i := range 45 {
+		tools = append(tools, fmt.Sprintf(`{"function":{"name":"f%d","parameters":{"properties":{"a":{"pattern":"%s"}}}}}`, i, strings.Repeat("[ab]?", 1600)))
+	}
+	_, err := planFor(models(t)["plain"], `,"tools":[`+strings.Join(tools, ",")+`]`).Constraint()
+	if e, ok := errors.AsType[*job.Error](err); !ok || e.Code != job.TooLarge || !strings.Contains(e.Message, "fewer tools") {
+		t.Errorf("got %v", err)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
@@ -204,7 +205,7 @@ func TestFormats(t *testing.T) {
 		"uuid": "123e4567-e89b-12d3-A456-426614174000", "ipv4": "192.168.0.255", "ipv6": ":: ::1 fe80::1:2 1:2:3:4:5:6:7:8 ::ffff:1.2.3.4 1::",
 		"hostname": "a my-pi.local ab-c.example.com", "email": "a.b+c@example.co.uk", "idn-email": "a@b.c", "idn-hostname": "a.b",
 		"uri": "https://u:p@example.com:8080/a%20b?q=1#x mailto:a@b.c urn:a:b file:///etc/hosts http://[::1]/", "iri": "a:b",
-		"uri-reference": "../a?b #x //host/a", "iri-reference": "a", "uri-template": "http://a.b/{x}{/y,z}", "json-pointer": "/a~1b/0", "relative-json-pointer": "0# 1/a",
+		"uri-reference": "../a?b #x //host/a", "iri-reference": "a", "uri-template": "http://a.b/{x}{.y,z}", "json-pointer": "/a~1b/0", "relative-json-pointer": "0# 1/a",
 	} {
 		schema := fmt.Sprintf(`{"type": "string", "format": %q}`, format)
 		valid, err := validator(schema)
@@ -219,6 +220,24 @@ func TestFormats(t *testing.T) {
 			if text, ended := generate(t, c, rng, 2000); ended && valid(text) != nil {
 				t.Errorf("%s: %v", format, valid(text))
 				break
+			}
+		}
+	}
+}
+
+func TestBoundedSchemas(t *testing.T) {
+	rng := rand.New(rand.NewPCG(12, 12))
+	for _, schema := range []string{reading, `{"type": "object", "required": ["a", "b"],
+		"properties": {"a": {"type": "array"}, "b": {"type": "string", "pattern": "\"\\d", "minLength": 5}}}`} {
+		valid, err := validator(schema)
+		check(t, err)
+		for _, length := range [][2]int{{0, 55}, {60, 60}, {80, 120}} {
+			c := start(t, Bytes{}, must(Bounded(must(Schema([]byte(schema))), "", length[0], length[1])))
+			for range 5 * *scale {
+				text, ended := generate(t, c, rng, 500)
+				if n := utf8.RuneCountInString(text); !ended || n < length[0] || n > length[1] || valid(text) != nil {
+					t.Fatalf("%v: generated %s: %v", length, text, valid(text))
+				}
 			}
 		}
 	}

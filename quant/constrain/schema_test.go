@@ -165,6 +165,7 @@ func TestSchemaRefusals(t *testing.T) {
 
 func TestLargeSchemas(t *testing.T) {
 	for schema, value := range map[string]string{
+		`{"properties": {` + repeated(200, `"%d": {"maximum": %d}`) + `}}`:                                                                      `{"7": 7.5}`,
 		`{"enum": [` + repeated(5000, `"item %d of %d"`) + `]}`:                                                                                 `"item 4321 of 4322"`,
 		`{"enum": [` + repeated(2000, `%d.%d`) + `]}`:                                                                                           `1234.1235`,
 		`{"properties": {` + repeated(1000, `"field %d": {"maxLength": %d}`) + `}}`:                                                             `{"field 7": "a", "field 999": "b", "c": 1}`,

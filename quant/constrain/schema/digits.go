@@ -3,6 +3,7 @@ package schema
 import (
 	"math/big"
 	"strings"
+	"sync"
 
 	"github.com/pipit/pipit/quant/constrain/grammar"
 )
@@ -68,7 +69,17 @@ func scientific(lo, hi *big.Rat) *grammar.Expr {
 		exponent(grammar.Optional(grammar.Literal("+")), max(first, 0), last)))
 }
 
-func digit(lo, hi byte) *grammar.Expr { return grammar.Class(rune(lo), rune(hi)) }
+func digit(lo, hi byte) *grammar.Expr { return digitClasses()[lo-'0'][hi-'0'] }
+
+var digitClasses = sync.OnceValue(func() *[10][10]*grammar.Expr {
+	var table [10][10]*grammar.Expr
+	for lo := range rune(10) {
+		for hi := lo; hi < 10; hi++ {
+			table[lo][hi] = grammar.Class('0'+lo, '0'+hi)
+		}
+	}
+	return &table
+})
 
 func digitRun(least, most int) *grammar.Expr { return grammar.Repeat(digit('0', '9'), least, most) }
 

@@ -121,7 +121,7 @@ var formats = sync.OnceValue(func() map[string]*format {
 		"email": email, "idn-email": email,
 		"uri": uri, "iri": uri,
 		"uri-reference": reference, "iri-reference": reference,
-		"uri-template": newFormat(`(https?://[a-z0-9.-]+(:\d{1,4})?/|/?[a-zA-Z0-9_]|/$)([a-zA-Z0-9._~/?&=-]|\{[+./;&]?`+variable+`(,`+variable+`)*\})*`, `.*`),
+		"uri-template": newFormat(`(https?://[a-z0-9.-]+(:\d{1,4})?/|/?[a-zA-Z0-9_]|/$)([a-zA-Z0-9._~/?&=-]|\{[+.;&]?`+variable+`(,`+variable+`)*\})*`, `.*`),
 
 		"json-pointer":          newFormat(pointer, pointer),
 		"relative-json-pointer": newFormat(`(0|[1-9]\d{0,8})(#|`+pointer+`)`, `\d.*`),

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"math/big"
 	"slices"
@@ -155,6 +156,15 @@ func (n *number) expr(c *compiler) *grammar.Expr {
 	case n.lo.at == nil && n.hi.at == nil && n.step == nil && n.notSteps == nil:
 		return anyNumber()
 	}
+	key := fmt.Sprint(n.lo.at, n.lo.open, n.hi.at, n.hi.open, n.step, n.notSteps, n.whole)
+	if c.numbers[key] == nil {
+		c.numbers[key] = n.limited()
+		c.spend(partCost * c.numbers[key].Parts())
+	}
+	return c.numbers[key]
+}
+
+func (n *number) limited() *grammar.Expr {
 	e := n.between()
 	if n.step != nil && (!n.whole || n.step.Cmp(one) != 0) {
 		e = grammar.And(e, multiples(n.step))
@@ -162,7 +172,6 @@ func (n *number) expr(c *compiler) *grammar.Expr {
 	for _, step := range n.notSteps {
 		e = grammar.Minus(e, multiples(step))
 	}
-	c.spend(partCost * e.Parts())
 	return e
 }
 

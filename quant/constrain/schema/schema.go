@@ -27,7 +27,7 @@ func Parse(data []byte) (e *grammar.Expr, err error) {
 	}()
 	root := parseDocument(data)
 	c := &compiler{document: newDocument(root), sets: map[string]*set{}, exprs: map[string]*grammar.Expr{},
-		patterns: map[string]*grammar.Expr{}, matchers: map[*grammar.Expr]matcher{}}
+		patterns: map[string]*grammar.Expr{}, numbers: map[string]*grammar.Expr{}, matchers: map[*grammar.Expr]matcher{}}
 	if e = c.expr(claims{{schema: root}}); c.matchesNothing(e) {
 		refuse(grammar.ErrInvalid, "no value satisfies the schema")
 	}
@@ -63,6 +63,7 @@ type compiler struct {
 	sets     map[string]*set // by claims' key; nil while it is being found
 	exprs    map[string]*grammar.Expr
 	patterns map[string]*grammar.Expr
+	numbers  map[string]*grammar.Expr
 	matchers map[*grammar.Expr]matcher
 
 	work, depth int
