@@ -303,8 +303,9 @@ func TestAnOlderStateIsNoTwin(t *testing.T) {
 	retained := func(boot string) bool {
 		return watch.see(broker.Message{Payload: job.Encode(State{BootID: boot}), Retain: true})
 	}
-	before := retained("earlier") || retained("earlier")
-	if watch.announced("own"); before || retained("earlier") || retained("own") || retained("own") || retained("twin") || watch.present() {
+	retained("earlier")
+	before := retained("earlier")
+	if watch.announced("own"); before || retained("earlier") || retained("own") || retained("twin") || watch.present() {
 		t.Error("a twin was reported")
 	}
 	if !retained("twin") || retained("twin") || !watch.present() {

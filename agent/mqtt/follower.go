@@ -30,7 +30,7 @@ func (f *follower) run() {
 	case f.stored:
 		f.o.Log.Info("job ended", "id", id, "status", result.Status)
 	default:
-		f.send(resultLeaf, result)
+		f.out.send(f.topic(resultLeaf), result)
 	}
 	if !f.accepted {
 		f.settle(!errors.Is(err, job.ErrStopped))
@@ -67,17 +67,22 @@ func (f *follower) report(stage string) {
 	if f.request.Pool != "" {
 		s.Device = f.o.Topics.Device
 	}
-	f.send(statusLeaf, s)
+	f.out.send(f.topic(statusLeaf), s)
 }
 
 func (f *follower) stream(c chunk) {
-	if f.request.Stream {
-		c.ID, c.Seq = f.request.ID, f.seq
-		f.seq++
-		f.send(streamLeaf, c)
+	if !f.request.Stream {
+		return
 	}
+	send := f.out.sendSoon
+	if f.seq == 0 {
+		send = f.out.send
+	}
+	c.ID, c.Seq = f.request.ID, f.seq
+	f.seq++
+	send(f.topic(streamLeaf), c)
 }
 
-func (f *follower) send(leaf string, payload any) {
-	f.out.send(f.o.Topics.via(f.request.Pool).job(f.request.ID, leaf), payload)
+func (f *follower) topic(leaf string) string {
+	return f.o.Topics.via(f.request.Pool).job(f.request.ID, leaf)
 }

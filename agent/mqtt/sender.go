@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/pipit/pipit/agent/broker"
 	"github.com/pipit/pipit/agent/job"
@@ -15,6 +16,7 @@ import (
 const (
 	maxBacklog   = 4 << 20 // bytes of messages held while the broker is away
 	publishBatch = 256     // messages in flight
+	gatherTime   = 50 * time.Millisecond
 )
 
 // A Signal wakes one goroutine, and remembers that it was raised.
@@ -38,6 +40,7 @@ type sender struct {
 	prober    *prober
 	wake      Signal
 	hasOutbox atomic.Bool
+	gathering atomic.Bool
 	delivered int64 // the last outbox entry that the broker has
 
 	mu       sync.Mutex
@@ -59,6 +62,19 @@ func (s *sender) outboxFilled() {
 
 // send never blocks: work goes on while the broker is away.
 func (s *sender) send(topic string, payload any) {
+	s.hold(topic, payload)
+	s.wake.Raise()
+}
+
+// sendSoon lets messages gather. Each exchange with the broker takes a core from
+// the model, whose threads wait for each other.
+func (s *sender) sendSoon(topic string, payload any) {
+	if s.hold(topic, payload); !s.gathering.Swap(true) {
+		time.AfterFunc(gatherTime, func() { s.gathering.Store(false); s.wake.Raise() })
+	}
+}
+
+func (s *sender) hold(topic string, payload any) {
 	m := broker.Message{Topic: topic, Payload: job.Encode(payload)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -69,7 +85,6 @@ func (s *sender) send(topic string, payload any) {
 	if s.dropping = full; !full {
 		s.backlog = append(s.backlog, m)
 		s.bytes += weight(m)
-		s.wake.Raise()
 	}
 }
 

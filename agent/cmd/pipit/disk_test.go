@@ -52,7 +52,7 @@ func TestAFullDiskRefusesLosesNothingAndHeals(t *testing.T) {
 				t.Fatal(out)
 			}
 		}
-		flags := append(s.flags, "--kernel", "go")
+		flags := append([]string{"--kernel", "go"}, s.flags...)
 		p, _ := u.withModel().serve(flags...)
 		l, jobs := newLedger(t).connect(s.url), numbered(0, 12, `"max_tokens":60,"stream":true`)
 		l.send(jobs...)
