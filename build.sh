@@ -5,6 +5,8 @@ cd "$(dirname "$0")"
 
 # Without cgo the binary is static.
 export CGO_ENABLED=0
+# Without the folder's path in it, it is the same wherever it is built.
+export GOFLAGS="-trimpath ${GOFLAGS-}"
 
 # build OUTPUT [VARIABLE=VALUE...]
 # Only link flags are passed, so builds, tests and go vet share compiled packages.
@@ -30,6 +32,7 @@ all)
 	build pipit-linux-amd64 GOOS=linux GOARCH=amd64 GOAMD64=v1
 	build pipit-linux-arm64 GOOS=linux GOARCH=arm64 GOARM64=v8.0
 	build pipit-linux-armv7 GOOS=linux GOARCH=arm GOARM=7
+	go -C firmware/system/pack run . "$PWD"
 	;;
 test)
 	shift
@@ -38,7 +41,7 @@ test)
 *)
 	cat >&2 <<-'USAGE'
 		usage: ./build.sh                build dist/pipit for this machine
-		       ./build.sh all            also dist/pipit-linux-{amd64,arm64,armv7}
+		       ./build.sh all            also dist/pipit-linux-{amd64,arm64,armv7}, tarballs, .deb packages and checksums
 		       ./build.sh test [FLAG...] run the tests, with any flags of go test
 	USAGE
 	exit 2

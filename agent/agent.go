@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pipit/pipit/agent/broker"
+	"github.com/pipit/pipit/agent/health"
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
 	"github.com/pipit/pipit/agent/models"
@@ -32,6 +33,7 @@ type Config struct {
 	Drain     time.Duration // how long unfinished jobs may go on after the order to stop
 	HTTP      HTTPConfig
 	Updates   UpdateConfig
+	Health    HealthConfig
 	Log       *slog.Logger
 }
 
@@ -73,6 +75,9 @@ func (s *service) serve(ctx context.Context, claim claim, link Link, online func
 	}
 	defer closeBroker()
 	endpoint := Endpoint{Broker: public.String(), Topics: c.Topics}
+	if c.HTTP.Listener != nil {
+		endpoint.HTTP = c.HTTP.Listener.Addr().String()
+	}
 	if err := claim.announce(endpoint); err != nil {
 		return err
 	}
@@ -82,7 +87,8 @@ func (s *service) serve(ctx context.Context, claim claim, link Link, online func
 	if err := s.models.Restore(ctx); err != nil {
 		c.Log.Error("cannot load a pinned model; its next job tries again", "error", err)
 	}
-	return s.run(ctx, own, func() { online(endpoint) })
+	s.supervise = s.supervision(ctx, link, own)
+	return s.run(ctx, own, func() { health.Ready(); online(endpoint) })
 }
 
 // open returns the broker's address for senders, and that for the agent.
@@ -131,20 +137,23 @@ type service struct {
 	updater  updater
 	bootID   string
 	lastStop stopKind
+
+	vitals    *vitals
+	supervise func(context.Context) // runs while jobs can; does nothing in a private agent
 }
 
 func newService(c Config) *service {
 	m := models.New(c.Store, c.Device)
 	reserve := func(bytes int64) (release func(), err error) { return func() { m.Count(-bytes) }, m.Reserve(bytes, 0) }
-	return &service{Config: c, models: m, spool: mqtt.NewSpool(c.Data, reserve)}
+	return &service{Config: c, models: m, spool: mqtt.NewSpool(c.Data, reserve), supervise: func(context.Context) {}}
 }
 
 // run drains the queue before the connection, so that the last results go out.
 func (s *service) run(ctx context.Context, address broker.Address, online func()) error {
 	s.changed = mqtt.NewSignal()
-	s.bootID = rand.Text()
 	s.models.MaxResult = s.MaxResult
-	s.queue = queue.New(queue.Options{Journal: s.journal, Worker: s.worker(), MaxResult: s.MaxResult, Changed: s.changed.Raise, Log: s.Log})
+	s.bootID, s.vitals = rand.Text(), s.newVitals()
+	s.queue = queue.New(queue.Options{Journal: s.journal, Worker: timed{s.worker(), s.vitals}, MaxResult: s.MaxResult, Changed: s.queueChanged, Log: s.Log})
 	defer func() { _ = s.journal.Flush() }() // at worst, a result is published again
 	defer s.queue.Close()
 	unfinished, err := s.queue.Unfinished()
@@ -163,6 +172,8 @@ func (s *service) run(ctx context.Context, address broker.Address, online func()
 	connection, disconnect := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() { s.models.Watch(connection, s.Log) })
+	watching.Go(func() { s.govern(connection) })
+	watching.Go(func() { s.supervise(connection) })
 	defer watching.Wait()
 	defer disconnect()
 	defer context.AfterFunc(ctx, func() { s.queue.Drain(s.Drain); disconnect() })()

@@ -23,6 +23,7 @@ const (
 type Endpoint struct {
 	Broker string `json:"broker"`
 	mqtt.Topics
+	HTTP string `json:"http,omitempty"` // host and port
 }
 
 // Find returns the endpoint of the agent that runs on a data folder, if one does.

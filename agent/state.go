@@ -21,6 +21,7 @@ var Version = sync.OnceValue(func() string {
 func (s *service) state() mqtt.State {
 	state := mqtt.State{BootID: s.bootID, Version: Version(), Kernel: s.Device.Tier.Name(), Models: []mqtt.ModelState{}}
 	state.Updates, state.Groups = s.updateStates(), s.Updates.Groups
+	s.vitals.describe(&state)
 	state.Queue.Waiting, state.Queue.Running = s.queue.Counts()
 	stored, err := s.models.Refresh(context.Background())
 	if err != nil {

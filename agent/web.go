@@ -45,6 +45,7 @@ func (s *service) httpGauges() http.Gauges {
 	g := http.Gauges{
 		Version: Version(), Kernel: s.Device.Tier.Name(),
 		Resident: memory.Resident, Reserved: memory.Reserved, Budget: memory.Budget, DiskFree: disk.Free,
+		Board: s.vitals.board(), Health: s.vitals.governor.Now(),
 	}
 	g.Waiting, g.Running = s.queue.Counts()
 	return g

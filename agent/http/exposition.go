@@ -39,7 +39,7 @@ func newFamily(kind, name, help string) family {
 }
 
 // reading returns a gauge with one series.
-func reading[T int | int64](name, help string, value T, labels ...string) family {
+func reading[T int | int64 | float64](name, help string, value T, labels ...string) family {
 	f := newFamily(gauge, name, help)
 	f.add(float64(value), labels...)
 	return f

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/pipit/pipit/agent/health"
 	"github.com/pipit/pipit/agent/job"
 )
 
@@ -134,6 +136,8 @@ type Gauges struct {
 	Waiting, Running           int
 	Resident, Reserved, Budget int64
 	DiskFree                   int64
+	Board                      string
+	Health                     *health.Status // nil without sensors
 }
 
 func metrics(x *exchange) error {
@@ -151,8 +155,29 @@ func metrics(x *exchange) error {
 		reading("memory_budget_bytes", "Memory that is available to the whole process.", g.Budget),
 		reading("disk_free_bytes", "Free space for the data folder.", g.DiskFree),
 		reading("http_connections", "Open HTTP connections.", len(x.connections)))
-	x.reply(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8", expose(text, modelGauges(stored)...))
+	x.reply(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8", expose(expose(text, g.device()...), modelGauges(stored)...))
 	return nil
+}
+
+// device leaves out what the device does not tell.
+func (g Gauges) device() (families []family) {
+	if g.Board != "" {
+		name := strings.Map(func(r rune) rune { return min(max(r, ' '), '~') }, g.Board)
+		families = append(families, reading("board_info", "The board's name.", 1, "board", name))
+	}
+	h, flag := g.Health, map[bool]int{true: 1}
+	if h == nil {
+		return families
+	}
+	if h.Limit > 0 {
+		families = append(families, reading("throttle_point_celsius", "The temperature that the agent stays below.", h.Limit))
+	}
+	return append(families,
+		reading("temperature_celsius", "The processor's temperature.", h.Celsius),
+		reading("throttled", "Whether the system slows the CPU.", flag[h.Throttled]),
+		reading("under_voltage", "Whether the supply is too weak.", flag[h.UnderVoltage]),
+		reading("easing", "Whether the agent uses fewer threads to stay cool.", flag[h.Easing]),
+		reading("threads", "Threads that models may use now.", h.Threads))
 }
 
 func modelGauges(stored []Model) []family {

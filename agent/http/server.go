@@ -118,7 +118,7 @@ func (s *server) routes() http.Handler {
 		{http.MethodPost, "/v1/audio/transcriptions", asJob(transcribe)},
 		{http.MethodGet, "/v1/models", listModels},
 		{http.MethodGet, "/v1/models/{id...}", showModel},
-		{http.MethodGet, healthPath, health},
+		{http.MethodGet, healthPath, healthz},
 		{http.MethodGet, "/metrics", metrics},
 		{"", "/", notFound},
 	} {
@@ -157,7 +157,7 @@ func asJob(handle func(*exchange) error) func(*exchange) error {
 	}
 }
 
-func health(x *exchange) error {
+func healthz(x *exchange) error {
 	select {
 	case <-x.stopping:
 		return job.ErrStopped

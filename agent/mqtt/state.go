@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pipit/pipit/agent/broker"
+	"github.com/pipit/pipit/agent/health"
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/firmware/ota"
 	"github.com/pipit/pipit/hal"
@@ -31,6 +32,10 @@ type State struct {
 	Duplicate bool         `json:"duplicate,omitempty"` // another agent has this name
 	Groups    []string     `json:"groups,omitempty"`
 	Updates   []ota.Status `json:"updates,omitempty"`
+
+	Board  string         `json:"board,omitempty"`
+	Health *health.Status `json:"health,omitempty"`
+	Speed  float64        `json:"tokens_per_s,omitempty"` // of the last answer
 }
 
 // MemoryState is the device's memory and the agent's part in it, in bytes.

@@ -3,6 +3,7 @@
 package mqtt
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"regexp"
@@ -29,10 +30,15 @@ type Topics struct {
 
 // Check reports a prefix or device name that cannot be part of a topic.
 func (t Topics) Check() error {
-	if !prefixPattern.MatchString(t.Prefix) {
-		return fmt.Errorf("--prefix must be up to 8 topic levels, each %s, not %q", characters, t.Prefix)
+	return cmp.Or(CheckPrefix("--prefix", t.Prefix), CheckName("--device", t.Device))
+}
+
+// CheckPrefix reports a flag's value that cannot start a topic.
+func CheckPrefix(flag, prefix string) error {
+	if !prefixPattern.MatchString(prefix) {
+		return fmt.Errorf("%s must be up to 8 topic levels, each %s, not %q", flag, characters, prefix)
 	}
-	return CheckName("--device", t.Device)
+	return nil
 }
 
 // CheckName reports a flag's value that cannot name a device, a pool or a group.

@@ -26,10 +26,12 @@ type Pool struct {
 	workers []worker // workers[0] is whoever calls Run
 	stopped sync.WaitGroup
 	closed  atomic.Bool
+	spared  atomic.Int32
 
 	_        [cacheLine]byte
 	job      func(task, worker int)
 	left     atomic.Int32 // tasks that are not yet known to be finished
+	runs     atomic.Uint32
 	panicked atomic.Pointer[any]
 	_        [cacheLine]byte
 }
@@ -63,6 +65,12 @@ func NewPool(threads int) *Pool {
 // Threads is the most that Run can use.
 func (p *Pool) Threads() int { return len(p.workers) }
 
+// Spare keeps so many threads out of later Runs. It is safe to call at any time.
+func (p *Pool) Spare(threads int) { p.spared.Store(int32(threads)) }
+
+// Runs counts the calls of Run, to show that work goes on.
+func (p *Pool) Runs() uint32 { return p.runs.Load() }
+
 // Close stops the threads.
 func (p *Pool) Close() {
 	p.closed.Store(true)
@@ -77,7 +85,8 @@ func (p *Pool) Close() {
 //
 // It waits for tasks, not for threads: one that is slow or has lost its core holds up only the task in its hands.
 func (p *Pool) Run(threads, tasks int, job func(task, worker int)) {
-	if threads = min(threads, tasks); threads <= 1 {
+	p.runs.Add(1)
+	if threads = min(threads, tasks, len(p.workers)-int(p.spared.Load())); threads <= 1 {
 		for task := range tasks {
 			job(task, 0)
 		}

@@ -93,3 +93,19 @@ func TestSelectRefusesWhatTheCPULacks(t *testing.T) {
 		}
 	}
 }
+
+func TestSparedThreadsGetNoTask(t *testing.T) {
+	p := NewPool(4)
+	defer p.Close()
+	p.Spare(3)
+	done := 0
+	p.Run(4, 50, func(_, worker int) {
+		time.Sleep(100 * time.Microsecond) // time for another thread to join in
+		if done++; worker != 0 {
+			t.Errorf("worker %d got a task", worker)
+		}
+	})
+	if done != 50 || p.Runs() != 1 {
+		t.Errorf("%d tasks in %d runs", done, p.Runs())
+	}
+}

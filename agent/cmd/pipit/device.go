@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -18,6 +19,8 @@ type infoCommand struct {
 type info struct {
 	Version string     `json:"version"`
 	Device  string     `json:"device"`
+	Board   string     `json:"board"`
+	Heat    *hal.Heat  `json:"heat,omitempty"`
 	Data    string     `json:"data"`
 	CPU     hal.CPU    `json:"cpu"`
 	Memory  hal.Memory `json:"memory"`
@@ -36,11 +39,14 @@ func (c *infoCommand) Run(a *app) error {
 		return err
 	}
 	i := info{
-		Version: agent.Version(), Device: topics.Device, CPU: hal.DetectCPU(),
+		Version: agent.Version(), Device: topics.Device, Board: hal.Board(), CPU: hal.DetectCPU(),
 		Kernel: device.Tier.Name(), Threads: device.Pool.Threads(),
 	}
 	for _, tier := range kernel.Tiers() {
 		i.Kernels = append(i.Kernels, tier.Name())
+	}
+	if heat, ok := hal.FindSensors().Read(); ok {
+		i.Heat = &heat
 	}
 	i.Data, _ = a.dataFolder() // empty for a user without a home
 	if i.Memory, err = hal.ReadMemory(); err != nil {
@@ -51,10 +57,21 @@ func (c *infoCommand) Run(a *app) error {
 
 func (i info) text() string {
 	return table([]any{"version", i.Version}, []any{"device", i.Device}, []any{"data", i.Data},
+		[]any{"board", cmp.Or(i.Board, "unknown")}, []any{"heat", heatText(i.Heat)},
 		[]any{"cpu", fmt.Sprintf("%s (%s), %d usable cores", i.CPU.Name, i.CPU.Arch, i.CPU.Cores)},
 		[]any{"features", strings.Join(i.CPU.Features, " ")},
 		[]any{"memory", bytesText(i.Memory.Available) + " available of " + bytesText(i.Memory.Total)},
 		[]any{"kernel", i.Kernel + " (this CPU runs " + strings.Join(i.Kernels, ", ") + ")"}, []any{"threads", i.Threads})
+}
+
+func heatText(h *hal.Heat) string {
+	switch {
+	case h == nil:
+		return "no sensor"
+	case h.Limit == 0:
+		return fmt.Sprintf("%.1f °C", h.Celsius)
+	}
+	return fmt.Sprintf("%.1f °C, throttles at %g °C", h.Celsius, h.Limit)
 }
 
 type selftestCommand struct{}

@@ -28,6 +28,7 @@ var builtCommand = flag.String("pipit", "", "absolute path of a built command, t
 // TestMain lets the tests run this binary as the real command.
 func TestMain(m *testing.M) {
 	if os.Getenv(asPipit) != "" {
+		serviceConfig = os.Getenv("SERVICE_CONFIG") // never that of a pipit installed here
 		main()
 		return
 	}

@@ -20,19 +20,11 @@ type httpSettings struct {
 
 // apply takes the port at once, so that a taken one is reported before any model is loaded.
 func (h httpSettings) apply(c *agent.Config) error {
-	if h.HTTP == "" {
-		return nil
-	}
-	address, err := net.ResolveTCPAddr("tcp", h.HTTP)
-	if err != nil {
-		return usagef("--http must be a host and a port, such as 127.0.0.1:8080: %w", err)
-	}
-	if c.HTTP.Key, err = h.key(); err != nil {
+	address, key, err := h.check()
+	if err != nil || address == nil {
 		return err
 	}
-	if c.HTTP.Key == "" && !address.IP.IsLoopback() {
-		return usagef("other machines could reach --http %s, so it needs an API key: give --api-key-file or PIPIT_API_KEY, or use 127.0.0.1:%d", h.HTTP, address.Port)
-	}
+	c.HTTP.Key = key
 	c.HTTP.Listener, err = net.Listen("tcp", address.String())
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return fmt.Errorf("another program listens on %s; stop it, or give --http another port", h.HTTP)
@@ -41,6 +33,20 @@ func (h httpSettings) apply(c *agent.Config) error {
 		return fmt.Errorf("--http: %w", err)
 	}
 	return nil
+}
+
+// check returns no address if HTTP is off.
+func (h httpSettings) check() (address *net.TCPAddr, key string, err error) {
+	if h.HTTP == "" {
+		return nil, "", nil
+	}
+	if address, err = net.ResolveTCPAddr("tcp", h.HTTP); err != nil {
+		return nil, "", usagef("--http must be a host and a port, such as 127.0.0.1:8080: %w", err)
+	}
+	if key, err = h.key(); err == nil && key == "" && !address.IP.IsLoopback() {
+		err = usagef("other machines could reach --http %s, so it needs an API key: give --api-key-file or PIPIT_API_KEY, or use 127.0.0.1:%d", h.HTTP, address.Port)
+	}
+	return address, key, err
 }
 
 // key never puts the key in an error.

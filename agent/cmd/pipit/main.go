@@ -40,15 +40,17 @@ type commandLine struct {
 	updateCommands
 	Constraint constraintCommand `cmd:"" help:"Try a constraint without running a model."`
 	Info       infoCommand       `cmd:"" help:"Describe this device and its kernels."`
+	Doctor     doctorCommand     `cmd:"" help:"Check the settings, broker, permissions, clock, disk and ports."`
 	Selftest   selftestCommand   `cmd:"" help:"Check the kernels against the reference."`
 	Bench      benchCommand      `cmd:"" help:"Measure a model's speed."`
 	Tokenize   tokenizeCommand   `cmd:"" help:"Turn standard input into token ids."`
 	Perplexity perplexityCommand `cmd:"" help:"Measure a model's perplexity on a text."`
+	Completion completionCommand `cmd:"" help:"Print a shell's completion script."`
 }
 
 type globals struct {
 	Config      string `placeholder:"FILE" help:"TOML file of settings."`
-	Data        string `setting:"" placeholder:"DIR" help:"Data folder (default: ~/.local/share/pipit)."`
+	Data        string `setting:"" placeholder:"DIR" help:"Data folder (default: the packaged service's for its group, else ~/.local/share/pipit)."`
 	Kernel      string `setting:"" placeholder:"TIER" help:"Force avx2, neon-dot, neon or go."`
 	Threads     int    `setting:"" placeholder:"N" help:"Threads (default: one for each usable core)."`
 	MemoryLimit size   `setting:"" placeholder:"SIZE" help:"Most memory for the whole process, such as 1.5GiB."`
@@ -61,6 +63,7 @@ type app struct {
 	globals
 	ctx     context.Context // see catchSignals
 	line    *kong.Context
+	sources settings
 	opened  *store.Store
 	printed bool // the JSON value
 }
@@ -93,20 +96,22 @@ func (a *app) catchSignals() (restore func()) {
 
 func (a *app) execute(args []string) (err error) {
 	var line commandLine
-	sources := &settings{}
-	parser := kong.Must(&line, kong.Name("pipit"), kong.Resolvers(sources), kong.Bind(sources),
-		kong.Vars{"model": defaultModel, "listen": defaultListen, "prefix": defaultPrefix, "history": fmt.Sprint(store.DefaultHistory)},
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
-		kong.Description("Runs language models on edge devices, and takes jobs over MQTT.\n\n"+
-			"Settings come from flags, then PIPIT_* variables, then a TOML file."))
-	if a.line, err = parser.Parse(args); err != nil {
-		return usageError{err}
+	if a.line, err = newParser(&line, &a.sources).Parse(args); err != nil {
+		return usageError{a.sources.locate(err)}
 	}
 	a.globals = line.globals
 	if a.Threads < 0 || a.Threads > maxThreads {
 		return usagef("--threads must be from 1 to %d, not %d", maxThreads, a.Threads)
 	}
 	return a.line.Run(a)
+}
+
+func newParser(line *commandLine, sources *settings) *kong.Kong {
+	return kong.Must(line, kong.Name("pipit"), kong.Resolvers(sources), kong.Bind(sources),
+		kong.Vars{"model": defaultModel, "listen": defaultListen, "prefix": defaultPrefix, "history": fmt.Sprint(store.DefaultHistory)},
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Description("Runs language models on edge devices, and takes jobs over MQTT.\n\n"+
+			"Settings come from flags, then PIPIT_* variables, then a TOML file."))
 }
 
 // report prints an error and returns the exit status.

@@ -43,6 +43,7 @@ type serveCommand struct {
 	login
 	httpSettings
 	updateSettings
+	healthSettings
 	MaxResult size          `setting:"" default:"1MB" placeholder:"SIZE" help:"Largest result that the broker carries (default: 1MB)."`
 	History   int           `setting:"" default:"${history}" placeholder:"N" help:"Results to remember, so that a repeated id does not run (default: ${history})."`
 	Drain     time.Duration `setting:"" default:"20s" placeholder:"TIME" help:"How long accepted jobs may go on after SIGTERM (default: 20s)."`
@@ -89,7 +90,7 @@ func (c *serveCommand) Run(a *app) error {
 	}
 	config.Topics, config.MaxResult, config.History, config.Drain = topics, int(c.MaxResult), c.History, c.Drain
 	config.Pools = slices.Compact(slices.Sorted(slices.Values(c.Pool)))
-	if err := cmp.Or(c.httpSettings.apply(&config), c.updateSettings.apply(&config)); err != nil {
+	if err := cmp.Or(c.httpSettings.apply(&config), c.updateSettings.apply(&config), c.healthSettings.apply(&config)); err != nil {
 		return err
 	}
 	link := agent.Link{URL: c.Broker, Listen: cmp.Or(c.Listen, defaultListen), Login: credentials}

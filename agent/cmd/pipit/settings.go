@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -15,19 +14,18 @@ import (
 
 	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
-	"github.com/pelletier/go-toml/v2"
-
-	"github.com/pipit/pipit/agent/job"
 )
 
-const maxConfigBytes = 1 << 20
+// serviceConfig is the packaged service's file, which only its group can read. Tests move it.
+var serviceConfig = "/etc/pipit/config.toml"
 
 // rivals exclude each other, so one that is given hides the other's lower sources.
 var rivals = map[string]string{"broker": "listen", "listen": "broker", "password": "password-file", "password-file": "password"}
 
-// settings is a kong.Resolver for PIPIT_* variables and the TOML file.
+// settings is a kong.Resolver for PIPIT_* variables and the TOML files.
 type settings struct {
-	file map[string]string // by flag name
+	files  []configFile      // the first counts most
+	places map[string]string // the file and line of each --flag that one has set
 }
 
 func (*settings) Validate(*kong.Application) error { return nil }
@@ -37,13 +35,16 @@ func (s *settings) Resolve(line *kong.Context, _ *kong.Path, flag *kong.Flag) (a
 	if !flag.Tag.Has("setting") || onCommandLine(line, rival) {
 		return nil, nil
 	}
-	for _, source := range []func(string) string{variable, func(name string) string { return s.file[name] }} {
-		if value := source(flag.Name); value != "" {
+	if value := variable(flag.Name); value != "" {
+		return value, nil
+	}
+	hidden := variable(rival) != ""
+	for _, file := range s.files {
+		if value := file.values[flag.Name]; value != "" && !hidden {
+			s.places["--"+flag.Name] = file.place(flag.Name)
 			return value, nil
 		}
-		if source(rival) != "" {
-			break
-		}
+		hidden = hidden || file.values[rival] != ""
 	}
 	return nil, nil
 }
@@ -60,24 +61,63 @@ func onCommandLine(line *kong.Context, flags ...string) bool {
 
 // BeforeResolve is kong's hook between reading the flags and filling in the rest.
 func (*commandLine) BeforeResolve(line *kong.Context, s *settings) error {
-	flags := line.Flags()
-	config := flags[slices.IndexFunc(flags, func(f *kong.Flag) bool { return f.Name == "config" })]
-	stated := cmp.Or(line.FlagValue(config).(string), variable("config"))
-	path := cmp.Or(stated, defaultConfig())
-	text, err := readText(path, maxConfigBytes)
-	if stated == "" && errors.Is(err, fs.ErrNotExist) {
-		return nil
+	known := settingNames(line.Model)
+	s.places = map[string]string{}
+	if stated := given(line, "config"); stated != "" {
+		return s.read(stated, known)
 	}
-	if err != nil {
+	if err := s.read(userConfig(), known); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if s.file, err = parseConfig(text, settingNames(line.Model)); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+	return s.readService(cmp.Or(given(line, "data"), s.lookUp("data")), known)
+}
+
+// given returns a global text from its flag or its variable.
+func given(line *kong.Context, name string) string {
+	flags := line.Flags()
+	flag := flags[slices.IndexFunc(flags, func(f *kong.Flag) bool { return f.Name == name })]
+	return cmp.Or(line.FlagValue(flag).(string), variable(name))
+}
+
+func (s *settings) read(path string, known []string) error {
+	file, err := readConfig(path, known)
+	if err == nil {
+		s.files = append(s.files, file)
+	}
+	return err
+}
+
+// readService adds the packaged service's file, and so its data folder, broker and login.
+// It is not for users outside the service's group, nor for another data folder's agent.
+func (s *settings) readService(data string, known []string) error {
+	file, err := readConfig(serviceConfig, known)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
+		return nil
+	case data == "" || filepath.Clean(data) == filepath.Clean(file.values["data"]):
+		s.files = append(s.files, file)
+		return err
 	}
 	return nil
 }
 
-func defaultConfig() string {
+func (s *settings) lookUp(name string) (value string) {
+	for _, file := range s.files {
+		value = cmp.Or(value, file.values[name])
+	}
+	return value
+}
+
+// locate adds the file and line to kong's complaint about a value that came from there.
+func (s *settings) locate(err error) error {
+	flag, _, _ := strings.Cut(err.Error(), " ")
+	if place, ok := s.places[strings.TrimSuffix(flag, ":")]; ok {
+		return fmt.Errorf("%s: %w", place, err)
+	}
+	return err
+}
+
+func userConfig() string {
 	dir, err := os.UserConfigDir()
 	if err != nil {
 		return "" // no home, so no file
@@ -94,49 +134,6 @@ func settingNames(app *kong.Application) (names []string) {
 		return next(nil)
 	})
 	return names
-}
-
-func parseConfig(text []byte, known []string) (map[string]string, error) {
-	var table map[string]any
-	if err := toml.Unmarshal(text, &table); err != nil {
-		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-			row, _ := syntax.Position()
-			return nil, fmt.Errorf(`line %d: %w; settings look like device = "door"`, row, err)
-		}
-		return nil, err
-	}
-	values := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(table)) {
-		name := strings.ReplaceAll(key, "_", "-")
-		if _, twice := values[name]; twice {
-			return nil, fmt.Errorf("%q is set twice", key)
-		}
-		var ok bool
-		if values[name], ok = flagText(table[key]); !ok {
-			return nil, fmt.Errorf("%q must be a quoted text, a whole number, true, false or a list of texts; the file has no sections", key)
-		}
-		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("unknown setting %q; the nearest known one is %q", key, strings.ReplaceAll(job.Nearest(name, known), "-", "_"))
-		}
-	}
-	return values, nil
-}
-
-// flagText returns a TOML value as it would be given to a flag.
-func flagText(value any) (text string, ok bool) {
-	switch value := value.(type) {
-	case string, int64, bool:
-		return fmt.Sprint(value), true
-	case []any:
-		texts := make([]string, len(value))
-		for i, item := range value {
-			if texts[i], ok = item.(string); !ok {
-				return "", false
-			}
-		}
-		return kong.JoinEscaped(texts, ','), true
-	}
-	return "", false
 }
 
 // dataFolder fills in the default, and expands a ~ that no shell has seen.
