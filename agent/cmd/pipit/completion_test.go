@@ -15,7 +15,7 @@ var completers = map[string][]string{
 	"bash": {"-c", `. ./_pipit; read -ra COMP_WORDS <<<"$LINE"; COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _pipit; echo "${COMPREPLY[@]}"`},
 	"fish": {"--no-config", "-c", `source _pipit; complete -C "$LINE" | string split -f1 \t`},
 	"zsh": {"-fc", `zmodload zsh/zpty; zpty z zsh -fi
-		zpty -w z 'fpath=(. ${(M)fpath:#*/Completion(|/Base|/Unix|/Zsh)}); autoload compinit; compinit -uD'
+		zpty -w z 'fpath=($PWD $fpath); autoload compinit; compinit -uD'
 		zpty -w z 'pipit() { echo "got" $@[-1] "end" }'
 		zpty -w z "$LINE"$'\t'
 		zpty -r z out '*got * end*'; out=${out##*got }; echo ${out%% end*}`},

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/pipit/pipit/agent/broker/brokertest"
-	"github.com/pipit/pipit/agent/mqtt"
 	"github.com/pipit/pipit/hal/testenv"
+	"github.com/pipit/pipit/agent/mqtt"
 )
 
 func TestTheEmbeddedBrokerRefusesPools(t *testing.T) {
@@ -105,7 +105,7 @@ func TestEveryWayIntoMosquitto(t *testing.T) {
 	}
 }
 
-func TestTheExampleFleetsRulesLetAPoolWork(t *testing.T) {
+func TestTheExampleFleetsRulesAllowPoolsUpdatesAndDiscovery(t *testing.T) {
 	u, authority := newUser(t).withModel(), brokertest.NewCertificate(t, "authority", nil)
 	server := brokertest.NewCertificate(t, "broker", authority)
 	config, err := os.ReadFile("../../../examples/mosquitto-fleet.conf")
@@ -116,10 +116,21 @@ func TestTheExampleFleetsRulesLetAPoolWork(t *testing.T) {
 		"/etc/mosquitto/broker.key", server.KeyFile, "/etc/mosquitto/fleet.acl", "../../../examples/fleet.acl").Replace(string(config)))
 	as := func(name string, args ...string) []string {
 		c := brokertest.NewCertificate(t, name, authority)
-		return append(args, "--broker", "tls://127.0.0.1:"+b.Port, "--pool", "yard", "--ca-file", authority.File, "--cert-file", c.File, "--key-file", c.KeyFile)
+		return append(args, "--broker", "tls://127.0.0.1:"+b.Port, "--ca-file", authority.File, "--cert-file", c.File, "--key-file", c.KeyFile)
 	}
-	u.serve(as("door")...)
-	u.start(`{"prompt":"x","max_tokens":1}`, as("operator", "submit", "--timeout", "30s", "-")...).exit(0)
+	u.ok("keygen", "--out", "fleet", "--no-password")
+	u.serve(as("door", "--pool", "yard", "--group", "north", "--trust", "fleet.pub", "--home-assistant")...)
+	u.start(`{"prompt":"x","max_tokens":1}`, as("operator", "submit", "--pool", "yard", "--timeout", "30s", "-")...).exit(0)
+	u.ok("release", tinyModel(t, 2), "--name", "tiny", "--version", "2", "--key", "fleet.key", "--out", "site")
+	u.ok(as("operator", "rollout", "site", "--group", "north")...)
+	u.ok(as("door", "doctor")...)
+	u.fails(1, "access", as("shed", "doctor")...) // door's topics are not shed's
+
+	hub := brokertest.NewCertificate(t, "homeassistant", authority)
+	if out, err := exec.Command(testenv.Program(t, "mosquitto_sub"), "-h", "127.0.0.1", "-p", b.Port, "--cafile", authority.File, "--cert", hub.File, "--key", hub.KeyFile,
+		"-t", "homeassistant/device/#", "-t", "pipit/door/state", "--retained-only", "-C", "2", "-W", "30").CombinedOutput(); err != nil {
+		t.Errorf("Home Assistant would lack the announcement or the state: %v: %s", err, out)
+	}
 }
 
 func TestWrongCredentialFilesAreNamed(t *testing.T) {

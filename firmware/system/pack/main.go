@@ -98,13 +98,22 @@ func commonFiles(scratch string) ([]file, error) {
 		}
 		files = append(files, f)
 	}
-	for _, pattern := range []string{"README.md", "docs/[^.]*.*", "examples/[^.]*.*"} {
+	return append(files, documents()...), nil
+}
+
+// documents leaves out hidden files and Python's caches. Modes go by name, since a checkout's vary.
+func documents() (files []file) {
+	for _, pattern := range []string{"README.md", "docs/[^.]*.*", "examples/[^.]*.*", "examples/[^._]*/[^.]*.*"} {
 		paths, _ := filepath.Glob(pattern) // the patterns are well formed
 		for _, path := range paths {
-			files = append(files, file{path, path, "/usr/share/doc/pipit/" + path, 0o644})
+			f := file{path, path, "/usr/share/doc/pipit/" + path, 0o644}
+			if kind := filepath.Ext(path); kind == ".sh" || kind == ".py" {
+				f.mode = 0o755
+			}
+			files = append(files, f)
 		}
 	}
-	return files, nil
+	return files
 }
 
 func (t target) pack(common []file) error {
