@@ -3,6 +3,7 @@ package ota
 import (
 	"maps"
 	"slices"
+	"time"
 )
 
 // Offer replaces what an origin desires. Offers of a stage add up instead; each
@@ -58,8 +59,10 @@ func (u *Updater) choose() {
 	}
 	for name, o := range best {
 		u.tasks[name] = newTask(o)
-		if o.fault == nil && o.order != nil && u.current != nil {
-			u.current.cancel() // an order does not wait for another name's transfer
+		// An order waits for no transfer, and no release waits for another's source.
+		if t := u.current; o.fault == nil && t != nil && (o.order != nil || t.shown.Phase == Waiting) {
+			t.due = time.Now()
+			t.cancel()
 		}
 	}
 	u.wake.raise()

@@ -7,17 +7,17 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
+	"strings"
+
+	"github.com/pipit/pipit/store"
 )
 
 const (
 	manifestSuffix  = ".manifest.json"
 	signatureSuffix = ".minisig"
 )
-
-var manifestName = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9._-]{0,63})@([1-9][0-9]{0,9})\.manifest\.json$`)
 
 // A Folder holds releases as plain files, of any names and versions, which share
 // their chunks. It is a Source.
@@ -34,10 +34,11 @@ func (d Folder) Versions() (map[string][]int, error) {
 	entries, err := os.ReadDir(string(d))
 	versions := map[string][]int{}
 	for _, entry := range entries {
-		if parts := manifestName.FindStringSubmatch(entry.Name()); parts != nil {
-			version, _ := strconv.Atoi(parts[2]) // one that overflows has no manifest
-			versions[parts[1]] = append(versions[parts[1]], version)
-			slices.Sort(versions[parts[1]])
+		ref, isManifest := strings.CutSuffix(entry.Name(), manifestSuffix)
+		name, digits, _ := strings.Cut(ref, "@")
+		if version, _ := strconv.Atoi(digits); isManifest && version > 0 && store.CheckName(name) == nil {
+			versions[name] = append(versions[name], version)
+			slices.Sort(versions[name])
 		}
 	}
 	return versions, err
