@@ -116,7 +116,7 @@ func (a *assembly) complete() bool { return a.done.Load() == a.want.Size }
 func (a *assembly) mark(c *chunk) {
 	c.placed = true
 	a.done.Add(c.Size)
-	a.transfer.placed(c.Size)
+	a.placed(c.Size)
 }
 
 // place writes verified data wherever it belongs. Calls for different objects may overlap.
@@ -145,7 +145,7 @@ func (a *assembly) resume(ctx context.Context) error { return a.compare(ctx, a.o
 func (a *assembly) salvage(ctx context.Context) error {
 	f, err := os.Open(a.store.Path(store.Manifest{Digest: a.want.Digest.String()}))
 	if err != nil {
-		return nil //nolint:nilerr // there is none, except in a repair
+		return nil // there is none, except in a repair
 	}
 	defer func() { _ = f.Close() }()
 	return a.compare(ctx, f)

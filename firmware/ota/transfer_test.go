@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/metrics"
 	"strings"
@@ -127,7 +129,8 @@ func TestBadServersAreNamedAndOutlasted(t *testing.T) {
 		meddle http.HandlerFunc
 	}{
 		"wrong bytes": {Refused, func(w http.ResponseWriter, _ *http.Request) {
-			for err := error(nil); err == nil; _, err = io.WriteString(w, "without end") {
+			for err := error(nil); err == nil; {
+				_, err = io.WriteString(w, "without end")
 			}
 		}},
 		"has only 5":  {Refused, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "short") }},
@@ -262,8 +265,21 @@ func peakHeap() (stop func() (grown float64)) {
 	return func() float64 { close(done); return float64(<-peak - base) }
 }
 
-// BenchmarkTransfer times an update from its offer to its switch, with the server
-// in the same process: to an empty device, and then with a new chat template.
+// retrained returns a copy of a model with a change in each page of its tensors.
+func retrained(t testing.TB, path string) string {
+	data := must(os.ReadFile(path))
+	for at := must(checkpoint.TensorOffsets(path))[0]; at < int64(len(data)); at += 4096 {
+		data[at]++
+	}
+	path = filepath.Join(t.TempDir(), "retrained.gguf")
+	if err := os.WriteFile(path, data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// BenchmarkTransfer times an update from its offer to its switch, with the server in the
+// same process: to an empty device, then with a new chat template, then with new weights.
 func BenchmarkTransfer(b *testing.B) {
 	path := *benchModel
 	if path == "" {
@@ -277,9 +293,9 @@ func BenchmarkTransfer(b *testing.B) {
 	r.stop()
 	quickPacing = usualPacing
 	r.boot(Orderly)
-	entries := []Entry{r.releaseFile("chat", 1, path), r.releaseFile("chat", 2, edited)}
+	entries := []Entry{r.releaseFile("chat", 1, path), r.releaseFile("chat", 2, edited), r.releaseFile("chat", 3, retrained(b, edited))}
 	syscall.Sync()
-	for i, name := range []string{"whole", "template"} {
+	for i, name := range []string{"whole", "template", "weights"} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				b.StopTimer()

@@ -85,7 +85,7 @@ func (w *web) Open(ctx context.Context, content Hash, offset int64) (io.ReadClos
 	if offset > 0 {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
-	response, err := w.client.Do(request) //nolint:bodyclose // the caller closes it
+	response, err := w.client.Do(request)
 	if err != nil {
 		return nil, 0, w.explain(err)
 	}

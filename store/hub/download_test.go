@@ -324,3 +324,14 @@ func TestCancelEndsTheWaitForARetry(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestASidecarKeepsItsSubfolder(t *testing.T) {
+	files := map[string][]byte{"config.json": []byte("model"), "1_Pooling/config.json": []byte("pooling"), "model.safetensors": []byte("weights")}
+	f := &fixture{hubtest.Start(t, files), t, t.TempDir(), nil, time.Minute}
+	dir, err := f.fetch(t.Context())
+	for name, want := range files {
+		if got, _ := os.ReadFile(filepath.Join(dir, name)); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%s is %q: %v", name, got, err)
+		}
+	}
+}

@@ -58,7 +58,7 @@ func (*modelList) Run(a *app) error {
 	}
 	rows := [][]any{{"MODEL", "ARCHITECTURE", "QUANTIZATION", "CONTEXT", "SIZE"}}
 	for _, m := range all {
-		rows = append(rows, []any{m.Ref(), m.Architecture, m.Quantization, m.Context, bytesText(m.Size)})
+		rows = append(rows, []any{marked(m), m.Architecture, m.Quantization, m.Context, bytesText(m.Size)})
 	}
 	return a.print(append([]store.Manifest{}, all...), table(rows...))
 }
@@ -115,8 +115,19 @@ func (c *modelExport) Run(a *app) error {
 	return a.print(m, fmt.Sprintf("wrote %s to %s\n", m.Ref(), c.File))
 }
 
+// marked returns name@version, and why it is not fit to serve.
+func marked(m store.Manifest) string {
+	switch {
+	case m.Withdrawn:
+		return m.Ref() + " (rolled back)"
+	case m.Damaged:
+		return m.Ref() + " (damaged)"
+	}
+	return m.Ref()
+}
+
 func manifestTable(m store.Manifest) string {
-	return table([]any{"model", m.Ref()}, []any{"architecture", m.Architecture}, []any{"quantization", m.Quantization},
+	return table([]any{"model", marked(m)}, []any{"architecture", m.Architecture}, []any{"quantization", m.Quantization},
 		[]any{"context", m.Context}, []any{"size", bytesText(m.Size)}, []any{"digest", m.Digest}, []any{"source", m.Source})
 }
 

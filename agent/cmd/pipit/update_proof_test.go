@@ -115,7 +115,11 @@ func TestKillsAtRandomMomentsOfAnUpdate(t *testing.T) {
 				} else {
 					time.Sleep(time.Duration(rng.Int64N(int64(span))))
 					v.agent.kill(syscall.SIGKILL)
-					phases[v.device.query(`SELECT phase FROM releases WHERE version = ?`, version)]++
+					phase := v.device.query(`SELECT phase FROM releases WHERE version = ?`, version)
+					if phases[phase]++; phase == "active" { // too late, so aim earlier
+						span -= span / 5
+					}
+					span += span / 50
 					v.checkAndBoot(version-1, version)
 				}
 				rollout.exit(0)
@@ -242,7 +246,8 @@ func BenchmarkUpdate(b *testing.B) {
 	o := newOperator(b, newSite(b, "mosquitto"))
 	o.release(1, *updateModel)
 	info, _ := os.Stat(*updateModel)
-	for _, source := range []string{"web", "broker"} {
+	sources := map[string][]string{"web": {"--url", o.web}, "broker": nil, "broker-120KiB": {"--piece", "120KiB"}}
+	for source, flags := range sources {
 		b.Run(source, func(b *testing.B) {
 			var took time.Duration
 			var grown int64
@@ -250,7 +255,7 @@ func BenchmarkUpdate(b *testing.B) {
 				syscall.Sync()
 				agent := o.newDevice().watch(o.serveFlags()...).until("msg=online")
 				idle := agent.memory("VmRSS")
-				rollout := o.start("", o.rolloutArgs(map[string][]string{"web": {"--url", o.web}}[source]...)...)
+				rollout := o.start("", o.rolloutArgs(flags...)...)
 				agent.until("phase=downloading")
 				began := time.Now()
 				agent.until("phase=trial").signal(syscall.SIGSTOP)
