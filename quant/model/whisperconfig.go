@@ -38,6 +38,9 @@ type WhisperTokens struct {
 // NoSpeech is the token that the model expects after Start when nobody speaks.
 func (t *WhisperTokens) NoSpeech() int32 { return t.NoTimestamps - 1 }
 
+// Previous is the token that introduces the text before a window.
+func (t *WhisperTokens) Previous() int32 { return t.NoTimestamps - 2 }
+
 // Timestamp is the token for the time of one of the encoder's positions.
 func (t *WhisperTokens) Timestamp(position int) int32 { return t.NoTimestamps + 1 + int32(position) }
 

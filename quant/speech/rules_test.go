@@ -56,3 +56,19 @@ func TestARunawayEndsAndKeepsOnePhrase(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnUnfinishedSentenceIsCarriedOver(t *testing.T) {
+	m := random(t, 1, 1)
+	for text, carried := range map[string]string{"one two": "two", "so,": "so,", "one two.": "", "why?": ""} {
+		w := &window{Model: m}
+		w.split(slices.Concat([]int32{m.tokens.Timestamp(0)}, []rune(text), []int32{m.tokens.Timestamp(9)}))
+		next := &window{Model: m, before: w.unfinished()}
+		want := append([]int32{m.tokens.Start}, m.tokens.task("en")...)
+		if carried != "" {
+			want = slices.Concat([]int32{m.tokens.Previous()}, []rune(carried), want)
+		}
+		if got := next.prompt("en")[1:]; !slices.Equal(got, want) {
+			t.Errorf("after %q the prompt is %v, want %v", text, got, want)
+		}
+	}
+}

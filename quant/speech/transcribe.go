@@ -58,7 +58,8 @@ type transcription struct {
 	*Model
 	*recording
 	emit   func(Segment) error
-	seek   int // the frame where the window starts
+	seek   int     // the frame where the window starts
+	before []int32 // for the window
 	text   strings.Builder
 	spaced bool // the last phrase ended with a space
 	result Result
@@ -66,7 +67,7 @@ type transcription struct {
 
 // step takes one window.
 func (t *transcription) step(ctx context.Context) error {
-	w := &window{Model: t.Model, last: t.reachesEnd(t.recording, t.seek), language: t.result.Language}
+	w := &window{Model: t.Model, last: t.reachesEnd(t.recording, t.seek), language: t.result.Language, before: t.before}
 	skip := 0
 	err := using(ctx, t.outputs, func(output []float32) (err error) {
 		if skip, err = t.listen(ctx, w, output); err != nil || skip > 0 {
@@ -75,7 +76,7 @@ func (t *transcription) step(ctx context.Context) error {
 		return w.decode(ctx)
 	})
 	if t.result.Tokens += w.generated; err != nil || skip > 0 {
-		t.seek += skip
+		t.seek, t.before = t.seek+skip, nil
 		return err
 	}
 	for _, p := range w.heard() {
@@ -84,7 +85,7 @@ func (t *transcription) step(ctx context.Context) error {
 			return err
 		}
 	}
-	t.seek += w.advance()
+	t.seek, t.before = t.seek+w.advance(), w.unfinished()
 	return nil
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math"
 	"slices"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/pipit/pipit/quant/constrain"
 	"github.com/pipit/pipit/quant/decode"
@@ -18,6 +20,7 @@ type window struct {
 	sound    int       // where the padding starts
 	encoded  []float32 // borrowed
 	language string
+	before   []int32 // the end of a sentence that the last window left unfinished
 
 	phrases   []phrase
 	open      bool // the tokens stop inside a segment, or at its start
@@ -29,6 +32,7 @@ type window struct {
 type phrase struct {
 	start, end int
 	text       []byte
+	ids        []int32
 }
 
 // The model's own sign of a window without speech counts when it is unsure of the text too. It can be
@@ -41,17 +45,24 @@ const (
 
 // decode fills in the phrases, and the language if that is not known. A window without speech gets neither.
 func (w *window) decode(ctx context.Context) error {
-	prompt := []int32{decode.Embedded, w.tokens.Start}
-	language, silent, err := w.probe(ctx, prompt)
+	language, silent, err := w.probe(ctx)
 	if err != nil || w.active == nil && silent > surelySilent {
 		return err
 	}
-	made, confidence, err := w.write(ctx, append(prompt, w.tokens.task(language)...))
+	made, confidence, err := w.write(ctx, w.prompt(language))
 	if err == nil && (silent <= probablySilent || confidence >= unsure) {
 		w.language = language
 		w.split(made)
 	}
 	return err
+}
+
+func (w *window) prompt(language string) []int32 {
+	prompt := []int32{decode.Embedded}
+	if len(w.before) > 0 {
+		prompt = append(append(prompt, w.tokens.Previous()), w.before...)
+	}
+	return append(append(prompt, w.tokens.Start), w.tokens.task(language)...)
 }
 
 func (w *window) generate(ctx context.Context, prompt []int32, c constrain.Constraint, most, alternatives int) (decode.Result, error) {
@@ -63,9 +74,9 @@ func (w *window) generate(ctx context.Context, prompt []int32, c constrain.Const
 }
 
 // probe reads what the model expects after the start token: a language, or no speech.
-func (w *window) probe(ctx context.Context, prompt []int32) (language string, silent float64, err error) {
+func (w *window) probe(ctx context.Context) (language string, silent float64, err error) {
 	t := w.tokens
-	result, err := w.generate(ctx, prompt, oneOf{mask: t.openings}, 1, 2)
+	result, err := w.generate(ctx, []int32{decode.Embedded, t.Start}, oneOf{mask: t.openings}, 1, 2)
 	if err != nil {
 		return "", 0, err
 	}
@@ -118,7 +129,7 @@ func (w *window) split(made []int32) {
 	for _, id := range made {
 		switch {
 		case !t.isTime(id):
-			p.text = append(p.text, t.Piece(id)...)
+			p.text, p.ids = append(p.text, t.Piece(id)...), append(p.ids, id)
 		case p.text == nil:
 			p.start, w.open = t.frame(id), true
 		default:
@@ -148,6 +159,19 @@ func (w *window) heard() (phrases []phrase) {
 		}
 	}
 	return phrases
+}
+
+// unfinished returns the last tokens if they stop within a sentence. Dropped into one with no
+// warning, the model is apt to skip ahead. Otherwise earlier text would only spread its mistakes.
+func (w *window) unfinished() []int32 {
+	if len(w.phrases) == 0 || w.cutShort {
+		return nil
+	}
+	p := w.phrases[len(w.phrases)-1]
+	if last, _ := utf8.DecodeLastRune(p.text); unicode.Is(unicode.Sentence_Terminal, last) {
+		return nil
+	}
+	return p.ids[max(0, len(p.ids)-w.config.Context/16):]
 }
 
 // advance returns where the next window starts.
