@@ -38,13 +38,15 @@ func findActivity(levels []float32, mels int) activity {
 
 // dropClicks clears the runs that are too short for a syllable.
 func (a activity) dropClicks() {
-	for start, end := 0, 0; start < len(a); start = end + 1 {
-		for end = start; end < len(a) && a[end]; {
+	for start := 0; start < len(a); {
+		end := start
+		for end < len(a) && a[end] {
 			end++
 		}
 		if end-start < syllableBlocks {
 			clear(a[start:end])
 		}
+		start = end + 1
 	}
 }
 

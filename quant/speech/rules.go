@@ -44,16 +44,15 @@ func (r *rules) Allowed() constrain.Mask {
 	clear(r.mask)
 	switch {
 	case n == 0:
-		allow(r.mask, t.Timestamp(0), t.Timestamp(min(t.FirstTicks, r.ticks)))
+		r.allowTimes(t.Timestamp(0), t.Timestamp(t.FirstTicks))
 		return r.mask
 	case r.runaway() > 0:
 	case !t.isTime(r.made[n-1]): // inside a segment
 		copy(r.mask, t.text)
-		r.allowTimes(1)
+		opening, _ := r.latest()
+		r.allowTimes(opening+1, t.Timestamp(r.ticks))
 	case n > 1 && !t.isTime(r.made[n-2]): // after one. None can start where the window ends
-		if r.made[n-1] < t.Timestamp(r.ticks) {
-			r.allowTimes(0)
-		}
+		allow(r.mask, r.made[n-1], t.Timestamp(r.ticks-1))
 	default: // at the start of one
 		if copy(r.mask, t.text); r.last {
 			return r.mask
@@ -63,15 +62,18 @@ func (r *rules) Allowed() constrain.Mask {
 	return r.mask
 }
 
-// allowTimes adds the timestamps from so many ticks after the latest.
-func (r *rules) allowTimes(ticks int32) {
-	for _, id := range slices.Backward(r.made) {
-		if r.tokens.isTime(id) {
-			end := r.tokens.Timestamp(r.ticks)
-			allow(r.mask, min(id+ticks, end), end)
-			return
-		}
+// latest returns the last timestamp, and the number of tokens after it.
+func (r *rules) latest() (id int32, after int) {
+	for !r.tokens.isTime(r.made[len(r.made)-1-after]) {
+		after++
 	}
+	return r.made[len(r.made)-1-after], after
+}
+
+// allowTimes adds the timestamps from first to last, or as near as the window allows.
+func (r *rules) allowTimes(first, last int32) {
+	end := r.tokens.Timestamp(r.ticks)
+	allow(r.mask, min(first, end), min(last, end))
 }
 
 // People repeat themselves too, so a loop is a runaway only once it has more tokens than a window has time for.

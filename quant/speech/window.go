@@ -50,6 +50,10 @@ func (w *window) decode(ctx context.Context) error {
 		return err
 	}
 	made, confidence, err := w.write(ctx, w.prompt(language))
+	if err == nil && w.cutShort && w.before != nil { // the earlier text may have started the loop
+		w.before, w.cutShort = nil, false
+		made, confidence, err = w.write(ctx, w.prompt(language))
+	}
 	if err == nil && (silent <= probablySilent || confidence >= unsure) {
 		w.language = language
 		w.split(made)
@@ -111,12 +115,14 @@ func (w *window) write(ctx context.Context, prompt []int32) (made []int32, confi
 }
 
 // cut has the model say when the text so far ends, so that the next window can take up the rest.
+// It would answer for the whole loop, so it gets no more than half a second for each token.
 func (w *window) cut(ctx context.Context, prompt []int32, r *rules) error {
 	if w.cutShort = true; r.tokens.isTime(r.made[len(r.made)-1]) {
 		return nil
 	}
 	clear(r.mask)
-	r.allowTimes(1)
+	opening, tokens := r.latest()
+	r.allowTimes(opening+1, opening+int32(tokens*slack/framesPerTick))
 	result, err := w.generate(ctx, append(prompt, r.made...), oneOf{mask: r.mask}, 1, 0)
 	r.made = append(r.made, result.Tokens...)
 	return err

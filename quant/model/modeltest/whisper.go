@@ -12,8 +12,12 @@ import (
 
 // The shape of the tiny Whisper, whose windows are 3 s long.
 const (
-	WhisperWidth, WhisperMels, WhisperPositions, WhisperContext = 64, 80, 150, 48
-	whisperText, whisperLayers                                  = 288, 2
+	WhisperWidth     = 64
+	WhisperMels      = 80
+	WhisperPositions = 150
+	WhisperContext   = 48
+
+	whisperText, whisperLayers = 288, 2
 )
 
 // Whisper returns a tiny Whisper whose matrices are F32, or else what converting those to a writable format gives.

@@ -46,14 +46,13 @@ def golden(model: Any, processor: Any, samples: Any) -> dict[str, Any]:
     features = processor(samples, sampling_rate=16000, return_tensors="pt").input_features
     output = model.generate(features, return_timestamps=True, force_unique_generate_call=True)[0]
     result = model(features, decoder_input_ids=output[None, :-1])
-    best = result.logits[0].topk(3)
     return {
         "language": processor.tokenizer.convert_ids_to_tokens(int(output[1])).strip("<|>"),
         "text": processor.decode(output, skip_special_tokens=True).strip(),
         "levels": sampled(features, 601),
         "encoded": sampled(result.encoder_last_hidden_state, 1999),
         "tokens": output[:-1].tolist(),
-        "logits": [dict(zip(ids.tolist(), sampled(row, 1))) for ids, row in zip(best.indices, best.values)],
+        "logits": [{int(i): round(float(row[i]), 4) for i in row.topk(3).indices} for row in result.logits[0]],
     }
 
 

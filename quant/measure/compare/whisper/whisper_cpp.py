@@ -73,7 +73,7 @@ def load(path: str, flash_attention: bool) -> Any:
 
 
 def transcribe(model: Any, language: str, path: str, threads: int) -> dict[str, Any]:
-    """Decodes greedily, once, with timestamps and without earlier text as a prompt, as pipit does."""
+    """Decodes greedily, once, with timestamps and without earlier text as a prompt."""
     with wave.open(path) as file:
         samples = np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32) / 32768
     options = whisper.whisper_full_default_params(whisper.whisper_sampling_strategy.WHISPER_SAMPLING_GREEDY)
