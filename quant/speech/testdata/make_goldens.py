@@ -56,8 +56,8 @@ def golden(model: Any, processor: Any, samples: Any) -> dict[str, Any]:
     }
 
 
-@torch.no_grad()
 def main(folder: str) -> None:
+    torch.set_grad_enabled(False)
     for name, cases in CASES.items():
         model = WhisperForConditionalGeneration.from_pretrained(Path(folder) / name)
         processor = WhisperProcessor.from_pretrained(Path(folder) / name)
