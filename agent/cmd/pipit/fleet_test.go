@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/pipit/pipit/agent/broker/brokertest"
-	"github.com/pipit/pipit/hal/testenv"
 	"github.com/pipit/pipit/agent/mqtt"
+	"github.com/pipit/pipit/hal/testenv"
 )
 
 func TestTheEmbeddedBrokerRefusesPools(t *testing.T) {
