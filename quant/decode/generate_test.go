@@ -104,6 +104,7 @@ func randomRequest(r *rand.Rand, contextSize int) Request {
 		req.Stop = append(req.Stop, stopStrings[r.IntN(len(stopStrings))])
 	}
 	req.Sampling = sample.Params{Temperature: float64(r.IntN(3)), TopK: r.IntN(6), PresencePenalty: float64(r.IntN(3)), Seed: r.Uint64()}
+	req.ChunkTokens = r.IntN(4)
 	if r.IntN(4) == 0 {
 		req.Logprobs = new(r.IntN(3))
 	}

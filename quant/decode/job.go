@@ -94,8 +94,10 @@ func (j *job) accept(token int32, v Vocabulary) (done bool, err error) {
 	j.result.Tokens = append(j.result.Tokens, token)
 	j.sampling.Accept(token)
 	finish := j.write(token, v)
-	if chunk := j.text.release(); chunk != "" && j.streaming {
-		j.chunks <- chunk
+	if n := len(j.result.Tokens); finish != "" || n < j.ChunkTokens || n%max(j.ChunkTokens, 1) == 0 {
+		if chunk := j.text.release(); chunk != "" && j.streaming {
+			j.chunks <- chunk
+		}
 	}
 	if finish == FinishLength && !j.Constraint.Complete() {
 		return true, ErrUnmet

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -118,5 +119,17 @@ func TestForgettingChangesNoAnswer(t *testing.T) {
 			jobs.Go(func() { expectSameAnswer(t, e, r, wants[i]); e.Forget() })
 		}
 		jobs.Wait()
+	}
+}
+
+func TestChunksHoldSeveralTokensAfterTheFirstFew(t *testing.T) {
+	e := realEngine(t, 1, model.Options{Context: realContext, Sequences: 1})
+	_, chunks, err := stream(t.Context(), e, Request{Prompt: []int32{1}, MaxTokens: 11, ChunkTokens: 3})
+	var sizes []int
+	for _, chunk := range chunks {
+		sizes = append(sizes, len(strings.Fields(chunk)))
+	}
+	if err != nil || !slices.Equal(sizes, []int{1, 1, 1, 3, 3, 2}) {
+		t.Errorf("%q: %v", chunks, err)
 	}
 }

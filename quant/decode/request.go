@@ -25,6 +25,9 @@ type Request struct {
 	Logprobs   *int // nil is off; else the number of alternatives for each token
 	// Constraint, unless nil, is at its start, and is the Engine's until Generate returns.
 	Constraint constrain.Constraint
+	// ChunkTokens is the number of tokens whose text is sent as one chunk, once
+	// as many have gone singly. 0 means 1.
+	ChunkTokens int
 	// Shown has text for control tokens to write, which otherwise write none.
 	Shown   map[int32]string
 	NoDraft bool
