@@ -53,6 +53,9 @@ func (w *Worker) onlyEnsemble(ctx context.Context) string {
 
 // open returns no graph for a job that Models is to run, or to refuse.
 func (w *Worker) open(ctx context.Context, r job.Request) (store.Manifest, *Graph, error) {
+	if r.Inputs == nil && w.Shape(r.Model) != nil { // only a plain model is ever loaded
+		return store.Manifest{}, nil, nil
+	}
 	m, err := w.catalog.store.Resolve(ctx, r.Model)
 	switch {
 	case err == nil && m.Architecture == store.Ensemble:
