@@ -1,6 +1,9 @@
 package queue
 
 import (
+	"context"
+	"time"
+
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/store"
 )
@@ -17,6 +20,9 @@ const (
 	maxStalls  = 5 // unexplained stops in a row, with no progress
 	aloneAfter = 2 // runs that ended badly, after which a job runs by itself
 )
+
+// probation is how long the agent must stay up, idle, before a job's last run. Tests change it.
+var probation = 5 * time.Second
 
 // ended returns r after the run under way was cut short, by a recorded fault or not.
 func ended(r store.Runs, fault bool) store.Runs {
@@ -54,6 +60,27 @@ func (q *Queue) verdict(e *entry) error {
 			"the agent stopped %d times in a row during this job, with no progress; check the device's power and memory", r.Stalls)
 	}
 	return nil
+}
+
+// holdBack delays the run that could condemn a job, which has the agent to itself. If the
+// agent stops meanwhile, the cause lies elsewhere: so until begin, the journal shows no stalls.
+func (q *Queue) holdBack(e *entry) error {
+	q.mu.Lock()
+	runs := e.runs
+	last := runs.Stalls == maxStalls-1
+	if runs.Stalls = 0; last {
+		q.o.Journal.SetRuns(e.request.ID, runs)
+	}
+	q.mu.Unlock()
+	if !last {
+		return nil
+	}
+	q.o.Log.Warn("the agent keeps stopping during a job; waiting to see whether it stops without it", "id", e.request.ID, "wait", probation)
+	select {
+	case <-time.After(probation):
+	case <-e.ctx.Done():
+	}
+	return context.Cause(e.ctx)
 }
 
 // begin counts a run, and returns once that is on disk.

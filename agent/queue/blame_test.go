@@ -3,9 +3,12 @@ package queue
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/pipit/pipit/agent/job"
 )
+
+func init() { probation = time.Millisecond }
 
 // crash restarts with the journal as it stands, as if the process had died.
 func (r *rig) crash(fault bool) (*rig, map[string]<-chan outcome) {
@@ -42,6 +45,31 @@ func TestFiveStopsWithoutProgressFailOnlyTheJobThatRan(t *testing.T) {
 	r.expect(resumed["killer"], "failed crashed")
 	r.next("bystander").end <- ""
 	r.expect(resumed["bystander"], "done")
+}
+
+// Power that fails all the time fails while the job is held back, too.
+func TestAStopWithoutTheJobClearsIt(t *testing.T) {
+	defer func(old time.Duration) { probation = old }(probation)
+	probation = time.Hour
+	r := newRig(t)
+	r.send("a", "")
+	var resumed map[string]<-chan outcome
+	for life := range 4 * maxStalls {
+		if life%maxStalls < maxStalls-1 {
+			r.next("a")
+		} else {
+			r.await(func() bool {
+				record, _, _ := r.o.Journal.Find("a")
+				return record.Runs.Stalls == 0 || len(r.started) > 0
+			})
+			if len(r.started) > 0 {
+				t.Fatal("the job was not held back")
+			}
+		}
+		r, resumed = r.crash(false)
+	}
+	r.next("a").end <- ""
+	r.expect(resumed["a"], "done")
 }
 
 func TestAnotherJobFinishingIsProgress(t *testing.T) {

@@ -57,6 +57,9 @@ func (q *Queue) attempt(e *entry, emit func(job.Event)) (job.Result, error) {
 }
 
 func (q *Queue) start(e *entry, emit func(job.Event)) (job.Result, error) {
+	if err := q.holdBack(e); err != nil {
+		return job.Result{}, err
+	}
 	if err := q.begin(e); err != nil {
 		return job.Result{}, err
 	}

@@ -38,7 +38,6 @@ type chaos struct {
 	jobs         []string
 	sent         int
 	round        time.Duration // that ten jobs take, within reason
-	fruitless    int           // lives in a row without a result
 	cuts, resets int
 }
 
@@ -81,7 +80,7 @@ func (c *chaos) live(life int) {
 		return
 	}
 	p, _ := c.serve(c.flags...)
-	before, began, due := c.finished(), time.Now(), (life+1)*jobsPerKill
+	began, due := time.Now(), (life+1)*jobsPerKill
 	c.ledger.connect(c.url).send(c.jobs[c.sent:due]...)
 	c.ledger.send(c.jobs[c.random.IntN(due)])
 	c.sent = due
@@ -89,21 +88,13 @@ func (c *chaos) live(life int) {
 		c.ledger.await("the first jobs are done", func() bool { return len(c.ledger.results) == jobsPerKill })
 		c.round = min(time.Since(began), 300*time.Millisecond)
 	}
-	if c.fruitless == 3 { // a machine that has slowed down must not meet the rule on stops without progress
-		brokertest.Eventually(c, "a job finishes", func() bool { return c.finished() > before || c.unfinished() == 0 })
-	}
 	if c.disturb(life); life == 1 {
 		c.ledger.await("a job is accepted", func() bool { return len(c.ledger.accepted) > jobsPerKill })
 	} else {
 		c.sleep(c.round)
 	}
 	p.signal(syscall.SIGKILL).exit(-1)
-	if c.fruitless++; c.finished() > before {
-		c.fruitless = 0
-	}
 }
-
-func (c *chaos) finished() int { return c.number(`SELECT count(*) FROM finished_jobs`) }
 
 // disturb sometimes cuts a connection or restarts Mosquitto, and leaves the agent about the time to return.
 func (c *chaos) disturb(life int) {
