@@ -70,7 +70,7 @@ func TestTokensWithTheSameBytes(t *testing.T) {
 
 func TestSpecialTokens(t *testing.T) {
 	w := newWords()
-	c := start(t, w, Seq(Until(Token(thinkToken)), Text(0, -1), Token(controlToken), Literal("!")))
+	c := start(t, w, Seq(Without(Token(thinkToken)), Token(thinkToken), Text(0, -1), Token(controlToken), Literal("!")))
 	for _, step := range []struct {
 		token          int32
 		think, control bool
@@ -85,7 +85,7 @@ func TestSpecialTokens(t *testing.T) {
 	if mask := start(t, w, Text(0, -1)).Allowed(); !mask.Has(thinkToken) || mask.Has(controlToken) {
 		t.Error("unnamed, a user-defined token is text and a control token is not")
 	}
-	for _, e := range []Expr{Token(endToken), Token(5000), Literal("\xff"), Choice(nil), Until(JSON()), must(Bounded(Literal("a"), "b", 0, -1))} {
+	for _, e := range []Expr{Token(endToken), Token(5000), Literal("\xff"), Choice(nil), Without(JSON()), must(Bounded(Literal("a"), "b", 0, -1))} {
 		_, err := compile(w, e)
 		refused(t, "an Expr", err, ErrInvalid, "")
 	}

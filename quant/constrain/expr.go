@@ -40,9 +40,6 @@ func Choice(texts []string) Expr { return grammar.Choice(texts) }
 // Text matches from least to most characters of any kind; -1 is no limit.
 func Text(least, most int) Expr { return grammar.Text(least, most) }
 
-// Until matches any text that lacks end, and then end, which is a Literal or a Token.
-func Until(end Expr) Expr { return grammar.Until(end) }
-
 // Without matches any text that holds none of ends, each a Literal or a Token. The text cannot
 // spell such a token out of others either.
 func Without(ends ...Expr) Expr { return grammar.Without(ends...) }

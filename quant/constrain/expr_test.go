@@ -14,7 +14,6 @@ func TestLanguages(t *testing.T) {
 		"choice":   {Choice([]string{"on", "once", "é", "è", ""}), []string{"on", "once", "è", ""}, []string{"o", "onc", "ê", "\xc3"}},
 		"text":     {Text(2, 3), []string{"ab", "é😀\n"}, []string{"é", "abcd", "a\xff", "a\xc0\x80", "a\xed\xa0\x80", "a\xf4\x90\x80\x80"}},
 		"repeat":   {Repeat(Alt(Literal("a"), Literal("aa")), 2, 3), []string{"aa", "aaaaaa"}, []string{"a", "aaaaaaa"}},
-		"until":    {Seq(Until(Literal("aab")), Literal("!")), []string{"aab!", "é aaab!"}, []string{"aab", "aabaab!", "!"}},
 		"without":  {Without(Literal("ab"), Literal("ac")), []string{"", "ba a"}, []string{"aab", "acb"}},
 		"spelling": {Without(Token(thinkToken)), []string{"</think"}, []string{"a</think>"}},
 		"json": {JSON(), []string{`{"a": [1, -2.5e3, null, {}], "": "\u00e9\ud83d\ude00\/"}`, "0", "1.7e307"},

@@ -169,14 +169,6 @@ func Without(ends ...*Expr) *Expr {
 	return Minus(Text(0, -1), Seq(Rest(), Alt(append(others, Choice(texts))...), Rest()))
 }
 
-// Until matches any text up to and with the first end, a Literal or a Token.
-func Until(end *Expr) *Expr {
-	if end.op != opLiteral {
-		return Seq(Without(end), end)
-	}
-	return Minus(Seq(Text(0, -1), end), Seq(Rest(), end, bytesIn(span(0, 0xFF)), Rest()))
-}
-
 // Choice matches any one of texts.
 func Choice(texts []string) *Expr {
 	for _, text := range texts {
