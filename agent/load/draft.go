@@ -1,6 +1,7 @@
 package load
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/pipit/pipit/agent/job"
@@ -20,12 +21,13 @@ const (
 // drafting is a load's drafting with the defaults filled in.
 type drafting struct {
 	mode, model string
+	path        string // of the model, which tells its versions apart
 	depth       int
 }
 
 func newDrafting(stated *job.Drafting) drafting {
 	d := job.Or(stated, job.Drafting{Mode: draftLookup})
-	return drafting{d.Mode, d.Model, min(int(job.Or(d.MaxTokens, draft.DefaultDepth)), draft.MaxDepth)}
+	return drafting{mode: d.Mode, model: d.Model, depth: min(int(job.Or(d.MaxTokens, draft.DefaultDepth)), draft.MaxDepth)}
 }
 
 func checkDraftCapacity(o job.LoadOptions) error {
@@ -36,7 +38,7 @@ func checkDraftCapacity(o job.LoadOptions) error {
 }
 
 // openDrafting validates r's drafting, and opens its model if it has one.
-func (r *Request) openDrafting(o job.LoadOptions, locate Locator) (err error) {
+func (r *Request) openDrafting(o job.LoadOptions, locate Locator) error {
 	switch d := r.drafting; {
 	case d.mode == draftOff:
 		return nil
@@ -51,16 +53,28 @@ func (r *Request) openDrafting(o job.LoadOptions, locate Locator) (err error) {
 	case d.mode == draftLookup:
 		return nil
 	}
-	if r.draftFile, err = openModel(r.drafting.model, o, locate); err == nil {
-		_, err = model.ReadConfig(r.draftFile)
-	}
-	if err != nil {
+	if err := r.openDraftModel(o, locate); err != nil {
 		return badDraft("the draft model cannot be used: %s", job.AsError(err).Message)
 	}
 	if !sameVocabulary(r.file, r.draftFile) {
 		return badDraft("the draft model %s has another vocabulary; take one of the same family", r.drafting.model)
 	}
 	return nil
+}
+
+func (r *Request) openDraftModel(o job.LoadOptions, locate Locator) (err error) {
+	r.draftFile, err = openModel(r.drafting.model, o, func(name string) (_ string, err error) {
+		r.drafting.path, err = locate(name)
+		return r.drafting.path, err
+	})
+	if err != nil {
+		return err
+	}
+	if !Generates(KindOf(r.draftFile)) {
+		return fmt.Errorf("%s does not generate text from text; take a smaller model of the same family", r.drafting.model)
+	}
+	_, err = model.ReadConfig(r.draftFile)
+	return err
 }
 
 // sameVocabulary allows for the unused ids that the larger models of a family are padded with.

@@ -81,7 +81,7 @@ func (h *Held) gather(ctx context.Context, manifests []store.Manifest, o job.Loa
 		if h.borrow(ref, func(load.Plan) bool { return keep && o == job.LoadOptions{} }) {
 			continue
 		}
-		r, err := load.Open(ref, m.completed(ref, o), func(ref string) (string, error) { return m.locate(ctx, ref) })
+		r, err := m.open(ctx, ref, o)
 		if err != nil {
 			return missing, err
 		}

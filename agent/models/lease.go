@@ -2,6 +2,7 @@ package models
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"runtime/debug"
 	"slices"
@@ -40,12 +41,11 @@ func (m *Models) lease(ctx context.Context, manifest store.Manifest, o job.LoadO
 	if in := m.borrow(ref, anyShape); in != nil {
 		return in, nil
 	}
-	o = m.completed(ref, o)
 	in, err := m.obtain(ctx, manifest, o)
 	if err != nil {
 		return nil, err
 	}
-	if err := m.remember(ctx, manifest, o); err != nil {
+	if err := m.remember(ctx, manifest, m.completed(ref, o)); err != nil {
 		m.release(in)
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (m *Models) lockLoading(ctx context.Context) (unlock func(), err error) {
 
 // obtain validates a load, and carries it out unless the model is loaded that way already.
 func (m *Models) obtain(ctx context.Context, manifest store.Manifest, o job.LoadOptions) (*instance, error) {
-	r, err := load.Open(manifest.Ref(), o, func(ref string) (string, error) { return m.locate(ctx, ref) })
+	r, err := m.open(ctx, manifest.Ref(), o)
 	if err != nil {
 		return nil, err
 	}
@@ -87,6 +87,18 @@ func (m *Models) obtain(ctx context.Context, manifest store.Manifest, o job.Load
 	}
 	m.lend(in)
 	return in, nil
+}
+
+// open validates a load, completed from earlier ones. A draft model changes no answer, so the load
+// does without one that only they named, and that has since been removed or has become unsuitable.
+func (m *Models) open(ctx context.Context, ref string, stated job.LoadOptions) (*load.Request, error) {
+	o, locate := m.completed(ref, stated), func(ref string) (string, error) { return m.locate(ctx, ref) }
+	r, err := load.Open(ref, o, locate)
+	if stated.Drafting == nil && errors.Is(err, job.UnsupportedDraftingPlan) {
+		o.Drafting = nil
+		return load.Open(ref, o, locate)
+	}
+	return r, err
 }
 
 func (m *Models) borrow(ref string, suits func(load.Plan) bool) *instance {
