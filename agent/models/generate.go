@@ -7,6 +7,7 @@ import (
 
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/reply"
+	"github.com/pipit/pipit/quant/constrain"
 	"github.com/pipit/pipit/quant/decode"
 	"github.com/pipit/pipit/quant/sample"
 )
@@ -21,25 +22,55 @@ func (w *work) generate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.within(ctx, w.scriptBytes(s), func() error {
-		tokens, inserts, err := w.encode(s)
-		if err != nil {
+	err = w.within(ctx, w.scriptBytes(s), func() error { return w.follow(ctx, s, constrain.ModestBudget()) })
+	if _, ok := errors.AsType[overBudget](err); ok {
+		err = w.within(ctx, w.scriptBytes(s)+constrain.CompileFootprint, func() error { return w.follow(ctx, s, constrain.FullBudget()) })
+	}
+	return err
+}
+
+// overBudget is the error of a constraint that may yet compile with more memory.
+type overBudget struct{ error }
+
+func (e overBudget) Unwrap() error { return e.error }
+
+func (w *work) follow(ctx context.Context, s script, budget constrain.Budget) error {
+	tokens, inserts, err := w.encode(s)
+	if err != nil {
+		return err
+	}
+	d := decodeRequest(w.request, tokens)
+	if err := w.models.checkPressure(w.instance, len(tokens)+min(d.MaxTokens, w.plan.Context)); err != nil {
+		return err
+	}
+	plan := w.replies().Plan(w.request, tokens)
+	switch d.Constraint, err = plan.Constraint(budget); {
+	case errors.Is(err, job.TooLarge):
+		return overBudget{err}
+	case err != nil:
+		return err
+	}
+	return w.answer(ctx, plan, d, inserts)
+}
+
+// checkConstraint keeps a faulty constraint from loading a model, and evicting others for it.
+// It leaves the job to find the fault if there is no memory for the check just now.
+func (m *Models) checkConstraint(r job.Request, ref string) error {
+	if !r.Constrained() || m.Shape(ref) != nil {
+		return nil
+	}
+	c := cost{running: constraintCost(r, r.Size())}
+	if freed, err := m.tryWork(c); freed == nil && err == nil {
+		defer m.endWork(c)
+		if err := reply.Check(r, constrain.ModestBudget()); !errors.Is(err, job.TooLarge) {
 			return err
 		}
-		d := decodeRequest(w.request, tokens)
-		if err := w.models.checkPressure(w.instance, len(tokens)+min(d.MaxTokens, w.plan.Context)); err != nil {
-			return err
-		}
-		return w.answer(ctx, d, inserts)
-	})
+	}
+	return nil
 }
 
 // answer adds the answer to the result, or as much of it as there is.
-func (w *work) answer(ctx context.Context, d decode.Request, inserts []insert) (err error) {
-	plan := w.replies().Plan(w.request, d.Prompt)
-	if d.Constraint, err = plan.Constraint(); err != nil {
-		return err
-	}
+func (w *work) answer(ctx context.Context, plan *reply.Plan, d decode.Request, inserts []insert) (err error) {
 	if d.Embeddings, err = w.embeddingsOf(ctx, inserts); err != nil {
 		return err
 	}

@@ -40,14 +40,11 @@ func costOf(r job.Request, context int) cost {
 
 // constraintCost bounds a running job's grammar, and what it is compiled from.
 func constraintCost(r job.Request, s job.Size) int64 {
-	const (
-		perByte = 128     // of a schema or grammar, as it is parsed
-		vocab   = 1 << 18 // as large as any; it sizes only a few masks
-	)
+	const vocab = 1 << 18 // as large as any; it sizes only a few masks
 	if !r.Constrained() {
 		return 0
 	}
-	return constrain.ConstraintFootprint(vocab) + perByte*(s.Grammar+s.JSON)
+	return constrain.ConstraintFootprint(vocab) + constrain.SourceFootprint*(s.Grammar+s.JSON)
 }
 
 // A ledger counts the memory of unfinished jobs. It always leaves room for the
@@ -132,7 +129,7 @@ func (m *Models) checkRoom(r job.Request, manifest store.Manifest) error {
 func (m *Models) tooCostly(c cost, room int64) error {
 	available := m.budget.Available
 	return noMemory(available+c.waiting+c.running-room, available,
-		`send less text or smaller media, lower "max_tokens" or "logprobs", or leave more memory free with a smaller context or fewer models`)
+		`send less text or smaller media, simplify the constraint or tools, lower "max_tokens" or "logprobs", or leave more memory free with a smaller context or fewer models`)
 }
 
 // startWork takes a job's running cost, after waiting for other jobs to give theirs back if need be.

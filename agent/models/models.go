@@ -59,6 +59,9 @@ func (m *Models) Run(ctx context.Context, r job.Request, emit func(job.Event)) (
 	if r.Op == job.Unload {
 		return result, m.unload(ctx, r.Model)
 	}
+	if err := m.checkConstraint(r, manifest.Ref()); err != nil {
+		return result, err
+	}
 	began := time.Now()
 	in, err := m.lease(ctx, manifest, r.LoadOptions)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/quant/constrain"
 	"github.com/pipit/pipit/quant/decode"
 )
 
@@ -33,7 +34,7 @@ func (r *Reader) called(tokens []int32) (bool, error) {
 	if r.phase != inCalls || p.free() || p.required {
 		return r.phase == inCalls, nil
 	}
-	c, err := p.compile("calls", p.calls)
+	c, err := p.compile("calls", p.calls, constrain.FullBudget()) // it is a part of what has been compiled
 	if err != nil {
 		return false, err
 	}

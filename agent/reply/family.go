@@ -26,7 +26,7 @@ type body interface {
 	// heads returns the ways in which a call of the function starts, the usual one first.
 	heads(name string) []string
 	// tail matches what follows a head.
-	tail(parameters []byte) (constrain.Expr, error)
+	tail(parameters []byte, budget constrain.Budget) (constrain.Expr, error)
 	// read takes a call that matched off the start of text.
 	read(text string) (call job.Call, rest string, err error)
 }

@@ -13,18 +13,27 @@ import (
 const gap = "\n\n"
 
 // Constraint returns what the reply must follow, or nil if that is nothing. Its errors are a job's.
-func (p *Plan) Constraint() (constrain.Constraint, error) {
+func (p *Plan) Constraint(budget constrain.Budget) (constrain.Constraint, error) {
 	if !p.request.Constrained() {
 		return nil, nil
 	}
-	return p.compile("reply", p.content)
+	return p.compile("reply", p.content, budget)
+}
+
+// Check finds the faults of a job's constraint and tools that are the same on every model.
+func Check(r job.Request, budget constrain.Budget) error {
+	_, err := tails(plainBody, r.Callable(), budget)
+	if err == nil && r.Constraint != nil && job.Or(r.ToolChoice, job.ToolChoice{}).Mode != job.RequiredTool {
+		_, err = answerOf(*r.Constraint, budget)
+	}
+	return Explain(err)
 }
 
 // compile puts the thinking before content. The grammar is cached by all that it depends on.
-func (p *Plan) compile(name string, content func() (constrain.Expr, error)) (constrain.Constraint, error) {
+func (p *Plan) compile(name string, content func(constrain.Budget) (constrain.Expr, error), budget constrain.Budget) (constrain.Constraint, error) {
 	key := sha256.Sum256(job.Encode([]any{name, p.thinking, p.request.Constraint, p.tools, p.required, p.several}))
 	c, err := p.model.Grammars.Constraint(name, string(key[:]), func() (constrain.Expr, error) {
-		e, err := content()
+		e, err := content(budget)
 		return p.afterThinking(e), err
 	})
 	return c, Explain(err)
@@ -86,60 +95,64 @@ func (p *Plan) freeText() constrain.Expr {
 }
 
 // content matches what follows the thinking.
-func (p *Plan) content() (constrain.Expr, error) {
+func (p *Plan) content(budget constrain.Budget) (constrain.Expr, error) {
 	if len(p.tools) == 0 {
-		return answerOf(*p.request.Constraint)
+		return answerOf(*p.request.Constraint, budget)
 	}
-	calls, err := p.calls()
+	calls, err := p.calls(budget)
 	switch {
 	case err != nil || p.required:
 		return calls, err
 	case p.free():
 		return constrain.Seq(p.freeText(), optional(calls)), nil
 	}
-	answer, err := answerOf(*p.request.Constraint)
+	answer, err := answerOf(*p.request.Constraint, budget)
 	return constrain.Alt(answer, calls), err
 }
 
-func answerOf(c job.Constraint) (constrain.Expr, error) {
-	e, err := formOf(c)
+func answerOf(c job.Constraint, budget constrain.Budget) (constrain.Expr, error) {
+	e, err := formOf(c, budget)
 	if err == nil && c.Bounded() {
 		e, err = constrain.Bounded(e, c.Prefix, int(c.MinLength), int(job.Or(c.MaxLength, -1)))
 	}
 	return e, err
 }
 
-func formOf(c job.Constraint) (constrain.Expr, error) {
+func formOf(c job.Constraint, budget constrain.Budget) (constrain.Expr, error) {
 	switch {
 	case c.JSONSchema != nil:
-		return constrain.Schema(c.JSONSchema)
+		return budget.Schema(c.JSONSchema)
 	case c.JSON:
 		return constrain.JSON(), nil
 	case c.Regex != nil:
-		return constrain.Regex(*c.Regex)
+		return budget.Regex(*c.Regex)
 	case c.Choice != nil:
 		return constrain.Choice(c.Choice), nil
 	case c.GBNF != nil:
-		return constrain.GBNF(*c.GBNF)
+		return budget.GBNF(*c.GBNF)
 	}
 	return constrain.Text(0, -1), nil
 }
 
-// maxToolParts bounds the memory of all tools' grammars, which their schemas' limits do one by one.
-const maxToolParts = 1 << 16
-
-func (p *Plan) calls() (constrain.Expr, error) {
-	var bodies []constrain.Expr
-	parts := 0
-	for _, t := range p.tools {
-		tail, err := p.family.body.tail(t.Function.Parameters)
+// tails returns what follows the head of each tool's call.
+func tails(b body, tools []job.Tool, budget constrain.Budget) (all []constrain.Expr, err error) {
+	for _, t := range tools {
+		tail, err := b.tail(t.Function.Parameters, budget)
 		if err != nil {
-			return tail, fmt.Errorf("the parameters of the tool %q: %w", t.Function.Name, err)
+			return nil, fmt.Errorf("the parameters of the tool %q: %w", t.Function.Name, err)
 		}
-		if parts += tail.Parts(); parts > maxToolParts {
-			return tail, fmt.Errorf("%w: the tools' parameters have over %d parts together; give fewer tools", constrain.ErrTooLarge, maxToolParts)
-		}
-		bodies = append(bodies, constrain.Seq(constrain.Choice(p.heads(t)), tail))
+		all = append(all, tail)
+	}
+	return all, nil
+}
+
+func (p *Plan) calls(budget constrain.Budget) (constrain.Expr, error) {
+	bodies, err := tails(p.family.body, p.tools, budget)
+	if err != nil {
+		return nil, err
+	}
+	for i, t := range p.tools {
+		bodies[i] = constrain.Seq(constrain.Choice(p.heads(t)), bodies[i])
 	}
 	call := p.framed(constrain.Alt(bodies...))
 	if !p.several {

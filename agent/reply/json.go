@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/pipit/pipit/agent/job"
@@ -21,8 +20,8 @@ func (jsonBody) heads(name string) []string {
 
 func (b jsonBody) joint() string { return `, "` + b.key + `": ` }
 
-func (b jsonBody) tail(parameters []byte) (constrain.Expr, error) {
-	arguments, err := argumentsOf(parameters)
+func (b jsonBody) tail(parameters []byte, budget constrain.Budget) (constrain.Expr, error) {
+	arguments, err := argumentsOf(parameters, budget)
 	return constrain.Seq(constrain.Literal(b.joint()), arguments, constrain.Literal("}")), err
 }
 
@@ -41,7 +40,7 @@ func (b jsonBody) read(text string) (call job.Call, rest string, err error) {
 }
 
 // argumentsOf matches the objects that a tool's schema allows.
-func argumentsOf(parameters []byte) (constrain.Expr, error) {
+func argumentsOf(parameters []byte, budget constrain.Budget) (constrain.Expr, error) {
 	var keywords map[string]json.RawMessage
 	_ = json.Unmarshal(parameters, &keywords) // in a valid job they are an object, or absent
 	if len(keywords) == 0 {
@@ -53,25 +52,6 @@ func argumentsOf(parameters []byte) (constrain.Expr, error) {
 	} else if string(kind) != `"object"` {
 		return constrain.Literal(""), fmt.Errorf(`%w: arguments are an object, so "type" must be "object", not %.40s`, constrain.ErrInvalid, kind)
 	}
-	if listsAll(keywords) {
-		added += `"additionalProperties":false,`
-	}
 	_, rest, _ := strings.Cut(string(parameters), "{")
-	return constrain.Schema([]byte(added + rest))
-}
-
-// listsAll reports whether a schema names its properties and says nothing of others. JSON Schema
-// then allows any, but a function that is given an argument that it does not know fails.
-func listsAll(keywords map[string]json.RawMessage) bool {
-	simple := []string{"type", "properties", "required", "title", "description", "$schema", "$id", "$defs", "definitions"}
-	for keyword := range keywords {
-		if !slices.Contains(simple, keyword) {
-			return false
-		}
-	}
-	var properties map[string]json.RawMessage
-	var required []string
-	_ = json.Unmarshal(keywords["required"], &required) // it may be absent; the compiler reports one that is malformed
-	return json.Unmarshal(keywords["properties"], &properties) == nil &&
-		!slices.ContainsFunc(required, func(name string) bool { return properties[name] == nil })
+	return budget.Schema([]byte(added + rest))
 }

@@ -66,7 +66,7 @@ func planFor(m Model, members string) *Plan {
 func play(t testing.TB, p *Plan, script, finish string) string {
 	events := map[job.Kind]string{}
 	reader := p.Reader(func(e job.Event) { events[e.Kind] += e.Text })
-	c := cmp.Or[constrain.Constraint](must(p.Constraint()), constrain.Passthrough{})
+	c := cmp.Or[constrain.Constraint](must(p.Constraint(constrain.FullBudget())), constrain.Passthrough{})
 	out := decode.Result{Tokens: p.model.Tokenizer.EncodeSpecial(script), Finish: finish}
 	for _, token := range out.Tokens {
 		if !c.Allowed().Has(token) || !c.Advance(token) {
@@ -243,7 +243,7 @@ func TestToolsAreLimitedTogether(t *testing.T) {
 	for i := range 45 {
 		tools = append(tools, fmt.Sprintf(`{"function":{"name":"f%d","parameters":{"properties":{"a":{"pattern":"%s"}}}}}`, i, strings.Repeat("[ab]?", 1600)))
 	}
-	_, err := planFor(models(t)["plain"], `,"tools":[`+strings.Join(tools, ",")+`]`).Constraint()
+	_, err := planFor(models(t)["plain"], `,"tools":[`+strings.Join(tools, ",")+`]`).Constraint(constrain.FullBudget())
 	if e, ok := errors.AsType[*job.Error](err); !ok || e.Code != job.TooLarge || !strings.Contains(e.Message, "fewer tools") {
 		t.Errorf("got %v", err)
 	}

@@ -1,9 +1,7 @@
 package constrain
 
 import (
-	"github.com/pipit/pipit/quant/constrain/gbnf"
 	"github.com/pipit/pipit/quant/constrain/grammar"
-	"github.com/pipit/pipit/quant/constrain/regex"
 	"github.com/pipit/pipit/quant/constrain/schema"
 )
 
@@ -46,15 +44,6 @@ func Without(ends ...Expr) Expr { return grammar.Without(ends...) }
 
 // JSON matches any JSON value, on one line, with ", " and ": " as separators.
 func JSON() Expr { return schema.Any() }
-
-// Schema matches the values that a JSON Schema allows, in the layout of JSON.
-func Schema(json []byte) (Expr, error) { return schema.Parse(json) }
-
-// Regex matches the texts that a regular expression in Go's syntax matches as a whole.
-func Regex(pattern string) (Expr, error) { return regex.Whole(pattern) }
-
-// GBNF matches the rule "root" of a grammar in llama.cpp's notation.
-func GBNF(source string) (Expr, error) { return gbnf.Parse(source) }
 
 // Bounded matches the texts of e that start with prefix and have from least to most characters,
 // the prefix among them; -1 is no limit. A length cannot be set where e holds a Token.

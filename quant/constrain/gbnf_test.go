@@ -94,7 +94,7 @@ func TestGBNFRefusals(t *testing.T) {
 		},
 		ErrUnsupported: {"root ::= <think>": "tokens"},
 		ErrTooLarge: {
-			"root ::= " + strings.Repeat("(", 200): "nest", "root ::= " + strings.Repeat(`"a"`, 20000): "parts", strings.Repeat("#", 300<<10): "bytes",
+			"root ::= " + strings.Repeat("(", 200): "nest", "root ::= " + strings.Repeat(`"a"`, 20000): "steps", strings.Repeat("#", 300<<10): "bytes",
 			`root ::= "a"{9999999999}`: "count", `root ::= "a"` + strings.Repeat("?", 10000): "nested",
 		},
 	} {

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"unicode/utf8"
 	"unsafe"
+
+	"github.com/pipit/pipit/quant/constrain/regex"
 )
 
 // words is a vocabulary of every byte, an end, a control token, and then more pieces. It encodes
@@ -175,3 +177,8 @@ func refused(t *testing.T, source string, err, kind error, mention string) {
 		t.Errorf("%.100s: want %v with %q, got %v", source, kind, mention, err)
 	}
 }
+
+func Schema(json []byte) (Expr, error)   { return FullBudget().Schema(json) }
+func Regex(pattern string) (Expr, error) { return FullBudget().Regex(pattern) }
+func GBNF(source string) (Expr, error)   { return FullBudget().GBNF(source) }
+func ecma(pattern string) (Expr, error)  { return regex.Pattern(pattern, FullBudget().work) }

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf8"
-
-	"github.com/pipit/pipit/quant/constrain/regex"
 )
 
 // randomRegex uses the syntax that Go and ECMA-262 share.
@@ -50,7 +48,7 @@ func TestRandomRegexes(t *testing.T) {
 
 		search, err := ecmaRegexp(source)
 		check(t, err)
-		agree(t, source, must(regex.Pattern(source)), texts, search.MatchString)
+		agree(t, source, must(ecma(source)), texts, search.MatchString)
 
 		prefix, least, most := pick(rng, "", "", "a", "é"), rng.IntN(3), pick(rng, -1, 2, 3)
 		agree(t, flagged+" bounded", must(Bounded(must(Regex(flagged)), prefix, least, most)), texts, func(text string) bool {
@@ -80,7 +78,7 @@ func TestPatternsFollowECMA(t *testing.T) {
 		`^\uD83D\uDE00\u{e9}$`: {"😀é", "é"}, `^[\w-a]$`: {"-", "!"}, `^a{,2}]$`: {"a{,2}]", "a]"}, `^[\b]\/$`: {"\b/", "b/"},
 		`^(?<n>a){1500}$`: {strings.Repeat("a", 1500), "a"}, `^\p{Script=Greek}\P{L}$`: {"α1", "a1"}, `^(?!a).|aa`: {"aa", "ab"},
 	} {
-		c := start(t, Bytes{}, must(regex.Pattern(source)))
+		c := start(t, Bytes{}, must(ecma(source)))
 		if !accepts(t, c, encode(Bytes{}, texts[0])) || accepts(t, c, encode(Bytes{}, texts[1])) {
 			t.Errorf("%s should match only the first of %.20q", source, texts)
 		}
@@ -93,7 +91,7 @@ func TestRegexRefusals(t *testing.T) {
 		`a\b`: ErrUnsupported, "a(?=b)": ErrUnsupported, "(?<=a)b": ErrUnsupported, "(?m)^a": ErrUnsupported, "(^a){300}": ErrTooLarge,
 		strings.Repeat("a", 20000): ErrTooLarge, strings.Repeat(`\p{L}`, 100): ErrTooLarge, strings.Repeat("(", 2000) + strings.Repeat(")", 2000): ErrTooLarge,
 	} {
-		for _, parse := range []func(string) (Expr, error){Regex, regex.Pattern} {
+		for _, parse := range []func(string) (Expr, error){Regex, ecma} {
 			_, err := build(parse(source))
 			refused(t, source, err, kind, "")
 		}
@@ -104,7 +102,7 @@ func FuzzRegex(f *testing.F) {
 	f.Add(`^(a|[^b-é]{2,3})*\d$`, "aa1")
 	f.Add(`^(?=.*a)\u{e9}[\w-]+?`, "éa")
 	f.Fuzz(func(t *testing.T, source, text string) {
-		c, err := build(regex.Pattern(source))
+		c, err := build(ecma(source))
 		if known(t, err); err == nil {
 			generate(t, c, rand.New(rand.NewPCG(1, 1)), 20)
 		}

@@ -10,7 +10,7 @@ import (
 
 // Each has a schema, values that pass, an empty line, and values that do not.
 var schemaExamples = []string{
-	`{"properties": {"a": {"type": "integer"}, "b": false}}
+	`{"properties": {"a": {"type": "integer"}, "b": false}, "additionalProperties": true}
 	{"a": 1, "ab": "x", "": 2}
 	{"\u0061": 1}
 	"no object"
@@ -19,6 +19,11 @@ var schemaExamples = []string{
 	{"c": 1, "a": "x"}
 	{"\u0061": "x"}
 	{"b": 1}`,
+	`{"required": ["r"], "properties": {"a": {"properties": {}}, "b": {"type": "object"}}, "allOf": [{"properties": {"c": true}}]}
+	{"a": {}, "b": {"any": 1}, "c": 1, "r": 1}
+
+	{"a": {"more": 1}, "r": 1}
+	{"r": 1, "more": 1}`,
 	`{"oneOf": [{"type": "integer"}, {"minimum": 2}]}
 	1
 	2.5
@@ -111,7 +116,7 @@ func TestSchemaExamples(t *testing.T) {
 }
 
 func TestNamesHaveOneSpelling(t *testing.T) {
-	c := start(t, Bytes{}, must(Schema([]byte(`{"properties": {"a/\n": {"type": "null"}}}`))))
+	c := start(t, Bytes{}, must(Schema([]byte(`{"properties": {"a/\n": {"type": "null"}}, "additionalProperties": {}}`))))
 	for text, want := range map[string]bool{
 		`{"a/\n": null}`: true, `{"a/\u001f": 1}`: true, `{"\u0061/\n": 1}`: false, `{"a\/\n": 1}`: false, `{"a/\u000a": 1}`: false, `{"a/\n": 1}`: false,
 	} {
@@ -168,7 +173,7 @@ func TestLargeSchemas(t *testing.T) {
 		`{"properties": {` + repeated(200, `"%d": {"maximum": %d}`) + `}}`:                                                                      `{"7": 7.5}`,
 		`{"enum": [` + repeated(5000, `"item %d of %d"`) + `]}`:                                                                                 `"item 4321 of 4322"`,
 		`{"enum": [` + repeated(2000, `%d.%d`) + `]}`:                                                                                           `1234.1235`,
-		`{"properties": {` + repeated(1000, `"field %d": {"maxLength": %d}`) + `}}`:                                                             `{"field 7": "a", "field 999": "b", "c": 1}`,
+		`{"properties": {` + repeated(1000, `"field %d": {"maxLength": %d}`) + `}, "additionalProperties": true}`:                               `{"field 7": "a", "field 999": "b", "c": 1}`,
 		`{"oneOf": [` + repeated(100, `{"const": "c%d", "title": "%d"}`) + `]}`:                                                                 `"c99"`,
 		`{"oneOf": [` + repeated(100, `{"type": "object", "required": ["k"], "properties": {"k": {"const": "%d"}, "v": {"const": %d}}}`) + `]}`: `{"k": "7", "v": 8}`,
 	} {

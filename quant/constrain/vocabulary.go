@@ -34,10 +34,6 @@ func ConstraintFootprint(size int) int64 {
 	return int64(grammar.MaxSize + maskCacheBytes + scratch + 8*maskWords(size))
 }
 
-// CompileFootprint is about the most bytes that a grammar at the limits takes while it is built
-// and compiled. A Vocabulary does that for one at a time. A typical one takes a hundredth.
-const CompileFootprint = 20 << 20
-
 // A Vocabulary makes the constraints for one model. It is safe for concurrent use.
 type Vocabulary struct {
 	tokens Tokens

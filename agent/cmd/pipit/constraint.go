@@ -31,7 +31,7 @@ func (c *constraintCheckCommand) Run(a *app) error {
 		return err
 	}
 	constraint, err := constrain.NewVocabulary(tokens, tokens.Size()).Constraint("json_schema", "", func() (constrain.Expr, error) {
-		return constrain.Schema(schema)
+		return constrain.FullBudget().Schema(schema)
 	})
 	if err != nil {
 		return reply.Explain(err)

@@ -12,14 +12,14 @@ import (
 )
 
 // Parse returns the rule named root.
-func Parse(source string) (*grammar.Expr, error) {
+func Parse(source string, budget *grammar.Budget) (*grammar.Expr, error) {
 	if len(source) > grammar.MaxSource {
 		return nil, grammar.Errorf(grammar.ErrTooLarge, "the grammar has %d bytes; the limit is %d", len(source), grammar.MaxSource)
 	}
 	if !utf8.ValidString(source) {
 		return nil, grammar.Errorf(grammar.ErrInvalid, "the grammar is not UTF-8")
 	}
-	p := parser{source: source, rest: strings.TrimPrefix(source, "\uFEFF"), rules: map[string]*rule{}}
+	p := parser{budget: budget, source: source, rest: strings.TrimPrefix(source, "\uFEFF"), rules: map[string]*rule{}}
 	root := p.named("root")
 	for p.skip(); p.rest != ""; p.skip() {
 		p.definition()
@@ -32,8 +32,8 @@ func Parse(source string) (*grammar.Expr, error) {
 	return root.expr, p.err
 }
 
-// maxAtoms bounds the memory that a grammar takes.
-const maxAtoms = 1 << 14
+// atomCost covers an atom, with its share of the sequences, alternatives and rules around it.
+const atomCost = 8 * grammar.PartCost
 
 type rule struct {
 	name    string
@@ -46,7 +46,8 @@ type parser struct {
 	source, rest string
 	rules        map[string]*rule
 	mentioned    []*rule
-	depth, atoms int
+	budget       *grammar.Budget
+	depth        int
 	err          error
 }
 
@@ -56,6 +57,12 @@ func (p *parser) fail(kind error, format string, args ...any) {
 		p.err = grammar.Errorf(kind, "line %d of the grammar, at %.20q: %s", line, p.rest, fmt.Sprintf(format, args...))
 	}
 	p.rest = ""
+}
+
+func (p *parser) spend(steps int) {
+	if err := p.budget.Spend(steps); err != nil {
+		p.fail(grammar.ErrTooLarge, "%s", grammar.Reason(err))
+	}
 }
 
 func (p *parser) expected(what string) { p.fail(grammar.ErrInvalid, "expected %s", what) }
@@ -127,9 +134,7 @@ func (p *parser) sequence() *grammar.Expr {
 
 // atom returns nil where a sequence ends.
 func (p *parser) atom() *grammar.Expr {
-	if p.atoms++; p.atoms > maxAtoms {
-		p.fail(grammar.ErrTooLarge, "it has over %d parts", maxAtoms)
-	}
+	p.spend(atomCost)
 	switch {
 	case p.symbol(`"`):
 		return p.literal()
@@ -162,10 +167,8 @@ func (p *parser) group() *grammar.Expr {
 }
 
 func (p *parser) repetitions(e *grammar.Expr) *grammar.Expr {
-	for ; ; p.atoms++ {
+	for ; ; p.spend(grammar.PartCost) {
 		switch {
-		case p.atoms > maxAtoms:
-			return e
 		case p.symbol("*"):
 			e = grammar.Repeat(e, 0, -1)
 		case p.eat("+"):
@@ -235,7 +238,7 @@ func (p *parser) class() *grammar.Expr {
 		ranges = ranges.Inverse()
 	}
 	class := grammar.Class(ranges...)
-	p.atoms += class.Parts() / 4 // beyond ASCII, a class takes the memory of several atoms
+	p.spend(grammar.PartCost * class.Parts())
 	return class
 }
 

@@ -13,11 +13,11 @@ import (
 
 // Pattern returns the texts in which an ECMA-262 regular expression finds a match, taking text
 // as code points. Of lookaround, it takes only lookaheads that follow a leading ^.
-func Pattern(pattern string) (*grammar.Expr, error) {
-	if err := checkSize(pattern); err != nil {
+func Pattern(pattern string, budget *grammar.Budget) (*grammar.Expr, error) {
+	if err := charge(pattern, budget); err != nil {
 		return nil, err
 	}
-	p := parser{converter: newConverter(), rest: pattern}
+	p := parser{converter: newConverter(budget), rest: pattern}
 	var e *grammar.Expr
 	if strings.HasPrefix(pattern, "^(?=") || strings.HasPrefix(pattern, "^(?!") {
 		e = p.lookaheads()

@@ -5,8 +5,10 @@ package regex
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"regexp/syntax"
 	"slices"
+	"strings"
 	"unicode"
 	"unicode/utf16"
 
@@ -17,24 +19,26 @@ import (
 const maxBytes = 8 << 10
 
 // Whole returns the texts that a regular expression in Go's syntax matches from end to end.
-func Whole(pattern string) (*grammar.Expr, error) {
-	if err := checkSize(pattern); err != nil {
+func Whole(pattern string, budget *grammar.Budget) (*grammar.Expr, error) {
+	if err := charge(pattern, budget); err != nil {
 		return nil, err
 	}
 	re, err := syntax.Parse(pattern, syntax.Perl)
 	if err != nil {
 		return nil, grammar.Errorf(kindOf(err), "%.200v", err)
 	}
-	c := newConverter()
+	c := newConverter(budget)
 	m := c.convert(re)
 	return m.within(grammar.Seq()), c.err
 }
 
-func checkSize(pattern string) error {
+// charge pays for what parsing a pattern holds.
+func charge(pattern string, budget *grammar.Budget) error {
 	if len(pattern) > maxBytes {
 		return grammar.Errorf(grammar.ErrTooLarge, "the regular expression has %d bytes; the limit is %d", len(pattern), maxBytes)
 	}
-	return nil
+	const byteCost, propertyCost = 2 * grammar.PartCost, 128 * grammar.PartCost
+	return budget.Spend(byteCost*len(pattern) + propertyCost*(strings.Count(pattern, `\p`)+strings.Count(pattern, `\P`)))
 }
 
 func kindOf(err error) error {
@@ -83,16 +87,19 @@ func (m matches) within(margin *grammar.Expr) *grammar.Expr {
 	return grammar.Alt(texts...)
 }
 
-// then concatenates. Whatever comes before a start anchor or after an end anchor must be empty.
-func (m matches) then(next matches) (both matches) {
+// join concatenates. Whatever comes before a start anchor or after an end anchor must be empty.
+func (c *converter) join(m matches, more ...matches) (both matches) {
+	if len(more) == 0 {
+		return m
+	}
 	for i, a := range m {
-		for j, b := range next {
-			if a != nil && b != nil {
+		for j, b := range more[0] {
+			if a != nil && b != nil && c.hold(1+2*bits.OnesCount(uint(i|j))) {
 				both.add(i|j, grammar.Seq(emptyIf(j&atStart != 0, a), emptyIf(i&atEnd != 0, b)))
 			}
 		}
 	}
-	return both
+	return c.join(both, more[1:]...)
 }
 
 func emptyIf(condition bool, e *grammar.Expr) *grammar.Expr {
@@ -111,16 +118,27 @@ func (m matches) optional() matches {
 const maxRanges = 1 << 14
 
 type converter struct {
+	budget           *grammar.Budget
 	classes          map[string]*grammar.Expr
 	ranges, unrolled int
 	err              error
 }
 
-func newConverter() converter { return converter{classes: map[string]*grammar.Expr{}} }
+func newConverter(budget *grammar.Budget) converter {
+	return converter{budget: budget, classes: map[string]*grammar.Expr{}}
+}
 
 func (c *converter) refuse(kind error, format string, args ...any) matches {
 	c.err = grammar.Errorf(kind, format, args...)
 	return matches{}
+}
+
+// hold pays for so many Exprs, and reports whether to go on.
+func (c *converter) hold(parts int) bool {
+	if c.err == nil {
+		c.err = c.budget.Spend(grammar.PartCost * parts)
+	}
+	return c.err == nil
 }
 
 func (c *converter) convert(re *syntax.Regexp) matches {
@@ -158,12 +176,13 @@ func (c *converter) convert(re *syntax.Regexp) matches {
 }
 
 func (c *converter) class(ranges ...rune) matches {
-	if !c.countRanges(ranges) {
+	if c.err != nil || !c.countRanges(ranges) {
 		return matches{}
 	}
 	key := fmt.Sprint(ranges)
 	if c.classes[key] == nil {
 		c.classes[key] = grammar.Class(ranges...)
+		c.hold(c.classes[key].Parts())
 	}
 	return matches{c.classes[key]}
 }
@@ -197,12 +216,12 @@ func (c *converter) concat(parts []*syntax.Regexp) matches {
 	var run []*grammar.Expr
 	for _, part := range parts {
 		if m := c.convert(part); m.anchored() || m[0] == nil {
-			all, run = all.then(matches{grammar.Seq(run...)}).then(m), nil
+			all, run = c.join(all, matches{grammar.Seq(run...)}, m), nil
 		} else {
 			run = append(run, m[0])
 		}
 	}
-	return all.then(matches{grammar.Seq(run...)})
+	return c.join(all, matches{grammar.Seq(run...)})
 }
 
 func (c *converter) alternate(parts []*syntax.Regexp) (all matches) {
@@ -231,13 +250,13 @@ func (c *converter) repeat(m matches, least, most int) matches {
 	}
 	all := matches{grammar.Seq()}
 	for range least {
-		all = all.then(m)
+		all = c.join(all, m)
 	}
 	if most < 0 { // of the turns that match any text, only the first and last can pass an anchor
-		return all.then(m.optional()).then(matches{grammar.Repeat(m[0], 0, -1)}).then(m.optional())
+		return c.join(all, m.optional(), matches{grammar.Repeat(m[0], 0, -1)}, m.optional())
 	}
 	for range most - least {
-		all = all.then(m.optional())
+		all = c.join(all, m.optional())
 	}
 	return all
 }

@@ -26,11 +26,12 @@ var anyValue = sync.OnceValue(func() *grammar.Expr {
 
 // anyNumber has a bounded number of digits, and no value beyond a float64's range.
 var anyNumber = sync.OnceValue(func() *grammar.Expr {
-	return must(regex.Whole(`-?((0|[1-9]\d{0,19})(\.\d{1,20})?([eE][+-]?\d\d?)?|\d(\.\d{1,20})?[eE][+-]?([0-2]\d\d|30[0-7]))`))
+	return fixed(`-?((0|[1-9]\d{0,19})(\.\d{1,20})?([eE][+-]?\d\d?)?|\d(\.\d{1,20})?[eE][+-]?([0-2]\d\d|30[0-7]))`)
 })
 
-// must is for the regular expressions in this package.
-func must(e *grammar.Expr, err error) *grammar.Expr {
+// fixed is for the regular expressions in this package.
+func fixed(pattern string) *grammar.Expr {
+	e, err := regex.Whole(pattern, grammar.FullBudget())
 	if err != nil {
 		panic(err)
 	}

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/pipit/pipit/quant/constrain/grammar"
-	"github.com/pipit/pipit/quant/constrain/regex"
 )
 
 // A format lies between two languages, because validators differ about its edges.
@@ -22,7 +21,7 @@ func (f *format) outer() *grammar.Expr { return f.around() }
 
 func newFormat(inner, outer string) *format {
 	compiled := func(pattern string) func() *grammar.Expr {
-		return sync.OnceValue(func() *grammar.Expr { return must(regex.Whole("(?s)" + pattern)) })
+		return sync.OnceValue(func() *grammar.Expr { return fixed("(?s)" + pattern) })
 	}
 	return &format{compiled(inner), compiled(outer)}
 }

@@ -37,8 +37,17 @@ func (o *object) expr(c *compiler) *grammar.Expr {
 	return enclosed("{", w.all(), "}")
 }
 
+// listsAll reports that the schema declares properties and says nothing of others. JSON Schema
+// then allows any, but nobody has asked for them, and small models add them until tokens run out.
+func (o *object) listsAll() bool {
+	return o.listed && !o.open && o.least == 0 && len(o.rules)+len(o.names) == 0
+}
+
 // extra matches a member whose name the schema does not mention. It is nil if there can be none.
 func (o *object) extra(c *compiler, names *grammar.Expr) *grammar.Expr {
+	if o.listsAll() {
+		return nil
+	}
 	var mentioned []string
 	for _, m := range o.members {
 		mentioned = append(mentioned, m.name)

@@ -9,9 +9,10 @@ import (
 // object is the shape of objects.
 type object struct {
 	count
-	members []member
-	rules   []*rule
-	names   claims
+	members      []member
+	rules        []*rule
+	names        claims
+	listed, open bool // "properties" is stated; "additionalProperties" is
 }
 
 // A member is a name that the schema mentions.
@@ -45,13 +46,14 @@ func (r *rule) appliesTo(c *compiler, name string) bool {
 
 func (c *compiler) readObject(v *value) shape {
 	o := &object{count: v.counts("minProperties", "maxProperties"), names: v.get("propertyNames").claims(), rules: c.readRules(v)}
+	o.listed, o.open = v.get("properties") != nil, v.get("additionalProperties") != nil
 	for _, property := range v.get("properties").all(kindObject) {
 		o.members = append(o.members, member{name: property.name, declared: true, claims: property.claims()})
 	}
 	if keyword := v.get("required"); keyword != nil {
 		return o.meet(requiring(keyword.strings()))
 	}
-	if o.count == anyCount && len(o.members)+len(o.rules)+len(o.names) == 0 {
+	if !o.listed && !o.open && o.count == anyCount && len(o.members)+len(o.rules)+len(o.names) == 0 {
 		return nil
 	}
 	return o
@@ -106,6 +108,7 @@ func failing(name string, one claim) *object {
 func (o *object) meet(other shape) shape {
 	p := other.(*object)
 	both := &object{count: o.count.meet(p.count), rules: joined(o.rules, p.rules), names: o.names.and(p.names...)}
+	both.listed, both.open = o.listed || p.listed, o.open || p.open
 	all, places := slices.Concat(o.members, p.members), map[string]int{}
 	for _, declared := range []bool{true, false} {
 		for _, m := range all {

@@ -15,7 +15,7 @@ import (
 )
 
 // Parse returns the grammar of the values that a schema allows.
-func Parse(data []byte) (e *grammar.Expr, err error) {
+func Parse(data []byte, budget *grammar.Budget) (e *grammar.Expr, err error) {
 	defer func() {
 		switch r := recover().(type) {
 		case nil:
@@ -26,7 +26,7 @@ func Parse(data []byte) (e *grammar.Expr, err error) {
 		}
 	}()
 	root := parseDocument(data)
-	c := &compiler{document: newDocument(root), sets: map[string]*set{}, exprs: map[string]*grammar.Expr{},
+	c := &compiler{document: newDocument(root), budget: budget, sets: map[string]*set{}, exprs: map[string]*grammar.Expr{},
 		patterns: map[string]*grammar.Expr{}, numbers: map[string]*grammar.Expr{}, matchers: map[*grammar.Expr]matcher{}}
 	if e = c.expr(claims{{schema: root}}); c.matchesNothing(e) {
 		refuse(grammar.ErrInvalid, "no value satisfies the schema")
@@ -50,12 +50,10 @@ func (v *value) refuse(kind error, format string, args ...any) {
 }
 
 const (
-	maxWork  = 1 << 22 // steps, of about the time that a machine's take
-	maxDepth = 512     // of schemas within schemas, references followed
+	maxDepth = 512 // of schemas within schemas, references followed
 
-	// What holds memory is charged more steps than it takes, so that maxWork bounds that too.
-	itemCost = 8  // a member or an item of a shape
-	partCost = 32 // an Expr
+	partCost = grammar.PartCost
+	itemCost = partCost / 4 // a member or an item of a shape
 )
 
 type compiler struct {
@@ -66,14 +64,15 @@ type compiler struct {
 	numbers  map[string]*grammar.Expr
 	matchers map[*grammar.Expr]matcher
 
-	work, depth int
-	probing     int // the depth of calls to impossible
-	guesses     int // counts the sets that were asked for before they were known
+	budget  *grammar.Budget
+	depth   int
+	probing int // the depth of calls to impossible
+	guesses int // counts the sets that were asked for before they were known
 }
 
 func (c *compiler) spend(steps int) {
-	if c.work += steps; c.work > maxWork {
-		refuse(grammar.ErrTooLarge, "the schema takes over %d steps to compile; make it smaller, or use fewer of oneOf, anyOf, not and if together", maxWork)
+	if err := c.budget.Spend(steps); err != nil {
+		panic(refusal{err})
 	}
 }
 

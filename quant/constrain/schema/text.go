@@ -37,11 +37,10 @@ func (c *compiler) pattern(keyword *value, source string) *grammar.Expr {
 	if e := c.patterns[source]; e != nil {
 		return e
 	}
-	e, err := regex.Pattern(source)
+	e, err := regex.Pattern(source, c.budget)
 	if err != nil {
 		keyword.refuse(errors.Unwrap(err), "has %.100q: %s", source, grammar.Reason(err))
 	}
-	c.spend(partCost * e.Parts())
 	c.patterns[source] = e
 	return e
 }
