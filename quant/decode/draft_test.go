@@ -222,10 +222,10 @@ func TestDraftingBacksOffWhenItDoesNotPayAndComesBack(t *testing.T) {
 
 func TestTheThresholdFollowsTheDeviceAndTheLoad(t *testing.T) {
 	// steps has the milliseconds of steps of 1, 4 and 32 tokens.
-	measured := func(steps ...time.Duration) (c costs) {
+	measured := func(steps ...int) (c costs) {
 		for range 100 {
 			for i, tokens := range []int{1, 4, 32} {
-				c.record(tokens, steps[i]*time.Millisecond)
+				c.record(tokens, time.Duration(steps[i])*time.Millisecond)
 			}
 		}
 		return c

@@ -32,7 +32,8 @@ func (b *batch) guess(s *slot, offset, room int) {
 	// The job's last token is chosen and never run.
 	g := guesser{b, s, offset, min(s.reach+room, len(j.Prompt)+j.MaxTokens-1), b.drafter.Depth(), 1}
 	began := time.Now()
-	for g.left > 0 && s.reach < g.limit && g.extend() {
+	for more := true; more && g.left > 0 && s.reach < g.limit; {
+		more = g.extend()
 	}
 	j.Constraint.Undo(s.reach - s.stored)
 	if j.generating {

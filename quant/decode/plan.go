@@ -66,7 +66,7 @@ func (b *batch) budget() int {
 }
 
 // expect adds a choice at the end of a slot's reach. A position plus offset is a row of the step.
-func (b *batch) expect(s *slot, offset int) choice {
+func (b *batch) expect(s *slot, offset int) {
 	c := choice{slot: s, position: s.reach, row: offset + s.reach - 1}
 	if allowed := s.job.Constraint.Allowed(); allowed != nil {
 		kept := &b.masks[len(b.choices)]
@@ -74,5 +74,4 @@ func (b *batch) expect(s *slot, offset int) choice {
 		c.allowed = *kept
 	}
 	b.choices = append(b.choices, c)
-	return c
 }
