@@ -131,6 +131,36 @@ func TestHTTPAnswersAsMQTTDoes(t *testing.T) {
 	}
 }
 
+func TestHTTPEnforcesToolsAndFormats(t *testing.T) {
+	w, ctx := newUser(t).withModel().serveHTTP(), t.Context()
+	schema := map[string]any{
+		"type": "object", "required": []string{"state"}, "additionalProperties": false,
+		"properties": map[string]any{"state": map[string]any{"enum": []string{"öpen", "shut"}}},
+	}
+	call, format := ask("tiny", "hi"), ask("tiny", "hi")
+	call.Tools = []openai.ChatCompletionToolUnionParam{openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{Name: "door", Parameters: schema})}
+	call.ToolChoice.OfAuto, call.ParallelToolCalls = openai.String("required"), openai.Bool(false)
+	format.ResponseFormat.OfJSONSchema = &openai.ResponseFormatJSONSchemaParam{
+		JSONSchema: openai.ResponseFormatJSONSchemaJSONSchemaParam{Name: "door", Schema: schema, Strict: openai.Bool(true)},
+	}
+	for finish, params := range map[string]openai.ChatCompletionNewParams{"tool_calls": call, "stop": format} {
+		whole, err := w.Chat.Completions.New(ctx, params)
+		streamed, streamErr := accumulate(w.Chat.Completions.NewStreaming(ctx, params))
+		if err := errors.Join(err, streamErr); err != nil {
+			t.Fatal(err)
+		}
+		for _, c := range []openai.ChatCompletionChoice{whole.Choices[0], streamed.Choices[0]} {
+			text := c.Message.Content
+			if calls := c.Message.ToolCalls; len(calls) == 1 && calls[0].Function.Name == "door" && calls[0].ID != "" {
+				text = calls[0].Function.Arguments
+			}
+			if state := decoded[map[string]string](t, text)["state"]; c.FinishReason != finish || state != "öpen" && state != "shut" {
+				t.Errorf("%+v", c)
+			}
+		}
+	}
+}
+
 func TestHTTPDisconnectsCancel(t *testing.T) {
 	u := newUser(t).withModel()
 	w := u.serveHTTP()
