@@ -81,6 +81,9 @@ func (s *service) serve(ctx context.Context, claim claim, link Link, online func
 	if err := claim.announce(endpoint); err != nil {
 		return err
 	}
+	if err := s.restateLoads(); err != nil {
+		c.Log.Error("cannot recall how the models were loaded; unfinished jobs get the defaults", "error", err)
+	}
 	if err := s.recoverUpdates(ctx); err != nil {
 		return err
 	}
@@ -153,7 +156,7 @@ func (s *service) run(ctx context.Context, address broker.Address, online func()
 	s.changed = mqtt.NewSignal()
 	s.models.MaxResult = s.MaxResult
 	s.bootID, s.vitals = rand.Text(), s.newVitals()
-	s.queue = queue.New(queue.Options{Journal: s.journal, Worker: timed{s.worker(), s.vitals}, MaxResult: s.MaxResult, Changed: s.queueChanged, Log: s.Log})
+	s.queue = queue.New(queue.Options{Journal: s.journal, Worker: timed{noting{s.worker(), s}, s.vitals}, MaxResult: s.MaxResult, Changed: s.queueChanged, Log: s.Log})
 	defer func() { _ = s.journal.Flush() }() // at worst, a result is published again
 	defer s.queue.Close()
 	unfinished, err := s.queue.Unfinished()

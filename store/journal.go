@@ -82,7 +82,7 @@ func MemoryJournal() (*Journal, error) {
 		return nil, err
 	}
 	db.SetMaxOpenConns(1) // each connection would have a database of its own
-	for _, name := range []string{"00002_journal.sql", "00004_runs.sql"} {
+	for _, name := range []string{"00002_journal.sql", "00004_runs.sql", "00006_loads.sql"} {
 		schema, err := migrations.ReadFile("migrations/" + name)
 		if err == nil {
 			_, err = db.Exec(string(schema))
@@ -185,6 +185,17 @@ func (j *Journal) Revise(seq int64, result []byte) <-chan error {
 // Delivered empties the outbox up to and with seq.
 func (j *Journal) Delivered(seq int64) <-chan error {
 	return j.exec(`DELETE FROM outbox WHERE seq <= ?`, seq)
+}
+
+// SetLoads records how the models are to be loaded for the unfinished jobs.
+func (j *Journal) SetLoads(options []byte) <-chan error {
+	return j.exec(`UPDATE stated_loads SET options = coalesce(?, x'')`, options)
+}
+
+// Loads returns what SetLoads last recorded.
+func (j *Journal) Loads() (options []byte, err error) {
+	err = j.db.QueryRow(`SELECT options FROM stated_loads`).Scan(&options)
+	return options, err
 }
 
 // Flush returns once every earlier write has its outcome.

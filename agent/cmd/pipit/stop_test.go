@@ -52,6 +52,27 @@ func TestASecondSignalKills(t *testing.T) {
 	}
 }
 
+func TestAJobRunsAgainOnItsModelAsItWasLoaded(t *testing.T) {
+	u := newUser(t).withModel()
+	context := func() int { return u.submit(0, `{"op":"load","model":"tiny"}`)[0].Context }
+	p, e := u.serve()
+	usual := context()
+	u.submit(0, `{"op":"load","model":"tiny","context":100000,"max_batch_size":1}`)
+	l := newLedger(t).connect(e.Broker)
+	l.send(`{"id":"a","prompt":"x","max_tokens":99000,"ignore_eos":true}`)
+	l.await("the job is accepted", func() bool { return l.accepted["a"] })
+	p.signal(syscall.SIGKILL).exit(-1)
+
+	p, _ = u.serve()
+	if u.submit(0, `{"op":"cancel","target":"a"}`); context() != 100000 {
+		t.Error("the stated context was lost")
+	}
+	p.signal(syscall.SIGTERM).exit(0)
+	if u.serve(); context() != usual {
+		t.Error("the stated context outlasted a restart with no job unfinished")
+	}
+}
+
 func TestTwoRecordedFaultsFailAJobAndKillsDoNot(t *testing.T) {
 	for signal, want := range map[syscall.Signal]job.Code{syscall.SIGABRT: job.Crashed, syscall.SIGKILL: ""} {
 		t.Run(signal.String(), func(t *testing.T) {
