@@ -70,6 +70,8 @@ type Outgoing struct {
 	ID     string
 	Pool   string
 	Result []byte
+
+	Offered bool // see Offer
 }
 
 // Journal returns the data folder's journal.
@@ -82,7 +84,7 @@ func MemoryJournal() (*Journal, error) {
 		return nil, err
 	}
 	db.SetMaxOpenConns(1) // each connection would have a database of its own
-	for _, name := range []string{"00002_journal.sql", "00004_runs.sql", "00006_loads.sql"} {
+	for _, name := range []string{"00002_journal.sql", "00004_runs.sql", "00006_loads.sql", "00007_offered.sql"} {
 		schema, err := migrations.ReadFile("migrations/" + name)
 		if err == nil {
 			_, err = db.Exec(string(schema))
@@ -135,10 +137,10 @@ func (j *Journal) Request(r JobRecord) ([]byte, error) {
 func (j *Journal) Outbox(seq int64) (next []Outgoing, err error) {
 	var o Outgoing
 	bytes := 0
-	err = eachRow(j.db, []any{&o.Seq, &o.ID, &o.Pool, &o.Result}, func() bool {
+	err = eachRow(j.db, []any{&o.Seq, &o.ID, &o.Pool, &o.Result, &o.Offered}, func() bool {
 		next, bytes = append(next, o), bytes+len(o.Result)
 		return bytes < outboxBytes
-	}, `SELECT seq, id, pool, result FROM outbox WHERE seq > ? ORDER BY seq LIMIT ?`, seq, outboxBatch)
+	}, `SELECT seq, id, pool, result, offered FROM outbox WHERE seq > ? ORDER BY seq LIMIT ?`, seq, outboxBatch)
 	return next, err
 }
 
@@ -177,9 +179,16 @@ func (j *Journal) Finish(id string, result []byte) <-chan error {
 		id, result, max(len(result), historySlot), int64(j.History)*historySlot)
 }
 
-// Revise replaces a result in the outbox. The one that Find returns stays.
-func (j *Journal) Revise(seq int64, result []byte) <-chan error {
-	return j.exec(`UPDATE outbox SET result = ? WHERE seq = ?`, result, seq)
+// Offer records that a result in the outbox may reach the broker.
+func (j *Journal) Offer(seq int64) <-chan error {
+	return j.exec(`UPDATE outbox SET offered = 1 WHERE seq = ?`, seq)
+}
+
+// Replace changes a result that has not been offered, in the outbox and for Find.
+func (j *Journal) Replace(seq int64, result []byte) <-chan error {
+	return j.exec(`
+		UPDATE finished_jobs SET result = ?2 WHERE (id, result) = (SELECT id, result FROM outbox WHERE seq = ?1);
+		UPDATE outbox SET result = ?2 WHERE seq = ?1`, seq, result)
 }
 
 // Delivered empties the outbox up to and with seq.

@@ -243,29 +243,55 @@ func TestAResultOverTheBrokersLimitBecomesAFailure(t *testing.T) {
 			if again := w.Next(d.job("big", resultLeaf), nil); again != first || !strings.Contains(first, `"too_large"`) || d.result(w, "less").Status != job.Done {
 				t.Errorf("%.300s, then %.300s", first, again)
 			}
+			d.stop()
+			d.url = brokertest.Embedded(t).URL // which would carry it
+			w = brokertest.Watch(t, d.url)
+			d.start()
+			w.Publish(d.jobs(), big, false)
+			if later := w.Next(d.job("big", resultLeaf), nil); later != first {
+				t.Errorf("%.300s, then %.300s", first, later)
+			}
 		})
 	}
 }
 
-func TestALowerLimitAppliesToStoredResults(t *testing.T) {
+func TestNoLowerLimitChangesAResultThatMayHaveGoneOut(t *testing.T) {
 	t.Parallel()
-	b := brokertest.Embedded(t)
+	const big = `{"id":"big","prompt":"x","max_tokens":9000}`
+	wide, narrow := brokertest.Embedded(t).URL, brokertest.Mosquitto(t, "allow_anonymous true\nmessage_size_limit 8192").URL
+	d := startDevice(t, wide, door)
+	ask := func(url string) string {
+		d.stop()
+		w := brokertest.Watch(t, url)
+		d.url = url
+		d.start()
+		w.Publish(d.jobs(), big, false)
+		return w.Next(d.job("big", resultLeaf), nil)
+	}
+	first := ask(wide)
+	d.maxResult = 4096
+	if refusal := ask(narrow); !strings.Contains(refusal, `"accepted":false,"error":{"code":"too_large"`) {
+		t.Errorf("%.200s", refusal)
+	}
+	if again := ask(wide); again != first || len(first) < 9000 {
+		t.Errorf("%.200s, then %.200s", first, again)
+	}
+}
+
+func TestAnOfferedResultIsNotReplaced(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Mosquitto(t, "allow_anonymous true\nmessage_size_limit 8192")
 	d, w := startDevice(t, b.URL, door), brokertest.Watch(t, b.URL)
 	d.stop()
-	big := job.Request{ID: "big", Op: job.Generate, Prompt: "x"}
-	result := job.Result{Answer: &job.Answer{Text: strings.Repeat("x", 9000)}}.Ended(big.ID, nil)
-	record := store.JobRecord{ID: big.ID, Fingerprint: big.Fingerprint()}
-	if err := errors.Join(<-d.journal.Accept(record, job.Encode(big)), <-d.journal.Finish(big.ID, job.Encode(result))); err != nil {
+	result := job.Encode(job.Result{Answer: &job.Answer{Text: strings.Repeat("x", 9000)}}.Ended("a", nil))
+	record := store.JobRecord{ID: "a", Fingerprint: []byte("a")}
+	if err := errors.Join(<-d.journal.Accept(record, []byte("{}")), <-d.journal.Finish("a", result), <-d.journal.Offer(1)); err != nil {
 		t.Fatal(err)
 	}
-	d.maxResult = 4096
 	d.start()
-	waited := d.result(w, big.ID)
-	w.Publish(d.jobs(), string(job.Encode(big)), false)
-	for _, r := range []job.Result{waited, d.result(w, big.ID)} {
-		if job.Or(r.Error, job.Error{}).Code != job.TooLarge {
-			t.Errorf("%.200s", job.Encode(r))
-		}
+	got := d.result(w, "a")
+	if stored, _, _ := d.journal.Find("a"); job.Or(got.Accepted, true) || len(stored.Result) != len(result) {
+		t.Errorf("sent %.200s, and kept %.200s", job.Encode(got), stored.Result)
 	}
 }
 

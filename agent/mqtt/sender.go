@@ -3,7 +3,6 @@ package mqtt
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -158,9 +157,9 @@ func (s *sender) deliver(ctx context.Context, c *broker.Conn, results []store.Ou
 	if len(results) == 0 {
 		return nil
 	}
-	messages := make([]broker.Message, len(results))
-	for i, r := range results {
-		messages[i] = broker.Message{Topic: s.o.Topics.via(r.Pool).job(r.ID, resultLeaf), Payload: r.Result}
+	messages, err := s.settle(ctx, c, results)
+	if err != nil {
+		return err
 	}
 	if err := s.publish(ctx, c, messages); err != nil {
 		return err
@@ -171,17 +170,17 @@ func (s *sender) deliver(ctx context.Context, c *broker.Conn, results []store.Ou
 	return nil
 }
 
-// publish sends what the broker carries. A result that it does not carry goes as a failure.
+// publish sends what the broker carries.
 func (s *sender) publish(ctx context.Context, c *broker.Conn, messages []broker.Message) error {
 	fitting := make([]broker.Message, 0, len(messages))
 	for _, m := range messages {
-		ok, err := s.prober.carries(ctx, c, len(m.Topic)+len(m.Payload))
+		ok, err := s.prober.carries(ctx, c, sizeOf(m))
 		if err != nil {
 			return err
 		}
 		if !ok {
 			s.o.Log.Warn("a message is over the broker's limit", "topic", m.Topic, "bytes", len(m.Payload))
-			m, ok = tooLargeForBroker(m)
+			m, ok = refusedCopy(m)
 		}
 		if ok {
 			fitting = append(fitting, m)
@@ -192,12 +191,4 @@ func (s *sender) publish(ctx context.Context, c *broker.Conn, messages []broker.
 		s.prober.doubt()
 	}
 	return err
-}
-
-func tooLargeForBroker(m broker.Message) (failure broker.Message, isResult bool) {
-	rest, isResult := strings.CutSuffix(m.Topic, "/"+resultLeaf)
-	err := job.Errorf(job.TooLarge, `the result takes %d bytes, which the broker does not carry; `+
-		`lower "max_tokens" or "logprobs", or raise the broker's limit and send this job again`, len(m.Payload))
-	m.Payload = job.Encode(job.Result{}.Ended(rest[strings.LastIndex(rest, "/")+1:], err))
-	return m, isResult
 }

@@ -98,9 +98,6 @@ func New(o Options) *Queue {
 	q := &Queue{o: o, entries: map[string]*entry{}, stalled: map[*entry]bool{}, line: line{width: o.Worker.Width}}
 	q.left.L = &q.mu
 	q.life, q.stop = context.WithCancelCause(context.Background())
-	if err := q.fitOutbox(); err != nil {
-		o.Log.Error("cannot apply --max-result to the results that wait for the broker", "error", err)
-	}
 	return q
 }
 
@@ -179,7 +176,8 @@ func (q *Queue) Run(ctx context.Context, r job.Request, emit func(job.Event)) (j
 		return job.Result{}, err
 	}
 	if a.result != nil {
-		stored, _, err := q.fitStored(a.result)
+		var stored job.Result
+		err := json.Unmarshal(a.result, &stored)
 		return stored, err
 	}
 	if !a.repeat {
