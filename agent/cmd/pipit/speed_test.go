@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -26,6 +27,8 @@ func expect(b *testing.B, value float64, unit string, met bool) {
 	}
 }
 
+func median[T cmp.Ordered](values []T) T { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
 // BenchmarkOverhead times whole one-token jobs, from sending to the result. The data
 // folder is in RAM, where syncs cost nothing.
 func BenchmarkOverhead(b *testing.B) {
@@ -40,9 +43,8 @@ func BenchmarkOverhead(b *testing.B) {
 			l.result(fmt.Sprint(i))
 			times = append(times, time.Since(began))
 		}
-		slices.Sort(times)
-		median := times[len(times)/2].Seconds() * 1000
-		expect(b, median, "median-ms", median < 10)
+		ms := median(times).Seconds() * 1000
+		expect(b, ms, "median-ms", ms < 10)
 	})
 }
 
@@ -80,15 +82,16 @@ func realUser(b *testing.B) *user {
 
 // BenchmarkFourJobs sets four streamed jobs at once, from sending to the last result, against the engine alone.
 func BenchmarkFourJobs(b *testing.B) {
-	const tokens, rounds = 128, 3
+	const tokens, rounds = 128, 5
 	atEachSite(b, func(b *testing.B, s site) {
 		u := realUser(b)
-		engine := decoded[benchReport](b, u.ok("bench", "m", "--json", "--prompt", "0", "--gen", fmt.Sprint(tokens), "--streams", "4")).GenTPS
 		u.serve(s.flags...)
 		u.submit(0, `{"op":"load","model":"m"}`)
 		l := newLedger(b).connect(s.url)
-		var rates []float64
-		for round := range rounds {
+		var rates, engine []float64
+		for round := range rounds { // the two take turns, since a host's speed drifts
+			bench := u.ok("bench", "m", "--json", "--prompt", "0", "--gen", fmt.Sprint(tokens), "--streams", "4", "--repeats", "1")
+			engine = append(engine, decoded[benchReport](b, bench).GenTPS)
 			began := time.Now()
 			for i := range 4 {
 				l.send(fmt.Sprintf(`{"id":"%d","prompt":"%[1]d","raw":true,"max_tokens":%d,"ignore_eos":true,"draft":false,"stream":true}`, 4*round+i, tokens))
@@ -96,9 +99,9 @@ func BenchmarkFourJobs(b *testing.B) {
 			l.await("the round is done", func() bool { return len(l.results) == 4*(round+1) })
 			rates = append(rates, 4*float64(l.result(fmt.Sprint(4*round)).Usage.CompletionTokens)/time.Since(began).Seconds())
 		}
-		slices.Sort(rates)
-		b.ReportMetric(rates[rounds/2], "tokens/s")
-		expect(b, 100*rates[rounds/2]/engine, "%-of-bench", rates[rounds/2] >= 0.9*engine)
+		b.ReportMetric(median(rates), "tokens/s")
+		share := 100 * median(rates) / median(engine)
+		expect(b, share, "%-of-bench", share >= 90)
 	})
 }
 
