@@ -21,6 +21,7 @@ func TestAWrongSettingIsNamedWithItsLine(t *testing.T) {
 		"\n\nmemory_limit = 'plenty'":  "line 3: --memory-limit",
 		"\nkv_cache = 'f32'":           "line 2: --kv-cache",
 		"device = 'a'\n[serve]\nx = 1": "line 2: settings have no sections",
+		"\ndevice = 'front door'":      "line 2: --device",
 		"threads = 1.5":                `line 1: "threads" must be`,
 		"# 81 \xb0C":                   "save it as UTF-8",
 	} {

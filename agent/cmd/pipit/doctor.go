@@ -88,7 +88,7 @@ func (e examination) settings() finding {
 	_, login := c.credentials()
 	_, _, web := c.httpSettings.check()
 	if err := cmp.Or(naming, c.check(), login, web, c.updateSettings.apply(&config), c.healthSettings.apply(&config)); err != nil {
-		return pass("settings", "%v", err).fail("correct that setting; the agent does not start with it")
+		return pass("settings", "%v", e.sources.locate(err)).fail("correct that setting; the agent does not start with it")
 	}
 	var paths []string
 	for _, file := range e.sources.files {

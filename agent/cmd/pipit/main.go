@@ -103,7 +103,7 @@ func (a *app) execute(args []string) (err error) {
 	if a.Threads < 0 || a.Threads > maxThreads {
 		return usagef("--threads must be from 1 to %d, not %d", maxThreads, a.Threads)
 	}
-	return a.line.Run(a)
+	return a.sources.locate(a.line.Run(a))
 }
 
 func newParser(line *commandLine, sources *settings) *kong.Kong {

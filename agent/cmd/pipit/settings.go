@@ -108,8 +108,11 @@ func (s *settings) lookUp(name string) (value string) {
 	return value
 }
 
-// locate adds the file and line to kong's complaint about a value that came from there.
+// locate adds the file and line to an error that starts with a flag whose value came from there.
 func (s *settings) locate(err error) error {
+	if err == nil {
+		return nil
+	}
 	flag, _, _ := strings.Cut(err.Error(), " ")
 	if place, ok := s.places[strings.TrimSuffix(flag, ":")]; ok {
 		return fmt.Errorf("%s: %w", place, err)
