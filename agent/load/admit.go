@@ -3,6 +3,7 @@ package load
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/pipit/pipit/agent/job"
@@ -110,7 +111,26 @@ func (p planner) choose(plans []Plan) (a Admission) {
 
 // without sets a plan against the budget, as if some models were gone.
 func (p planner) without(plan Plan, gone []string) Admission {
-	return Admission{Plan: plan, Evict: gone, Need: p.needWith(plan, p.use.without(gone)), Budget: p.budget}
+	a := Admission{Plan: plan, Evict: gone, Need: p.needWith(plan, p.use.without(gone)), Budget: p.budget}
+	if excess := plan.mapped - p.largestPiece(gone); excess > 0 {
+		a.Budget.Available = min(a.Budget.Available, a.Need.Total()-excess)
+		a.Budget.system = min(a.Budget.system, a.Budget.Available) // no --memory-limit would help
+	}
+	return a
+}
+
+// largestPiece returns the most that a model could map, which matters to a 32-bit process.
+func (p planner) largestPiece(gone []string) int64 {
+	if p.Contiguous == nil {
+		return math.MaxInt64
+	}
+	piece := p.Contiguous()
+	for _, m := range p.use.Models {
+		if slices.Contains(gone, m.Name) {
+			piece = max(piece, m.mapped)
+		}
+	}
+	return piece
 }
 
 func (u Use) evictable() (names []string) {

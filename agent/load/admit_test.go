@@ -148,3 +148,18 @@ func BenchmarkRefusal(b *testing.B) {
 		}
 	}
 }
+
+func TestAModelMustFitInOnePieceOfTheAddressSpace(t *testing.T) {
+	r := newRig(t)
+	piece := r.must("packed", shape(2000, 1)).mapped
+	r.Contiguous = func() int64 { return piece }
+	r.must("packed", shape(2000, 1))
+	_, err := r.admit("packed", shape(4000, 1), Use{})
+	if e := job.AsError(err); !errors.Is(err, job.InsufficientMemory) || e.WouldFit.Context < 2000 || e.WouldFit.Context > 2100 || e.WouldFit.MemoryLimit != 0 {
+		t.Errorf("%v", err)
+	}
+	idle := Use{Models: []Holder{{Name: "idle", Plan: Plan{mapped: 2 * piece}, Evictable: true}}}
+	if a, err := r.admit("packed", shape(4000, 1), idle); err != nil || !slices.Equal(a.Evict, []string{"idle"}) {
+		t.Errorf("beside an idle model whose piece would do: %v, %v", a.Evict, err)
+	}
+}

@@ -1,7 +1,6 @@
 package load
 
 import (
-	"math"
 	"runtime/debug"
 
 	"github.com/pipit/pipit/hal"
@@ -24,6 +23,8 @@ type Device struct {
 	Limit   int64  // bytes for the whole process, or 0
 	// Memory returns the most that the system would let the process hold now.
 	Memory func() (int64, error)
+	// Contiguous returns the most that could be mapped now in one piece. Nil means no limit.
+	Contiguous func() int64
 }
 
 // HostMemory is a Device's Memory on this machine. Pages of files are left out of
@@ -34,7 +35,7 @@ func HostMemory() (int64, error) {
 		return 0, err
 	}
 	memory, err := hal.ReadMemory()
-	return min(memory.Available+held, memory.Total, math.MaxInt), err
+	return min(memory.Available+held, memory.Total, hal.AddressSpace()), err
 }
 
 // BoardMemory is the Memory of another device, with so much RAM and nothing else

@@ -70,7 +70,7 @@ func (c *checkCommand) device(a *app) (load.Device, error) {
 		a.Threads = boardThreads
 	}
 	device, err := a.device()
-	device.Limit, device.Memory = 0, load.BoardMemory(int64(*c.DeviceMemory))
+	device.Limit, device.Contiguous, device.Memory = 0, nil, load.BoardMemory(int64(*c.DeviceMemory))
 	return device, err
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/pipit/pipit/agent"
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
+	"github.com/pipit/pipit/hal"
 	"github.com/pipit/pipit/quant/kernel"
 	"github.com/pipit/pipit/store"
 )
@@ -165,7 +166,10 @@ func (a *app) device() (load.Device, error) {
 	if err != nil {
 		return load.Device{}, err
 	}
-	return load.Device{Tier: tier, Pool: kernel.NewPool(a.Threads), KVCache: a.KVCache, Limit: int64(a.MemoryLimit), Memory: load.HostMemory}, nil
+	return load.Device{
+		Tier: tier, Pool: kernel.NewPool(a.Threads), KVCache: a.KVCache, Limit: int64(a.MemoryLimit),
+		Memory: load.HostMemory, Contiguous: hal.LargestMapping,
+	}, nil
 }
 
 func (a *app) agentConfig(level slog.Level) (c agent.Config, err error) {
