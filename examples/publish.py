@@ -20,9 +20,13 @@ def ask(device: str, prompt: str, host: str = "127.0.0.1", port: str = "1883") -
     jobs = f"pipit/{device}/jobs"
     results: queue.Queue[dict[str, Any]] = queue.Queue()
     client = mqtt.Client(CallbackAPIVersion.VERSION2)
-    # These run again after a reconnect. That is safe: a job with a known id does not run twice.
-    client.on_connect = lambda *_: client.subscribe(f"{jobs}/{job['id']}/result", qos=1)
-    client.on_subscribe = lambda *_: client.publish(jobs, json.dumps(job), qos=1)
+
+    # It runs again after a reconnect. That is safe: a job with a known id does not run twice.
+    def send(*_: object) -> None:
+        client.subscribe(f"{jobs}/{job['id']}/result", qos=1)
+        client.publish(jobs, json.dumps(job), qos=1)
+
+    client.on_connect = send
     client.on_message = lambda _client, _data, message: results.put(json.loads(message.payload))
     client.connect(host, int(port))
     client.loop_start()
