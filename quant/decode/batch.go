@@ -29,6 +29,7 @@ type batch struct {
 	active  []*slot // those that have a span
 	spans   []model.Span
 	tokens  int // that the jobs need, and the guesses so far
+	stood   int // guesses of the step before that the model now takes for good
 	choices []choice
 	masks   []constrain.Mask // the memory of the choices', by index
 	asked   []choice
@@ -38,6 +39,7 @@ type batch struct {
 func newBatch(m Model, v Vocabulary, d draft.Drafter) *batch {
 	l := m.Limits()
 	b := &batch{model: m, vocabulary: v, drafter: d, limits: l, sampler: sample.New(m.Vector(), l.Vocab)}
+	b.costs.redo = l.Redo
 	b.masks = make([]constrain.Mask, l.Sequences+guessesPerStep)
 	for i := range l.Sequences {
 		b.slots = append(b.slots, slot{sequence: i, tokens: make([]int32, 0, l.Context)})
@@ -65,9 +67,10 @@ func (b *batch) work(j *job) {
 }
 
 func (b *batch) start(j *job) {
-	s := bestSlot(b.slots, j.Prompt)
+	s := b.bestSlot(j.Prompt)
 	b.started++
-	s.stored = s.reusable(j.Prompt)
+	j.parted, s.stored = b.parting(j.Prompt), b.reusable(s, j.Prompt)
+	s.marks.cut(s.stored)
 	s.tokens, s.lastUse, s.job = append(s.tokens[:0], j.Prompt...), b.started, j
 	b.running = append(b.running, s)
 	j.began = time.Now()
@@ -82,7 +85,7 @@ func (b *batch) finish(s *slot, err error) {
 		b.costs.spend(s.job.setup)
 	}
 	s.job.finish(err)
-	s.job, s.reach = nil, 0
+	s.job, s.reach, s.stood = nil, 0, 0
 }
 
 // fail ends a job whose stored state can no longer be trusted.
@@ -123,6 +126,6 @@ func (b *batch) step() {
 	began := time.Now()
 	b.model.Forward(b.spans)
 	b.verify()
-	b.costs.record(tokens, time.Since(began))
+	b.costs.record(tokens, time.Since(began)-b.costs.redoing(b.stood))
 	clear(b.spans) // they hold on to the jobs' embeddings
 }

@@ -15,6 +15,7 @@ type costs struct {
 	// credit is the time that drafting has gained, with a small allowance to try it on. It is
 	// capped, so that drafting soon stops when it no longer pays, whatever it gained before.
 	credit float64
+	redo   float64 // as in model.Limits
 }
 
 const (
@@ -57,9 +58,14 @@ func (c *costs) further(has, tokens int) float64 {
 	return near*float64(hidden) + far*float64(tokens-hidden)
 }
 
-// own is the cost to one of so many jobs of running tokens in a later step.
+// own is the cost to one of so many jobs of running tokens in a later step, beyond that of redoing them as guesses.
 func (c *costs) own(tokens, jobs int) float64 {
-	return (1+c.further(1, jobs-1))/float64(jobs) + c.further(jobs, tokens-1)
+	return (1+c.further(1, jobs-1))/float64(jobs) + c.further(jobs, tokens-1) - c.redo*c.further(nearTokens, tokens)
+}
+
+// redoing is the part of a step's time that goes to guesses which stood in the one before.
+func (c *costs) redoing(tokens int) time.Duration {
+	return time.Duration(c.first * c.redo * c.further(nearTokens, tokens) * float64(time.Second))
 }
 
 // threshold is the chance at which it pays to add tokens to a step, in the hope of saving their own.

@@ -118,7 +118,7 @@ func TestDraftingChangesNoToken(t *testing.T) {
 		for range 150 {
 			synctest.Test(t, func(t *testing.T) {
 				l := model.Limits{Vocab: len(awkward), Context: 2 + r.IntN(70), Sequences: 1 + r.IntN(4), Batch: 1 + r.IntN(7)*r.IntN(19), Outputs: 1 + r.IntN(4)}
-				e := New(decodetest.New(l), awkward, newDrafter(l, 1+r.IntN(draft.MaxDepth)))
+				e := New(decodetest.New(maybeRecurrent(r, l)), awkward, newDrafter(maybeRecurrent(r, l), 1+r.IntN(draft.MaxDepth)))
 				defer e.Close()
 				var jobs sync.WaitGroup
 				var counting sync.Mutex

@@ -20,7 +20,10 @@ type Model interface {
 	Forward(spans []model.Span)
 	// Logits answers queries on the last Forward, with rows for the caller to modify until the next call.
 	Logits(queries []model.Query) [][]float32
-	// Copy makes sequence to end with what from has stored up to position end. The two agree before first.
+	// Resumable returns the last position, up to one that the sequence has reached, at which a span can start.
+	Resumable(sequence, position int) int
+	// Copy makes sequence to end with what from has stored up to position end, which
+	// is Resumable. The two agree before first.
 	Copy(to, from, first, end int)
 	// Forget gives up what a sequence has stored, and the memory that holds it.
 	Forget(sequence int)

@@ -121,7 +121,7 @@ func TestConcurrentJobsMatchTheOracle(t *testing.T) {
 	r := rand.New(rand.NewPCG(5, 6))
 	for range 60 {
 		l := model.Limits{Vocab: len(awkward), Context: 2 + r.IntN(70), Sequences: 1 + r.IntN(5), Batch: 1 + r.IntN(7)*r.IntN(9), Outputs: 1 + r.IntN(3)}
-		e, _ := newEngine(t, l)
+		e, _ := newEngine(t, maybeRecurrent(r, l))
 		var jobs sync.WaitGroup
 		for range 20 {
 			req := randomRequest(r, l.Context)
@@ -212,7 +212,7 @@ func TestBadRequests(t *testing.T) {
 }
 
 func TestNothingIsAllocatedPerToken(t *testing.T) {
-	e := New(decodetest.New(limits), awkward, draft.NewLookup(limits, awkward, draft.DefaultDepth))
+	e := New(decodetest.New(recurrent(limits)), awkward, draft.NewLookup(limits, awkward, draft.DefaultDepth))
 	defer e.Close()
 	allocations := func(tokens int) float64 {
 		r := Request{

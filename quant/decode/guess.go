@@ -29,6 +29,9 @@ func (b *batch) guess(s *slot, offset, room int) {
 	if !b.drafts(s) || !b.costs.affordable() {
 		return
 	}
+	if b.limits.Snapshots > 0 {
+		room = min(room, b.limits.Guesses)
+	}
 	// The job's last token is chosen and never run.
 	g := guesser{b, s, offset, min(s.reach+room, len(j.Prompt)+j.MaxTokens-1), b.drafter.Depth(), 1}
 	began := time.Now()
@@ -46,7 +49,8 @@ func (b *batch) guess(s *slot, offset, room int) {
 // extend takes what it can of one block, and reports whether to ask for another.
 func (g *guesser) extend() bool {
 	s := g.slot
-	at := draft.Place{Sequence: s.sequence, Tokens: s.tokens[:s.reach], Allowed: g.choices[len(g.choices)-1].allowed}
+	at := draft.Place{Sequence: s.sequence, Tokens: s.tokens[:s.reach], Allowed: g.choices[len(g.choices)-1].allowed,
+		Guesses: s.reach - s.stored, Keep: s.marks.positions}
 	floor := g.costs.threshold(g.tokens, 1, len(g.active))
 	if g.chance < floor {
 		return false

@@ -20,6 +20,7 @@ type job struct {
 	sampling     *sample.State
 	text         text
 	alternatives []sample.Logprob // backs those of result.Logprobs
+	parted       int              // the most tokens that the prompt had in common with an earlier one
 	width        int              // of an embedding
 
 	began      time.Time     // when it got its sequence

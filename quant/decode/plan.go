@@ -24,17 +24,18 @@ type choice struct {
 // need few go first and leave the rest to others. Guesses get only what no job needs.
 func (b *batch) plan() (used int) {
 	b.activate()
-	b.spans, b.choices = b.spans[:0], b.choices[:0]
+	b.spans, b.choices, b.stood = b.spans[:0], b.choices[:0], 0
 	budget := b.budget()
 	most := min(budget, b.tokens+guessesPerStep)
 	for i, s := range b.active {
 		from, others := s.stored, len(b.active)-i
 		s.stored += min(len(s.pending()), (budget-used)/others)
-		s.reach = s.stored
+		s.reach, s.stood, b.stood = s.stored, 0, b.stood+s.stood
 		if len(s.pending()) == 0 {
 			b.guess(s, used-from, (most-b.tokens)/others)
 		}
-		b.spans = append(b.spans, model.Span{Sequence: s.sequence, Position: from, Tokens: s.tokens[from:s.reach], Embeddings: s.job.embeddingsFrom(from)})
+		b.spans = append(b.spans, model.Span{Sequence: s.sequence, Position: from, Tokens: s.tokens[from:s.reach],
+			Embeddings: s.job.embeddingsFrom(from), Guesses: s.reach - s.stored, Keep: s.marks.positions})
 		used += s.reach - from
 	}
 	return used

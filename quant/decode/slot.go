@@ -11,7 +11,9 @@ type slot struct {
 	// that follow them lie in its spare capacity, up to the position reach.
 	tokens  []int32
 	reach   int
-	stored  int   // how many of tokens the model has run
+	stored  int // how many of tokens the model has run
+	stood   int // how many of those were guesses in the last step
+	marks   marks
 	lastUse int64 // rises with each job started
 	job     *job  // nil when free
 }
@@ -25,26 +27,28 @@ func (s *slot) shared(prompt []int32) int {
 }
 
 // reusable is how much of prompt need not run again.
-func (s *slot) reusable(prompt []int32) int { return min(s.shared(prompt), s.stored) }
+func (b *batch) reusable(s *slot, prompt []int32) int {
+	return b.model.Resumable(s.sequence, min(s.shared(prompt), s.stored))
+}
 
 // claim is reusable, or 0 if that is a small part both of prompt and of what would be overwritten.
 // All chats start with their template's tokens, which must not make them take turns in one slot.
-func (s *slot) claim(prompt []int32) int {
-	if n := s.reusable(prompt); 2*n >= min(len(prompt), s.stored) {
+func (b *batch) claim(s *slot, prompt []int32) int {
+	if n := b.reusable(s, prompt); 2*n >= min(len(prompt), s.stored) {
 		return n
 	}
 	return 0
 }
 
 // bestSlot returns the free slot with the greatest claim to prompt, or of those the longest unused.
-func bestSlot(slots []slot, prompt []int32) (best *slot) {
+func (b *batch) bestSlot(prompt []int32) (best *slot) {
 	most := -1
-	for i := range slots {
-		s := &slots[i]
+	for i := range b.slots {
+		s := &b.slots[i]
 		if s.job != nil {
 			continue
 		}
-		if n := s.claim(prompt); n > most || n == most && s.lastUse < best.lastUse {
+		if n := b.claim(s, prompt); n > most || n == most && s.lastUse < best.lastUse {
 			best, most = s, n
 		}
 	}
@@ -60,11 +64,11 @@ func (b *batch) borrow(s *slot) bool {
 	source, have, coming := s, s.stored+worthCopying-1, 0
 	for i := range b.slots {
 		other := &b.slots[i]
-		shared := other.shared(s.tokens)
-		if n := min(shared, other.stored); n > have {
+		if n := b.reusable(other, s.tokens); n > have {
 			source, have = other, n
 		}
-		if other.job != nil && other.lastUse < s.lastUse {
+		if shared := other.shared(s.tokens); other.job != nil && other.lastUse < s.lastUse && shared > other.stored {
+			b.markParting(other, shared)
 			coming = max(coming, shared)
 		}
 	}
@@ -76,5 +80,6 @@ func (b *batch) borrow(s *slot) bool {
 		s.stored = have
 	}
 	s.job.begin(s.stored)
+	b.markPrompt(s)
 	return true
 }

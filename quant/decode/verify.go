@@ -75,7 +75,7 @@ func (b *batch) commit(s *slot, token int32) bool {
 	}
 	s.tokens = append(s.tokens, token)
 	if len(s.tokens) <= s.reach {
-		s.stored = len(s.tokens)
+		s.stored, s.stood = len(s.tokens), s.stood+1
 	}
 	done, err := j.accept(token, b.vocabulary)
 	if done {

@@ -31,6 +31,8 @@ type Place struct {
 	Sequence int
 	Tokens   []int32        // all so far; a negative one stands for an embedding
 	Allowed  constrain.Mask // for the next
+	Guesses  int            // how many of the last of Tokens may yet be taken back
+	Keep     []int          // as in model.Span
 }
 
 func (p Place) anchor() int32 { return p.Tokens[len(p.Tokens)-1] }

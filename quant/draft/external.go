@@ -14,6 +14,7 @@ type Model interface {
 	Limits() model.Limits
 	Forward(spans []model.Span)
 	Logits(queries []model.Query) [][]float32
+	Resumable(sequence, position int) int
 	Forget(sequence int)
 	Vector() sample.Vector
 }
@@ -93,12 +94,16 @@ func (d *External) Propose(at Place, _ int, _ float32) Block {
 // catchUp runs the next batch of at's tokens, and reports whether that was the last.
 func (d *External) catchUp(at Place) bool {
 	stored := &d.stored[at.Sequence]
-	from := SharedPrefix(*stored, at.Tokens[:len(at.Tokens)-1])
+	from := d.model.Resumable(at.Sequence, SharedPrefix(*stored, at.Tokens[:len(at.Tokens)-1]))
 	tokens := at.Tokens[from:min(len(at.Tokens), from+d.limits.Batch)]
 	if slices.ContainsFunc(tokens, func(id int32) bool { return id < 0 || int(id) >= d.limits.Vocab }) {
 		return false
 	}
-	d.span[0] = model.Span{Sequence: at.Sequence, Position: from, Tokens: tokens}
+	guesses := max(0, from+len(tokens)-(len(at.Tokens)-at.Guesses))
+	if d.limits.Snapshots > 0 && guesses > d.limits.Guesses {
+		return false
+	}
+	d.span[0] = model.Span{Sequence: at.Sequence, Position: from, Tokens: tokens, Guesses: guesses, Keep: at.Keep}
 	d.model.Forward(d.span[:])
 	*stored = append((*stored)[:from], tokens...)
 	return len(*stored) == len(at.Tokens)

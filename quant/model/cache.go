@@ -57,6 +57,7 @@ func (m *Model) stretches(sequence, first, end int) (parts [2][]byte) {
 
 // Forget returns a sequence's keys and values to the system. Its next span must start at position 0.
 func (m *Model) Forget(sequence int) {
+	m.forgetState(sequence)
 	for _, part := range m.stretches(sequence, 0, m.pagesPerSequence) {
 		kernel.Release(part)
 	}
@@ -64,6 +65,7 @@ func (m *Model) Forget(sequence int) {
 
 // Copy makes sequence to end with what from has stored up to position end. The two agree before first.
 func (m *Model) Copy(to, from, first, end int) {
+	m.resumeState(to, from, first, end)
 	first, end = first/pageSize, (end+pageSize-1)/pageSize
 	source := m.stretches(from, first, end)
 	for i, part := range m.stretches(to, first, end) {

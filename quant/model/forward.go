@@ -55,6 +55,8 @@ func (m *Model) Forward(spans []Span) {
 	}
 	m.pool.Lock()
 	defer m.pool.Unlock()
+	m.planCourses(spans)
+	defer m.snapshotWindows()
 	start := time.Now()
 	m.begin(m.forwarded, m.hidden)
 	m.run(len(m.tokens), m.jobs.embed)

@@ -31,6 +31,7 @@ type Model struct {
 	engine
 	weights
 	cache
+	history
 	workspace
 	pass
 	tuner tuner

@@ -212,6 +212,9 @@ func (w *Whisper) Logits(queries []Query) [][]float32 {
 	return m.results[:len(queries)]
 }
 
+// Resumable is [Model.Resumable].
+func (*Whisper) Resumable(_, position int) int { return position }
+
 // Copy is [Model.Copy].
 func (w *Whisper) Copy(to, from, first, end int) {
 	if first == 0 {

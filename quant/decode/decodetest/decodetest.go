@@ -36,12 +36,14 @@ func (Vector) Exp(dst, x []float32, peak, scale float32) (sum float32) {
 }
 
 // Model implements decode.Model, allocates nothing and panics on a call outside its limits.
+// If those give it snapshots, it goes back no further than a recurrent model is bound to.
 type Model struct {
 	OnForward func(spans []model.Span) // if set, runs before each Forward
 	OnLogits  func(out [][]float32)    // if set, sees and may change each Logits result
 
 	limits model.Limits
 	hashes [][]uint64 // for each sequence, of each prefix from the empty one up
+	pasts  []past     // for each sequence
 	last   []uint64   // for each row of the last Forward
 	out    [][]float32
 }
@@ -51,6 +53,7 @@ func New(l model.Limits) *Model {
 	m := &Model{limits: l, last: make([]uint64, 0, l.Batch)}
 	for range l.Sequences {
 		m.hashes = append(m.hashes, make([]uint64, 1, l.Context+1))
+		m.pasts = append(m.pasts, past{snapshots: make([]int, 0, l.Snapshots)})
 	}
 	for range l.Outputs {
 		m.out = append(m.out, make([]float32, l.Vocab))
@@ -65,14 +68,18 @@ func (m *Model) Limits() model.Limits { return m.limits }
 func (*Model) Vector() sample.Vector { return Vector{} }
 
 // Forget implements decode.Model.
-func (m *Model) Forget(sequence int) { m.hashes[sequence] = m.hashes[sequence][:1] }
+func (m *Model) Forget(sequence int) {
+	m.hashes[sequence] = m.hashes[sequence][:1]
+	m.pasts[sequence].restart(0, 0)
+}
 
 // Copy implements decode.Model.
 func (m *Model) Copy(to, from, first, end int) {
-	if m.hashes[to][first] != m.hashes[from][first] || first >= len(m.hashes[to]) || end >= len(m.hashes[from]) {
+	if m.hashes[to][first] != m.hashes[from][first] || first >= len(m.hashes[to]) || m.Resumable(from, end) != end {
 		panic(fmt.Sprintf("sequence %d cannot give positions %d to %d to sequence %d", from, first, end, to))
 	}
 	m.hashes[to] = append(m.hashes[to][:first], m.hashes[from][first:end+1]...)
+	m.pasts[to].restart(first, end)
 }
 
 // Forward implements decode.Model.
@@ -93,14 +100,16 @@ func (m *Model) Forward(spans []model.Span) {
 			h := extend(hashes[len(hashes)-1], token)
 			hashes, m.last = append(hashes, h), append(m.last, h)
 		}
-		m.hashes[s.Sequence] = hashes
+		if m.hashes[s.Sequence] = hashes; m.limits.Snapshots > 0 {
+			m.pasts[s.Sequence].pass(s, m.limits)
+		}
 	}
 }
 
 func (m *Model) takes(s model.Span, earlier []model.Span) bool {
 	return len(s.Tokens) > 0 && int(slices.Max(s.Tokens)) < m.limits.Vocab &&
 		len(m.last)+len(s.Tokens) <= m.limits.Batch &&
-		s.Position < len(m.hashes[s.Sequence]) && s.Position+len(s.Tokens) <= m.limits.Context &&
+		m.Resumable(s.Sequence, s.Position) == s.Position && s.Position+len(s.Tokens) <= m.limits.Context &&
 		!slices.ContainsFunc(earlier, func(e model.Span) bool { return e.Sequence == s.Sequence })
 }
 
