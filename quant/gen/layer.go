@@ -9,7 +9,7 @@ import (
 // average returns, in every lane, share times a sum over "x". term adds a vector's part to a total.
 func (k kit) average(term func(total, x *value)) *value {
 	x := k.arg("x")
-	totals := each(packing.Run/k.lanes(), func(int) *value { return k.hold(number(0)) })
+	totals := k.zeros()
 	k.elementwise([]*value{x}, func(offset int) { term(totals[offset/k.bytes()], load(x.at(offset))) })
 	return k.do(mul, k.across(add, k.fold(add, totals)), k.splatArg("share"))
 }

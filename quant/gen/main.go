@@ -3,7 +3,7 @@
 //	go generate ./quant/kernel
 //
 // The kernels are described once (matmul.go, weights.go, pack.go, activation.go, vector.go, layer.go,
-// narrow.go) in terms of a [machine], and each tier supplies the instructions (avx2.go, neon.go, portable.go).
+// narrow.go, recurrence.go) in terms of a [machine], and each tier supplies the instructions (avx2.go, neon.go, portable.go).
 package main
 
 import (

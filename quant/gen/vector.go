@@ -26,6 +26,9 @@ func vectorKernels() []kernel {
 		one("Blend", signature{pointers: "dst x y", integers: "runs", floats: "a b"}, blend),
 		one("RopeSplit", signature{pointers: "x y cos sin", integers: "runs"}, ropeSplit),
 		one("RopePaired", signature{pointers: "x cos sin", integers: "runs"}, ropePaired),
+		one("Convolve", signature{pointers: "dst x0 x1 x2 x3 taps", integers: "runs"}, convolve),
+		one("Recall", signature{pointers: "recalled strip key", integers: "runs"}, recall),
+		one("Delta", signature{pointers: "to from value recalled key query next", integers: "runs", floats: "decay strength"}, delta),
 		one("Read", signature{pointers: "x", integers: "runs apart", result: true}, read),
 		quantizeKernel("Quantize0", 0, false, false),
 		quantizeKernel("Quantize1", 1, false, false),
@@ -107,7 +110,7 @@ func exp(weighted bool) func(kit) {
 // norm is RMS normalization. share is 1 over the length.
 func norm(k kit) {
 	x := k.arg("x")
-	squares := each(packing.Run/k.lanes(), func(int) *value { return k.hold(number(0)) })
+	squares := k.zeros()
 	k.elementwise([]*value{x}, func(offset int) {
 		if offset == 0 {
 			k.prefetch(x.at(2 * k.lookAhead())) // other threads wrote much of it

@@ -67,6 +67,9 @@ type routines struct {
 	blend      func(dst, x, y unsafe.Pointer, runs int, a, b float32)
 	ropeSplit  func(x, y, cos, sin unsafe.Pointer, runs int)
 	ropePaired func(x, cos, sin unsafe.Pointer, runs int)
+	convolve   func(dst, x0, x1, x2, x3, taps unsafe.Pointer, runs int)
+	recall     func(recalled, strip, key unsafe.Pointer, runs int)
+	delta      func(to, from, value, recalled, key, query, next unsafe.Pointer, runs int, decay, strength float32)
 	column     func(dst, x unsafe.Pointer, runs, apart, stride int, mask, others uint32) float32
 
 	addBias, scaleColumns columnRoutine

@@ -38,6 +38,8 @@ func Run(t *kernel.Tier) (checks []Check) {
 	add("gate", (*trial).gate)
 	add("blend", (*trial).blend)
 	add("rope", (*trial).rope)
+	add("convolution", (*trial).convolution)
+	add("delta rule", (*trial).delta)
 	return checks
 }
 
