@@ -7,8 +7,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-
-	"github.com/pipit/pipit/quant"
 )
 
 // modelConfig is the config.json of llama, qwen2 and qwen3. Its model_type is also the GGUF architecture.
@@ -154,7 +152,5 @@ func (r ropeConfig) llama3Factors(headDim int) ([]*Tensor, error) {
 		kept := min(max((turns-r.Low)/(r.High-r.Low), 0), 1)
 		factors[i] = float32(1 / (kept + (1-kept)/r.Factor))
 	}
-	packed := make([]byte, 4*len(factors))
-	quant.Quantize(quant.F32, packed, factors)
-	return []*Tensor{NewTensor(RopeFactors, quant.F32, []int{len(factors)}, packed)}, nil
+	return []*Tensor{vector(RopeFactors, factors)}, nil
 }

@@ -42,12 +42,14 @@ func (e configEdit) read(t *testing.T) (model.Config, error) {
 func TestReadConfig(t *testing.T) {
 	o := modeltest.Options{Architecture: "qwen3", Layers: 3, Width: 64, FFN: 96, Heads: 6, KVHeads: 2, HeadDim: 32, Context: 77, Vocab: 300}
 	got, err := model.ReadConfig(modeltest.New(t, o))
-	want := model.Config{
-		Architecture: "qwen3", Layers: 3, Width: 64, FFN: 96, Heads: 6, KVHeads: 2, HeadDim: 32, Context: 77, Vocab: 300,
-		NormEps: 1e-5, QKNorm: true, Rope: model.Rope{Frequencies: got.Rope.Frequencies, Gain: 1, Split: true},
+	if err != nil {
+		t.Fatal(err)
 	}
-	if err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v, %v", got, err)
+	rope := got.Layers[0].Mixer.(model.Attention).Rope
+	mixer := model.Attention{HeadShape: model.HeadShape{Heads: 6, KVHeads: 2, HeadDim: 32, Scale: 1 / (4 * math.Sqrt2)}, QKNorm: true, Rope: rope}
+	want := model.Config{Architecture: "qwen3", Layers: slices.Repeat([]model.Layer{{Mixer: mixer, FFN: 96}}, 3), Width: 64, Context: 77, Vocab: 300, NormEps: 1e-5}
+	if !rope.Split || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v", got)
 	}
 }
 
@@ -68,8 +70,8 @@ func TestReadConfigAcceptsHarmlessVariants(t *testing.T) {
 
 func TestOldLinearScalingKey(t *testing.T) {
 	c, err := configEdit{keys: checkpoint.Meta{"rope.scale_linear": float32(4)}}.read(t)
-	if err != nil || c.Rope.Frequencies[0] != 0.25 {
-		t.Errorf("got %+v, %v", c.Rope, err)
+	if err != nil || c.Layers[0].Mixer.(model.Attention).Rope.Frequencies[0] != 0.25 {
+		t.Errorf("got %+v, %v", c, err)
 	}
 }
 
@@ -79,7 +81,7 @@ func TestReadConfigRefusesByName(t *testing.T) {
 		return configEdit{keys: checkpoint.Meta{"attention.key_length": n, "attention.value_length": n}}
 	}
 	for want, e := range map[string]configEdit{
-		`"mamba" is not supported, only [llama qwen2 qwen3 smolvlm]`: key("/general.architecture", "mamba"),
+		`"mamba" is not supported, only [`: key("/general.architecture", "mamba"),
 
 		"8 experts":                       key("expert_count", uint32(8)),
 		"window of 128":                   key("attention.sliding_window", uint32(128)),
@@ -89,7 +91,7 @@ func TestReadConfigRefusesByName(t *testing.T) {
 		`block_count is "missing"`:        key("block_count", nil),
 		`block_count is "4294967295"`:     key("block_count", uint32(math.MaxUint32)),
 		`head_count is "0"`:               key("attention.head_count", uint32(0)),
-		`head_count_kv is "[2 1]"`:        key("attention.head_count_kv", []int32{2, 1}),
+		`head_count_kv is "[0 1]"`:        key("attention.head_count_kv", []int32{0, 1}),
 		"cannot share 3":                  key("attention.head_count_kv", uint32(3)),
 		"multiples of 32":                 key("feed_forward_length", uint32(48)),
 		"calls for [64 64]":               key("feed_forward_length", uint32(64)),
@@ -100,7 +102,7 @@ func TestReadConfigRefusesByName(t *testing.T) {
 		"model of 1 layers":               key("block_count", uint32(1)),
 		"tokenizer has 1 tokens":          key("/tokenizer.ggml.tokens", []string{"a"}),
 		"heads of 24 dimensions":          heads(24),
-		"heads of 512 dimensions":         heads(512),
+		"heads of 528 dimensions":         heads(528),
 		"blk.1.ffn_up.weight is missing":  {drop: "blk.1.ffn_up"},
 		"token_embd.weight is missing":    {drop: "token_embd"},
 		"blk.0.attn_k.bias is missing":    {add: "blk.0.attn_q.bias"},

@@ -28,10 +28,11 @@ type engine struct {
 	product
 
 	needs   needs
-	inputs  [3][]byte // a projection's input in each of its encodings
-	wide    []byte    // the input of a feed-forward layer's down matrix
+	inputs  [3][]byte   // a projection's input in each of its encodings
+	wide    []byte      // the input of a feed-forward layer's down matrix
+	branch  kernel.Rows // a result on its way to a norm, and then the stream
 	workers []scratch
-	steps   struct{ encode, multiply, activate func(task, worker int) }
+	steps   struct{ encode, multiply, activate, join func(task, worker int) }
 }
 
 // needs is the most that any projection asks of the engine's buffers.
@@ -108,7 +109,7 @@ func (e *engine) reserve() {
 		e.workers = append(e.workers, scratch{a.Bytes(kernel.ScratchBytes), a.Floats(n.normed), a.Floats(n.gate), a.Floats(n.gate)})
 	}
 	e.threads = e.pool.Threads()
-	e.steps.encode, e.steps.multiply, e.steps.activate = e.encodeTask, e.multiplyTask, e.activateTask
+	e.steps.encode, e.steps.multiply, e.steps.activate, e.steps.join = e.encodeTask, e.multiplyTask, e.activateTask, e.joinTask
 }
 
 // run needs the pool's lock, as does everything that calls it.

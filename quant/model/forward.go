@@ -2,7 +2,6 @@ package model
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -22,8 +21,9 @@ type pass struct {
 	results [][]float32 // of Logits
 	layer   int
 
-	roles roles
-	jobs  struct{ embed, head, position, attend, attendPage, mergePages func(task, worker int) }
+	attention *attention // under way
+	roles     roles
+	jobs      struct{ embed, head, position, attend, attendPage, mergePages func(task, worker int) }
 }
 
 // token is one row of a batch.
@@ -46,8 +46,8 @@ func (m *Model) bind() {
 // Forward takes the spans' tokens into their sequences. A sequence has at most one span,
 // which starts no later than where the sequence ends. It panics on spans outside the Limits.
 //
-// Of the last layer it computes only the keys and values. The rest of that layer feeds
-// nothing but logits, so Logits does it, for the few rows that need them.
+// It stops once the last layer that has state has taken the tokens in. All the rest
+// feeds nothing but logits, so Logits does it, for the few rows that need them.
 func (m *Model) Forward(spans []Span) {
 	m.gather(spans)
 	if len(m.forwarded) == 0 {
@@ -60,10 +60,15 @@ func (m *Model) Forward(spans []Span) {
 	start := time.Now()
 	m.begin(m.forwarded, m.hidden)
 	m.run(len(m.tokens), m.jobs.embed)
-	for m.layer = 0; m.layer < len(m.layers)-1; m.layer++ {
+	for m.layer = 0; m.layer < m.eager; m.layer++ {
 		m.runLayer(asks | answers)
+		if m.watcher != nil {
+			m.watcher(m.layer)
+		}
 	}
-	m.runLayer(answers)
+	if m.layer == m.stateful {
+		m.runLayer(answers)
+	}
 	if len(m.tokens) <= fewTokens {
 		m.tuner.record(len(m.tokens), time.Since(start))
 	}
@@ -99,48 +104,16 @@ func (m *Model) begin(tokens []token, stream kernel.Rows) {
 	m.formGroups()
 }
 
-// roles says what a pass's tokens do in a layer's attention.
-type roles int
-
-const (
-	asks    roles = 1 << iota // they attend, and go on through the layer
-	answers                   // they leave their keys and values in the cache
-)
-
-func (m *Model) runLayer(r roles) {
-	l := &m.layers[m.layer]
-	parts := l.qkv.parts
-	if r&asks == 0 {
-		parts = parts[1:]
-	} else if r&answers == 0 {
-		parts = parts[:1]
-	}
-	m.project(&l.qkv, parts, m.stream, m.heads, kernel.Replace)
-	m.position(r)
-	if r&asks != 0 {
-		m.attend()
-		m.finishBlock(&l.block, m.heads, m.stream)
-	}
-}
-
 // embedTask looks up a token, and works out the angles of its position.
 func (m *Model) embedTask(i, worker int) {
-	t, rope := m.tokens[i], &m.config.Rope
+	t := m.tokens[i]
 	if row := m.stream.Row(i, m.config.Width); t.embedding == nil {
 		m.embedding.Row(row, int(t.id), m.workers[worker].panel)
 	} else {
 		copy(row, t.embedding)
 		m.tokens[i].embedding = nil // it is the caller's
 	}
-	rotation := m.rotation(t)
-	for pair, frequency := range rope.Frequencies {
-		sin, cos := math.Sincos(float64(t.position) * frequency)
-		rotation.Set(pair, float32(cos*rope.Gain), float32(sin*rope.Gain))
+	for _, a := range m.angles {
+		a.set(t)
 	}
-}
-
-func (m *Model) rotation(t token) kernel.Rotation {
-	dim := m.config.HeadDim
-	angles := m.angles[2*dim*t.row:]
-	return kernel.Rotation{Split: m.config.Rope.Split, Cos: angles[:dim], Sin: angles[dim : 2*dim]}
 }

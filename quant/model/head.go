@@ -24,8 +24,9 @@ func (m *Model) Logits(queries []Query) [][]float32 {
 	m.pool.Lock()
 	defer m.pool.Unlock()
 	m.begin(m.chosen, m.picked)
-	m.layer = len(m.layers) - 1
-	m.runLayer(asks)
+	for m.layer = m.eager; m.layer < len(m.layers); m.layer++ {
+		m.runLayer(asks)
+	}
 	m.encode(&m.head, m.stream)
 	head := &m.head.parts[0]
 	m.divide(head.Rows, kernel.RowAlign, head.Bytes(head.Rows, head.Cols))

@@ -6,6 +6,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/kernel"
@@ -30,7 +31,10 @@ type Model struct {
 
 	engine
 	weights
-	cache
+	caches []*cache
+	// Forward takes all of its tokens through the first eager layers. None after stateful, the last with state, needs them.
+	eager, stateful int
+	watcher         func(layer int) // or nil
 	history
 	workspace
 	pass
@@ -39,7 +43,7 @@ type Model struct {
 
 // Measure returns the memory that Load would take. It reads nothing but the checkpoint's header.
 func Measure(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Options) (Footprint, error) {
-	m, err := newModel(c, o)
+	m, c, err := newModel(c, o)
 	if err != nil {
 		return Footprint{}, err
 	}
@@ -48,7 +52,7 @@ func Measure(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o O
 
 // Load reads and packs a model's weights. The checkpoint may be closed afterwards; the pool must stay open.
 func Load(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Options) (*Model, error) {
-	m, err := newModel(c, o)
+	m, c, err := newModel(c, o)
 	if err != nil {
 		return nil, err
 	}
@@ -60,28 +64,45 @@ func Load(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Opti
 	return m, nil
 }
 
-func newModel(c *checkpoint.Checkpoint, o Options) (*Model, error) {
+// newModel also returns the view of c to load it from.
+func newModel(c *checkpoint.Checkpoint, o Options) (*Model, *checkpoint.Checkpoint, error) {
 	config, err := ReadConfig(c)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if o.Context < 1 || o.Sequences < 1 || int64(o.Context)*int64(o.Sequences) > MaxPositions {
-		return nil, fmt.Errorf("%d sequences of %d tokens cannot be kept: both must be positive, and their product at most %d",
+		return nil, nil, fmt.Errorf("%d sequences of %d tokens cannot be kept: both must be positive, and their product at most %d",
 			o.Sequences, o.Context, MaxPositions)
 	}
+	c, err = Canonical(c)
 	batch := min(maxBatch, o.Context*o.Sequences)
 	return &Model{config: config, floatCache: o.FloatCache, limits: Limits{Vocab: config.Vocab, Width: config.Width,
-		Context: o.Context, Sequences: o.Sequences, Batch: batch, Outputs: min(max(o.Sequences, minOutputs), batch)}}, nil
+		Context: o.Context, Sequences: o.Sequences, Batch: batch, Outputs: min(max(o.Sequences, minOutputs), batch)}}, c, err
 }
 
 func (m *Model) allocate(l *loader) (f Footprint) {
-	m.weights = l.decoder(m.config)
+	m.weights = l.decoder(&m.config)
 	f.Weights = m.arena.Used()
-	m.cache = newCache(m)
-	f.KV, f.FloatCache = m.arena.Used()-f.Weights, m.keyFormat == m.valueFormat
-	m.workspace = newWorkspace(m)
+	m.allocateState()
+	f.KV, f.FloatCache = m.arena.Used()-f.Weights, slices.ContainsFunc(m.caches, func(c *cache) bool { return c.keyFormat.Float() })
+	m.allocateWorkspace()
 	return f
 }
+
+func (m *Model) allocateState() {
+	m.caches, m.history = nil, history{}
+	for i := range m.layers {
+		if m.layers[i].mixer.keep(m) {
+			m.eager, m.stateful = i, i
+		}
+	}
+	for _, c := range m.caches {
+		c.allocate(m)
+	}
+}
+
+// watch has Forward take all of its tokens through layer last, and call f after each whole layer, with its result in m.stream.
+func (m *Model) watch(last int, f func(layer int)) { m.eager, m.watcher = max(m.eager, last+1), f }
 
 // Limits bounds the calls that the model takes.
 func (m *Model) Limits() Limits { return m.limits }

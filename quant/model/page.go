@@ -1,8 +1,6 @@
 package model
 
 import (
-	"math"
-
 	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/kernel"
 	"github.com/pipit/pipit/quant/packing"
@@ -45,7 +43,14 @@ func wholePages(t *kernel.Tier, dim int, float bool) pageFormat {
 
 func newPageFormat(dim int, keys, values *kernel.Format) pageFormat {
 	encoding, gain := keys.Encoding().Rotated()
-	return pageFormat{dim, keys, values, encoding, float32(1/math.Sqrt(float64(dim))) / gain, false}
+	return pageFormat{dim, keys, values, encoding, inverseRoot(dim) / gain, false}
+}
+
+// scaled returns f for scores that are scale times the product of a query and a key.
+func (f pageFormat) scaled(scale float32) pageFormat {
+	_, gain := f.keyFormat.Encoding().Rotated()
+	f.scoreScale = scale / gain
+	return f
 }
 
 // newPage takes the memory for a page of up to so many positions.
@@ -142,7 +147,7 @@ func (a *attender) attend(p *page, positions int, queries kernel.Rows, count int
 		for row := range rows {
 			a.heads.Set(row, 0, queries.Row(first+row, a.dim))
 		}
-		a.weigh(*p, &a.heads, rows, func(int) int { return positions }, a.part)
+		a.weigh(*p, &a.heads, rows, func(int) (int, int) { return 0, positions }, a.part)
 		for row := range rows {
 			sum := a.part.outputs.Row(row, a.dim)
 			a.tier.Blend(queries.Row(first+row, a.dim), sum, 0, sum, 1/a.part.states[row].sum)
@@ -150,24 +155,30 @@ func (a *attender) attend(p *page, positions int, queries kernel.Rows, count int
 	}
 }
 
-// weigh attends to as much of a page as each row has seen, which is no less than the row before. Later
-// positions get a weight of exactly zero, so a row's result does not depend on how far the others reach.
-func (a *attender) weigh(p page, queries *kernel.Input, rows int, seen func(row int) int, to partials) {
-	p.keys.Rows = seen(rows - 1)
+// weigh attends to the stretch of a page that each row sees, whose ends are no earlier than the row before's. Other positions
+// get a weight of exactly zero, so a row's result does not depend on the others. That of a row that sees nothing is unspecified.
+func (a *attender) weigh(p page, queries *kernel.Input, rows int, seen func(row int) (first, end int), to partials) {
+	skipped, _ := seen(0)
+	skipped -= skipped % packing.Step
+	_, p.keys.Rows = seen(rows - 1)
 	p.values.Cols = kernel.RoundUp(p.keys.Rows, packing.Step)
-	p.keys.Mul(a.scores, kernel.Replace, queries, rows, a.panel)
+	p.keys = p.keys.Slice(skipped, p.keys.Rows)
+	p.keys.Mul(a.scores.From(0, skipped), kernel.Replace, queries, rows, a.panel)
 	for row := range rows {
-		scores := a.scores.Row(row, p.values.Cols)
-		unseen := scores[seen(row):]
-		copy(unseen, excluded[:])
+		all := a.scores.Row(row, p.values.Cols)
+		first, end := seen(row)
+		copy(all[skipped:first], excluded[:])
+		copy(all[end:], excluded[:])
+		scores := all[skipped:]
 		top := a.tier.Max(scores)
 		if a.narrow {
 			to.states[row] = softmax{top, a.tier.Exp(scores, scores, top, a.scoreScale)}
 		} else {
-			to.states[row] = softmax{top, a.tier.Weigh(scores, p.scales, top, a.scoreScale)}
-			clear(unseen) // an earlier job may have left a scale there that is not finite
+			to.states[row] = softmax{top, a.tier.Weigh(scores, p.scales[skipped:], top, a.scoreScale)}
+			clear(all[end:]) // an earlier job may have left a scale there that is not finite
 		}
-		a.weights.Set(row, 0, scores)
+		clear(all[:first])
+		a.weights.Set(row, 0, all)
 	}
 	p.values.Mul(to.outputs, kernel.Replace, &a.weights, rows, a.panel)
 }

@@ -116,7 +116,30 @@ func (e *engine) feedForward(f *feedForward, stream kernel.Rows) {
 	e.run(e.tasks, e.steps.activate)
 
 	e.encoded[0] = e.activated
-	e.multiply(f.down.parts, stream, kernel.Add)
+	e.addEncoded(stream, &f.down)
+}
+
+// addTo adds a projection of from to the stream.
+func (e *engine) addTo(stream kernel.Rows, p *projection, from kernel.Rows) {
+	e.encode(p, from)
+	e.addEncoded(stream, p)
+}
+
+func (e *engine) addEncoded(stream kernel.Rows, p *projection) {
+	if p.after.width == 0 {
+		e.multiply(p.parts, stream, kernel.Add)
+		return
+	}
+	e.multiply(p.parts, e.branch, kernel.Replace)
+	e.of, e.to = p, stream
+	e.run(e.count, e.steps.join)
+}
+
+// joinTask adds a token's branch, normalized, to the stream.
+func (e *engine) joinTask(token, _ int) {
+	after := &e.of.after
+	x, branch := e.to.Row(token, after.width), e.branch.Row(token, after.width)
+	e.tier.Blend(x, x, 1, after.apply(e.tier, branch, branch), 1)
 }
 
 // activateTask takes some rows of up, and the same of a gate, all the way to the down
@@ -130,7 +153,7 @@ func (e *engine) activateTask(task, worker int) {
 		e.tier.Activate(e.ffn.activation, out.Data)
 	} else {
 		e.apply(&e.of.parts[1], first, end, e.count, kernel.Rows{Data: s.up, Stride: rows}, kernel.Replace, s)
-		e.tier.Gate(out.Data, out.Data, s.up)
+		e.gate(out.Data, s.up)
 	}
 	if balance := e.ffn.down.balance; balance != nil {
 		e.tier.ScaleColumns(out, e.count, balance[first:end])
@@ -140,8 +163,18 @@ func (e *engine) activateTask(task, worker int) {
 	}
 }
 
+// gate activates x and multiplies it by up.
+func (e *engine) gate(x, up []float32) {
+	if !e.ffn.geglu {
+		e.tier.Gate(x, x, up)
+		return
+	}
+	e.tier.Activate(e.ffn.activation, x)
+	e.tier.ScaleColumns(kernel.Rows{Data: x}, 1, up[:len(x)])
+}
+
 // finishBlock adds to the stream all of a layer that follows its attention.
 func (e *engine) finishBlock(b *block, attended, stream kernel.Rows) {
-	e.project(&b.output, b.output.parts, attended, stream, kernel.Add)
+	e.addTo(stream, &b.output, attended)
 	e.feedForward(&b.ffn, stream)
 }

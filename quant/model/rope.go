@@ -1,42 +1,60 @@
 package model
 
 import (
-	"fmt"
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/kernel"
 )
 
 // Rope is a rotary position embedding. At position p, pair i of a head turns by p*Frequencies[i].
 type Rope struct {
 	Frequencies []float64 // radians per position, one for each pair, with all scaling applied
 	Gain        float64   // multiplies the cosine and the sine; YaRN sets it above 1
-	Split       bool      // pairs are (i, i+n/2), not (2i, 2i+1)
+	Split       bool      // of the n dimensions that turn, pairs are (i, i+n/2), not (2i, 2i+1)
+
+	tables []string // the tensors that may scale it
 }
 
-// readRope computes the frequencies. Llama 3's scaling comes as a tensor of divisors, which may be nil.
-func readRope(keys *keyReader, c Config, divisors *checkpoint.Tensor) (Rope, error) {
-	base := keys.number("rope.freq_base", 10000)
-	if base <= 1 {
-		keys.fail("rope.freq_base", "above 1")
-	}
-	r := Rope{Frequencies: make([]float64, c.HeadDim/2), Gain: keys.number("rope.scaling.attn_factor", 1)}
-	for i := range r.Frequencies {
-		r.Frequencies[i] = math.Pow(base, -2*float64(i)/float64(c.HeadDim))
-	}
-	switch kind, _ := keys.meta.String(keys.prefix + "rope.scaling.type"); kind {
+// rope reads the rotation of the start of a head, with its scaling. Llama 3's comes as a tensor of divisors.
+func (r *configReader) rope(headDim int, split bool) *Rope {
+	base := r.ropeBase("", 10000)
+	rope := r.plainRope(headDim, "", base, split)
+	rope.Gain = r.number("rope.scaling.attn_factor", 1)
+	switch kind, _ := r.meta.String(r.prefix + "rope.scaling.type"); kind {
 	case "none":
 	case "", "linear":
-		r.stretch(scalingFactor(keys), func(int) float64 { return 1 })
+		rope.stretch(scalingFactor(&r.keyReader), func(int) float64 { return 1 })
 	case "yarn":
-		r.applyYarn(keys, base, c.Context)
+		rope.applyYarn(&r.keyReader, base, r.Context)
 	default:
-		return Rope{}, fmt.Errorf("RoPE scaling %.100q is not supported, only linear, yarn and Llama 3's", kind)
+		r.refuse("RoPE scaling %.100q is not supported for %s", kind, r.Architecture)
 	}
-	if keys.err != nil || divisors == nil {
-		return r, keys.err
+	r.divide(rope, checkpoint.RopeFactors)
+	return rope
+}
+
+func (r *configReader) ropeBase(suffix string, fallback float64) float64 {
+	base := r.number("rope.freq_base"+suffix, fallback)
+	if base <= 1 {
+		r.fail("rope.freq_base"+suffix, "above 1")
 	}
-	return r, r.divide(divisors)
+	return base
+}
+
+// plainRope has no scaling. The key for its size ends in suffix.
+func (r *configReader) plainRope(headDim int, suffix string, base float64, split bool) *Rope {
+	dim := r.size("rope.dimension_count"+suffix, headDim, headDim)
+	if dim%headDimStep != 0 {
+		r.refuse("rotating %d of a head's %d dimensions is not supported, only multiples of %d", dim, headDim, headDimStep)
+	}
+	rope := &Rope{Frequencies: make([]float64, dim/2), Gain: 1, Split: split}
+	for i := range rope.Frequencies {
+		rope.Frequencies[i] = math.Pow(base, -2*float64(i)/float64(dim))
+	}
+	return rope
 }
 
 // scalingFactor returns how many times the context is stretched. Old files use the second key, or 0 for none.
@@ -68,13 +86,51 @@ func (r *Rope) applyYarn(keys *keyReader, base float64, context int) {
 	r.Gain *= 1 + 0.1*math.Log(max(factor, 1))
 }
 
-func (r *Rope) divide(t *checkpoint.Tensor) error {
+// divide slows each pair by its value in a tensor, if there is one. The check of shapes reports one that does not fit.
+func (r *configReader) divide(rope *Rope, table string) {
+	rope.tables = append(rope.tables, table)
+	t := r.from.Tensor(table)
+	if t == nil || !slices.Equal(t.Shape, []int{len(rope.Frequencies)}) {
+		return
+	}
 	divisors, err := t.Floats()
+	r.err = cmp.Or(r.err, err)
 	for i, d := range divisors {
 		if d <= 0 || math.IsNaN(float64(d)) {
-			return fmt.Errorf("tensor %s holds %v, and its values must be positive", t.Name, d)
+			r.refuse("tensor %s holds %v, and its values must be positive", t.Name, d)
 		}
-		r.Frequencies[i] /= float64(d)
+		rope.Frequencies[i] /= float64(d)
 	}
-	return err
+}
+
+// angles holds the cosines and sines of a Rope for each token of the last Forward.
+type angles struct {
+	of     *Rope
+	values []float32
+}
+
+// anglesOf returns the one table for a Rope, or nil for nil.
+func (m *Model) anglesOf(r *Rope) *angles {
+	if r == nil {
+		return nil
+	}
+	i := slices.IndexFunc(m.angles, func(a *angles) bool { return a.of == r })
+	if i < 0 {
+		i, m.angles = len(m.angles), append(m.angles, &angles{r, m.arena.Floats(m.limits.Batch * 4 * len(r.Frequencies))})
+	}
+	return m.angles[i]
+}
+
+func (a *angles) rotation(t token) kernel.Rotation {
+	dim := 2 * len(a.of.Frequencies)
+	values := a.values[2*dim*t.row:]
+	return kernel.Rotation{Split: a.of.Split, Cos: values[:dim], Sin: values[dim : 2*dim]}
+}
+
+func (a *angles) set(t token) {
+	rotation := a.rotation(t)
+	for pair, frequency := range a.of.Frequencies {
+		sin, cos := math.Sincos(float64(t.position) * frequency)
+		rotation.Set(pair, float32(cos*a.of.Gain), float32(sin*a.of.Gain))
+	}
 }

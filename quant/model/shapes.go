@@ -23,6 +23,18 @@ func (s *shapes) need(name string, shape ...int) {
 	s.needed = append(s.needed, name)
 }
 
+func (s *shapes) allowIf(wanted bool, name string, shape ...int) {
+	if wanted {
+		s.allow(name, shape...)
+	}
+}
+
+func (s *shapes) needIf(wanted bool, name string, shape ...int) {
+	if wanted {
+		s.need(name, shape...)
+	}
+}
+
 // linear lists a matrix that may have a bias.
 func (s *shapes) linear(name string, cols, rows int) {
 	s.need(name+".weight", cols, rows)

@@ -1,9 +1,6 @@
 package model
 
 import (
-	"cmp"
-	"fmt"
-
 	"github.com/pipit/pipit/quant/kernel"
 )
 
@@ -36,15 +33,12 @@ func readStack(keys *keyReader, prefix string) StackConfig {
 	default:
 		keys.fail("activation", "gelu or gelu_tanh")
 	}
-	keys.err = cmp.Or(keys.err, c.checkSizes())
-	return c
-}
-
-func (c StackConfig) checkSizes() error {
 	if c.Width%c.Heads != 0 {
-		return fmt.Errorf("a width of %d does not divide into %d heads", c.Width, c.Heads)
+		keys.refuse("a width of %d does not divide into %d heads", c.Width, c.Heads)
 	}
-	return Config{Width: c.Width, FFN: c.FFN, Heads: c.Heads, KVHeads: c.Heads, HeadDim: c.Width / c.Heads}.checkSizes()
+	keys.checkHeadDim(keys.whole("model", c.Width) / c.Heads)
+	keys.whole("feed-forward", c.FFN)
+	return c
 }
 
 func (c StackConfig) names(layer int) func(part string) string { return layerNames(c.Prefix, layer) }

@@ -18,8 +18,15 @@ type projection struct {
 	norm      norm      // applied to the input first
 	inPlace   bool      // the norm's result replaces the input
 	balance   []float32 // multiplies the input after that, unless nil
+	after     norm      // applied to the result by addTo
 	parts     []linear
 	encodings []kernel.Encoding // that the parts need, each once
+}
+
+// rows is the width of the result.
+func (p *projection) rows() int {
+	last := &p.parts[len(p.parts)-1]
+	return last.col + last.Rows
 }
 
 type linear struct {
@@ -34,6 +41,7 @@ type feedForward struct {
 	up         projection
 	down       projection
 	activation kernel.Activation
+	geglu      bool // the gate goes through activation, in place of SiLU
 }
 
 // norm is LayerNorm if it has a bias, and otherwise RMSNorm. The zero value is none.
@@ -56,8 +64,10 @@ func (n *norm) apply(t *kernel.Tier, dst, x []float32) []float32 {
 	return dst[:len(x)]
 }
 
-// layerNames returns a function that gives the full name of a layer's part.
-func layerNames(prefix string, layer int) func(part string) string {
+// namer gives the full name of a layer's part.
+type namer func(part string) string
+
+func layerNames(prefix string, layer int) namer {
 	return func(part string) string { return fmt.Sprintf("%sblk.%d.%s", prefix, layer, part) }
 }
 
@@ -68,6 +78,15 @@ func (l *loader) norm(name string, epsilon float32) norm {
 		return norm{}
 	}
 	return norm{t.Cols(), l.floats(t.Name), l.floats(name + ".bias"), epsilon}
+}
+
+// plainNorm is RMSNorm without weights.
+func (l *loader) plainNorm(width int, epsilon float32) norm {
+	ones := l.arena.Floats(width)
+	for i := range ones {
+		ones[i] = 1
+	}
+	return norm{width: width, weight: ones, epsilon: epsilon}
 }
 
 func (l *loader) projection(n norm, matrices ...string) projection {
@@ -87,11 +106,11 @@ func (l *loader) projection(n norm, matrices ...string) projection {
 	return p
 }
 
-// feedForward is gated if the layer has a gate, and then activation is not used.
-func (l *loader) feedForward(n norm, name func(part string) string, activation kernel.Activation) feedForward {
+// feedForward is gated if the layer has a gate.
+func (l *loader) feedForward(n norm, name namer, activation kernel.Activation) feedForward {
 	up := []string{name("ffn_gate"), name("ffn_up")}
 	if l.from.Tensor(up[0]+".weight") == nil {
 		up = up[1:]
 	}
-	return feedForward{l.projection(n, up...), l.projection(norm{}, name("ffn_down")), activation}
+	return feedForward{up: l.projection(n, up...), down: l.projection(norm{}, name("ffn_down")), activation: activation}
 }

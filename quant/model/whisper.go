@@ -63,12 +63,6 @@ func LoadWhisper(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool,
 	}
 	m.tuner, w.attend = newTuner(pool.Threads()), w.attendTask
 	m.bind()
-	for row := range m.limits.Batch { // Whisper's heads do not rotate
-		rotation := m.rotation(token{row: row})
-		for pair := range m.config.HeadDim / 2 {
-			rotation.Set(pair, 1, 0)
-		}
-	}
 	return w, nil
 }
 
@@ -101,7 +95,7 @@ func (w *Whisper) allocate(l *loader) Footprint {
 	for i := range m.layers {
 		m.layers[i].ffn.activation = c.Decoder.Activation
 	}
-	format := wholePages(m.tier, m.config.HeadDim, m.floatCache)
+	format := wholePages(m.tier, w.Config.headDim(), m.floatCache)
 	f.KV += w.allocateHeard(format)
 	w.attenders, w.projected = m.newAttenders(format, fewTokens, c.Positions), m.arena.Rows(c.Positions, 2*c.Width)
 	w.listener.allocate()
@@ -114,7 +108,7 @@ func (w *Whisper) allocateHeard(format pageFormat) (bytes int64) {
 	w.heard = make([]heard, m.limits.Sequences)
 	for i := range w.heard {
 		h, mark := &w.heard[i], m.arena.Used()
-		for range m.config.Layers * m.config.Heads {
+		for range len(m.layers) * w.Config.Decoder.Heads {
 			h.pages = append(h.pages, format.newPage(m.arena, w.Config.Positions))
 		}
 		h.memory = m.arena.Since(mark)
@@ -157,10 +151,10 @@ func (w *Whisper) hear(h *heard, encoded []float32) {
 	m, c := &w.text, &w.Config
 	m.threads = m.pool.Threads()
 	for i := range w.cross {
-		p, pages := &w.cross[i].keysAndValues, h.pages[i*m.config.Heads:]
+		p, pages := &w.cross[i].keysAndValues, h.pages[i*w.Config.Decoder.Heads:]
 		m.projectAll(p, p.parts, c.Positions, kernel.Rows{Data: encoded, Stride: c.Width}, w.projected)
-		m.run(m.config.Heads, func(head, worker int) {
-			keys := w.projected.From(0, head*m.config.HeadDim)
+		m.run(w.Config.Decoder.Heads, func(head, worker int) {
+			keys := w.projected.From(0, head*w.Config.headDim())
 			w.attenders[worker].fill(&pages[head], keys, keys.From(0, c.Width), c.Positions)
 		})
 	}
@@ -176,12 +170,9 @@ func (w *Whisper) runLayers() {
 	}
 	for m.layer = 0; m.layer < len(m.layers); m.layer++ {
 		l, x := &m.layers[m.layer], &w.cross[m.layer]
-		m.project(&l.qkv, l.qkv.parts, m.stream, m.heads, kernel.Replace)
-		m.position(asks | answers)
-		m.attend()
-		m.project(&l.output, l.output.parts, m.heads, m.stream, kernel.Add)
+		l.mixer.mix(m, asks|answers)
 		m.project(&x.query, x.query.parts, m.stream, m.heads, kernel.Replace)
-		m.run(len(m.groups)*m.config.Heads, w.attend)
+		m.run(len(m.groups)*w.Config.Decoder.Heads, w.attend)
 		m.project(&x.output, x.output.parts, m.heads, m.stream, kernel.Add)
 		m.feedForward(&l.ffn, m.stream)
 	}
@@ -190,8 +181,8 @@ func (w *Whisper) runLayers() {
 func (w *Whisper) attendTask(task, worker int) {
 	m := &w.text
 	g, head := m.groupAndHead(task)
-	page := &w.heard[g.sequence].pages[m.layer*m.config.Heads+head]
-	w.attenders[worker].attend(page, w.Config.Positions, m.heads.From(g.first, head*m.config.HeadDim), g.count)
+	page := &w.heard[g.sequence].pages[m.layer*w.Config.Decoder.Heads+head]
+	w.attenders[worker].attend(page, w.Config.Positions, m.heads.From(g.first, head*w.Config.headDim()), g.count)
 }
 
 // Logits is [Model.Logits], for tokens other than the audio.

@@ -66,7 +66,7 @@ func ReadWhisperConfig(c *checkpoint.Checkpoint) (w WhisperConfig, err error) {
 	if keys.err != nil {
 		return WhisperConfig{}, keys.err
 	}
-	return w, cmp.Or(w.checkSizes(), w.shapes().check(c, nil), checkVocabulary(c.Meta, w.decoder().Vocab), w.checkTokens())
+	return w, cmp.Or(w.checkSizes(), w.shapes().check(c, nil), checkVocabulary(c.Meta, w.Vocab), w.checkTokens())
 }
 
 func checkWhisper(c *checkpoint.Checkpoint) (context, width int, err error) {
@@ -139,6 +139,9 @@ func (c *WhisperConfig) shapes() *shapes {
 // decoder is the shape of the decoder without its cross-attention.
 func (c *WhisperConfig) decoder() Config {
 	d := &c.Decoder
-	return Config{Architecture: "whisper", Layers: d.Layers, Width: d.Width, FFN: d.FFN, Heads: d.Heads, KVHeads: d.Heads,
-		HeadDim: d.Width / d.Heads, Vocab: c.Vocab, Context: c.Context, NormEps: d.NormEps}
+	self := Attention{HeadShape: HeadShape{Heads: d.Heads, KVHeads: d.Heads, HeadDim: c.headDim(), Scale: inverseRoot(c.headDim())}}
+	return Config{Architecture: "whisper", Layers: slices.Repeat([]Layer{{self, d.FFN}}, d.Layers),
+		Width: d.Width, Vocab: c.Vocab, Context: c.Context, NormEps: d.NormEps}
 }
+
+func (c *WhisperConfig) headDim() int { return c.Width / c.Decoder.Heads }

@@ -74,8 +74,10 @@ type encoder struct {
 }
 
 func newEncoder(c *checkpoint.Checkpoint, s model.StackConfig) *encoder {
-	return &encoder{transformer{Config: model.Config{Width: s.Width, HeadDim: s.Width / s.Heads}, weights: c}, s}
+	return &encoder{transformer{Config: model.Config{Width: s.Width}, weights: c}, s}
 }
+
+func (m *encoder) head(x sequence, h int) sequence { return head(x, h, m.Width/m.shape.Heads) }
 
 func (m *encoder) layer(i int) string { return fmt.Sprintf("%sblk.%d.", m.shape.Prefix, i) }
 

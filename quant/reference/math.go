@@ -7,9 +7,13 @@ import (
 
 // attend returns softmax(q·Kᵀ/√d)·V.
 func attend(query []float32, keys, values sequence) []float32 {
+	return attendScaled(query, keys, values, float32(1/math.Sqrt(float64(len(query)))))
+}
+
+func attendScaled(query []float32, keys, values sequence, scale float32) []float32 {
 	scores := make([]float32, len(keys))
 	for p, key := range keys {
-		scores[p] = dot(query, key) / float32(math.Sqrt(float64(len(query))))
+		scores[p] = dot(query, key) * scale
 	}
 	out := make([]float32, len(query))
 	for p, share := range softmax(scores) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/kernel"
 	"github.com/pipit/pipit/quant/model"
 )
 
@@ -25,7 +26,10 @@ func Logits(c *checkpoint.Checkpoint, tokens []int32) ([][]float32, error) {
 	if i := slices.IndexFunc(tokens, func(id int32) bool { return id < 0 || int(id) >= config.Vocab }); i >= 0 {
 		return nil, fmt.Errorf("token %d is outside the vocabulary of %d", tokens[i], config.Vocab)
 	}
-	m := &transformer{Config: config, weights: c}
+	if c, err = model.Canonical(c); err != nil {
+		return nil, err
+	}
+	m := &transformer{Config: config, weights: c, cached: map[model.HeadShape][2]sequence{}}
 	logits := m.forward(tokens)
 	if m.err != nil {
 		return nil, m.err
@@ -36,17 +40,45 @@ func Logits(c *checkpoint.Checkpoint, tokens []int32) ([][]float32, error) {
 type transformer struct {
 	model.Config
 	weights *checkpoint.Checkpoint
-	err     error // from the first read that failed
+	cached  map[model.HeadShape][2]sequence // the latest keys and values
+	err     error                           // from the first read that failed
 }
 
 func (m *transformer) forward(tokens []int32) sequence {
+	streams := m.streams(tokens)
+	return multiply(m.read(m.weights.Head()), m.norm("output_norm", streams[len(streams)-1]))
+}
+
+// streams returns the residual stream after each layer.
+func (m *transformer) streams(tokens []int32) (after []sequence) {
 	x := m.embed(tokens)
-	for i := range m.Layers {
-		layer := fmt.Sprintf("blk.%d.", i)
-		x = combine(x, m.attention(layer, m.norm(layer+"attn_norm", x)), add)
-		x = combine(x, m.feedForward(layer, m.norm(layer+"ffn_norm", x)), add)
+	for i, shape := range m.Layers {
+		x = m.block(fmt.Sprintf("blk.%d.", i), shape, x)
+		after = append(after, x)
 	}
-	return multiply(m.read(m.weights.Head()), m.norm("output_norm", x))
+	return after
+}
+
+func (m *transformer) block(layer string, shape model.Layer, x sequence) sequence {
+	x = m.join(x, layer+"post_attention_norm", m.mix(layer, shape.Mixer, m.norm(layer+"attn_norm", x)))
+	return m.join(x, layer+"post_ffw_norm", m.feedForward(layer, m.norm(layer+"ffn_norm", x)))
+}
+
+// join adds a branch to the stream, through a norm if the model has such.
+func (m *transformer) join(x sequence, norm string, branch sequence) sequence {
+	if m.PostNorms {
+		branch = m.norm(norm, branch)
+	}
+	return combine(x, branch, add)
+}
+
+func (m *transformer) mix(layer string, mixer model.Mixer, x sequence) sequence {
+	switch shape := mixer.(type) {
+	case model.Attention:
+		return m.attention(layer, shape, x)
+	default:
+		panic(fmt.Sprintf("reference: no definition of %T", shape))
+	}
 }
 
 func (m *transformer) embed(tokens []int32) sequence {
@@ -58,56 +90,25 @@ func (m *transformer) embed(tokens []int32) sequence {
 	return x
 }
 
-// attention is causal grouped-query attention with rotary positions.
-func (m *transformer) attention(layer string, x sequence) sequence {
-	q, k, v := m.linear(layer+"attn_q", x), m.linear(layer+"attn_k", x), m.linear(layer+"attn_v", x)
-	if m.QKNorm {
-		q, k = m.norm(layer+"attn_q_norm", q), m.norm(layer+"attn_k_norm", k)
-	}
-	m.rotate(q)
-	m.rotate(k)
-	out := make(sequence, len(x))
-	for h := range m.Heads {
-		shared := h / (m.Heads / m.KVHeads)
-		keys, values := m.head(k, shared), m.head(v, shared)
-		for p, query := range m.head(q, h) {
-			out[p] = append(out[p], attend(query, keys[:p+1], values[:p+1])...)
-		}
-	}
-	return m.linear(layer+"attn_output", out)
-}
-
-// feedForward is SwiGLU.
+// feedForward is SwiGLU or GeGLU.
 func (m *transformer) feedForward(layer string, x sequence) sequence {
 	gate, up := m.linear(layer+"ffn_gate", x), m.linear(layer+"ffn_up", x)
-	return m.linear(layer+"ffn_down", combine(gate, up, func(g, u float32) float32 { return silu(g) * u }))
+	return m.linear(layer+"ffn_down", combine(gate, up, m.gate))
 }
 
-// head returns the part of each vector that belongs to head h.
-func (m *transformer) head(x sequence, h int) sequence {
-	return each(x, func(v []float32) []float32 { return v[h*m.HeadDim:][:m.HeadDim] })
-}
-
-// rotate turns, in place, every pair of every head by an angle in proportion to its position.
-func (m *transformer) rotate(x sequence) {
-	for p, vector := range x {
-		for i, frequency := range m.Rope.Frequencies {
-			angle := float64(p) * frequency
-			sin, cos := float32(m.Rope.Gain*math.Sin(angle)), float32(m.Rope.Gain*math.Cos(angle))
-			a, b := 2*i, 2*i+1
-			if m.Rope.Split {
-				a, b = i, i+m.HeadDim/2
-			}
-			for head := range slices.Chunk(vector, m.HeadDim) {
-				head[a], head[b] = head[a]*cos-head[b]*sin, head[a]*sin+head[b]*cos
-			}
-		}
+func (m *transformer) gate(gate, up float32) float32 {
+	if m.GeGLU {
+		return activate(kernel.GELUTanh, float64(gate)) * up
 	}
+	return silu(gate) * up
 }
 
 // norm is RMSNorm over each run as long as its weights: the whole vector, or one head.
 func (m *transformer) norm(name string, x sequence) sequence {
-	weights := m.read(m.weights.Tensor(name + ".weight"))
+	return m.normWith(m.read(m.weights.Tensor(name+".weight")), x)
+}
+
+func (m *transformer) normWith(weights []float32, x sequence) sequence {
 	return each(x, func(vector []float32) (out []float32) {
 		for run := range slices.Chunk(vector, len(weights)) {
 			rms := float32(math.Sqrt(float64(dot(run, run)/float32(len(run)) + m.NormEps)))

@@ -42,8 +42,9 @@ func New(t testing.TB, o Options) *checkpoint.Checkpoint {
 	if block := b.Format.BlockWeights(); b.Width%block != 0 || b.FFN%block != 0 || b.Heads*b.HeadDim%block != 0 {
 		t.Fatalf("the widths of %+v do not divide into blocks of %d", b.Options, block)
 	}
+	b.meta = b.Options.meta()
 	b.model()
-	c, err := checkpoint.New(b.meta(), b.tensors)
+	c, err := checkpoint.New(b.meta, b.tensors)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -77,14 +78,17 @@ func (o Options) meta() checkpoint.Meta {
 type builder struct {
 	Options
 	rng     *rand.Rand
+	meta    checkpoint.Meta
 	tensors []*checkpoint.Tensor
 }
 
 func (b *builder) model() {
 	const logitSpread = 2 // about that of a trained model
 	b.matrix(checkpoint.Embedding, b.Width, b.Vocab, logitSpread)
-	for i := range b.Layers {
-		b.layer(fmt.Sprintf("blk.%d.", i))
+	if layers := families[b.Architecture]; layers != nil {
+		layers(b)
+	} else {
+		b.llama()
 	}
 	b.vector("output_norm.weight", b.Width, 1)
 	if b.Untied {
@@ -92,17 +96,35 @@ func (b *builder) model() {
 	}
 }
 
-func (b *builder) layer(prefix string) {
+// families adds the layers, and any metadata of their own, for the architectures that are not like llama.
+var families = map[string]func(b *builder){}
+
+// set adds a key of the architecture.
+func (b *builder) set(key string, value any) { b.meta[b.Architecture+"."+key] = value }
+
+func layerPrefix(i int) string { return fmt.Sprintf("blk.%d.", i) }
+
+func (b *builder) llama() {
+	for i := range b.Layers {
+		b.attention(layerPrefix(i), b.Architecture == "qwen3")
+		b.feedForward(layerPrefix(i))
+	}
+}
+
+func (b *builder) attention(prefix string, qkNorm bool) {
 	q, kv := b.Heads*b.HeadDim, b.KVHeads*b.HeadDim
 	b.vector(prefix+"attn_norm.weight", b.Width, 1)
 	b.projection(prefix+"attn_q", q)
 	b.projection(prefix+"attn_k", kv)
 	b.projection(prefix+"attn_v", kv)
-	if b.Architecture == "qwen3" {
+	if qkNorm {
 		b.vector(prefix+"attn_q_norm.weight", b.HeadDim, 1)
 		b.vector(prefix+"attn_k_norm.weight", b.HeadDim, 1)
 	}
 	b.matrix(prefix+"attn_output.weight", q, b.Width, 1)
+}
+
+func (b *builder) feedForward(prefix string) {
 	b.vector(prefix+"ffn_norm.weight", b.Width, 1)
 	b.matrix(prefix+"ffn_gate.weight", b.Width, b.FFN, 1)
 	b.matrix(prefix+"ffn_up.weight", b.Width, b.FFN, 1)
