@@ -1572,6 +1572,303 @@ loop1:
 	BNE loop1
 	RET
 
+TEXT ·Convolve(SB), 0, $0-56
+	MOVD $constants<>(SB), R0
+	MOVD dst+0(FP), R1
+	MOVD taps+40(FP), R2
+	MOVD x0+8(FP), R3
+	MOVD x1+16(FP), R4
+	MOVD x2+24(FP), R5
+	MOVD x3+32(FP), R6
+	MOVD runs+48(FP), R7
+loop1:
+	WORD $0x3dc00400 // ldr q0, [x0, #16]
+	WORD $0x3dc00064 // ldr q4, [x3, #0]
+	WORD $0x3dc00045 // ldr q5, [x2, #0]
+	WORD $0x3dc00401 // ldr q1, [x0, #16]
+	WORD $0x3dc00466 // ldr q6, [x3, #16]
+	WORD $0x3dc00447 // ldr q7, [x2, #16]
+	WORD $0x3dc00402 // ldr q2, [x0, #16]
+	WORD $0x3dc00868 // ldr q8, [x3, #32]
+	WORD $0x3dc00849 // ldr q9, [x2, #32]
+	WORD $0x3dc00403 // ldr q3, [x0, #16]
+	WORD $0x3dc00c6a // ldr q10, [x3, #48]
+	WORD $0x3dc00c4b // ldr q11, [x2, #48]
+	WORD $0x4e25cc80 // fmla v0.4s, v4.4s, v5.4s
+	WORD $0x4e27ccc1 // fmla v1.4s, v6.4s, v7.4s
+	WORD $0x4e29cd02 // fmla v2.4s, v8.4s, v9.4s
+	WORD $0x3dc0008c // ldr q12, [x4, #0]
+	WORD $0x3dc0104d // ldr q13, [x2, #64]
+	WORD $0x4e2bcd43 // fmla v3.4s, v10.4s, v11.4s
+	WORD $0x3dc0048e // ldr q14, [x4, #16]
+	WORD $0x3dc0144f // ldr q15, [x2, #80]
+	WORD $0x3dc00890 // ldr q16, [x4, #32]
+	WORD $0x3dc01851 // ldr q17, [x2, #96]
+	WORD $0x3dc00c92 // ldr q18, [x4, #48]
+	WORD $0x3dc01c53 // ldr q19, [x2, #112]
+	WORD $0x4e2dcd80 // fmla v0.4s, v12.4s, v13.4s
+	WORD $0x4e2fcdc1 // fmla v1.4s, v14.4s, v15.4s
+	WORD $0x3dc000b4 // ldr q20, [x5, #0]
+	WORD $0x4e31ce02 // fmla v2.4s, v16.4s, v17.4s
+	WORD $0x3dc02055 // ldr q21, [x2, #128]
+	WORD $0x4e33ce43 // fmla v3.4s, v18.4s, v19.4s
+	WORD $0x3dc004b6 // ldr q22, [x5, #16]
+	WORD $0x3dc02457 // ldr q23, [x2, #144]
+	WORD $0x3dc008b8 // ldr q24, [x5, #32]
+	WORD $0x3dc02859 // ldr q25, [x2, #160]
+	WORD $0x3dc00cba // ldr q26, [x5, #48]
+	WORD $0x3dc02c5b // ldr q27, [x2, #176]
+	WORD $0x4e35ce80 // fmla v0.4s, v20.4s, v21.4s
+	WORD $0x4e37cec1 // fmla v1.4s, v22.4s, v23.4s
+	WORD $0x3dc000dc // ldr q28, [x6, #0]
+	WORD $0x4e39cf02 // fmla v2.4s, v24.4s, v25.4s
+	WORD $0x3dc0305d // ldr q29, [x2, #192]
+	WORD $0x4e3bcf43 // fmla v3.4s, v26.4s, v27.4s
+	WORD $0x3dc004de // ldr q30, [x6, #16]
+	WORD $0x3dc0345f // ldr q31, [x2, #208]
+	WORD $0x3dc008c4 // ldr q4, [x6, #32]
+	WORD $0x3dc03845 // ldr q5, [x2, #224]
+	WORD $0x3dc00cc6 // ldr q6, [x6, #48]
+	WORD $0x3dc03c47 // ldr q7, [x2, #240]
+	WORD $0x4e3dcf80 // fmla v0.4s, v28.4s, v29.4s
+	WORD $0x4e3fcfc1 // fmla v1.4s, v30.4s, v31.4s
+	WORD $0x91040042 // add x2, x2, #256
+	WORD $0x4e25cc82 // fmla v2.4s, v4.4s, v5.4s
+	WORD $0x91010063 // add x3, x3, #64
+	WORD $0x4e27ccc3 // fmla v3.4s, v6.4s, v7.4s
+	WORD $0x91010084 // add x4, x4, #64
+	WORD $0x910100a5 // add x5, x5, #64
+	WORD $0x910100c6 // add x6, x6, #64
+	WORD $0xf10004e7 // subs x7, x7, #1
+	WORD $0x3d800020 // str q0, [x1, #0]
+	WORD $0x3d800421 // str q1, [x1, #16]
+	WORD $0x3d800822 // str q2, [x1, #32]
+	WORD $0x3d800c23 // str q3, [x1, #48]
+	WORD $0x91010021 // add x1, x1, #64
+	BNE loop1
+	RET
+
+TEXT ·Recall(SB), 0, $0-32
+	MOVD $constants<>(SB), R0
+	MOVD strip+8(FP), R1
+	WORD $0x3dc00400 // ldr q0, [x0, #16]
+	WORD $0x3dc00401 // ldr q1, [x0, #16]
+	WORD $0x3dc00402 // ldr q2, [x0, #16]
+	WORD $0x3dc00403 // ldr q3, [x0, #16]
+	MOVD key+16(FP), R2
+	MOVD runs+24(FP), R3
+loop1:
+	WORD $0x3dc00044 // ldr q4, [x2, #0]
+	WORD $0x3dc00025 // ldr q5, [x1, #0]
+	WORD $0x3dc00426 // ldr q6, [x1, #16]
+	WORD $0x3dc00827 // ldr q7, [x1, #32]
+	WORD $0x3dc00c28 // ldr q8, [x1, #48]
+	WORD $0x3dc01029 // ldr q9, [x1, #64]
+	WORD $0x3dc0142a // ldr q10, [x1, #80]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0x4f8410e2 // fmla v2.4s, v7.4s, v4.s[0]
+	WORD $0x4f841103 // fmla v3.4s, v8.4s, v4.s[0]
+	WORD $0x3dc0182b // ldr q11, [x1, #96]
+	WORD $0x3dc01c2c // ldr q12, [x1, #112]
+	WORD $0x3dc0202d // ldr q13, [x1, #128]
+	WORD $0x3dc0242e // ldr q14, [x1, #144]
+	WORD $0x3dc0282f // ldr q15, [x1, #160]
+	WORD $0x3dc02c30 // ldr q16, [x1, #176]
+	WORD $0x4fa41120 // fmla v0.4s, v9.4s, v4.s[1]
+	WORD $0x4fa41141 // fmla v1.4s, v10.4s, v4.s[1]
+	WORD $0x4fa41162 // fmla v2.4s, v11.4s, v4.s[1]
+	WORD $0x4fa41183 // fmla v3.4s, v12.4s, v4.s[1]
+	WORD $0x3dc03031 // ldr q17, [x1, #192]
+	WORD $0x3dc03432 // ldr q18, [x1, #208]
+	WORD $0x3dc03833 // ldr q19, [x1, #224]
+	WORD $0x3dc03c34 // ldr q20, [x1, #240]
+	WORD $0xf9830020 // prfm pldl1keep, [x1, #1536]
+	WORD $0xf9832020 // prfm pldl1keep, [x1, #1600]
+	WORD $0x4f8419a0 // fmla v0.4s, v13.4s, v4.s[2]
+	WORD $0x4f8419c1 // fmla v1.4s, v14.4s, v4.s[2]
+	WORD $0x4f8419e2 // fmla v2.4s, v15.4s, v4.s[2]
+	WORD $0x4f841a03 // fmla v3.4s, v16.4s, v4.s[2]
+	WORD $0xf9834020 // prfm pldl1keep, [x1, #1664]
+	WORD $0xf9836020 // prfm pldl1keep, [x1, #1728]
+	WORD $0x91040021 // add x1, x1, #256
+	WORD $0x91004042 // add x2, x2, #16
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x4fa41a20 // fmla v0.4s, v17.4s, v4.s[3]
+	WORD $0x4fa41a41 // fmla v1.4s, v18.4s, v4.s[3]
+	WORD $0x4fa41a62 // fmla v2.4s, v19.4s, v4.s[3]
+	WORD $0x4fa41a83 // fmla v3.4s, v20.4s, v4.s[3]
+	BNE loop1
+	MOVD recalled+0(FP), R4
+	WORD $0x3d800080 // str q0, [x4, #0]
+	WORD $0x3d800481 // str q1, [x4, #16]
+	WORD $0x3d800882 // str q2, [x4, #32]
+	WORD $0x3d800c83 // str q3, [x4, #48]
+	RET
+
+TEXT ·Delta(SB), 0, $0-72
+	MOVD $constants<>(SB), R0
+	MOVD to+0(FP), R1
+	MOVD from+8(FP), R2
+	MOVD value+16(FP), R3
+	MOVD recalled+24(FP), R4
+	FMOVS decay+64(FP), F0
+	WORD $0x4e040401 // dup v1.4s, v0.s[0]
+	FMOVS strength+68(FP), F2
+	WORD $0x3dc00084 // ldr q4, [x4, #0]
+	WORD $0x3dc00489 // ldr q9, [x4, #16]
+	WORD $0x3dc0088e // ldr q14, [x4, #32]
+	WORD $0x3dc00c93 // ldr q19, [x4, #48]
+	WORD $0x3dc00066 // ldr q6, [x3, #0]
+	WORD $0x3dc0046b // ldr q11, [x3, #16]
+	WORD $0x6e24dc25 // fmul v5.4s, v1.4s, v4.4s
+	WORD $0x6e29dc2a // fmul v10.4s, v1.4s, v9.4s
+	WORD $0x6e2edc2f // fmul v15.4s, v1.4s, v14.4s
+	WORD $0x6e33dc34 // fmul v20.4s, v1.4s, v19.4s
+	WORD $0x3dc00870 // ldr q16, [x3, #32]
+	WORD $0x3dc00c75 // ldr q21, [x3, #48]
+	WORD $0x4e040443 // dup v3.4s, v2.s[0]
+	WORD $0x3dc00418 // ldr q24, [x0, #16]
+	WORD $0x3dc00419 // ldr q25, [x0, #16]
+	WORD $0x3dc0041a // ldr q26, [x0, #16]
+	WORD $0x4ea5d4c7 // fsub v7.4s, v6.4s, v5.4s
+	WORD $0x4eaad56c // fsub v12.4s, v11.4s, v10.4s
+	WORD $0x4eafd611 // fsub v17.4s, v16.4s, v15.4s
+	WORD $0x4eb4d6b6 // fsub v22.4s, v21.4s, v20.4s
+	WORD $0x3dc0041b // ldr q27, [x0, #16]
+	WORD $0x3dc0041c // ldr q28, [x0, #16]
+	WORD $0x3dc0041d // ldr q29, [x0, #16]
+	WORD $0x3dc0041e // ldr q30, [x0, #16]
+	WORD $0x3dc0041f // ldr q31, [x0, #16]
+	WORD $0x6e27dc68 // fmul v8.4s, v3.4s, v7.4s
+	WORD $0x6e2cdc6d // fmul v13.4s, v3.4s, v12.4s
+	WORD $0x6e31dc72 // fmul v18.4s, v3.4s, v17.4s
+	WORD $0x6e36dc77 // fmul v23.4s, v3.4s, v22.4s
+	MOVD key+32(FP), R5
+	MOVD query+40(FP), R6
+	MOVD next+48(FP), R7
+	MOVD runs+56(FP), R8
+loop1:
+	WORD $0x3dc00040 // ldr q0, [x2, #0]
+	WORD $0x3dc00444 // ldr q4, [x2, #16]
+	WORD $0x3dc00846 // ldr q6, [x2, #32]
+	WORD $0x3dc00c49 // ldr q9, [x2, #48]
+	WORD $0x3dc000ab // ldr q11, [x5, #0]
+	WORD $0xf9900040 // prfm pldl1keep, [x2, #8192]
+	WORD $0x6e20dc22 // fmul v2.4s, v1.4s, v0.4s
+	WORD $0x6e24dc25 // fmul v5.4s, v1.4s, v4.4s
+	WORD $0x6e26dc27 // fmul v7.4s, v1.4s, v6.4s
+	WORD $0x6e29dc2a // fmul v10.4s, v1.4s, v9.4s
+	WORD $0x3dc000cc // ldr q12, [x6, #0]
+	WORD $0x3dc000ee // ldr q14, [x7, #0]
+	WORD $0x910040a5 // add x5, x5, #16
+	WORD $0x910040c6 // add x6, x6, #16
+	WORD $0x910040e7 // add x7, x7, #16
+	WORD $0xf1000508 // subs x8, x8, #1
+	WORD $0x4f8b1102 // fmla v2.4s, v8.4s, v11.s[0]
+	WORD $0x4f8b11a5 // fmla v5.4s, v13.4s, v11.s[0]
+	WORD $0x4f8b1247 // fmla v7.4s, v18.4s, v11.s[0]
+	WORD $0x4f8b12ea // fmla v10.4s, v23.4s, v11.s[0]
+	WORD $0x3d800022 // str q2, [x1, #0]
+	WORD $0x3d800425 // str q5, [x1, #16]
+	WORD $0x3d800827 // str q7, [x1, #32]
+	WORD $0x3d800c2a // str q10, [x1, #48]
+	WORD $0x3dc0104f // ldr q15, [x2, #64]
+	WORD $0x3dc01451 // ldr q17, [x2, #80]
+	WORD $0x3dc01854 // ldr q20, [x2, #96]
+	WORD $0x3dc01c43 // ldr q3, [x2, #112]
+	WORD $0xf9902040 // prfm pldl1keep, [x2, #8256]
+	WORD $0x4f8c1058 // fmla v24.4s, v2.4s, v12.s[0]
+	WORD $0x6e2fdc30 // fmul v16.4s, v1.4s, v15.4s
+	WORD $0x6e31dc33 // fmul v19.4s, v1.4s, v17.4s
+	WORD $0x6e34dc35 // fmul v21.4s, v1.4s, v20.4s
+	WORD $0x6e23dc36 // fmul v22.4s, v1.4s, v3.4s
+	WORD $0x4f8e105c // fmla v28.4s, v2.4s, v14.s[0]
+	WORD $0x4f8c10fa // fmla v26.4s, v7.4s, v12.s[0]
+	WORD $0x4f8e10fe // fmla v30.4s, v7.4s, v14.s[0]
+	WORD $0x4f8c10b9 // fmla v25.4s, v5.4s, v12.s[0]
+	WORD $0x4f8e10bd // fmla v29.4s, v5.4s, v14.s[0]
+	WORD $0x4f8c115b // fmla v27.4s, v10.4s, v12.s[0]
+	WORD $0x4fab1110 // fmla v16.4s, v8.4s, v11.s[1]
+	WORD $0x4fab11b3 // fmla v19.4s, v13.4s, v11.s[1]
+	WORD $0x4fab1255 // fmla v21.4s, v18.4s, v11.s[1]
+	WORD $0x4fab12f6 // fmla v22.4s, v23.4s, v11.s[1]
+	WORD $0x4f8e115f // fmla v31.4s, v10.4s, v14.s[0]
+	WORD $0x3d801030 // str q16, [x1, #64]
+	WORD $0x3d801433 // str q19, [x1, #80]
+	WORD $0x3d801835 // str q21, [x1, #96]
+	WORD $0x3d801c36 // str q22, [x1, #112]
+	WORD $0x3dc02040 // ldr q0, [x2, #128]
+	WORD $0x3dc02446 // ldr q6, [x2, #144]
+	WORD $0x3dc02842 // ldr q2, [x2, #160]
+	WORD $0x3dc02c47 // ldr q7, [x2, #176]
+	WORD $0xf9904040 // prfm pldl1keep, [x2, #8320]
+	WORD $0x4fac1218 // fmla v24.4s, v16.4s, v12.s[1]
+	WORD $0x6e20dc24 // fmul v4.4s, v1.4s, v0.4s
+	WORD $0x6e26dc29 // fmul v9.4s, v1.4s, v6.4s
+	WORD $0x6e22dc25 // fmul v5.4s, v1.4s, v2.4s
+	WORD $0x6e27dc2a // fmul v10.4s, v1.4s, v7.4s
+	WORD $0x4fae121c // fmla v28.4s, v16.4s, v14.s[1]
+	WORD $0x4fac12ba // fmla v26.4s, v21.4s, v12.s[1]
+	WORD $0x4fae12be // fmla v30.4s, v21.4s, v14.s[1]
+	WORD $0x4fac1279 // fmla v25.4s, v19.4s, v12.s[1]
+	WORD $0x4fae127d // fmla v29.4s, v19.4s, v14.s[1]
+	WORD $0x4fac12db // fmla v27.4s, v22.4s, v12.s[1]
+	WORD $0x4f8b1904 // fmla v4.4s, v8.4s, v11.s[2]
+	WORD $0x4f8b19a9 // fmla v9.4s, v13.4s, v11.s[2]
+	WORD $0x4f8b1a45 // fmla v5.4s, v18.4s, v11.s[2]
+	WORD $0x4f8b1aea // fmla v10.4s, v23.4s, v11.s[2]
+	WORD $0x4fae12df // fmla v31.4s, v22.4s, v14.s[1]
+	WORD $0x3d802024 // str q4, [x1, #128]
+	WORD $0x3d802429 // str q9, [x1, #144]
+	WORD $0x3d802825 // str q5, [x1, #160]
+	WORD $0x3d802c2a // str q10, [x1, #176]
+	WORD $0x3dc0304f // ldr q15, [x2, #192]
+	WORD $0x3dc03454 // ldr q20, [x2, #208]
+	WORD $0x3dc03850 // ldr q16, [x2, #224]
+	WORD $0x3dc03c55 // ldr q21, [x2, #240]
+	WORD $0x4f8c1898 // fmla v24.4s, v4.4s, v12.s[2]
+	WORD $0x4f8e189c // fmla v28.4s, v4.4s, v14.s[2]
+	WORD $0x6e2fdc31 // fmul v17.4s, v1.4s, v15.4s
+	WORD $0x6e34dc23 // fmul v3.4s, v1.4s, v20.4s
+	WORD $0x6e30dc33 // fmul v19.4s, v1.4s, v16.4s
+	WORD $0x6e35dc36 // fmul v22.4s, v1.4s, v21.4s
+	WORD $0x4f8c1939 // fmla v25.4s, v9.4s, v12.s[2]
+	WORD $0x4f8e193d // fmla v29.4s, v9.4s, v14.s[2]
+	WORD $0x4f8c18ba // fmla v26.4s, v5.4s, v12.s[2]
+	WORD $0x4f8e18be // fmla v30.4s, v5.4s, v14.s[2]
+	WORD $0x4f8c195b // fmla v27.4s, v10.4s, v12.s[2]
+	WORD $0x4f8e195f // fmla v31.4s, v10.4s, v14.s[2]
+	WORD $0x4fab1911 // fmla v17.4s, v8.4s, v11.s[3]
+	WORD $0x4fab19a3 // fmla v3.4s, v13.4s, v11.s[3]
+	WORD $0x4fab1a53 // fmla v19.4s, v18.4s, v11.s[3]
+	WORD $0x4fab1af6 // fmla v22.4s, v23.4s, v11.s[3]
+	WORD $0xf9906040 // prfm pldl1keep, [x2, #8384]
+	WORD $0x91040042 // add x2, x2, #256
+	WORD $0x3d803031 // str q17, [x1, #192]
+	WORD $0x3d803423 // str q3, [x1, #208]
+	WORD $0x3d803833 // str q19, [x1, #224]
+	WORD $0x3d803c36 // str q22, [x1, #240]
+	WORD $0x4fac1a38 // fmla v24.4s, v17.4s, v12.s[3]
+	WORD $0x4fae1a3c // fmla v28.4s, v17.4s, v14.s[3]
+	WORD $0x4fac1879 // fmla v25.4s, v3.4s, v12.s[3]
+	WORD $0x4fae187d // fmla v29.4s, v3.4s, v14.s[3]
+	WORD $0x4fac1a7a // fmla v26.4s, v19.4s, v12.s[3]
+	WORD $0x4fae1a7e // fmla v30.4s, v19.4s, v14.s[3]
+	WORD $0x4fac1adb // fmla v27.4s, v22.4s, v12.s[3]
+	WORD $0x4fae1adf // fmla v31.4s, v22.4s, v14.s[3]
+	WORD $0x91040021 // add x1, x1, #256
+	BNE loop1
+	WORD $0x3d800078 // str q24, [x3, #0]
+	WORD $0x3d800479 // str q25, [x3, #16]
+	WORD $0x3d80087a // str q26, [x3, #32]
+	WORD $0x3d800c7b // str q27, [x3, #48]
+	WORD $0x3d80009c // str q28, [x4, #0]
+	WORD $0x3d80049d // str q29, [x4, #16]
+	WORD $0x3d80089e // str q30, [x4, #32]
+	WORD $0x3d800c9f // str q31, [x4, #48]
+	RET
+
 TEXT ·Read(SB), 0, $0-28
 	MOVD $constants<>(SB), R0
 	MOVD x+0(FP), R1

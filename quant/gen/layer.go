@@ -1,10 +1,6 @@
 package main
 
-import (
-	"math"
-
-	"github.com/pipit/pipit/quant/packing"
-)
+import "math"
 
 // average returns, in every lane, share times a sum over "x". term adds a vector's part to a total.
 func (k kit) average(term func(total, x *value)) *value {

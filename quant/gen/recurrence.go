@@ -21,9 +21,9 @@ func (k kit) storeAll(a address, xs []*value) {
 	}
 }
 
-// stripRows calls body with the offset of each row in the strips, and that row's element of each
+// stateRows calls body with the offset of each row in the strips, and that row's element of each
 // factor. A run is four rows.
-func (k kit) stripRows(strips, factors []*value, body func(offset int, elements []*value)) {
+func (k kit) stateRows(strips, factors []*value, body func(offset int, elements []*value)) {
 	k.runs(4, factors, func() {
 		words := each(len(factors), func(i int) [4]*value { return k.words(factors[i].at(0)) })
 		for row := range 4 {
@@ -38,7 +38,7 @@ func (k kit) stripRows(strips, factors []*value, body func(offset int, elements 
 // recall sets "recalled" to the product of "key" with a strip.
 func recall(k kit) {
 	strip, sums := k.arg("strip"), k.zeros()
-	k.stripRows([]*value{strip}, []*value{k.arg("key")}, func(offset int, key []*value) {
+	k.stateRows([]*value{strip}, []*value{k.arg("key")}, func(offset int, key []*value) {
 		k.prefetch(strip.at(offset + k.lookAhead()))
 		for i, sum := range sums {
 			k.addMul(sum, load(strip.at(offset+i*k.bytes())), key[0])
@@ -59,7 +59,7 @@ func delta(k kit) {
 	wanted, held := k.loadAll(result, packing.Run), k.loadAll(recalled, packing.Run)
 	changes := each(len(held), func(i int) *value { return k.do(mul, strength, k.do(sub, wanted[i], k.do(mul, decay, held[i]))) })
 	outputs, sums := k.zeros(), k.zeros()
-	k.stripRows([]*value{to, from}, []*value{k.arg("key"), k.arg("query"), k.arg("next")}, func(offset int, by []*value) {
+	k.stateRows([]*value{to, from}, []*value{k.arg("key"), k.arg("query"), k.arg("next")}, func(offset int, by []*value) {
 		k.prefetch(from.at(offset + stripAhead))
 		row := each(len(changes), func(i int) *value { return k.do(mul, decay, load(from.at(offset+i*k.bytes()))) })
 		for i, x := range row {

@@ -46,6 +46,15 @@ func RopeSplit(x, y, cos, sin unsafe.Pointer, runs int)
 func RopePaired(x, cos, sin unsafe.Pointer, runs int)
 
 //go:noescape
+func Convolve(dst, x0, x1, x2, x3, taps unsafe.Pointer, runs int)
+
+//go:noescape
+func Recall(recalled, strip, key unsafe.Pointer, runs int)
+
+//go:noescape
+func Delta(to, from, value, recalled, key, query, next unsafe.Pointer, runs int, decay, strength float32)
+
+//go:noescape
 func Read(x unsafe.Pointer, runs, apart int) float32
 
 //go:noescape
