@@ -82,6 +82,9 @@ func (s *step) String() string {
 	case "Digits":
 		return fmt.Sprintf("Digits(individual=%t)", s.Individual)
 	case "Split":
+		if s.Behavior == "Removed" && s.Invert { // the same, as the known expressions leave no text unmatched
+			return fmt.Sprintf("Split(%s, Isolated, invert=false)", s.Pattern.Regex)
+		}
 		return fmt.Sprintf("Split(%s, %s, invert=%t)", cmp.Or(s.Pattern.Regex, s.Pattern.String), s.Behavior, s.Invert)
 	case "Prepend":
 		return fmt.Sprintf("Prepend(%s)", s.Prepend)
@@ -104,17 +107,32 @@ func (t *tokenizerFile) pipeline() string {
 
 const (
 	gpt2Steps = "ByteLevel(regex=true, prefix=false)"
-	// Llama 3 and Qwen 2 split text alike but for the number of digits in a group, which goes between these.
-	beforeDigits = `Split((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}`
-	afterDigits  = `| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+, Isolated, invert=false) ByteLevel(regex=false, prefix=false)`
+	// gemmaSteps cut nothing, as no space is left for Split.
+	gemmaSteps = `Replace(" ", ▁) Split( , MergedWithPrevious, invert=false)`
+)
+
+// Parts of the expressions that cut text into words.
+const (
+	endings  = `(?i:'s|'t|'re|'ve|'m|'ll|'d)`
+	lead     = `[^\r\n\p{L}\p{N}]?`
+	capitals = `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`
+	smalls   = `[\p{Ll}\p{Lm}\p{Lo}\p{M}]`
+	signs    = `| ?[^\s\p{L}\p{N}]+[\r\n]*`
+	blanks   = `|\s*[\r\n]+|\s+(?!\S)|\s+`
+	isolated = `, Isolated, invert=false) ByteLevel(regex=false, prefix=false)`
+
+	llama3Steps = "Split(" + endings + "|" + lead + `\p{L}+|\p{N}{1,3}` + signs + blanks + isolated
+	lfm25Steps  = "Split('(?i:[sdmt]|ll|ve|re)|" + lead + `\p{L}+|\p{N}{1,3}` + signs + `|\s*[\r\n]|\s+(?!\S)|\s` + isolated
+	qwen2Steps  = "NFC Split(" + endings + "|" + lead + `\p{L}+|\p{N}` + signs + blanks + isolated
+	qwen35Steps = "NFC Split(" + endings + "|" + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*` + blanks + isolated
+	gpt4oSteps  = "Split(" + lead + capitals + "*" + smalls + "+" + endings + "?|" + lead + capitals + "+" + smalls + "*" + endings +
+		`?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*` + blanks + isolated
 )
 
 // preTokenizers gives tokenizer.ggml.pre for each byte-level pipeline.
 var preTokenizers = map[string]string{
-	gpt2Steps:                              "gpt-2",
-	"Digits(individual=true) " + gpt2Steps: "smollm",
-	beforeDigits + "{1,3}" + afterDigits:   "llama-bpe",
-	"NFC " + beforeDigits + afterDigits:    "qwen2",
+	gpt2Steps: "gpt-2", "Digits(individual=true) " + gpt2Steps: "smollm",
+	llama3Steps: "llama-bpe", lfm25Steps: "lfm2", qwen2Steps: "qwen2", qwen35Steps: "qwen35", gpt4oSteps: "gpt-4o",
 }
 
 // spacePrefixes tells, for each SentencePiece pipeline, whether it puts a space before the text.
@@ -128,10 +146,7 @@ var spacePrefixes = map[string]bool{
 func (t *tokenizerFile) preTokenizerName() (string, error) {
 	name, ok := preTokenizers[t.pipeline()]
 	if !ok {
-		return "", fmt.Errorf("the pre-tokenizer %.500q is not supported, only those of GPT-2, SmolLM, Llama 3 and Qwen 2", t.pipeline())
-	}
-	if t.Model.IgnoreMerges && name != "llama-bpe" {
-		return "", fmt.Errorf("ignore_merges is not supported with the %s pre-tokenizer", name)
+		return "", fmt.Errorf("the pre-tokenizer %.500q is not supported, only those of GPT-2, SmolLM, Llama 3, LFM2, Qwen 2, Qwen3.5 and Phi-4-mini", t.pipeline())
 	}
 	return name, nil
 }
@@ -139,7 +154,7 @@ func (t *tokenizerFile) preTokenizerName() (string, error) {
 func (t *tokenizerFile) addsSpacePrefix() (bool, error) {
 	adds, ok := spacePrefixes[t.pipeline()]
 	if !ok {
-		return false, fmt.Errorf("the pre-tokenizer %.500q is not supported with byte fallback, only that of Llama 2", t.pipeline())
+		return false, fmt.Errorf("the pre-tokenizer %.500q is not supported with byte fallback, only those of Llama 2 and Gemma", t.pipeline())
 	}
 	return adds, nil
 }

@@ -101,6 +101,9 @@ func (c *tokenizerConfig) describe(meta Meta, t *tokenizerFile, model tokenIDs) 
 	for i, role := range []string{"eos", "eot", "eom"}[:min(len(ends), 3)] {
 		meta["tokenizer.ggml."+role+"_token_id"] = uint32(ends[i])
 	}
+	if len(ends) > 3 {
+		meta["tokenizer.ggml.eos_token_ids"] = ends
+	}
 	if len(starts) > 0 {
 		meta["tokenizer.ggml.bos_token_id"] = uint32(starts[0])
 	}

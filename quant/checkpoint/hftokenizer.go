@@ -100,13 +100,18 @@ func (t *tokenizerFile) describe(meta Meta, rows int) error {
 	if t.Model.ByteFallback {
 		return t.describeSentencePiece(meta, tokens, types)
 	}
+	meta["tokenizer.ggml.model"], meta["tokenizer.ggml.merges"] = "gpt2", t.merges()
+	meta["tokenizer.ggml.ignore_merges"] = t.Model.IgnoreMerges
+	meta["tokenizer.ggml.pre"], err = t.preTokenizerName()
+	return err
+}
+
+func (t *tokenizerFile) merges() []string {
 	merges := make([]string, len(t.Model.Merges))
 	for i, m := range t.Model.Merges {
 		merges[i] = string(m)
 	}
-	meta["tokenizer.ggml.model"], meta["tokenizer.ggml.merges"] = "gpt2", merges
-	meta["tokenizer.ggml.pre"], err = t.preTokenizerName()
-	return err
+	return merges
 }
 
 // vocabulary returns the text and type of each id below rows.
@@ -170,6 +175,10 @@ func (t *tokenizerFile) describeSentencePiece(meta Meta, tokens []string, types 
 		if types[id] == tokenUserDefined { // GGUF matches these against the text before spaces are escaped
 			tokens[id] = strings.ReplaceAll(tokens[id], "▁", " ")
 		}
+	}
+	if t.pipeline() == gemmaSteps { // scores cannot give the order in which its runs of white space merge
+		meta["tokenizer.ggml.model"], meta["tokenizer.ggml.merges"] = "gemma4", t.merges()
+		return nil
 	}
 	meta["tokenizer.ggml.model"], meta["tokenizer.ggml.pre"] = "llama", "default"
 	meta["tokenizer.ggml.scores"] = t.scores(len(tokens))

@@ -43,6 +43,25 @@ func TestPreTokenizerFollowsItsDefinition(t *testing.T) {
 	}
 }
 
+func TestPipelinesOfNewerFamilies(t *testing.T) {
+	const tail = `\s*[\r\n]+|\s+(?!\S)|\s+`
+	for name, c := range map[string]struct{ normalizer, behavior, pattern string }{
+		"qwen35": {`{"type": "NFC"}`, "Isolated", `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|` + tail},
+		"lfm2":   {"null", "Isolated", `'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s`},
+		"gpt-4o": {"null", "Removed", `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|` +
+			`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|` + tail},
+	} {
+		members := fmt.Sprintf(`"normalizer": %s, "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+			{"type": "Split", "behavior": %q, "invert": %t, "pattern": {"Regex": %q}},
+			{"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]}`, c.normalizer, c.behavior, c.behavior == "Removed", c.pattern)
+		wantTokenizer(t, open(t, withTokenizer(t, members)), map[string]string{"pre": name, "ignore_merges": "false"})
+	}
+	wantTokenizer(t, open(t, withTokenizer(t, `"normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+		"pre_tokenizer": {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": false},
+		"model": {"byte_fallback": true, "vocab": {"<0x41>": 0, "\n": 1, "\n\n": 2}, "merges": [["\n", "\n"]]}`)),
+		map[string]string{"model": "gemma4", "merges": "[\n \n]", "token_type": "[6 1 1 …"})
+}
+
 func TestBadTokenizerIsRefusedByName(t *testing.T) {
 	for members, want := range map[string]string{
 		splitting(`\\p{N}+`):                                   `{N}+|`,
@@ -50,7 +69,6 @@ func TestBadTokenizerIsRefusedByName(t *testing.T) {
 		`"pre_tokenizer": {"type": "ByteLevel"}`:               "prefix=true",
 		`"model": {"type": "Unigram", "vocab": [["a", 0.5]]}`:  `"Unigram" model`,
 		`"model": {"vocab": {"a": 0}, "byte_fallback": true}`:  "with byte fallback",
-		`"model": {"vocab": {"a": 0}, "ignore_merges": true}`:  "ignore_merges",
 		`"model": {"end_of_word_suffix": "</w>"}`:              "suffix",
 		`"model": {"vocab": {}}`:                               "empty",
 		`"model": {"vocab": {"a": 1, "b": 1}}`:                 "two tokens have id 1",

@@ -60,14 +60,17 @@ func (m *merges) rank(id, left int32) uint32 {
 	return never
 }
 
+func (t *Tokenizer) findByteLevelTokens() {
+	for b := range t.bytes {
+		t.bytes[b] = t.words.findBytes([]byte{byte(b)})
+		t.gaps = t.gaps || t.bytes[b] == none
+	}
+}
+
 func (t *Tokenizer) readMerges(meta checkpoint.Meta) error {
 	lines, ok := meta.Strings(keyMerges)
 	if !ok {
 		return fmt.Errorf("%s is missing", keyMerges)
-	}
-	for b := range t.bytes {
-		t.bytes[b] = t.words.findBytes([]byte{byte(b)})
-		t.gaps = t.gaps || t.bytes[b] == none
 	}
 	t.merges = merges{first: make([]int32, t.Size()), rules: make([]rule, len(lines))}
 	for id := range t.merges.first {
@@ -78,18 +81,22 @@ func (t *Tokenizer) readMerges(meta checkpoint.Meta) error {
 
 func (t *Tokenizer) addMerges(lines []string) error {
 	var joined []byte
+	unescape := appendByteLevel
+	if t.sentencePiece {
+		unescape = appendSentencePiece
+	}
 	id := int32(none)
 	for rank, line := range lines {
 		left, right, _ := strings.Cut(line, " ")
 		if left == "" || right == "" || len(line) > maxTokenBytes+1 {
 			return fmt.Errorf("merge %d (%.64q) is not two tokens with a space between them", rank, line)
 		}
-		joined = appendByteLevel(joined[:0], left)
+		joined = unescape(joined[:0], left)
 		split := int32(len(joined))
-		joined = appendByteLevel(joined, right)
+		joined = unescape(joined, right)
 		if id = t.findWord(joined, id+1); id != none {
 			t.merges.add(id, split, int32(rank))
-		} else if t.markers.findBytes(joined) == none { // text never merges into a marker
+		} else if t.markers.findBytes(joined) == none && t.phrases.findBytes(joined) == none { // text never merges into these
 			return fmt.Errorf("merge %d (%.64q) makes a token that the vocabulary lacks", rank, line)
 		}
 	}

@@ -21,6 +21,12 @@ type golden struct {
 		IDs            [][]int32
 	}
 	Smol, SmolSpecial [][]int32
+	Pieces            map[string]struct {
+		Tokens, Merges []string
+		Types          []int32
+		Texts          []string
+		IDs            [][]int32
+	}
 }
 
 func readGolden(t testing.TB) (g golden) {

@@ -77,7 +77,7 @@ func (t *Tokenizer) rank(merged, left int32) uint32 {
 	switch {
 	case merged == none:
 		return never
-	case t.sentencePiece:
+	case t.scored:
 		return t.scores[merged]
 	}
 	return t.merges.rank(merged, left)

@@ -43,7 +43,7 @@ func TestSmolLM2MatchesHuggingFace(t *testing.T) {
 
 func TestFamiliesMatchHuggingFace(t *testing.T) {
 	g := readGolden(t)
-	for _, pre := range []string{"gpt-2", "smollm", "llama-bpe", "qwen2"} {
+	for _, pre := range []string{"gpt-2", "smollm", "llama-bpe", "qwen2", "qwen35", "gpt-4o"} {
 		t.Run(pre, func(t *testing.T) {
 			f := g.Families[pre]
 			tok := mustNew(t, byteLevelMeta(pre, f.Tokens, f.Merges))
@@ -71,12 +71,15 @@ func words(split func(string) int, text string) (all []string) {
 func TestSplittersMatchTheirExpressions(t *testing.T) {
 	const gpt2 = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 	const llama3 = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-	atoms := strings.Split("    \t\r\n\n\v\x00\u0085\u00a0\u3000'''.!sStTrevmlLdé\u0301漢123٣½😀", "")
+	atoms := strings.Split("    \t\r\n\n\v\x00\u0085\u00a0\u3000'''.!/sStTrevmlLdǅʰé\u0301\u0301漢123٣½😀", "")
 	for pre, patterns := range map[string][]string{
 		"gpt-2":     {gpt2},
 		"smollm":    {`\p{N}|\P{N}+`, gpt2},
 		"llama-bpe": {llama3},
 		"qwen2":     {strings.Replace(llama3, "{1,3}", "", 1)},
+		"qwen35":    {strings.NewReplacer("{1,3}", "", `\p{L}+`, `[\p{L}\p{M}]+`, `\s\p{L}`, `\s\p{L}\p{M}`).Replace(llama3)},
+		"gpt-4o": {strings.NewReplacer("LEAD", `[^\r\n\p{L}\p{N}]?`, "BIG", `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`, "SMALL", `[\p{Ll}\p{Lm}\p{Lo}\p{M}]`, "END", `(?i:'s|'t|'re|'ve|'m|'ll|'d)?`).
+			Replace(`LEADBIG*SMALL+END|LEADBIG+SMALL*END|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`)},
 	} {
 		var stages []*regexp2.Regexp
 		for _, pattern := range patterns {

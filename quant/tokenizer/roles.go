@@ -17,7 +17,13 @@ type roles struct {
 
 // endNames are the markers that end a turn or a text. GGUF files often list only one of a
 // model's two or three.
-var endNames = []string{"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|end|>", "<end_of_turn>"}
+var endNames = []string{
+	"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|end|>", "<eos>", "<end_of_turn>", "<turn|>",
+	"<start_function_response>", "<|tool_response>", // after its calls, a Gemma asks for their results
+}
+
+// maxEnds bounds a list that is searched for each token.
+const maxEnds = 64
 
 // BOS returns the token that begins a text, or -1, and whether the model wants it added.
 func (r *roles) BOS() (id int32, add bool) { return r.bos, r.addBOS }
@@ -36,9 +42,10 @@ func (t *Tokenizer) readRoles(meta checkpoint.Meta) (err error) {
 		}
 	}
 	t.bos, t.unknown, t.eos = ids[0], ids[1], ids[2]
-	t.ends = slices.DeleteFunc(append(t.namedEnds(), ids[2:]...), func(id int32) bool { return id == none })
+	listed, _ := meta.Ints("tokenizer.ggml.eos_token_ids")
+	t.ends = slices.DeleteFunc(slices.Concat(t.namedEnds(), ids[2:], listed[:min(len(listed), maxEnds)]), func(id int32) bool { return !t.has(id) })
 	add, stated := meta.Bool("tokenizer.ggml.add_bos_token")
-	t.addBOS = t.bos != none && (add || !stated && t.wantsBOS)
+	t.addBOS = t.bos != none && (add || t.needsBOS || !stated && t.wantsBOS)
 	return nil
 }
 

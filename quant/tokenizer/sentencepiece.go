@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -55,8 +54,6 @@ func (t *Tokenizer) readScores(meta checkpoint.Meta) error {
 		}
 		t.scores[id] = scoreRank(score)
 	}
-	t.findByteTokens()
-	t.split = t.sentenceSplitter()
 	return nil
 }
 
@@ -81,23 +78,24 @@ func (t *Tokenizer) findByteTokens() {
 	}
 }
 
-// sentenceSplitter cuts before each run of spaces, unless a token could span such a cut.
+// sentenceSplitter cuts before each space that no token could join to the byte before it.
 // SentencePiece itself merges over the whole text; cutting only makes it faster.
 func (t *Tokenizer) sentenceSplitter() func(string) int {
+	var joins [256]bool
 	for id, k := range t.kinds {
-		if k.ordinary() && bytes.IndexByte(bytes.TrimLeft(t.spelling(int32(id)), " "), ' ') >= 0 {
-			return func(text string) int { return len(text) }
+		for i, token := 1, t.spelling(int32(id)); k.ordinary() && i < len(token); i++ {
+			if token[i] == ' ' {
+				joins[token[i-1]] = true
+			}
 		}
 	}
-	return splitSpaces
-}
-
-func splitSpaces(text string) int {
-	word := strings.TrimLeft(text, " ")
-	if n := strings.IndexByte(word, ' '); n >= 0 {
-		return len(text) - len(word) + n
+	return func(text string) int {
+		n := 1
+		for n < len(text) && (text[n] != ' ' || joins[text[n-1]]) {
+			n++
+		}
+		return n
 	}
-	return len(text)
 }
 
 // appendFallback spells a character that has no token in byte tokens, or else as unknown.

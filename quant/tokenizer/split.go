@@ -10,27 +10,40 @@ import (
 // library lacks and backtracking engines run slowly. Each function here returns the length of
 // the expression's match at the start of a text that is not empty.
 
-// A class is what the expressions ask of a character. A byte that is not UTF-8 is other.
+// A class is what the expressions ask of a character, or a set of such. A byte that is not UTF-8
+// is a sign.
 type class uint8
 
 const (
-	other class = iota
-	letter
+	sign class = 1 << iota
+	mark
+	upper
+	lower
+	caseless
 	number
 	space
 	textEnd
+
+	letter = upper | lower | caseless
+	other  = sign | mark
 )
 
 func classOf(r rune) class {
 	switch {
+	case unicode.IsLower(r):
+		return lower
+	case unicode.IsUpper(r), unicode.IsTitle(r):
+		return upper
 	case unicode.IsLetter(r):
-		return letter
+		return caseless
 	case unicode.IsNumber(r):
 		return number
 	case unicode.IsSpace(r):
 		return space
+	case unicode.IsMark(r):
+		return mark
 	}
-	return other
+	return sign
 }
 
 var asciiClasses = func() (table [utf8.RuneSelf]class) {
@@ -56,7 +69,7 @@ func peek(text string, at int) (class, int) {
 func skip(text string, at int, c class) int {
 	for {
 		found, next := peek(text, at)
-		if found != c {
+		if found&c == 0 {
 			return at
 		}
 		at = next
@@ -72,10 +85,12 @@ func splitGPT2(text string) int {
 	if text[0] == ' ' {
 		c, next = peek(text, 1)
 	}
-	if c == space || c == textEnd {
-		return spaces(text, skip(text, 0, space))
+	for _, run := range [...]class{letter, number, other} {
+		if c&run != 0 {
+			return skip(text, next, run)
+		}
 	}
-	return skip(text, next, c)
+	return spaces(text, skip(text, 0, space))
 }
 
 // splitSmolLM is splitGPT2 on the text between digits, each of which is a word.
@@ -91,12 +106,13 @@ func splitSmolLM(text string) int {
 	}
 }
 
-func splitLlama3(text string) int { return splitGPT4(text, 3) }
-func splitQwen2(text string) int  { return splitGPT4(text, 1) }
+func splitLlama3(text string) int { return splitGPT4(text, letter, 3) }
+func splitQwen2(text string) int  { return splitGPT4(text, letter, 1) }
+func splitQwen35(text string) int { return splitGPT4(text, letter|mark, 1) }
 
-// splitGPT4 matches (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,digits}|
-// ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+
-func splitGPT4(text string, digits int) int {
+// splitGPT4 matches (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[word]+|\p{N}{1,digits}|
+// ?[^\s\p{N}word]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+
+func splitGPT4(text string, word class, digits int) int {
 	if n := contraction(text, strings.EqualFold); n > 0 {
 		return n
 	}
@@ -105,16 +121,65 @@ func splitGPT4(text string, digits int) int {
 	switch {
 	case first == number:
 		return numbers(text, digits)
-	case first == letter, second == letter && text[0] != '\r' && text[0] != '\n':
-		return skip(text, next, letter)
-	case first == other, second == other && text[0] == ' ':
-		return len(text) - len(strings.TrimLeft(text[skip(text, next, other):], "\r\n"))
+	case first&word != 0, second&word != 0 && text[0] != '\r' && text[0] != '\n':
+		return skip(text, next, word)
+	}
+	return nonWord(text, other&^word, "\r\n")
+}
+
+// nonWord matches " ?[signs]+[trailing]*|\s*[\r\n]+|\s+(?!\S)|\s+".
+func nonWord(text string, signs class, trailing string) int {
+	first, next := peek(text, 0)
+	if second, _ := peek(text, next); first&signs != 0 || second&signs != 0 && text[0] == ' ' {
+		return len(text) - len(strings.TrimLeft(text[skip(text, next, signs):], trailing))
 	}
 	blank := skip(text, next, space)
 	if last := strings.LastIndexAny(text[:blank], "\r\n"); last >= 0 {
 		return last + 1
 	}
 	return spaces(text, blank)
+}
+
+// splitGPT4o is Llama 3's, except that a word ends where capitals follow small letters, and keeps its
+// contraction, and that slashes trail signs too.
+func splitGPT4o(text string) int {
+	first, next := peek(text, 0)
+	if first == number {
+		return numbers(text, 3)
+	}
+	if first&letter != 0 || text[0] == '\r' || text[0] == '\n' {
+		next = 0
+	}
+	end := casedWord(text, next, first == mark)
+	switch {
+	case end == 0:
+		return nonWord(text, other, "\r\n/")
+	case end == len(text):
+		return end
+	}
+	return end + contraction(text[end:], strings.EqualFold)
+}
+
+// casedWord returns the end of [upper]*[lower]+|[upper]+ at text[from:], or 0. Marks and caseless
+// letters are of both cases, so a mark before from is itself a match of the first kind.
+func casedWord(text string, from int, afterMark bool) (end int) {
+	if afterMark {
+		end = from
+	}
+	for at := from; ; {
+		switch c, next := peek(text, at); {
+		case c == lower:
+			return skip(text, next, lower|caseless|mark)
+		case c&(caseless|mark) != 0:
+			at, end = next, next
+		case c == upper:
+			at = next
+		case end == 0 && at > from:
+			return at
+		default:
+			return end
+		}
+	}
 }
 
 // contraction returns the length of an English ending such as 're at the start of text, or 0.

@@ -2,12 +2,15 @@
 // metadata. It reads byte-level BPE, SentencePiece BPE and WordPiece vocabularies.
 //
 // A marker is a control or user-defined token, such as <|im_end|> or <tool_call>. Encode never
-// yields one, whatever the text spells.
+// yields one, whatever the text spells. User-defined words and white space are no markers.
 package tokenizer
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"sync/atomic"
+	"unicode"
 
 	"github.com/pipit/pipit/quant/checkpoint"
 )
@@ -20,8 +23,9 @@ type Tokenizer struct {
 	roles
 	words   index // the ordinary tokens
 	markers markers
-	merges  merges          // byte-level BPE only
-	scores  []uint32        // SentencePiece only: each token's rank as a merge
+	phrases markers
+	merges  merges          // unless scored
+	scores  []uint32        // if scored: each token's rank as a merge
 	bytes   [256]int32      // the token for each byte, or none
 	gaps    bool            // a byte-level vocabulary lacks some bytes
 	whole   []atomic.Uint32 // a bit for each token whose spelling was seen to merge into it
@@ -44,12 +48,18 @@ func New(meta checkpoint.Meta) (*Tokenizer, error) {
 // readRules indexes the vocabulary and reads how its tokens merge.
 func (t *Tokenizer) readRules(meta checkpoint.Meta) error {
 	t.words = newIndex(&t.vocabulary, kind.ordinary)
-	t.markers = newMarkers(&t.vocabulary)
+	t.markers, t.phrases = newMarkers(&t.vocabulary, kind.marker), newMarkers(&t.vocabulary, kind.phrase)
 	if t.wordPiece != nil {
 		return t.readEnclosure(meta)
 	}
 	t.whole = make([]atomic.Uint32, (t.Size()+31)/32)
 	if t.sentencePiece {
+		t.findByteTokens()
+		t.split = t.sentenceSplitter()
+	} else {
+		t.findByteLevelTokens()
+	}
+	if t.scored {
 		return t.readScores(meta)
 	}
 	return t.readMerges(meta)
@@ -86,8 +96,12 @@ func (t *Tokenizer) EncodeSpecial(text string) []int32 {
 }
 
 // Append adds the ids of text to ids, parsing no markers. SentencePiece's leading space is
-// added only at the very start, when ids is empty.
+// added at the very start, when ids is empty, and where SpaceAfter says so.
 func (t *Tokenizer) Append(ids []int32, text string) []int32 {
+	fresh := len(ids) > 0 && t.SpaceAfter(ids[len(ids)-1])
+	if fresh && !slices.Contains(keepSpace, t.Spelling(ids[len(ids)-1])) {
+		text = strings.TrimLeftFunc(text, unicode.IsSpace)
+	}
 	if text == "" {
 		return ids
 	}
@@ -98,14 +112,18 @@ func (t *Tokenizer) Append(ids []int32, text string) []int32 {
 		text = toNFC(text)
 	}
 	if t.sentencePiece {
-		text = plainSpaces(text, t.spacePrefix && len(ids) == 0)
+		text = plainSpaces(text, t.spacePrefix && (fresh || len(ids) == 0))
 	}
 	m := merger{t: t}
-	for text != "" {
-		n := t.split(text)
-		ids, text = m.appendWord(ids, text[:n]), text[n:]
-	}
-	return ids
+	return m.appendText(ids, text)
+}
+
+// keepSpace are the markers of Phi-3 that do not swallow the white space after them.
+var keepSpace = []string{"<s>", "<|endoftext|>"}
+
+// SpaceAfter reports whether the tokens that follow id start with a space that is no part of the text.
+func (t *Tokenizer) SpaceAfter(id int32) bool {
+	return t.freshStarts && t.has(id) && t.kinds[id].marker() && id != t.unknown
 }
 
 // Piece returns the bytes that id adds to the output, which need not be whole characters. It is

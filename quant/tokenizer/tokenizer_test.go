@@ -128,14 +128,21 @@ func largeMeta() checkpoint.Meta {
 	return byteLevelMeta("qwen2", tokens, merges)
 }
 
+// gemmaSizedMeta has Gemma 4's numbers of tokens and merges.
+func gemmaSizedMeta() checkpoint.Meta {
+	tokens, merges := randomVocabulary(rand.New(rand.NewPCG(5, 6)), "abcdefghijklmnopqrstuvwxyz▁", 262_144, 12)
+	return checkpoint.Meta{"tokenizer.ggml.model": "gemma4", keyTokens: tokens, keyMerges: slices.Concat(merges, merges)[:514_906]}
+}
+
 func TestFootprintBoundsWhatNewAllocates(t *testing.T) {
-	meta := largeMeta()
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	mustNew(t, meta)
-	runtime.ReadMemStats(&after)
-	if used, bound := int64(after.TotalAlloc-before.TotalAlloc), Footprint(meta); used > bound || bound > 12<<20 {
-		t.Errorf("New allocated %d bytes; Footprint is %d", used, bound)
+	for _, meta := range []checkpoint.Meta{largeMeta(), gemmaSizedMeta()} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		mustNew(t, meta)
+		runtime.ReadMemStats(&after)
+		if used, bound := int64(after.TotalAlloc-before.TotalAlloc), Footprint(meta); used > bound || bound > 2*used {
+			t.Errorf("New allocated %d bytes; Footprint is %d", used, bound)
+		}
 	}
 }
 

@@ -30,11 +30,15 @@ const (
 	kindUserDefined
 	kindUnused
 	kindByte
+	kindPhrase // not GGUF's: see phrases.go
 )
 
 func (k kind) ordinary() bool { return k == kindNormal }
 func (k kind) marker() bool   { return k == kindUnknown || k == kindControl || k == kindUserDefined }
-func (k kind) printed() bool  { return k == kindNormal || k == kindUserDefined || k == kindByte }
+func (k kind) printed() bool {
+	return k == kindNormal || k == kindUserDefined || k == kindByte || k == kindPhrase
+}
+func (k kind) phrase() bool { return k == kindPhrase }
 
 // A vocabulary holds every token's bytes, with the file's escapes undone.
 type vocabulary struct {
@@ -62,6 +66,7 @@ func (t *Tokenizer) readVocabulary(meta checkpoint.Meta) error {
 	if err := t.readKinds(meta, len(tokens)); err != nil {
 		return err
 	}
+	t.findPhrases(tokens)
 	t.text = make([]byte, 0, total) // undoing escapes never lengthens a token
 	t.offsets = make([]uint32, len(tokens)+1)
 	for id, token := range tokens {
@@ -97,7 +102,7 @@ func (t *Tokenizer) addToken(token string, k kind) (err error) {
 		err = fmt.Errorf("is longer than %d bytes", maxTokenBytes)
 	case k == kindByte:
 		t.text, err = appendHexByte(t.text, token)
-	case k != kindNormal:
+	case k != kindNormal && (!k.phrase() || !t.sentencePiece):
 		t.text = append(t.text, token...)
 	case t.wordPiece != nil:
 		t.text = appendWordPiece(t.text, token)

@@ -22,6 +22,20 @@ type part struct {
 	size int32
 }
 
+func (m *merger) appendText(ids []int32, text string) []int32 {
+	for {
+		before, phrase, after, found := m.t.phrases.cut(text)
+		for before != "" {
+			n := m.t.split(before)
+			ids, before = m.appendWord(ids, before[:n]), before[n:]
+		}
+		if !found {
+			return ids
+		}
+		ids, text = append(ids, phrase), after
+	}
+}
+
 func (m *merger) appendWord(ids []int32, word string) []int32 {
 	t := m.t
 	id := t.words.find(word)

@@ -9,13 +9,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 LLAMA3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN2 = LLAMA3.replace(r"\p{N}{1,3}", r"\p{N}")
+QWEN35 = QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
+LEAD, ENDING = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+BIG, SMALL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+GPT4O = (
+    f"{LEAD}{BIG}*{SMALL}+{ENDING}|{LEAD}{BIG}+{SMALL}*{ENDING}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 SAMPLES = [
     "Is 81 °C too hot for a bearing? It's rated for 120, but I'VE seen it fail.\n",
@@ -67,6 +74,26 @@ def family(splitter: pre_tokenizers.PreTokenizer, nfc: bool = False, ignore_merg
     }
 
 
+def pieces(normalizer: normalizers.Normalizer, markers: list[AddedToken]) -> dict[str, Any]:
+    """Trains a small vocabulary with byte fallback. Its tokens may span words."""
+    t = Tokenizer(models.BPE())
+    t.normalizer = normalizer
+    t.train_from_iterator(texts(), trainers.BpeTrainer(vocab_size=400, limit_alphabet=60, show_progress=False))
+    trained = json.loads(t.to_str())["model"]
+    tokens = [f"<0x{b:02X}>" for b in range(256)] + sorted(trained["vocab"], key=trained["vocab"].get)
+    merges = [(a, b) for a, b in trained["merges"]]
+    t.model = models.BPE({token: i for i, token in enumerate(tokens)}, merges, byte_fallback=True)
+    t.add_special_tokens(markers)
+    marked = [f"{markers[i % len(markers)]}{text}{markers[0]}\n" for i, text in enumerate(texts()[10:70])]
+    return {
+        "tokens": tokens + [marker.content for marker in markers],
+        "types": [6] * 256 + [1] * (len(tokens) - 256) + [3] * len(markers),
+        "merges": [" ".join(pair) for pair in merges],
+        "texts": SAMPLES + marked,
+        "ids": [t.encode(s).ids for s in SAMPLES + marked],
+    }
+
+
 def main() -> None:
     smol = Tokenizer.from_file(f"{sys.argv[1]}/tokenizer.json")
     special = [smol.encode(s).ids for s in texts()]
@@ -78,6 +105,15 @@ def main() -> None:
             "smollm": family(smol.pre_tokenizer),
             "llama-bpe": family(split_by(LLAMA3), ignore_merges=True),
             "qwen2": family(split_by(QWEN2), nfc=True),
+            "qwen35": family(split_by(QWEN35), nfc=True),
+            "gpt-4o": family(split_by(GPT4O)),
+        },
+        "pieces": {
+            "gemma4": pieces(normalizers.Replace(" ", "▁"), [AddedToken("<turn|>", normalized=False)]),
+            "phi3": pieces(
+                normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]),
+                [AddedToken(name, rstrip=name == "<|end|>", normalized=False) for name in ["<|end|>", "<|endoftext|>"]],
+            ),
         },
         "smol": [smol.encode(s).ids for s in texts()],
         "smolSpecial": special,
