@@ -1448,6 +1448,239 @@ loop1:
 	BNE loop1
 	RET
 
+TEXT ·SigmoidGate(SB), 0, $0-24
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc00c00 // ldr q0, [x0, #48]
+	WORD $0x3dc02401 // ldr q1, [x0, #144]
+	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc04c03 // ldr q3, [x0, #304]
+	WORD $0x3dc00804 // ldr q4, [x0, #32]
+	MOVD gate+8(FP), R1
+	MOVD x+0(FP), R2
+	MOVD runs+16(FP), R3
+loop1:
+	WORD $0x3dc00025 // ldr q5, [x1, #0]
+	WORD $0x3dc00428 // ldr q8, [x1, #16]
+	WORD $0x3dc0082b // ldr q11, [x1, #32]
+	WORD $0x3dc00c2e // ldr q14, [x1, #48]
+	WORD $0x91010021 // add x1, x1, #64
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x6e25dc66 // fmul v6.4s, v3.4s, v5.4s
+	WORD $0x6e28dc69 // fmul v9.4s, v3.4s, v8.4s
+	WORD $0x6e2bdc6c // fmul v12.4s, v3.4s, v11.4s
+	WORD $0x6e2edc6f // fmul v15.4s, v3.4s, v14.4s
+	WORD $0x3dc01008 // ldr q8, [x0, #64]
+	WORD $0x3dc0140e // ldr q14, [x0, #80]
+	WORD $0x3dc0100b // ldr q11, [x0, #64]
+	WORD $0x4ea6f447 // fmin v7.4s, v2.4s, v6.4s
+	WORD $0x4ea9f44a // fmin v10.4s, v2.4s, v9.4s
+	WORD $0x4eacf44d // fmin v13.4s, v2.4s, v12.4s
+	WORD $0x4eaff450 // fmin v16.4s, v2.4s, v15.4s
+	WORD $0x3dc01006 // ldr q6, [x0, #64]
+	WORD $0x3dc0140c // ldr q12, [x0, #80]
+	WORD $0x3dc01009 // ldr q9, [x0, #64]
+	WORD $0x3dc0140f // ldr q15, [x0, #80]
+	WORD $0x4e27f491 // fmax v17.4s, v4.4s, v7.4s
+	WORD $0x4e2af492 // fmax v18.4s, v4.4s, v10.4s
+	WORD $0x4e2df493 // fmax v19.4s, v4.4s, v13.4s
+	WORD $0x4e30f494 // fmax v20.4s, v4.4s, v16.4s
+	WORD $0x3dc01407 // ldr q7, [x0, #80]
+	WORD $0x3dc0180a // ldr q10, [x0, #96]
+	WORD $0x3dc0180d // ldr q13, [x0, #96]
+	WORD $0x3dc01810 // ldr q16, [x0, #96]
+	WORD $0x4e20d635 // fadd v21.4s, v17.4s, v0.4s
+	WORD $0x4e20d656 // fadd v22.4s, v18.4s, v0.4s
+	WORD $0x4e20d677 // fadd v23.4s, v19.4s, v0.4s
+	WORD $0x4e20d698 // fadd v24.4s, v20.4s, v0.4s
+	WORD $0x4ea0d6b9 // fsub v25.4s, v21.4s, v0.4s
+	WORD $0x4ea0d6db // fsub v27.4s, v22.4s, v0.4s
+	WORD $0x4ea0d6fd // fsub v29.4s, v23.4s, v0.4s
+	WORD $0x4ea0d71f // fsub v31.4s, v24.4s, v0.4s
+	WORD $0x4eb9d63a // fsub v26.4s, v17.4s, v25.4s
+	WORD $0x4ebbd65c // fsub v28.4s, v18.4s, v27.4s
+	WORD $0x4ebdd67e // fsub v30.4s, v19.4s, v29.4s
+	WORD $0x4ebfd685 // fsub v5.4s, v20.4s, v31.4s
+	WORD $0x3dc01811 // ldr q17, [x0, #96]
+	WORD $0x3dc01c19 // ldr q25, [x0, #112]
+	WORD $0x3dc01c12 // ldr q18, [x0, #112]
+	WORD $0x3dc01c1b // ldr q27, [x0, #112]
+	WORD $0x3dc01c13 // ldr q19, [x0, #112]
+	WORD $0x3dc0201d // ldr q29, [x0, #128]
+	WORD $0x4e3acccc // fmla v12.4s, v6.4s, v26.4s
+	WORD $0x4e3ccd0e // fmla v14.4s, v8.4s, v28.4s
+	WORD $0x4e3ecd2f // fmla v15.4s, v9.4s, v30.4s
+	WORD $0x4e25cd67 // fmla v7.4s, v11.4s, v5.4s
+	WORD $0x3dc02014 // ldr q20, [x0, #128]
+	WORD $0x3dc0201f // ldr q31, [x0, #128]
+	WORD $0x3dc02006 // ldr q6, [x0, #128]
+	WORD $0x3dc02408 // ldr q8, [x0, #144]
+	WORD $0x3dc02409 // ldr q9, [x0, #144]
+	WORD $0x3dc0240b // ldr q11, [x0, #144]
+	WORD $0x4e3acd8a // fmla v10.4s, v12.4s, v26.4s
+	WORD $0x4e3ccdcd // fmla v13.4s, v14.4s, v28.4s
+	WORD $0x4e3ecdf0 // fmla v16.4s, v15.4s, v30.4s
+	WORD $0x4e25ccf1 // fmla v17.4s, v7.4s, v5.4s
+	WORD $0x3dc0240c // ldr q12, [x0, #144]
+	WORD $0x4f3756ae // shl v14.4s, v21.4s, #23
+	WORD $0x4f3756c7 // shl v7.4s, v22.4s, #23
+	WORD $0x4e3acd59 // fmla v25.4s, v10.4s, v26.4s
+	WORD $0x4e3ccdb2 // fmla v18.4s, v13.4s, v28.4s
+	WORD $0x4e3ece1b // fmla v27.4s, v16.4s, v30.4s
+	WORD $0x4e25ce33 // fmla v19.4s, v17.4s, v5.4s
+	WORD $0x4f3756ed // shl v13.4s, v23.4s, #23
+	WORD $0x4f375711 // shl v17.4s, v24.4s, #23
+	WORD $0x4e3acf3d // fmla v29.4s, v25.4s, v26.4s
+	WORD $0x4e3cce54 // fmla v20.4s, v18.4s, v28.4s
+	WORD $0x4e3ecf7f // fmla v31.4s, v27.4s, v30.4s
+	WORD $0x4e25ce66 // fmla v6.4s, v19.4s, v5.4s
+	WORD $0x3dc0005b // ldr q27, [x2, #0]
+	WORD $0x4e3acfa8 // fmla v8.4s, v29.4s, v26.4s
+	WORD $0x4e3cce89 // fmla v9.4s, v20.4s, v28.4s
+	WORD $0x4e3ecfeb // fmla v11.4s, v31.4s, v30.4s
+	WORD $0x4e25cccc // fmla v12.4s, v6.4s, v5.4s
+	WORD $0x3dc0045d // ldr q29, [x2, #16]
+	WORD $0x3dc0085e // ldr q30, [x2, #32]
+	WORD $0x3dc00c46 // ldr q6, [x2, #48]
+	WORD $0x6e2edd0f // fmul v15.4s, v8.4s, v14.4s
+	WORD $0x6e27dd2a // fmul v10.4s, v9.4s, v7.4s
+	WORD $0x6e2ddd70 // fmul v16.4s, v11.4s, v13.4s
+	WORD $0x6e31dd99 // fmul v25.4s, v12.4s, v17.4s
+	WORD $0x4e21d5f2 // fadd v18.4s, v15.4s, v1.4s
+	WORD $0x4e21d55a // fadd v26.4s, v10.4s, v1.4s
+	WORD $0x4e21d614 // fadd v20.4s, v16.4s, v1.4s
+	WORD $0x4e21d725 // fadd v5.4s, v25.4s, v1.4s
+	WORD $0x6e32ff73 // fdiv v19.4s, v27.4s, v18.4s
+	WORD $0x6e3affbc // fdiv v28.4s, v29.4s, v26.4s
+	WORD $0x6e34ffdf // fdiv v31.4s, v30.4s, v20.4s
+	WORD $0x6e25fcd5 // fdiv v21.4s, v6.4s, v5.4s
+	WORD $0x3d800053 // str q19, [x2, #0]
+	WORD $0x3d80045c // str q28, [x2, #16]
+	WORD $0x3d80085f // str q31, [x2, #32]
+	WORD $0x3d800c55 // str q21, [x2, #48]
+	WORD $0x91010042 // add x2, x2, #64
+	BNE loop1
+	RET
+
+TEXT ·SoftCap(SB), 0, $0-24
+	MOVD $constants<>(SB), R0
+	WORD $0x3dc02400 // ldr q0, [x0, #144]
+	WORD $0x3dc00c01 // ldr q1, [x0, #48]
+	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x3dc00803 // ldr q3, [x0, #32]
+	FMOVS limit+16(FP), F4
+	WORD $0x4e040485 // dup v5.4s, v4.s[0]
+	MOVD x+0(FP), R1
+	FMOVS slope+20(FP), F6
+	WORD $0x4e0404c7 // dup v7.4s, v6.s[0]
+	MOVD x+0(FP), R2
+	MOVD runs+8(FP), R3
+loop1:
+	WORD $0x3dc00028 // ldr q8, [x1, #0]
+	WORD $0x3dc0042b // ldr q11, [x1, #16]
+	WORD $0x3dc0082e // ldr q14, [x1, #32]
+	WORD $0x3dc00c31 // ldr q17, [x1, #48]
+	WORD $0x91010021 // add x1, x1, #64
+	WORD $0xf1000463 // subs x3, x3, #1
+	WORD $0x6e28dce9 // fmul v9.4s, v7.4s, v8.4s
+	WORD $0x6e2bdcec // fmul v12.4s, v7.4s, v11.4s
+	WORD $0x6e2edcef // fmul v15.4s, v7.4s, v14.4s
+	WORD $0x6e31dcf2 // fmul v18.4s, v7.4s, v17.4s
+	WORD $0x3dc0100b // ldr q11, [x0, #64]
+	WORD $0x3dc01411 // ldr q17, [x0, #80]
+	WORD $0x3dc0100e // ldr q14, [x0, #64]
+	WORD $0x4ea9f44a // fmin v10.4s, v2.4s, v9.4s
+	WORD $0x4eacf44d // fmin v13.4s, v2.4s, v12.4s
+	WORD $0x4eaff450 // fmin v16.4s, v2.4s, v15.4s
+	WORD $0x4eb2f453 // fmin v19.4s, v2.4s, v18.4s
+	WORD $0x3dc0100c // ldr q12, [x0, #64]
+	WORD $0x3dc01412 // ldr q18, [x0, #80]
+	WORD $0x3dc0100f // ldr q15, [x0, #64]
+	WORD $0x4e2af474 // fmax v20.4s, v3.4s, v10.4s
+	WORD $0x4e2df475 // fmax v21.4s, v3.4s, v13.4s
+	WORD $0x4e30f476 // fmax v22.4s, v3.4s, v16.4s
+	WORD $0x4e33f477 // fmax v23.4s, v3.4s, v19.4s
+	WORD $0x3dc0140a // ldr q10, [x0, #80]
+	WORD $0x3dc0140d // ldr q13, [x0, #80]
+	WORD $0x3dc01810 // ldr q16, [x0, #96]
+	WORD $0x3dc01813 // ldr q19, [x0, #96]
+	WORD $0x4e21d698 // fadd v24.4s, v20.4s, v1.4s
+	WORD $0x4e21d6b9 // fadd v25.4s, v21.4s, v1.4s
+	WORD $0x4e21d6da // fadd v26.4s, v22.4s, v1.4s
+	WORD $0x4e21d6fb // fadd v27.4s, v23.4s, v1.4s
+	WORD $0x4ea1d71c // fsub v28.4s, v24.4s, v1.4s
+	WORD $0x4ea1d73e // fsub v30.4s, v25.4s, v1.4s
+	WORD $0x4ea1d744 // fsub v4.4s, v26.4s, v1.4s
+	WORD $0x4ea1d768 // fsub v8.4s, v27.4s, v1.4s
+	WORD $0x4ebcd69d // fsub v29.4s, v20.4s, v28.4s
+	WORD $0x4ebed6bf // fsub v31.4s, v21.4s, v30.4s
+	WORD $0x4ea4d6c6 // fsub v6.4s, v22.4s, v4.4s
+	WORD $0x4ea8d6e9 // fsub v9.4s, v23.4s, v8.4s
+	WORD $0x3dc01814 // ldr q20, [x0, #96]
+	WORD $0x3dc0181c // ldr q28, [x0, #96]
+	WORD $0x3dc01c15 // ldr q21, [x0, #112]
+	WORD $0x3dc01c1e // ldr q30, [x0, #112]
+	WORD $0x3dc01c16 // ldr q22, [x0, #112]
+	WORD $0x3dc01c04 // ldr q4, [x0, #112]
+	WORD $0x4e3dcd71 // fmla v17.4s, v11.4s, v29.4s
+	WORD $0x4e3fcd92 // fmla v18.4s, v12.4s, v31.4s
+	WORD $0x4e26cdca // fmla v10.4s, v14.4s, v6.4s
+	WORD $0x4e29cded // fmla v13.4s, v15.4s, v9.4s
+	WORD $0x3dc02017 // ldr q23, [x0, #128]
+	WORD $0x3dc02008 // ldr q8, [x0, #128]
+	WORD $0x3dc0200b // ldr q11, [x0, #128]
+	WORD $0x3dc0200c // ldr q12, [x0, #128]
+	WORD $0x3dc0240e // ldr q14, [x0, #144]
+	WORD $0x3dc0240f // ldr q15, [x0, #144]
+	WORD $0x4e3dce30 // fmla v16.4s, v17.4s, v29.4s
+	WORD $0x4e3fce53 // fmla v19.4s, v18.4s, v31.4s
+	WORD $0x4e26cd54 // fmla v20.4s, v10.4s, v6.4s
+	WORD $0x4e29cdbc // fmla v28.4s, v13.4s, v9.4s
+	WORD $0x3dc02411 // ldr q17, [x0, #144]
+	WORD $0x3dc02412 // ldr q18, [x0, #144]
+	WORD $0x4f37570a // shl v10.4s, v24.4s, #23
+	WORD $0x4e3dce15 // fmla v21.4s, v16.4s, v29.4s
+	WORD $0x4e3fce7e // fmla v30.4s, v19.4s, v31.4s
+	WORD $0x4e26ce96 // fmla v22.4s, v20.4s, v6.4s
+	WORD $0x4e29cf84 // fmla v4.4s, v28.4s, v9.4s
+	WORD $0x4f375730 // shl v16.4s, v25.4s, #23
+	WORD $0x4f375754 // shl v20.4s, v26.4s, #23
+	WORD $0x4e3dceb7 // fmla v23.4s, v21.4s, v29.4s
+	WORD $0x4e3fcfc8 // fmla v8.4s, v30.4s, v31.4s
+	WORD $0x4e26cecb // fmla v11.4s, v22.4s, v6.4s
+	WORD $0x4e29cc8c // fmla v12.4s, v4.4s, v9.4s
+	WORD $0x4f375775 // shl v21.4s, v27.4s, #23
+	WORD $0x4e3dceee // fmla v14.4s, v23.4s, v29.4s
+	WORD $0x4e3fcd0f // fmla v15.4s, v8.4s, v31.4s
+	WORD $0x4e26cd71 // fmla v17.4s, v11.4s, v6.4s
+	WORD $0x4e29cd92 // fmla v18.4s, v12.4s, v9.4s
+	WORD $0x6e2addcd // fmul v13.4s, v14.4s, v10.4s
+	WORD $0x6e30ddf3 // fmul v19.4s, v15.4s, v16.4s
+	WORD $0x6e34de3c // fmul v28.4s, v17.4s, v20.4s
+	WORD $0x6e35de5e // fmul v30.4s, v18.4s, v21.4s
+	WORD $0x4ea0d5b6 // fsub v22.4s, v13.4s, v0.4s
+	WORD $0x4e20d5a4 // fadd v4.4s, v13.4s, v0.4s
+	WORD $0x4ea0d67f // fsub v31.4s, v19.4s, v0.4s
+	WORD $0x4e20d668 // fadd v8.4s, v19.4s, v0.4s
+	WORD $0x4ea0d789 // fsub v9.4s, v28.4s, v0.4s
+	WORD $0x4e20d78c // fadd v12.4s, v28.4s, v0.4s
+	WORD $0x4ea0d7ca // fsub v10.4s, v30.4s, v0.4s
+	WORD $0x4e20d7d9 // fadd v25.4s, v30.4s, v0.4s
+	WORD $0x6e24fedd // fdiv v29.4s, v22.4s, v4.4s
+	WORD $0x6e28ffe6 // fdiv v6.4s, v31.4s, v8.4s
+	WORD $0x6e2cfd38 // fdiv v24.4s, v9.4s, v12.4s
+	WORD $0x6e39fd4f // fdiv v15.4s, v10.4s, v25.4s
+	WORD $0x6e3ddcb7 // fmul v23.4s, v5.4s, v29.4s
+	WORD $0x6e26dcab // fmul v11.4s, v5.4s, v6.4s
+	WORD $0x6e38dcae // fmul v14.4s, v5.4s, v24.4s
+	WORD $0x6e2fdcb0 // fmul v16.4s, v5.4s, v15.4s
+	WORD $0x3d800057 // str q23, [x2, #0]
+	WORD $0x3d80044b // str q11, [x2, #16]
+	WORD $0x3d80084e // str q14, [x2, #32]
+	WORD $0x3d800c50 // str q16, [x2, #48]
+	WORD $0x91010042 // add x2, x2, #64
+	BNE loop1
+	RET
+
 TEXT ·Blend(SB), 0, $0-40
 	MOVD $constants<>(SB), R0
 	MOVD dst+0(FP), R1

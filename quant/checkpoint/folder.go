@@ -25,6 +25,7 @@ type architecture interface {
 // architectures gives, for each model_type, a config with transformers' defaults.
 var architectures = map[string]func() architecture{
 	"llama": newModelConfig, "qwen2": newModelConfig, "qwen3": newModelConfig,
+	"qwen3_5": textOf(newQwen35Config), "qwen3_5_text": newQwen35Config, "lfm2": newLFM2Config,
 	"bert": newBertConfig, "vit": newViTConfig, "idefics3": newSmolVLMConfig, "smolvlm": newSmolVLMConfig,
 	"whisper": newWhisperConfig,
 }

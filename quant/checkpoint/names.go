@@ -57,7 +57,8 @@ func flattened(shape []int) []int {
 	return []int{cols, shape[len(shape)-1]}
 }
 
-// isTable recognizes the small tables that are added to the stream. They stay F32, as llama.cpp needs.
+// isTable recognizes the small tables that are added to the stream, and the taps of short convolutions. They stay F32, as llama.cpp needs.
 func isTable(name string) bool {
-	return strings.HasSuffix(name, "position_embd.weight") || strings.HasSuffix(name, "class_embd.weight") || name == "token_types.weight"
+	return strings.HasSuffix(name, "position_embd.weight") || strings.HasSuffix(name, "class_embd.weight") || name == "token_types.weight" ||
+		strings.HasSuffix(name, ".ssm_conv1d.weight") || strings.HasSuffix(name, ".shortconv.conv.weight")
 }

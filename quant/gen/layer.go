@@ -1,6 +1,10 @@
 package main
 
-import "math"
+import (
+	"math"
+
+	"github.com/pipit/pipit/quant/packing"
+)
 
 // average returns, in every lane, share times a sum over "x". term adds a vector's part to a total.
 func (k kit) average(term func(total, x *value)) *value {
@@ -61,4 +65,27 @@ func byColumn(o op) func(kit) {
 			k.advanceBy(row, k.arg("stride"))
 		})
 	}
+}
+
+// sigmoids works through runs of "x" in place. For each vector, use takes it and 2 to the power of slope times that of by.
+func (k kit) sigmoids(by, slope *value, use func(x, e *value) *value) {
+	x := k.arg("x")
+	k.runs(packing.Run, []*value{x, by}, func() {
+		in, xs := k.loadAll(by, packing.Run), k.loadAll(x, packing.Run)
+		powers := k.exp2(each(len(in), func(i int) *value { return k.do(minimum, number(100), k.do(mul, slope, in[i])) }))
+		k.storeAll(x.at(0), each(len(xs), func(i int) *value { return use(xs[i], powers[i]) }))
+	})
+}
+
+// sigmoidGate multiplies x by the sigmoid of gate.
+func sigmoidGate(k kit) {
+	k.sigmoids(k.arg("gate"), number(-math.Log2E), func(x, e *value) *value { return k.do(div, x, k.do(add, e, number(1))) })
+}
+
+// softCap sets x to limit × tanh(x / limit). slope is 2 / (limit × ln 2).
+func softCap(k kit) {
+	limit := k.splatArg("limit")
+	k.sigmoids(k.arg("x"), k.splatArg("slope"), func(_, e *value) *value {
+		return k.do(mul, limit, k.do(div, k.do(sub, e, number(1)), k.do(add, e, number(1))))
+	})
 }

@@ -23,6 +23,8 @@ func vectorKernels() []kernel {
 		one("AddBias", signature{pointers: "dst with", integers: "runs tokens stride"}, byColumn(add)),
 		one("ScaleColumns", signature{pointers: "dst with", integers: "runs tokens stride"}, byColumn(mul)),
 		one("Gate", signature{pointers: "dst gate up", integers: "runs"}, gate),
+		one("SigmoidGate", signature{pointers: "x gate", integers: "runs"}, sigmoidGate),
+		one("SoftCap", signature{pointers: "x", integers: "runs", floats: "limit slope"}, softCap),
 		one("Blend", signature{pointers: "dst x y", integers: "runs", floats: "a b"}, blend),
 		one("RopeSplit", signature{pointers: "x y cos sin", integers: "runs"}, ropeSplit),
 		one("RopePaired", signature{pointers: "x cos sin", integers: "runs"}, ropePaired),

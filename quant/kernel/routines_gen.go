@@ -23,6 +23,8 @@ func portableRoutines() routines {
 		addBias:         portable.AddBias,
 		scaleColumns:    portable.ScaleColumns,
 		gate:            portable.Gate,
+		sigmoidGate:     portable.SigmoidGate,
+		softCap:         portable.SoftCap,
 		blend:           portable.Blend,
 		ropeSplit:       portable.RopeSplit,
 		ropePaired:      portable.RopePaired,

@@ -23,6 +23,8 @@ func avx2Routines() routines {
 		addBias:         avx2.AddBias,
 		scaleColumns:    avx2.ScaleColumns,
 		gate:            avx2.Gate,
+		sigmoidGate:     avx2.SigmoidGate,
+		softCap:         avx2.SoftCap,
 		blend:           avx2.Blend,
 		ropeSplit:       avx2.RopeSplit,
 		ropePaired:      avx2.RopePaired,

@@ -72,6 +72,9 @@ type routines struct {
 	delta      func(to, from, value, recalled, key, query, next unsafe.Pointer, runs int, decay, strength float32)
 	column     func(dst, x unsafe.Pointer, runs, apart, stride int, mask, others uint32) float32
 
+	sigmoidGate func(x, gate unsafe.Pointer, runs int)
+	softCap     func(x unsafe.Pointer, runs int, limit, slope float32)
+
 	addBias, scaleColumns columnRoutine
 
 	quantize0, quantize1, quantize2, quantizeSigned, quantizeRotated quantizeRoutine

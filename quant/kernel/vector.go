@@ -101,6 +101,16 @@ func (t *Tier) Gate(dst, gate, up []float32) {
 	t.gate(span(dst, n), span(gate, n), span(up, n), n/expRun)
 }
 
+// SigmoidGate multiplies x by the sigmoid of gate.
+func (t *Tier) SigmoidGate(x, gate []float32) {
+	t.sigmoidGate(span(x, len(x)), span(gate, len(x)), len(x)/run)
+}
+
+// SoftCap sets x to limit × tanh(x / limit).
+func (t *Tier) SoftCap(x []float32, limit float32) {
+	t.softCap(span(x, len(x)), len(x)/run, limit, 2*math.Log2E/limit)
+}
+
 // Blend sets dst to x × a + y × b.
 func (t *Tier) Blend(dst, x []float32, a float32, y []float32, b float32) {
 	n := len(x)

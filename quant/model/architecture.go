@@ -23,6 +23,8 @@ var architectures = map[string]architecture{
 	"smolvlm": {describe: describeLlama}, // with a vision half in the same file
 	"qwen2":   {describe: describeQwen2},
 	"qwen3":   {describe: describeQwen3},
+	"qwen35":  {describeQwen35, adaptQwen35},
+	"lfm2":    {describeLFM2, adaptLFM2},
 }
 
 // Canonical returns a view of a decoder in which tensors have the names that all architectures

@@ -120,7 +120,7 @@ func (m *Model) merge(g *group, head, index int, part partials, s *merger) {
 		}
 		m.tier.Blend(out, sofar, keep, next, take)
 		if last && a.Gated {
-			gateOutput(out, m.headOf(token, a.Heads+query))
+			m.tier.SigmoidGate(out, m.headOf(token, a.Heads+query))
 		}
 	}
 }

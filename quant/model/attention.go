@@ -1,8 +1,6 @@
 package model
 
 import (
-	"math"
-
 	"github.com/pipit/pipit/quant/kernel"
 )
 
@@ -114,11 +112,4 @@ func (m *Model) rotate(token, head int, n *norm) []float32 {
 		m.tier.Rotate(x, &rotation)
 	}
 	return x
-}
-
-// gateOutput multiplies x by the sigmoid of gate.
-func gateOutput(x, gate []float32) {
-	for i, g := range gate {
-		x[i] /= 1 + float32(math.Exp(float64(-g)))
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/pipit/pipit/quant/checkpoint"
 )
@@ -13,6 +14,7 @@ import (
 type Config struct {
 	Architecture string
 	Layers       []Layer
+	Predictors   int // layers after those in the file, which only a drafter runs
 	Width        int // of the residual stream
 	Vocab        int
 	Context      int // the longest sequence that the model was trained for
@@ -60,7 +62,17 @@ func ReadConfig(c *checkpoint.Checkpoint) (Config, error) {
 	if r.err != nil {
 		return Config{}, r.err
 	}
-	return r.Config, cmp.Or(r.shapes().check(c, belongsToEncoder), checkVocabulary(c.Meta, r.Vocab))
+	return r.Config, cmp.Or(r.shapes().check(c, r.foreign), checkVocabulary(c.Meta, r.Vocab))
+}
+
+// foreign recognizes the tensors that a decoder's own passes do not use.
+func (c *Config) foreign(name string) bool {
+	for i := range c.Predictors {
+		if strings.HasPrefix(name, layerNames("", len(c.Layers)+i)("")) {
+			return true
+		}
+	}
+	return belongsToEncoder(name)
 }
 
 // configReader is a Config in the making.

@@ -14,6 +14,8 @@ const (
 	fewTokens = packing.Tile
 	// chunkTokens at most go through an encoder's projection at a time, so that their inputs stay in the L2 cache.
 	chunkTokens = 256
+	// maxParts matrices make a projection, and each may need its own encoding of the input.
+	maxParts = 4
 )
 
 // engine is what every network runs on: the kernels, the threads, the memory, and the
@@ -28,18 +30,18 @@ type engine struct {
 	product
 
 	needs   needs
-	inputs  [3][]byte   // a projection's input in each of its encodings
-	wide    []byte      // the input of a feed-forward layer's down matrix
-	branch  kernel.Rows // a result on its way to a norm, and then the stream
+	inputs  [maxParts][]byte // a projection's input in each of its encodings
+	wide    []byte           // the input of a feed-forward layer's down matrix
+	branch  kernel.Rows      // a result on its way to a norm, and then the stream
 	workers []scratch
 	steps   struct{ encode, multiply, activate, join func(task, worker int) }
 }
 
 // needs is the most that any projection asks of the engine's buffers.
 type needs struct {
-	inputs       [3]int // bytes
-	wide         int    // bytes
-	normed, gate int    // floats
+	inputs       [maxParts]int // bytes
+	wide         int           // bytes
+	normed, gate int           // floats
 }
 
 // scratch belongs to one of the pool's threads.

@@ -8,10 +8,16 @@ func describeQwen3(r *configReader) { r.uniform(true, true) }
 
 // uniform gives every layer the same attention over the whole sequence.
 func (r *configReader) uniform(splitRope, qkNorm bool) {
+	a := r.fullAttention(0, splitRope, qkNorm)
+	r.setLayers(func(int) Mixer { return a })
+}
+
+// fullAttention reads a layer that attends to the whole sequence.
+func (r *configReader) fullAttention(layer int, splitRope, qkNorm bool) Attention {
 	if window, _ := r.meta.Int(r.prefix + "attention.sliding_window"); window > 0 && window < int64(r.Context) {
 		r.refuse("sliding-window attention is not supported for %s, and this model has a window of %d", r.Architecture, window)
 	}
-	a := r.attention(0, "")
+	a := r.attention(layer, "")
 	a.Rope, a.QKNorm = r.rope(a.HeadDim, splitRope), qkNorm
-	r.setLayers(func(int) Mixer { return a })
+	return a
 }

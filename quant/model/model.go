@@ -36,6 +36,7 @@ type Model struct {
 	eager, stateful int
 	watcher         func(layer int) // or nil
 	history
+	recurrence
 	workspace
 	pass
 	tuner tuner
@@ -90,12 +91,13 @@ func (m *Model) allocate(l *loader) (f Footprint) {
 }
 
 func (m *Model) allocateState() {
-	m.caches, m.history = nil, history{}
+	m.caches, m.history, m.recurrence = nil, history{}, recurrence{}
 	for i := range m.layers {
 		if m.layers[i].mixer.keep(m) {
 			m.eager, m.stateful = i, i
 		}
 	}
+	m.keepRecurrence()
 	for _, c := range m.caches {
 		c.allocate(m)
 	}

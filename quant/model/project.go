@@ -19,7 +19,7 @@ type product struct {
 	mode     kernel.Mode
 
 	active    []linear
-	encoded   [3]kernel.Input // by the index of the encoding
+	encoded   [maxParts]kernel.Input // by the index of the encoding
 	ffn       *feedForward
 	activated kernel.Input
 	division

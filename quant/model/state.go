@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/pipit/pipit/quant/kernel"
@@ -56,6 +57,20 @@ type course struct {
 	sequence, row                int // row is the span's first in the batch
 	from, position, settled, end int
 	snapshots                    [maxSnapshots]int // the position to write to each place after live, or 0
+}
+
+// stops yields the place and position of each snapshot to write, in order, and then live and settled.
+func (c *course) stops() iter.Seq2[int, int] {
+	return func(yield func(place, position int) bool) {
+		sorted := c.snapshots
+		slices.Sort(sorted[:])
+		for _, at := range sorted {
+			if at > 0 && !yield(1+slices.Index(c.snapshots[:], at), at) {
+				return
+			}
+		}
+		yield(live, c.settled)
+	}
 }
 
 // keepState takes the memory for one kind of state, of so many bytes for each sequence.

@@ -25,6 +25,7 @@ func (m *Model) allocateWorkspace() {
 		m.branch = a.Rows(batch, c.Width)
 	}
 	m.reserve()
+	m.allocateRecurrers()
 	for _, cache := range m.caches {
 		cache.allocateScratch(m)
 	}

@@ -76,6 +76,10 @@ func (m *transformer) mix(layer string, mixer model.Mixer, x sequence) sequence 
 	switch shape := mixer.(type) {
 	case model.Attention:
 		return m.attention(layer, shape, x)
+	case model.DeltaNet:
+		return m.deltaNet(layer, shape, x)
+	case model.ShortConv:
+		return m.shortConv(layer, x)
 	default:
 		panic(fmt.Sprintf("reference: no definition of %T", shape))
 	}

@@ -37,6 +37,12 @@ func ScaleColumns(dst, with unsafe.Pointer, runs, tokens, stride int)
 func Gate(dst, gate, up unsafe.Pointer, runs int)
 
 //go:noescape
+func SigmoidGate(x, gate unsafe.Pointer, runs int)
+
+//go:noescape
+func SoftCap(x unsafe.Pointer, runs int, limit, slope float32)
+
+//go:noescape
 func Blend(dst, x, y unsafe.Pointer, runs int, a, b float32)
 
 //go:noescape

@@ -36,6 +36,7 @@ func Run(t *kernel.Tier) (checks []Check) {
 	add("gelu", (*trial).gelu)
 	add("bias and scale", (*trial).columns)
 	add("gate", (*trial).gate)
+	add("sigmoid and soft cap", (*trial).sigmoids)
 	add("blend", (*trial).blend)
 	add("rope", (*trial).rope)
 	add("convolution", (*trial).convolution)

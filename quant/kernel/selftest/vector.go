@@ -127,6 +127,25 @@ func (tr *trial) gate() {
 	}
 }
 
+func (tr *trial) sigmoids() {
+	const limit = 30
+	for _, n := range lengths {
+		by, got := tr.normal(n, 20), tr.normal(n, 1)
+		copy(by, []float32{0, 1e4, -1e4, 89, -89})
+		x, gate := slices.Clone(got), slices.Clone(by)
+		tr.SigmoidGate(got, by)
+		tr.SoftCap(by, limit)
+		for i, g := range gate {
+			near("sigmoid gate", i, got[i], float64(x[i])/(1+math.Exp(-float64(g))))
+			expect("soft cap", i, by[i], limit*math.Tanh(float64(g)/limit), 1e-5)
+		}
+		by[0] = float32(math.NaN())
+		if tr.SoftCap(by, limit); !math.IsNaN(float64(by[0])) {
+			panic("the soft cap hides a NaN")
+		}
+	}
+}
+
 func (tr *trial) blend() {
 	for _, n := range lengths {
 		x, y, got := tr.normal(n, 1), tr.normal(n, 1), tr.floats(n)

@@ -97,7 +97,9 @@ func (b *builder) model() {
 }
 
 // families adds the layers, and any metadata of their own, for the architectures that are not like llama.
-var families = map[string]func(b *builder){}
+var families = map[string]func(b *builder){
+	"qwen35": (*builder).qwen35, "lfm2": (*builder).lfm2,
+}
 
 // set adds a key of the architecture.
 func (b *builder) set(key string, value any) { b.meta[b.Architecture+"."+key] = value }
