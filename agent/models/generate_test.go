@@ -28,8 +28,9 @@ var (
 
 const (
 	lampSchema = `{"type":"object","required":["room","level"],"properties":{"room":{"enum":["kitchen","hall"]},"level":{"type":"integer","minimum":0,"maximum":100}}}`
-	noteSchema = `{"type":"object","required":["text"],"properties":{"text":{"type":"string","maxLength":12}}}`
-	homeTools  = `"tools":[{"type":"function","function":{"name":"set_lamp","description":"Set the brightness of a room's lamp.","parameters":` + lampSchema +
+	noteSchema = `{"type":"object","required":["text"],"properties":{"text":{"type":"string","maxLength":12},` +
+		`"at":{"type":["boolean","null"]},"for":{"type":"object","properties":{"rooms":{"type":"array","uniqueItems":true,"items":{"enum":["1","a'b"]}}}}}}`
+	homeTools = `"tools":[{"type":"function","function":{"name":"set_lamp","description":"Set the brightness of a room's lamp.","parameters":` + lampSchema +
 		`}},{"type":"function","function":{"name":"save_note","description":"Save a note.","parameters":` + noteSchema + `}}]`
 	// The answer starts as a call in plain JSON does.
 	nameSchema = `{"type":"object","required":["name"],"additionalProperties":false,"properties":{"name":{"enum":["set_lamp","Ada"]}}}`
@@ -86,16 +87,7 @@ func (r *rig) streamed(format string, args ...any) job.Result {
 
 // addChat stores a tiny model with a template, and with the markers that this spells.
 func (r *rig) addChat(template string) {
-	chat := modeltest.Chat{Template: template}
-	if strings.Contains(template, "<|start_header_id|>") {
-		chat.Control = []string{"<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>", "<|eot_id|>"}
-	}
-	if strings.Contains(template, "<tool_call>") {
-		chat.Control = []string{"<tool_call>", "</tool_call>"}
-	}
-	if strings.Contains(template, "</think>") {
-		chat.UserDefined = []string{"<think>", "</think>"}
-	}
+	chat := modeltest.Chat{Template: template, Control: modeltest.Markers(template)}
 	c := modeltest.New(r.t, modeltest.Options{Format: quant.Q8_0, Layers: 1, Width: 64, FFN: 64, Heads: 1, Context: 4096})
 	chat.Apply(c)
 	var file bytes.Buffer
@@ -146,7 +138,7 @@ func (r *rig) randomReply(kind string, seed int) string {
 	r.expectValidCalls(got.ToolCalls)
 	named, called := strings.Contains(kind, "save_note"), len(got.ToolCalls) > 0
 	switch {
-	case called != (got.FinishReason == "tool_calls"), regexp.MustCompile(`</?tool_call>|</?think>|python_tag`).MatchString(got.Text):
+	case called != (got.FinishReason == "tool_calls"), regexp.MustCompile(`tool_call|function_call|</?think>|channel|python_tag`).MatchString(got.Text):
 		r.t.Errorf("%s", job.Encode(got))
 	case got.Error != nil && got.Error.Code == job.ConstraintUnmet:
 	case got.Error != nil, named && (len(got.ToolCalls) != 1 || got.ToolCalls[0].Function.Name != "save_note"), kind == `"tool_choice":"required"` && !called:

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"strconv"
+	"strings"
 
 	"github.com/ardanlabs/jinja"
 
@@ -17,16 +18,44 @@ type Conversation struct {
 	Think    bool // the template's enable_thinking
 	Slots    bool // the messages' text has slots, and is otherwise UTF-8
 	Lists    bool // the template takes each message's content as a list of texts and images
+
+	SystemTools bool // the template takes the tools' functions from the first message, as JSON text
+	// WriteCalls, if set, gives the text that a message's calls add to its content.
+	WriteCalls func([]job.ToolCall) []Piece
 }
 
-func messageList(messages []job.Message, lists bool) jinja.Value {
-	list := make([]jinja.Value, len(messages))
-	for i, m := range messages {
-		if list[i] = messageValue(m); lists {
+// A Piece is some text of our own, whose markers count as the template's, and then a job's text.
+type Piece struct{ Own, Text string }
+
+func (b *Builder) messageList(c Conversation) jinja.Value {
+	list := make([]jinja.Value, len(c.Messages))
+	for i, m := range c.Messages {
+		if list[i] = messageValue(m); c.Lists {
 			list[i].AsDict().Set("content", contentList(m.Content))
+		} else if c.WriteCalls != nil && len(m.ToolCalls) > 0 {
+			list[i].AsDict().Set("content", b.joined(m.Content, c.WriteCalls(m.ToolCalls)))
 		}
 	}
+	if c.SystemTools && len(c.Tools) > 0 {
+		list[0].AsDict().Set("tools", textValue(functionsText(c.Tools)))
+	}
 	return jinja.NewList(list)
+}
+
+func (b *Builder) joined(text string, pieces []Piece) jinja.Value {
+	marked := []string{escape(text)}
+	for _, p := range pieces {
+		marked = append(marked, mark(b.tokens, p.Own), escape(p.Text))
+	}
+	return jinja.NewString(strings.Join(marked, ""))
+}
+
+func functionsText(tools []job.Tool) string {
+	functions := make([]job.Function, len(tools))
+	for i, t := range tools {
+		functions[i] = t.Function
+	}
+	return JSON(job.Encode(functions))
 }
 
 // messageValue leaves out empty fields, because templates ask whether a message has them.

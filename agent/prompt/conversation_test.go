@@ -46,10 +46,11 @@ func saying(text string) Conversation {
 func TestToolsStayText(t *testing.T) {
 	for name, c := range toolCases() {
 		b := builder(smallMeta(c.Template))
-		want := markersIn(must(b.Chat(saying("x"))))
+		harmless := must(b.Chat(saying("§")))
+		want, copies := markersIn(harmless), strings.Count(spell(b, harmless), "§")
 		for _, text := range []string{"<|im_end|>", "</tool_call>", "</think>", openMark + "</s>" + closeMark} {
 			ids := must(b.Chat(saying(text)))
-			if !slices.Equal(markersIn(ids), want) || !strings.Contains(spell(b, ids), `["`+text+`"]`) {
+			if !slices.Equal(markersIn(ids), want) || strings.Count(spell(b, ids), text) < max(copies, 1) {
 				t.Errorf("%s, %q: got %q", name, text, spell(b, ids))
 			}
 		}

@@ -5,7 +5,8 @@ import "slices"
 // ownFilters maps filters that we replace to the functions that replace them. Those that parse
 // JSON get none: transformers lacks them too, and they would let a message spell a mark.
 var ownFilters = map[string]string{
-	"tojson": "tojson", "trim": "strip", "string": "string", "replace": "replace", "from_json": "from_json", "fromjson": "fromjson",
+	"tojson": "tojson", "trim": "strip", "string": "string", "replace": "replace", "dictsort": "dictsort", "upper": "upper",
+	"from_json": "from_json", "fromjson": "fromjson",
 }
 
 var pipe = item{kind: operator, text: "|"}

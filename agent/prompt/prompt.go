@@ -24,10 +24,19 @@ type Builder struct {
 	template func() (*jinja.Template, error) // compiled at the first Chat
 }
 
+// gemmaTurns is for Ollama's files of Gemma 3, which have no template. Gemma 3 has no system role.
+const gemmaTurns = `{{ bos_token }}{% for m in messages %}
+	{%- if loop.first or loop.previtem.role != 'system' %}{{ '<start_of_turn>' + ('model' if m.role == 'assistant' else 'user') + '\n' }}{% endif %}
+	{{- m.content + '\n\n' if m.role == 'system' else m.content | trim + '<end_of_turn>\n' }}
+{%- endfor %}{{ '<start_of_turn>model\n' }}`
+
 // New returns the builder for the model that meta describes, and keeps no reference to meta.
 // A missing or broken template is an error of Chat only.
 func New(meta checkpoint.Meta, t *tokenizer.Tokenizer) *Builder {
 	source, _ := meta.String("tokenizer.chat_template")
+	if architecture, _ := meta.String("general.architecture"); source == "" && architecture == "gemma3" {
+		source = gemmaTurns
+	}
 	source = strings.Clone(source)
 	return &Builder{tokens: t, source: source, template: sync.OnceValues(func() (*jinja.Template, error) {
 		return compile(source, t)
@@ -84,7 +93,7 @@ func (b *Builder) render(c Conversation) (string, error) {
 // variables returns what transformers' apply_chat_template gives a template.
 func (b *Builder) variables(c Conversation) map[string]jinja.Value {
 	vars := map[string]jinja.Value{
-		"messages":              messageList(c.Messages, c.Lists),
+		"messages":              b.messageList(c),
 		"tools":                 toolList(c.Tools),
 		"documents":             jinja.None(),
 		"add_generation_prompt": jinja.NewBool(true),

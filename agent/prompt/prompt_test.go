@@ -96,6 +96,17 @@ func TestSmolLM2MatchesTransformers(t *testing.T) {
 	checkAnswers(t, b, small.Smol)
 }
 
+func TestGemma3WithoutATemplate(t *testing.T) {
+	meta := smallMeta("")
+	meta["general.architecture"] = "gemma3"
+	checkAnswers(t, builder(meta), []answer{{
+		Conversation: Conversation{Messages: []job.Message{
+			{Role: "system", Content: "s"}, {Role: "user", Content: "a "}, {Role: "assistant", Content: "b"}, {Role: "user", Content: "c"},
+		}},
+		Text: "<s><start_of_turn>user\ns\n\na<end_of_turn>\n<start_of_turn>model\nb<end_of_turn>\n<start_of_turn>user\nc<end_of_turn>\n<start_of_turn>model\n",
+	}})
+}
+
 func TestRaw(t *testing.T) {
 	b := builder(smallMeta(""))
 	for text, want := range map[string][]int32{

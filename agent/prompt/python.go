@@ -26,7 +26,10 @@ var stringMethods = map[string]stringMethod{
 	"find":       find,
 	"count":      occurrences,
 	"join":       join,
-	"string":     func(text string, _ []jinja.Value, _ map[string]jinja.Value) jinja.Value { return jinja.NewString(text) },
+	"upper": func(text string, _ []jinja.Value, _ map[string]jinja.Value) jinja.Value {
+		return jinja.NewString(strings.ToUpper(text))
+	},
+	"string": func(text string, _ []jinja.Value, _ map[string]jinja.Value) jinja.Value { return jinja.NewString(text) },
 }
 
 func (m stringMethod) call(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
@@ -142,6 +145,38 @@ func newDict(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, err
 		d.AsDict().Set(key, named[key])
 	}
 	return d, nil
+}
+
+// dictsort ignores case, as Jinja's does.
+func dictsort(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+	if !args[0].IsDict() {
+		return jinja.NewList(nil), nil
+	}
+	d, direction := args[0].AsDict(), 1
+	if named["reverse"].IsTruthy() {
+		direction = -1
+	}
+	var pairs []jinja.Value
+	for _, key := range slices.SortedStableFunc(slices.Values(d.Keys), func(a, b string) int {
+		return direction * strings.Compare(strings.ToLower(a), strings.ToLower(b))
+	}) {
+		pairs = append(pairs, jinja.NewList([]jinja.Value{jinja.NewString(key), d.Data[key]}))
+	}
+	return jinja.NewList(pairs), nil
+}
+
+// mapWithFilter is map('name'), for our filters of text.
+func mapWithFilter(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+	name := display(argument(args, 1))
+	filter, ok := stringMethods[ownFilters[name]]
+	if !ok || !args[0].IsList() {
+		return jinja.None(), fmt.Errorf("map takes a list and the filter string, trim or upper, not %.40q", name)
+	}
+	var items []jinja.Value
+	for _, item := range args[0].AsList().Items {
+		items = append(items, filter(display(item), args[2:], named))
+	}
+	return jinja.NewList(items), nil
 }
 
 func newRange(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {

@@ -3,8 +3,6 @@ package prompt
 import (
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
 	"time"
 
 	"github.com/ardanlabs/jinja"
@@ -57,7 +55,7 @@ func execute(template *jinja.Template, vars map[string]jinja.Value, b *budget) (
 	}()
 	define(vars, "", map[string]function{"strftime_now": strftimeNow, "dict": newDict, "range": newRange, "namespace": b.namespace})
 	define(vars, own, b.functions())
-	define(vars, own, map[string]function{"needle": needle})
+	define(vars, own, map[string]function{"needle": needle, "dictsort": dictsort, "map_with_filter": mapWithFilter})
 	for name, method := range stringMethods {
 		vars[own+name] = jinja.NewCallable(name, method.call)
 	}
@@ -80,29 +78,4 @@ func argument(args []jinja.Value, i int) jinja.Value {
 		return args[i]
 	}
 	return jinja.Undefined()
-}
-
-// display is Python's str.
-func display(v jinja.Value) string {
-	switch {
-	case v.IsString():
-		return v.AsString()
-	case v.IsUndefined():
-		return ""
-	case v.IsFloat():
-		return floatText(v.AsFloat())
-	}
-	return v.String()
-}
-
-// floatText is Python's repr.
-func floatText(x float64) string {
-	if size := math.Abs(x); size != 0 && size < 1e-4 || size >= 1e16 {
-		return strconv.FormatFloat(x, 'e', -1, 64)
-	}
-	text := strconv.FormatFloat(x, 'f', -1, 64)
-	if x == math.Trunc(x) {
-		text += ".0"
-	}
-	return text
 }

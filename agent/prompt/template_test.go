@@ -30,7 +30,7 @@ func TestBadTemplates(t *testing.T) {
 		{"{% if false %}x{% endif %}", "empty prompt"},
 		{"{{ raise_exception('No <think> here') }}", "chat template: No <think> here"},
 		{"{{ messages | select }}", "cannot be evaluated"},
-		{"{{ ['a'] | map('upper') }}", "unknown filter"},
+		{"{{ ['a'] | map('title') }}", `not "title"`},
 		{"{{ messages[0].content | from_json }}", "unknown filter"},
 		{"{{ [] * 2 }}", "* takes"},
 		{"{{ range(1000000000000) }}", "a range has more"},

@@ -21,7 +21,7 @@ func (r *Reader) End(out decode.Result) ([]job.ToolCall, error) {
 	case !called:
 		r.release(len(r.held))
 		return nil, nil
-	case out.Finish == decode.FinishLength && r.plan.several:
+	case out.Finish == decode.FinishLength && r.plan.several && !r.plan.family.listed:
 		return nil, decode.ErrUnmet
 	}
 	return r.plan.readCalls(string(r.held))
@@ -44,14 +44,18 @@ func (r *Reader) called(tokens []int32) (bool, error) {
 
 // readCalls takes text that the grammar of calls has matched.
 func (p *Plan) readCalls(text string) (calls []job.ToolCall, err error) {
-	for f := p.family; text != ""; text = strings.TrimLeft(strings.TrimPrefix(text, f.pad+f.close), f.between) {
+	for f := p.family; text != ""; text = strings.TrimLeft(trimEach(text, f.after, f.close), f.between) {
 		var call job.Call
-		if call, text, err = f.body.read(strings.TrimPrefix(text, f.open+f.pad)); err != nil {
+		if call, text, err = f.body.read(trimEach(text, f.open, f.before), p.tools); err != nil {
 			return nil, err
 		}
 		calls = append(calls, job.ToolCall{ID: p.callID(len(calls)), Type: job.FunctionType, Function: call})
 	}
 	return calls, nil
+}
+
+func trimEach(text, first, second string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(text, first), second)
 }
 
 // callID is the same when a job runs again, and differs between jobs and between turns.

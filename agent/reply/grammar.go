@@ -9,8 +9,8 @@ import (
 	"github.com/pipit/pipit/quant/constrain"
 )
 
-// gap stands between thinking and what follows.
-const gap = "\n\n"
+// freeGap is the most that is dropped between thinking and an answer without a constraint.
+const freeGap = "\n\n"
 
 // Constraint returns what the reply must follow, or nil if that is nothing. Its errors are a job's.
 func (p *Plan) Constraint(budget constrain.Budget) (constrain.Constraint, error) {
@@ -22,7 +22,7 @@ func (p *Plan) Constraint(budget constrain.Budget) (constrain.Constraint, error)
 
 // Check finds the faults of a job's constraint and tools that are the same on every model.
 func Check(r job.Request, budget constrain.Budget) error {
-	_, err := tails(plainBody, r.Callable(), budget)
+	_, err := tails(plainBody, nil, r.Callable(), budget)
 	if err == nil && r.Constraint != nil && job.Or(r.ToolChoice, job.ToolChoice{}).Mode != job.RequiredTool {
 		_, err = answerOf(*r.Constraint, budget)
 	}
@@ -59,13 +59,14 @@ func (p *Plan) afterThinking(content constrain.Expr) constrain.Expr {
 		return content
 	}
 	// A constrained answer may start with white space of its own, so the gap before it is fixed.
-	rest := constrain.Seq(p.model.marker(closeThought), constrain.Literal(gap), content)
+	t := p.family.thought
+	rest := constrain.Seq(p.model.marker(t.close), constrain.Literal(t.gap), content)
 	if p.free() { // as without a grammar, the reply may end anywhere but in a call
-		rest = optional(constrain.Seq(p.model.marker(closeThought), constrain.Repeat(constrain.Literal("\n"), 0, len(gap)), content))
+		rest = optional(constrain.Seq(p.model.marker(t.close), constrain.Repeat(constrain.Literal("\n"), 0, len(freeGap)), content))
 	}
-	thought := constrain.Seq(p.model.without(closeThought), rest)
+	thought := constrain.Seq(p.model.without(t.close), rest)
 	if p.thinking == mustOpen {
-		return constrain.Seq(p.model.marker(openThought), thought)
+		return constrain.Seq(p.model.marker(t.open), constrain.Literal(t.label), thought)
 	}
 	return thought
 }
@@ -88,8 +89,8 @@ func (p *Plan) freeText() constrain.Expr {
 	if p.family.close != "" {
 		barred = append(barred, p.family.close)
 	}
-	if p.model.thinks() {
-		barred = append(barred, openThought, closeThought)
+	if t := p.family.thought; p.model.thinks(t) {
+		barred = append(barred, t.open, t.close)
 	}
 	return p.model.without(barred...)
 }
@@ -135,9 +136,13 @@ func formOf(c job.Constraint, budget constrain.Budget) (constrain.Expr, error) {
 }
 
 // tails returns what follows the head of each tool's call.
-func tails(b body, tools []job.Tool, budget constrain.Budget) (all []constrain.Expr, err error) {
+func tails(b body, quote constrain.Expr, tools []job.Tool, budget constrain.Budget) (all []constrain.Expr, err error) {
 	for _, t := range tools {
-		tail, err := b.tail(t.Function.Parameters, budget)
+		var tail constrain.Expr
+		schema, err := argumentsSchema(t.Function.Parameters)
+		if err == nil {
+			tail, err = b.tail(schema, quote, budget)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("the parameters of the tool %q: %w", t.Function.Name, err)
 		}
@@ -147,28 +152,33 @@ func tails(b body, tools []job.Tool, budget constrain.Budget) (all []constrain.E
 }
 
 func (p *Plan) calls(budget constrain.Budget) (constrain.Expr, error) {
-	bodies, err := tails(p.family.body, p.tools, budget)
+	bodies, err := tails(p.family.body, p.model.marker(p.family.body.delimiter()), p.tools, budget)
 	if err != nil {
 		return nil, err
 	}
 	for i, t := range p.tools {
 		bodies[i] = constrain.Seq(constrain.Choice(p.heads(t)), bodies[i])
 	}
-	call := p.framed(constrain.Alt(bodies...))
-	if !p.several {
-		return call, nil
+	body, between := constrain.Alt(bodies...), constrain.Literal(p.family.between)
+	repeated := func(e constrain.Expr) constrain.Expr {
+		return constrain.Seq(e, constrain.Repeat(constrain.Seq(between, e), 0, -1))
+	}
+	switch {
+	case !p.several:
+		return p.framed(body), nil
+	case p.family.listed:
+		return p.framed(repeated(body)), nil
 	}
 	// A model that starts a new line may be about to chatter. It must not be made to call again, so
 	// it may leave a blank line and end.
-	between := constrain.Literal(p.family.between)
-	return constrain.Seq(call, constrain.Repeat(constrain.Seq(between, call), 0, -1), constrain.Repeat(between, 0, 2)), nil
+	return constrain.Seq(repeated(p.framed(body)), constrain.Repeat(between, 0, 2)), nil
 }
 
 func (p *Plan) framed(body constrain.Expr) constrain.Expr {
 	f := p.family
-	open, pad := p.model.marker(f.open), constrain.Literal(f.pad)
+	opening, closing := p.model.marker(f.open), p.model.marker(f.close)
 	if f.bare {
-		open = optional(open)
+		opening, closing = optional(opening), optional(closing)
 	}
-	return constrain.Seq(open, pad, body, pad, p.model.marker(f.close))
+	return constrain.Seq(opening, constrain.Literal(f.before), body, constrain.Literal(f.after), closing)
 }

@@ -20,8 +20,10 @@ func (jsonBody) heads(name string) []string {
 
 func (b jsonBody) joint() string { return `, "` + b.key + `": ` }
 
-func (b jsonBody) tail(parameters []byte, budget constrain.Budget) (constrain.Expr, error) {
-	arguments, err := argumentsOf(parameters, budget)
+func (jsonBody) delimiter() string { return "" }
+
+func (b jsonBody) tail(schema []byte, _ constrain.Expr, budget constrain.Budget) (constrain.Expr, error) {
+	arguments, err := budget.Schema(schema)
 	return constrain.Seq(constrain.Literal(b.joint()), arguments, constrain.Literal("}")), err
 }
 
@@ -29,7 +31,7 @@ func (b jsonBody) write(name, arguments string) string {
 	return b.heads(name)[0] + b.joint() + arguments + "}"
 }
 
-func (b jsonBody) read(text string) (call job.Call, rest string, err error) {
+func (b jsonBody) read(text string, _ []job.Tool) (call job.Call, rest string, err error) {
 	var members map[string]json.RawMessage
 	d := json.NewDecoder(strings.NewReader(text))
 	if err := errors.Join(d.Decode(&members), json.Unmarshal(members["name"], &call.Name)); err != nil {
@@ -39,19 +41,19 @@ func (b jsonBody) read(text string) (call job.Call, rest string, err error) {
 	return call, text[d.InputOffset():], nil
 }
 
-// argumentsOf matches the objects that a tool's schema allows.
-func argumentsOf(parameters []byte, budget constrain.Budget) (constrain.Expr, error) {
+// argumentsSchema returns a schema of the objects that a tool's parameters allow.
+func argumentsSchema(parameters []byte) ([]byte, error) {
 	var keywords map[string]json.RawMessage
 	_ = json.Unmarshal(parameters, &keywords) // in a valid job they are an object, or absent
 	if len(keywords) == 0 {
-		return constrain.Literal("{}"), nil
+		return []byte(`{"const":{}}`), nil
 	}
 	added := "{"
 	if kind, typed := keywords["type"]; !typed {
 		added += `"type":"object",`
 	} else if string(kind) != `"object"` {
-		return constrain.Literal(""), fmt.Errorf(`%w: arguments are an object, so "type" must be "object", not %.40s`, constrain.ErrInvalid, kind)
+		return nil, fmt.Errorf(`%w: arguments are an object, so "type" must be "object", not %.40s`, constrain.ErrInvalid, kind)
 	}
 	_, rest, _ := strings.Cut(string(parameters), "{")
-	return budget.Schema([]byte(added + rest))
+	return []byte(added + rest), nil
 }

@@ -32,18 +32,14 @@ func instructed(messages []job.Message, tools []job.Tool) []job.Message {
 
 // retold writes earlier calls as the model wrote them, and their results as a user's turn.
 func retold(messages []job.Message) (out []job.Message) {
-	names := map[string]string{} // by a call's id
 	var results []string
 	for i, m := range messages {
 		if m.Role == "tool" {
-			results = append(results, "Result of "+cmp.Or(names[m.ToolCallID], m.Name, "the call")+": "+m.Content)
+			results = append(results, "Result of "+cmp.Or(m.Name, "the call")+": "+m.Content)
 			if i+1 < len(messages) && (messages[i+1].Role == "tool" || messages[i+1].Role == "user") {
 				continue // some templates want the roles to alternate
 			}
 			m = job.Message{Role: "user", Content: afterResults}
-		}
-		for _, c := range m.ToolCalls {
-			names[c.ID] = c.Function.Name
 		}
 		m.Content = joinLines(slices.Concat(results, []string{m.Content}, written(m.ToolCalls)))
 		m.ToolCalls, results = nil, nil

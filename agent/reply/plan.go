@@ -25,6 +25,7 @@ type Plan struct {
 	tools    []job.Tool // those that may be called
 	required bool       // there must be a call, and no answer
 	several  bool       // there may be more calls than one
+	spaced   bool       // a space at the start is the tokenizer's, and no part of the text
 }
 
 // Plan returns the shape of the reply to a valid job with this prompt. A model that was not
@@ -32,22 +33,23 @@ type Plan struct {
 func (m Model) Plan(r job.Request, prompt []int32) *Plan {
 	choice, f := job.Or(r.ToolChoice, job.ToolChoice{}), m.family()
 	return &Plan{
-		model: m, family: f, request: r, thinking: m.thinkingAfter(r, prompt), tools: r.Callable(),
+		model: m, family: f, request: r, thinking: m.thinkingAfter(f.thought, r, prompt), tools: r.Callable(),
 		required: choice.Mode == job.RequiredTool,
-		several:  f.between != "" && choice.Name == "" && job.Or(r.ParallelToolCalls, f != plain),
+		several:  !f.single && choice.Name == "" && job.Or(r.ParallelToolCalls, f != plain),
+		spaced:   !r.Raw && r.Constraint == nil && len(prompt) > 0 && m.Tokenizer.SpaceAfter(prompt[len(prompt)-1]),
 	}
 }
 
-func (m Model) thinkingAfter(r job.Request, prompt []int32) thinking {
-	const enough = 16 // tokens, for a marker and white space that are spelled byte by byte
+func (m Model) thinkingAfter(t thought, r job.Request, prompt []int32) thinking {
+	const enough = 24 // tokens, for a marker and white space that are spelled byte by byte
 	var tail strings.Builder
 	for _, id := range prompt[max(len(prompt)-enough, 0):] {
 		tail.WriteString(m.Tokenizer.Spelling(id))
 	}
 	switch end := strings.TrimRight(tail.String(), whiteSpace); {
-	case r.Raw || !m.thinks() || strings.HasSuffix(end, closeThought):
+	case r.Raw || !m.thinks(t) || strings.HasSuffix(end, t.close):
 		return noThought
-	case strings.HasSuffix(end, openThought):
+	case strings.HasSuffix(end, strings.TrimSpace(t.open+t.label)):
 		return alreadyOpen
 	case !r.Constrained():
 		return mayOpen
@@ -77,7 +79,9 @@ func (p *Plan) openings() (all []string) {
 	}
 	if p.family.bare {
 		for _, t := range p.tools {
-			all = append(all, p.heads(t)...)
+			for _, head := range p.heads(t) {
+				all = append(all, p.family.before+head)
+			}
 		}
 	}
 	return all
@@ -87,10 +91,10 @@ func (p *Plan) openings() (all []string) {
 func (p *Plan) Shown() map[int32]string {
 	var markers []string
 	if p.thinking != noThought {
-		markers = append(markers, openThought, closeThought)
+		markers = append(markers, p.family.thought.open, p.family.thought.close)
 	}
 	if len(p.tools) > 0 {
-		markers = append(markers, p.family.open, p.family.close)
+		markers = append(markers, p.family.open, p.family.close, p.family.body.delimiter())
 	}
 	shown := map[int32]string{}
 	for _, spelling := range markers {

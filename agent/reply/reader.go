@@ -2,6 +2,7 @@ package reply
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -32,7 +33,7 @@ type Reader struct {
 	phase    phase
 	openings []string // of calls, while one may still come
 	held     []byte
-	newlines int // so many may yet be dropped, after a marker
+	filler   string // as much of it as comes next is dropped
 
 	thought, text strings.Builder
 }
@@ -40,11 +41,14 @@ type Reader struct {
 // Reader returns a Reader at the start of the reply.
 func (p *Plan) Reader(emit func(job.Event)) *Reader {
 	r := &Reader{plan: p, emit: emit, openings: p.openings()}
+	if p.spaced {
+		r.filler = " "
+	}
 	switch p.thinking {
 	case noThought:
 		r.phase = inAnswer
 	case alreadyOpen:
-		r.phase, r.newlines = inThought, 1
+		r.phase, r.filler = inThought, "\n"
 	}
 	return r
 }
@@ -54,19 +58,19 @@ func (r *Reader) Read(chunk string) {
 	r.held = append(r.held, chunk...)
 	for again := true; again; {
 		before := r.phase
-		r.dropNewlines()
+		r.dropFiller()
 		r.step()
 		again = r.phase != before
 	}
 }
 
-func (r *Reader) dropNewlines() {
-	for ; r.newlines > 0 && len(r.held) > 0; r.newlines-- {
-		if r.held[0] != '\n' {
-			r.newlines = 0
+func (r *Reader) dropFiller() {
+	for r.filler != "" && len(r.held) > 0 {
+		if r.held[0] != r.filler[0] {
+			r.filler = ""
 			return
 		}
-		r.held = r.held[1:]
+		r.held, r.filler = r.held[1:], r.filler[1:]
 	}
 }
 
@@ -74,8 +78,8 @@ func (r *Reader) step() {
 	switch {
 	case r.phase == beforeThought:
 		r.awaitThought()
-	case r.phase == inThought && r.releaseUntil(closeThought):
-		r.phase, r.held, r.newlines = inAnswer, r.held[len(closeThought):], len(gap)
+	case r.phase == inThought && r.releaseUntil(r.plan.family.thought.close):
+		r.endThought()
 	case r.phase != inAnswer:
 	case len(r.openings) == 0:
 		r.release(len(r.held))
@@ -87,11 +91,18 @@ func (r *Reader) step() {
 }
 
 func (r *Reader) awaitThought() {
-	start := bytes.TrimLeft(r.held, whiteSpace)
-	if rest, opened := bytes.CutPrefix(start, []byte(openThought)); opened {
-		r.phase, r.held, r.newlines = inThought, rest, 1
-	} else if !mayBecome(start, openThought) || len(r.held)-len(start) > maxHeldSpace {
+	t, start := r.plan.family.thought, bytes.TrimLeft(r.held, whiteSpace)
+	if rest, opened := bytes.CutPrefix(start, []byte(t.open)); opened {
+		r.phase, r.held, r.filler = inThought, rest, cmp.Or(t.label, "\n")
+	} else if !mayBecome(start, t.open) || len(r.held)-len(start) > maxHeldSpace {
 		r.phase = inAnswer
+	}
+}
+
+func (r *Reader) endThought() {
+	t := r.plan.family.thought
+	if r.phase, r.held, r.filler = inAnswer, r.held[len(t.close):], t.gap; r.plan.request.Constraint == nil {
+		r.filler = freeGap
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,14 +29,21 @@ func models(t testing.TB) map[string]Model {
 	template := func(name string) string { return string(must(os.ReadFile("../prompt/testdata/tools/" + name))) }
 	tagged, markers := template("tagged.jinja"), []string{"<think>", "</think>", "<tool_call>", "</tool_call>"}
 	all := map[string]Model{}
-	for name, chat := range map[string]modeltest.Chat{
+	chats := map[string]modeltest.Chat{
 		"tagged":         {Template: tagged, UserDefined: markers},
 		"tagged control": {Template: tagged, Control: markers},
 		"tagged spelled": {Template: tagged},
 		"opened":         {Template: tagged + "{{ '<think>\n' if enable_thinking }}", UserDefined: markers},
 		"bare":           {Template: template("bare.jinja"), Control: []string{"<|python_tag|>", "<|eot_id|>"}},
 		"plain":          {Template: "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"},
-	} {
+	}
+	for _, name := range []string{"xml", "channels", "escaped", "python", "untold", "listed"} {
+		source := template(name + ".jinja")
+		chats[name] = modeltest.Chat{Template: source, Control: modeltest.Markers(source)}
+		chats[name+" defined"] = modeltest.Chat{Template: source, UserDefined: modeltest.Markers(source)}
+		chats[name+" spelled"] = modeltest.Chat{Template: source}
+	}
+	for name, chat := range chats {
 		c := modeltest.New(t, modeltest.Options{Layers: 1, Width: 32, FFN: 32, Heads: 1})
 		chat.Apply(c)
 		tokens := must(tokenizer.New(c.Meta))
@@ -92,8 +100,10 @@ func play(t testing.TB, p *Plan, script, finish string) string {
 	return outcome
 }
 
-// Each applies to the models whose names start so.
-var scripts = []struct{ model, members, script, want string }{
+// A script applies to the models whose names start so.
+type script struct{ model, members, script, want string }
+
+var scripts = []script{
 	{"tagged", think, "<think>\nhm\n\nok\n</think>\n\n b\n", "hm\n\nok| b\n|"},
 	{"tagged", think, "<think>\nhm </thi", "hm </thi||"},
 	{"tagged", think, " <thin air>", "| <thin air>|"},
@@ -149,7 +159,7 @@ var scripts = []struct{ model, members, script, want string }{
 
 func TestScripts(t *testing.T) {
 	for name, m := range models(t) {
-		for _, s := range scripts {
+		for _, s := range slices.Concat(scripts, familyScripts) {
 			if !strings.HasPrefix(name, s.model) {
 				continue
 			}
@@ -217,10 +227,10 @@ If that is all, tell me the outcome in plain words.[assistant]`
 func FuzzReader(f *testing.F) {
 	var plans []*Plan
 	all := models(f)
-	for _, name := range []string{"tagged", "tagged spelled", "bare", "plain"} {
+	for _, name := range []string{"tagged", "tagged spelled", "bare", "plain", "xml", "channels", "escaped spelled", "python", "listed"} {
 		plans = append(plans, planFor(all[name], tools), planFor(all[name], tools+think))
 	}
-	for _, s := range scripts {
+	for _, s := range slices.Concat(scripts, familyScripts) {
 		f.Add(s.script)
 	}
 	f.Fuzz(func(t *testing.T, script string) {

@@ -68,7 +68,8 @@ func describeTokenizer(meta Meta, dir string, ids tokenIDs, rows int) error {
 	if err != nil {
 		return err
 	}
-	t.Added = append(config.addedTokens(), t.Added...)
+	// Gemma 3's models for text have no row for the marker of an image, which their tokenizer lists.
+	t.Added = slices.DeleteFunc(append(config.addedTokens(), t.Added...), func(a addedToken) bool { return a.Special && int(a.ID) >= rows })
 	if err := t.describe(meta, rows); err != nil {
 		return fmt.Errorf("tokenizer.json: %w", err)
 	}

@@ -82,16 +82,17 @@ func TestBadTokenizerIsRefusedByName(t *testing.T) {
 
 func TestSpecialTokens(t *testing.T) {
 	dir := withTokenizer(t, `"model": {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]},
-		"added_tokens": [{"id": 3, "content": "<s>", "special": true}, {"id": 4, "content": "<think>"}, {"id": 5, "content": "<|end|>"}],
+		"added_tokens": [{"id": 3, "content": "<s>", "special": true}, {"id": 4, "content": "<think>"}, {"id": 5, "content": "<|end|>"},
+			{"id": 96, "content": "<no row>", "special": true}],
 		"post_processor": {"type": "Sequence", "processors": [{"type": "ByteLevel"},
 			{"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]}]}`)
 	patch(t, dir, "config.json", `"eos_token_id": 5`)
-	patch(t, dir, "generation_config.json", `"eos_token_id": [5, 7, 1000, 3]`)
+	patch(t, dir, "generation_config.json", `"eos_token_id": [5, 7, 1000, 3, 4]`)
 	save(t, dir, "tokenizer_config.json", []byte(`{"bos_token": null, "eos_token": {"content": "</s>"},
 		"added_tokens_decoder": {"7": {"content": "</s>", "special": true}}}`))
 	wantTokenizer(t, open(t, dir), map[string]string{
 		"tokens": "[a b ab <s> <think> <|end|> [PAD6] </s> [PAD8] …", "token_type": "[1 1 1 3 4 3 5 3 5 …", "merges": "[a b]",
-		"bos_token_id": "3", "add_bos_token": "true", "eos_token_id": "7", "eot_token_id": "5", "eom_token_id": "3",
+		"bos_token_id": "3", "add_bos_token": "true", "eos_token_id": "7", "eot_token_id": "5", "eom_token_id": "3", "eos_token_ids": "[7 5 3 4]",
 	})
 	wantTokenizer(t, open(t, patch(t, dir, "tokenizer_config.json", `"add_bos_token": false`)), map[string]string{"add_bos_token": "false"})
 }

@@ -27,6 +27,11 @@ const CompileFootprint = 20 << 20
 // Schema matches the values that a JSON Schema allows, in the layout of JSON.
 func (b Budget) Schema(json []byte) (Expr, error) { return schema.Parse(json, b.work) }
 
+// Arguments matches the objects that a JSON Schema allows, in a notation. quote matches its Delimiter.
+func (b Budget) Arguments(json []byte, n *schema.Notation, quote Expr) (Expr, error) {
+	return n.Arguments(json, quote, b.work)
+}
+
 // Regex matches the texts that a regular expression in Go's syntax matches as a whole.
 func (b Budget) Regex(pattern string) (Expr, error) { return regex.Whole(pattern, b.work) }
 

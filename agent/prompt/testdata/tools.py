@@ -1,4 +1,4 @@
-"""Prints what transformers' apply_chat_template gives for conversations with tools.
+"""Prints what transformers' apply_chat_template gives for conversations with and without tools.
 
 Usage: python tools.py tools/*.jinja > tools.json
 """
@@ -21,6 +21,8 @@ PROPERTIES = {
     "room": {"type": "string", "description": 'Which one: "café", 温室 or <a&b\'s>\n'},
     "level": {"type": "number", "minimum": 1e-05, "maximum": 1e16, "default": 50.0, "examples": [-3, 0.25, 1234567.5]},
     "items": {"type": "array", "items": {"enum": [True, None]}, "default": []},
+    "Zone": {"type": ["string", "null"], "description": "it's \\ \x07\u200b"},
+    "tags": {"type": "array", "items": {"type": ["string", "null"]}},
 }
 TOOLS = [
     {
@@ -43,8 +45,9 @@ def call(name: str, arguments: str) -> Object:
 
 
 ASK = {"role": "user", "content": "Dim the café."}
-LAMP = call("set_lamp", '{"room":"caf\\u00e9 \\"1\\"","level":2.50,"items":[{"z":1e2,"a":null}]}')
-RESULT = {"role": "tool", "tool_call_id": LAMP["id"], "content": '{"ok": true, "note": "81 °C"}'}
+LAMP = call("set_lamp", '{"room":"caf\\u00e9 \\"1\\"","Zone":null,"level":2.50,"items":[{"z":1e2,"a":null}]}')
+RESULT = {"role": "tool", "tool_call_id": LAMP["id"], "name": "set_lamp", "content": '{"ok": true, "note": "81 °C"}'}
+CHAT = [{"role": "system", "content": "Be brief. "}, ASK, {"role": "assistant", "content": "\nNo. "}, ASK]
 CONVERSATIONS: list[list[Object]] = [
     [ASK],
     [
@@ -74,13 +77,13 @@ CONVERSATIONS: list[list[Object]] = [
 ]
 
 
-def answer(tokenizer: Any, template: str, messages: list[Object], think: bool) -> Object:
+def answer(tokenizer: Any, template: str, messages: list[Object], think: bool, tools: list[Object] | None) -> Object:
     """Hands transformers the arguments as mappings; OpenAI's form has them as text."""
-    case: Object = {"messages": messages, "tools": TOOLS, "think": think}
+    case: Object = {"messages": messages, "tools": tools, "think": think}
     messages = copy.deepcopy(messages)
     for made in (made for message in messages for made in message.get("tool_calls", [])):
         made["function"]["arguments"] = json.loads(made["function"]["arguments"])
-    options = {"tools": TOOLS, "chat_template": template, "add_generation_prompt": True, "enable_thinking": think}
+    options = {"tools": tools, "chat_template": template, "add_generation_prompt": True, "enable_thinking": think}
     try:
         case["text"] = tokenizer.apply_chat_template(messages, tokenize=False, **options)
         case["ids"] = tokenizer.apply_chat_template(messages, return_dict=False, **options)
@@ -97,7 +100,8 @@ def main() -> None:
         clock.now.return_value = datetime(2024, 7, 26, tzinfo=UTC)
         for path in map(Path, sys.argv[1:]):
             template = path.read_text(encoding="utf-8")
-            answers = [answer(tokenizer, template, messages, i % 2 == 1) for i, messages in enumerate(CONVERSATIONS)]
+            answers = [answer(tokenizer, template, messages, i % 2 == 1, TOOLS) for i, messages in enumerate(CONVERSATIONS)]
+            answers += [answer(tokenizer, template, CHAT[i:], think, None) for i in (0, 1) for think in (False, True)]
             golden[path.name] = {"template": template, "answers": answers}
     print(json.dumps(golden, ensure_ascii=False, separators=(",", ":")))
 

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/pipit/pipit/quant/constrain/grammar"
@@ -14,15 +15,20 @@ const (
 )
 
 // Any returns the grammar of any JSON value.
-func Any() *grammar.Expr { return anyValue() }
+func Any() *grammar.Expr { return anyJSON() }
 
-var anyValue = sync.OnceValue(func() *grammar.Expr {
-	value, anyString := grammar.Rule(), grammar.AnyString(0, -1)
-	member := grammar.Seq(anyString, grammar.Literal(colon), value)
+var anyJSON = sync.OnceValue(speller{Notation: JSON}.anyValue)
+
+func (s speller) anyValue() *grammar.Expr {
+	value, anyString, l := grammar.Rule(), s.anyString(anyCount), &s.object
+	name := anyString
+	if l.bare {
+		name = s.otherNames(l, grammar.Text(0, -1))
+	}
 	return value.Define(grammar.Alt(
-		grammar.Choice(words[:]), anyNumber(), anyString,
-		enclosed("[", list(value, anyCount, true), "]"), enclosed("{", list(member, anyCount, true), "}")))
-})
+		grammar.Choice(slices.Concat(s.wordsFor(kindNull), s.wordsFor(kindTrue), s.wordsFor(kindFalse))), anyNumber(), anyString,
+		enclosed("[", l.list(value, anyCount, true), "]"), enclosed(l.open, l.list(l.member(name, value), anyCount, true), l.close)))
+}
 
 // anyNumber has a bounded number of digits, and no value beyond a float64's range.
 var anyNumber = sync.OnceValue(func() *grammar.Expr {
@@ -42,17 +48,24 @@ func enclosed(opening string, e *grammar.Expr, closing string) *grammar.Expr {
 	return grammar.Seq(grammar.Literal(opening), e, grammar.Literal(closing))
 }
 
-func separator(first bool) *grammar.Expr {
+func (l *layout) member(name, value *grammar.Expr) *grammar.Expr {
+	if l.before+l.after != "" {
+		name, value = grammar.Seq(grammar.Literal(l.before), name), grammar.Seq(value, grammar.Literal(l.after))
+	}
+	return grammar.Seq(name, grammar.Literal(l.colon), value)
+}
+
+func (l *layout) separator(first bool) *grammar.Expr {
 	if first {
 		return grammar.Seq()
 	}
-	return grammar.Literal(comma)
+	return grammar.Literal(l.comma)
 }
 
 // list matches a count of e, each after a comma unless it is the first in its brackets.
-func list(e *grammar.Expr, n count, first bool) *grammar.Expr {
+func (l *layout) list(e *grammar.Expr, n count, first bool) *grammar.Expr {
 	if !first || n.most == 0 {
-		return grammar.Repeat(grammar.Seq(grammar.Literal(comma), e), n.least, n.most)
+		return grammar.Repeat(grammar.Seq(grammar.Literal(l.comma), e), n.least, n.most)
 	}
-	return grammar.Repeat(grammar.Seq(e, list(e, n.after(1), false)), min(n.least, 1), 1)
+	return grammar.Repeat(grammar.Seq(e, l.list(e, n.after(1), false)), min(n.least, 1), 1)
 }

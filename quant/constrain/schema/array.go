@@ -161,7 +161,7 @@ func (w *itemWriter) from(i, wanted int) *grammar.Expr {
 	}
 	for found := range wanted + 1 {
 		if all, ok := a.witnessing(i, found); ok && found&^wanted == 0 && i < a.most {
-			options = append(options, grammar.Seq(separator(i == 0), w.c.expr(all), w.from(i+1, wanted&^found)))
+			options = append(options, grammar.Seq(w.c.object.separator(i == 0), w.c.expr(all), w.from(i+1, wanted&^found)))
 		}
 	}
 	return rule.Define(grammar.Alt(options...))
@@ -184,7 +184,7 @@ func (c *compiler) tail(item claims, n count, first bool) *grammar.Expr {
 	if n.most == 0 {
 		return grammar.Seq()
 	}
-	return list(c.expr(item), n, first)
+	return c.object.list(c.expr(item), n, first)
 }
 
 const maxDistinct = 64
@@ -198,13 +198,34 @@ func (a *array) distinct(c *compiler) *grammar.Expr {
 	if a.least > len(values) {
 		return grammar.Alt()
 	}
+	if c.delimiter != "" {
+		return enclosed("[", a.subsets(c, values), "]")
+	}
 	item := grammar.Choice(values)
 	others := grammar.Repeat(grammar.Seq(item, grammar.Literal(comma)), 0, -1)
 	var twice []*grammar.Expr
 	for _, v := range values {
 		twice = append(twice, grammar.Seq(grammar.Literal(v+comma), others, grammar.Literal(v), grammar.Class(',', ',', ']', ']'), grammar.Rest()))
 	}
-	return grammar.Minus(enclosed("[", list(item, a.count, true), "]"), grammar.Seq(grammar.Literal("["), others, grammar.Alt(twice...)))
+	return grammar.Minus(enclosed("[", c.object.list(item, a.count, true), "]"), grammar.Seq(grammar.Literal("["), others, grammar.Alt(twice...)))
+}
+
+// subsets is for strings between markers, which Minus cannot take. It has a part for each subset
+// of the values, so those of a longer list come in the order of their spellings.
+func (a *array) subsets(c *compiler, spellings []string) *grammar.Expr {
+	const maxShuffled = 8
+	w := memberWriter{count: a.count, c: c, layout: &c.object, written: map[[2]int]*grammar.Expr{}}
+	for _, text := range spellings {
+		e := grammar.Literal(text)
+		if text[0] == '"' {
+			e = c.listed(unquote([]byte(text)))
+		}
+		w.fields = append(w.fields, field{expr: e})
+	}
+	if len(w.fields) > maxShuffled {
+		return w.all()
+	}
+	return w.shuffled(0)
 }
 
 // spellings lists a set's values, one way each, if they are scalars and few.

@@ -16,25 +16,49 @@ import (
 
 // Parse returns the grammar of the values that a schema allows.
 func Parse(data []byte, budget *grammar.Budget) (e *grammar.Expr, err error) {
-	defer func() {
-		switch r := recover().(type) {
-		case nil:
-		case refusal:
-			e, err = nil, r.error
-		default:
-			panic(r)
-		}
-	}()
-	root := parseDocument(data)
-	c := &compiler{document: newDocument(root), budget: budget, sets: map[string]*set{}, exprs: map[string]*grammar.Expr{},
-		patterns: map[string]*grammar.Expr{}, numbers: map[string]*grammar.Expr{}, matchers: map[*grammar.Expr]matcher{}}
-	if e = c.expr(claims{{schema: root}}); c.matchesNothing(e) {
-		refuse(grammar.ErrInvalid, "no value satisfies the schema")
-	}
-	return e, nil
+	defer catch(&err)
+	c, root := newCompiler(data, speller{Notation: JSON}, budget)
+	return c.satisfiable(c.expr(root)), nil
 }
 
-// A refusal unwinds to Parse.
+// Arguments returns the grammar of the objects that a schema allows. quote matches the Delimiter.
+func (n *Notation) Arguments(data []byte, quote *grammar.Expr, budget *grammar.Budget) (e *grammar.Expr, err error) {
+	defer catch(&err)
+	c, root := newCompiler(data, speller{n, quote}, budget)
+	objects, w := c.objects(root), objectWriter{c: c, layout: &n.arguments}
+	if w.raw {
+		w.kinds = c.argumentKinds(objects)
+	}
+	return c.satisfiable(c.union(objects, func(b branch) *grammar.Expr { return w.write(b.limits().(*object)) })), nil
+}
+
+func newCompiler(data []byte, s speller, budget *grammar.Budget) (*compiler, claims) {
+	root := parseDocument(data)
+	return &compiler{document: newDocument(root), speller: s, budget: budget, sets: map[string]*set{}, exprs: map[string]*grammar.Expr{},
+		patterns: map[string]*grammar.Expr{}, numbers: map[string]*grammar.Expr{}, matchers: map[*grammar.Expr]matcher{}}, claims{{schema: root}}
+}
+
+func (c *compiler) objects(all claims) set { return c.meet(c.setOf(all), set{{kind: kindObject}}) }
+
+func (c *compiler) satisfiable(e *grammar.Expr) *grammar.Expr {
+	if c.matchesNothing(e) {
+		refuse(grammar.ErrInvalid, "no value satisfies the schema")
+	}
+	return e
+}
+
+// catch must itself be deferred.
+func catch(err *error) {
+	switch r := recover().(type) {
+	case nil:
+	case refusal:
+		*err = r.error
+	default:
+		panic(r)
+	}
+}
+
+// A refusal unwinds to catch.
 type refusal struct{ error }
 
 func refuse(kind error, format string, args ...any) {
@@ -58,6 +82,8 @@ const (
 
 type compiler struct {
 	*document
+	speller
+	anything *grammar.Expr   // once it is needed
 	sets     map[string]*set // by claims' key; nil while it is being found
 	exprs    map[string]*grammar.Expr
 	patterns map[string]*grammar.Expr
@@ -95,19 +121,22 @@ func (c *compiler) expr(all claims) *grammar.Expr {
 	defer c.leave()
 	rule := grammar.Rule()
 	c.exprs[key] = rule
-	return rule.Define(c.union(c.setOf(all)))
+	if s := c.setOf(all); !s.isEverything() {
+		return rule.Define(c.union(s, c.branch))
+	}
+	if c.anything == nil {
+		c.anything = c.anyValue()
+	}
+	return rule.Define(c.anything)
 }
 
 // union leaves out doubtful branches, and refuses if that loses a whole type.
-func (c *compiler) union(s set) *grammar.Expr {
-	if s.isEverything() {
-		return Any()
-	}
+func (c *compiler) union(s set, write func(branch) *grammar.Expr) *grammar.Expr {
 	var options []*grammar.Expr
 	var sure [kinds]bool
 	for _, b := range s {
 		if b.doubt == "" {
-			options, sure[b.kind] = append(options, c.branch(b)), true
+			options, sure[b.kind] = append(options, write(b)), true
 		}
 	}
 	for _, b := range s {
@@ -120,12 +149,10 @@ func (c *compiler) union(s set) *grammar.Expr {
 
 func (c *compiler) branch(b branch) *grammar.Expr {
 	if b.kind < kindNumber {
-		return grammar.Literal(words[b.kind])
+		return grammar.Choice(c.wordsFor(b.kind))
 	}
 	return b.limits().expr(c)
 }
-
-var words = [...]string{kindNull: "null", kindTrue: "true", kindFalse: "false"}
 
 type matcher struct {
 	machine *grammar.Machine
@@ -134,7 +161,7 @@ type matcher struct {
 
 func (c *compiler) compile(e *grammar.Expr) matcher {
 	const setup = 256
-	m, start, err := grammar.Compile(e, nil)
+	m, start, err := grammar.Compile(e, func(int32) ([]byte, error) { return nil, nil })
 	if err != nil {
 		panic(refusal{err})
 	}

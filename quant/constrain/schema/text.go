@@ -123,13 +123,23 @@ func (t *text) outside(*compiler, shape) (parts []shape, keyword string) {
 
 // admitted returns the listed values that may be generated.
 func (t *text) admitted(c *compiler) []string {
-	return slices.DeleteFunc(slices.Clone(t.values), func(s string) bool { return !t.admits(c, s, (*format).inner) })
+	return slices.DeleteFunc(slices.Clone(t.values), func(s string) bool {
+		c.spend(2*partCost + len(s))
+		return !t.admits(c, s, (*format).inner)
+	})
+}
+
+// generated returns the strings that may be generated, before any escaping.
+func (t *text) generated(c *compiler) *grammar.Expr {
+	if t.listed {
+		return grammar.Choice(t.admitted(c))
+	}
+	return t.language((*format).inner)
 }
 
 func (t *text) spellings(c *compiler) []string {
 	texts := t.admitted(c)
 	for i, s := range texts {
-		c.spend(2*partCost + len(s))
 		texts[i] = grammar.Quote(s)
 	}
 	return texts
@@ -138,11 +148,11 @@ func (t *text) spellings(c *compiler) []string {
 func (t *text) expr(c *compiler) *grammar.Expr {
 	switch {
 	case t.listed:
-		return grammar.Choice(t.spellings(c))
+		return c.listed(t.admitted(c)...)
 	case t.free():
-		return grammar.AnyString(t.least, t.most)
+		return c.anyString(t.count)
 	}
-	return grammar.Quoted(t.language((*format).inner))
+	return c.quoted(t.generated(c))
 }
 
 // names returns the strings of a set, before any escaping.
@@ -152,10 +162,8 @@ func (c *compiler) names(s set) *grammar.Expr {
 		switch t, ok := b.limits().(*text); {
 		case ok && b.doubt != "":
 			refuse(grammar.ErrUnsupported, `in "propertyNames", %s`, b.doubt)
-		case ok && t.listed:
-			options = append(options, grammar.Choice(t.admitted(c)))
 		case ok:
-			options = append(options, t.language((*format).inner))
+			options = append(options, t.generated(c))
 		}
 	}
 	return grammar.Alt(options...)
