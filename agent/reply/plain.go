@@ -14,7 +14,7 @@ import (
 // afterResults makes a small model less likely to repeat its call.
 const afterResults = "\nIf that is all, tell me the outcome in plain words."
 
-// instructed puts the tools before the first message. A template may refuse an added system message.
+// instructed puts the tools before the first message, in place. A template may refuse an added system message.
 func instructed(messages []job.Message, tools []job.Tool) []job.Message {
 	if len(tools) == 0 {
 		return messages
@@ -25,7 +25,6 @@ func instructed(messages []job.Message, tools []job.Tool) []job.Message {
 		lines = append(lines, prompt.JSON(job.Encode(t.Function)))
 	}
 	lines = append(lines, `To call one, reply only with {"name": "<function>", "arguments": {<arguments>}}`, "", messages[0].Content)
-	messages = slices.Clone(messages)
 	messages[0].Content = strings.Join(lines, "\n")
 	return messages
 }

@@ -84,6 +84,9 @@ func (t *Tokenizer) readPreTokenizer(meta checkpoint.Meta) error {
 	if !ok {
 		return errors.New("the model names no pre-tokenizer (tokenizer.ggml.pre is missing); convert it again with a current converter")
 	}
+	if name == "default" && architecture(meta) == "lfm2" { // in Ollama's files
+		name = "lfm2"
+	}
 	if t.family, ok = byteLevelFamilies[name]; !ok {
 		known := strings.Join(slices.Sorted(maps.Keys(byteLevelFamilies)), ", ")
 		return fmt.Errorf("pre-tokenizer %.64q is not supported; use a model with one of %s", name, known)

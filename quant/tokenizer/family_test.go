@@ -74,7 +74,7 @@ func TestWhoIgnoresMerges(t *testing.T) {
 		architecture, pre string
 		stated            any
 		tokens            int
-	}{{"llama", "smaug-bpe", nil, 2}, {"smollm3", "smaug-bpe", nil, 1}, {"lfm2", "lfm2", nil, 1}, {"lfm2", "llama-bpe", false, 2}, {"phi3", "gpt-4o", true, 1}} {
+	}{{"llama", "smaug-bpe", nil, 2}, {"smollm3", "smaug-bpe", nil, 1}, {"lfm2", "lfm2", nil, 1}, {"lfm2", "default", nil, 1}, {"lfm2", "llama-bpe", false, 2}, {"phi3", "gpt-4o", true, 1}} {
 		meta := byteLevelMeta(c.pre, append(byteTokens(), "ab"), []string{})
 		meta["general.architecture"], meta["tokenizer.ggml.ignore_merges"] = c.architecture, c.stated
 		if ids := mustNew(t, meta).Encode("ab"); len(ids) != c.tokens {
