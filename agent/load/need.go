@@ -15,6 +15,7 @@ type Plan struct {
 	Quantization string   // of the weights as loaded
 	Own          job.Need // the model's part of the process
 	mapped       int64    // of Own, the bytes outside Go's heap
+	fixed        int64    // of Own.KVCache, the bytes that a sequence of any length may touch
 	kind         model.Kind
 	drafting     drafting
 }
@@ -30,8 +31,8 @@ func (p Plan) Shape() *job.Shape {
 // Unreached returns the bytes of the KV cache that so many sequences of so many tokens leave untouched.
 func (p Plan) Unreached(sequences, tokens int) int64 {
 	const slack = 512 // the cache is touched ahead of its positions, a page at a time
-	reached := float64(min(sequences, p.Sequences)) * min(float64(tokens)+slack, float64(p.Context))
-	return int64(float64(p.Own.KVCache) * (1 - reached/float64(p.Sequences)/float64(p.Context)))
+	running, reached := min(float64(sequences)/float64(p.Sequences), 1), min((float64(tokens)+slack)/float64(p.Context), 1)
+	return int64(float64(p.Own.KVCache) - running*(float64(p.fixed)+reached*float64(p.Own.KVCache-p.fixed)))
 }
 
 // Use is what has been promised memory, whether or not it has touched it yet.
@@ -100,7 +101,7 @@ func (d Device) planDecoder(r *Request, file *checkpoint.Checkpoint, p *Plan) er
 	}
 	sampler := decode.Footprint(model.Limits{Vocab: r.vocab})
 	limits := model.Limits{Vocab: r.vocab, Context: p.Context, Sequences: p.Sequences}
-	p.KVCache, p.mapped = cacheName(f.FloatCache), f.Total()
+	p.KVCache, p.mapped, p.fixed = cacheName(f.FloatCache), f.Total(), f.Fixed
 	p.Own = p.Own.Plus(job.Need{
 		Weights: f.Weights, KVCache: f.KV, Scratch: f.Scratch + sampler, Constraints: constrain.Footprint(r.vocab),
 		Jobs: decode.Footprint(limits) - sampler + constrain.ConstraintFootprint(r.vocab), // so that one constrained job always fits
@@ -116,7 +117,7 @@ func (d Device) measure(file *checkpoint.Checkpoint, o model.Options) (model.Foo
 	within.Context = min(o.Context, max(model.MaxPositions/o.Sequences, 1))
 	f, err := model.Measure(file, d.Tier, d.Pool, within)
 	if within != o {
-		f.KV = int64(min(float64(f.KV)/float64(within.Context)*float64(o.Context), ceiling))
+		f.KV = f.Fixed + int64(min(float64(f.KV-f.Fixed)/float64(within.Context)*float64(o.Context), ceiling))
 	}
 	return f, err
 }

@@ -17,6 +17,12 @@ const (
 	Embedding   = "token_embd.weight"
 	Output      = "output.weight"     // absent when the head is tied to Embedding
 	RopeFactors = "rope_freqs.weight" // divisors of the rotary frequencies
+
+	// LongRoPE's divisors, for contexts within the original one and beyond it.
+	ShortRopeFactors = "rope_factors_short.weight"
+	LongRopeFactors  = "rope_factors_long.weight"
+	// LayerEmbedding has a row for each token, with a part for each layer.
+	LayerEmbedding = "per_layer_token_embd.weight"
 )
 
 // Checkpoint is a model's metadata and tensors. It is safe for concurrent reads.
@@ -64,6 +70,23 @@ func New(meta Meta, tensors []*Tensor) (*Checkpoint, error) {
 		c.byName[t.Name] = t
 	}
 	return c, nil
+}
+
+// With returns a view of c with other tensors, which may be views of its own.
+func (c *Checkpoint) With(tensors []*Tensor) (*Checkpoint, error) {
+	view, err := New(c.Meta, tensors)
+	if err == nil {
+		view.files = c.files
+	}
+	return view, err
+}
+
+// Hold keeps the tensors readable, even after Close, until release is called. That may be done more than once.
+func (c *Checkpoint) Hold() (release func()) {
+	if c.files == nil {
+		return func() {}
+	}
+	return c.files.hold()
 }
 
 // Tensor returns the tensor of that name, or nil.

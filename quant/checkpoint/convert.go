@@ -25,17 +25,19 @@ func (c *Checkpoint) Quantized(f quant.Format) (*Checkpoint, error) {
 	tensors := slices.Clone(c.Tensors)
 	for i, t := range tensors {
 		target := c.targetFormat(t, f)
+		if t.Name == RopeFactors && t.Format == target {
+			continue // a pair that does not turn has a huge divisor
+		}
 		if t.Format.BlockWeights() == 1 {
 			tensors[i] = t.converted(target)
 		} else if t.Format != target && t.Format != f {
 			return nil, fmt.Errorf("tensor %q is already packed as %s: quantize from an F32, F16 or BF16 model", t.Name, t.Format)
 		}
 	}
-	meta := maps.Clone(c.Meta)
-	meta[keyFileType], meta["general.quantization_version"] = fileTypes[f], uint32(2)
-	view, err := New(meta, tensors)
+	view, err := c.With(tensors)
 	if err == nil {
-		view.files = c.files
+		view.Meta = maps.Clone(c.Meta)
+		view.Meta[keyFileType], view.Meta["general.quantization_version"] = fileTypes[f], uint32(2)
 	}
 	return view, err
 }
@@ -59,7 +61,7 @@ func (c *Checkpoint) targetFormat(t *Tensor, f quant.Format) quant.Format {
 		return quant.F32
 	case t.Cols()%f.BlockWeights() != 0:
 		return t.Format
-	case (t == c.Head() || strings.HasPrefix(t.Name, "v.") || strings.HasPrefix(t.Name, "mm.")) && f.BlockWeights() > 1:
+	case (t == c.Head() || t.Name == "per_layer_model_proj.weight" || strings.HasPrefix(t.Name, "v.") || strings.HasPrefix(t.Name, "mm.")) && f.BlockWeights() > 1:
 		return quant.Q8_0
 	}
 	return f

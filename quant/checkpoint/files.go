@@ -14,11 +14,12 @@ const DefaultOpenFiles = 4
 
 // fileSet opens a checkpoint's files as they are read, closing the least recently used idle one.
 type fileSet struct {
-	mu     sync.Mutex
-	idle   sync.Cond // signalled when a file loses its last reader
-	open   []*file   // least recently used first
-	limit  int       // of open
-	closed bool
+	mu              sync.Mutex
+	idle            sync.Cond // signalled when a file loses its last reader
+	open            []*file   // least recently used first
+	limit           int       // of open
+	holds           int       // put off the closing
+	closing, closed bool
 }
 
 // file is one member of a fileSet, whose mutex guards handle and readers.
@@ -56,10 +57,26 @@ func statRegular(path string) (os.FileInfo, error) {
 func (s *fileSet) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.closed = true
-	for len(s.open) > 0 {
+	s.closing, s.closed = true, s.holds == 0
+	for s.closed && len(s.open) > 0 {
 		s.evictOrWait()
 	}
+}
+
+func (s *fileSet) hold() (release func()) {
+	s.addHolds(1)
+	return sync.OnceFunc(func() {
+		if s.addHolds(-1) {
+			s.close()
+		}
+	})
+}
+
+func (s *fileSet) addHolds(n int) (closing bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holds += n
+	return s.closing
 }
 
 func (s *fileSet) evictOrWait() {

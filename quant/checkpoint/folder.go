@@ -28,6 +28,8 @@ var architectures = map[string]func() architecture{
 	"qwen3_5": textOf(newQwen35Config), "qwen3_5_text": newQwen35Config, "lfm2": newLFM2Config,
 	"bert": newBertConfig, "vit": newViTConfig, "idefics3": newSmolVLMConfig, "smolvlm": newSmolVLMConfig,
 	"whisper": newWhisperConfig,
+	"gemma3":  textOf(newGemma3Config), "gemma3_text": newGemma3Config, "gemma4": textOf(newGemma4Config), "gemma4_text": newGemma4Config,
+	"smollm3": newSmolLM3Config, "phi3": newPhi3Config,
 }
 
 // readFolder presents a Hugging Face model folder as GGUF.

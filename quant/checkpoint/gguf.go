@@ -30,7 +30,11 @@ func readGGUF(files *fileSet, path string) (*Checkpoint, error) {
 	}
 	// These describe the files and not the model, so they must not reach a file written from it.
 	maps.DeleteFunc(meta, func(key string, _ any) bool { return key == keyAlignment || strings.HasPrefix(key, "split.") })
-	return New(meta, tensors)
+	c, err := New(meta, tensors)
+	if err == nil {
+		c.mendOllamaGemma3()
+	}
+	return c, err
 }
 
 // appendParts adds the tensors of a split's other files, given the path and metadata of the first.

@@ -51,6 +51,9 @@ type ropeConfig struct {
 	BetaSlow  float32 `json:"beta_slow"`
 	MScaleAll float64 `json:"mscale_all_dim"`
 	Truncate  *bool   `json:"truncate"`
+
+	Short []float32 `json:"short_factor"`
+	Long  []float32 `json:"long_factor"`
 }
 
 func newModelConfig() architecture { return &modelConfig{NormEps: 1e-6, Activation: "silu"} }

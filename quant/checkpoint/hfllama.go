@@ -17,12 +17,20 @@ var decoderNames = names{
 	"layers.N.self_attn.rotary_emb.inv_freq": "", "rotary_emb.inv_freq": "",
 }
 
+// translateWith tries an architecture's own names before those that decoders share.
+func (m *modelConfig) translateWith(own names, t *Tensor) (*Tensor, error) {
+	if stem, _, _ := splitName(strings.TrimPrefix(t.Name, "model.")); own[stem] != "" {
+		return own.translate(t, "model.")
+	}
+	return m.translate(t)
+}
+
 func (m *modelConfig) translate(t *Tensor) (*Tensor, error) {
 	if m.Tied && t.Name == "lm_head.weight" {
 		return nil, nil
 	}
 	t, err := decoderNames.translate(t, "model.")
-	if t != nil && m.Type == "llama" && (strings.Contains(t.Name, ".attn_q.") || strings.Contains(t.Name, ".attn_k.")) {
+	if t != nil && (m.Type == "llama" || m.Type == "smollm3") && (strings.Contains(t.Name, ".attn_q.") || strings.Contains(t.Name, ".attn_k.")) {
 		err = t.interleaveHalves(int64(m.HeadDim))
 	}
 	return t, err

@@ -97,14 +97,6 @@ func (m *qwen35Config) translate(t *Tensor) (*Tensor, error) {
 	return t, nil
 }
 
-// translateWith tries an architecture's own names before those that decoders share.
-func (m *modelConfig) translateWith(own names, t *Tensor) (*Tensor, error) {
-	if stem, _, _ := splitName(strings.TrimPrefix(t.Name, "model.")); own[stem] != "" {
-		return own.translate(t, "model.")
-	}
-	return m.translate(t)
-}
-
 func (m *qwen35Config) finish(c *Checkpoint, dir string) error {
 	if c.Tensor(fmt.Sprintf("blk.%d.nextn.eh_proj.weight", m.Layers)) != nil {
 		c.Meta["qwen35.block_count"], c.Meta["qwen35.nextn_predict_layers"] = m.Layers+1, uint32(1)

@@ -19,6 +19,10 @@ type architecture struct {
 }
 
 var architectures = map[string]architecture{
+	"gemma3":  {describe: describeGemma3},
+	"gemma4":  {describe: describeGemma4},
+	"phi3":    {describePhi3, adaptPhi3},
+	"smollm3": {describe: describeSmolLM3},
 	"llama":   {describe: describeLlama},
 	"smolvlm": {describe: describeLlama}, // with a vision half in the same file
 	"qwen2":   {describe: describeQwen2},
@@ -48,7 +52,7 @@ func Canonical(c *checkpoint.Checkpoint) (*checkpoint.Checkpoint, error) {
 	if r.err != nil {
 		return nil, r.err
 	}
-	return checkpoint.New(c.Meta, tensors)
+	return c.With(tensors)
 }
 
 // piece is some rows of a fused tensor.

@@ -40,6 +40,9 @@ func (r *configReader) attention(layer int, suffix string) (a Attention) {
 	return a
 }
 
+// window is 0 if the model has none.
+func (r *configReader) window() int { return r.count("attention.sliding_window", math.MaxInt32) }
+
 func inverseRoot(n int) float32 { return float32(1 / math.Sqrt(float64(n))) }
 
 // sharers is the number of query heads for each key head.

@@ -52,7 +52,7 @@ func (c *cache) allocate(m *Model) {
 	parts := c.keyFormat.Streams()
 	c.keyBytes, c.valueBytes = int(c.keyFormat.Bytes(pageSize, c.dim))/parts, int(c.valueFormat.Bytes(c.dim, pageSize))/parts
 	pageBytes := int64(c.heads) * int64(parts*(c.keyBytes+c.valueBytes)+scaleBytes)
-	all, ring := pagesFor(m.limits.Context), pagesFor(c.Window+m.limits.Batch)
+	all, ring := pagesFor(m.limits.Context), pagesFor(min(c.Window, m.limits.Context)+m.limits.Batch)
 	if c.ring = c.Window > 0 && ring*(1+maxSnapshots) < all && m.lossless == 0; !c.ring {
 		c.pagesPerSequence, c.stride = all, int(int64(all)*pageBytes)
 		c.pages = m.arena.Bytes(int64(m.limits.Sequences*all) * pageBytes)

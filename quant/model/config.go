@@ -20,8 +20,13 @@ type Config struct {
 	Context      int // the longest sequence that the model was trained for
 	NormEps      float32
 
-	GeGLU     bool // feed-forward layers gate with GELU's tanh form, not with SiLU
-	PostNorms bool // what a mixer or a feed-forward layer adds to the stream is normalized first
+	EmbeddingScale float32 // multiplies a token's embedding, unless 0
+	SoftCap        float32 // unless 0, a logit x becomes SoftCap × tanh(x / SoftCap)
+	LayerInput     int     // the width of the embedding that each layer has for a token, or 0
+
+	LayerGains bool // a layer may end by multiplying the stream by layer_output_scale
+	GeGLU      bool // feed-forward layers gate with GELU's tanh form, not with SiLU
+	PostNorms  bool // what a mixer or a feed-forward layer adds to the stream is normalized first
 }
 
 // Layer is a mixer and then a gated feed-forward layer. Each reads the stream normalized, and adds to it.
@@ -116,6 +121,7 @@ func (c *Config) shapes() *shapes {
 	s.need(checkpoint.Embedding, c.Width, c.Vocab)
 	s.need("output_norm.weight", c.Width)
 	s.allow(checkpoint.Output, c.Width, c.Vocab)
+	c.listLayerInputs(s)
 	for i, l := range c.Layers {
 		l.list(s, c, layerNames("", i))
 	}
@@ -131,6 +137,7 @@ func (l Layer) list(s *shapes, c *Config, name namer) {
 	s.need(name("ffn_down.weight"), l.FFN, c.Width)
 	s.needIf(c.PostNorms, name("post_attention_norm.weight"), c.Width)
 	s.needIf(c.PostNorms, name("post_ffw_norm.weight"), c.Width)
+	s.allowIf(c.LayerGains, name("layer_output_scale.weight"), 1)
 }
 
 func checkVocabulary(meta checkpoint.Meta, rows int) error {

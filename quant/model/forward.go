@@ -23,7 +23,7 @@ type pass struct {
 
 	attention *attention // under way
 	roles     roles
-	jobs      struct{ embed, head, position, attend, attendPage, mergePages func(task, worker int) }
+	jobs      struct{ embed, head, position, attend, attendPage, mergePages, layerInputs, inlet func(task, worker int) }
 }
 
 // token is one row of a batch.
@@ -39,7 +39,7 @@ func (m *Model) bind() {
 	m.groups, m.results = make([]group, 0, m.limits.Batch), make([][]float32, m.limits.Outputs)
 	m.outputs = make([]output, 0, m.limits.Outputs)
 	j := &m.jobs
-	j.embed, j.head = m.embedTask, m.headTask
+	j.embed, j.head, j.layerInputs, j.inlet = m.embedTask, m.headTask, m.layerInputsTask, m.inletTask
 	j.position, j.attend, j.attendPage, j.mergePages = m.positionTask, m.attendTask, m.attendPageTask, m.mergePagesTask
 }
 
@@ -53,6 +53,9 @@ func (m *Model) Forward(spans []Span) {
 	if len(m.forwarded) == 0 {
 		return
 	}
+	if m.layerInputs != nil {
+		m.layerInputs.fetch(m.forwarded)
+	}
 	m.pool.Lock()
 	defer m.pool.Unlock()
 	m.planCourses(spans)
@@ -60,6 +63,9 @@ func (m *Model) Forward(spans []Span) {
 	start := time.Now()
 	m.begin(m.forwarded, m.hidden)
 	m.run(len(m.tokens), m.jobs.embed)
+	if m.layerInputs != nil {
+		m.makeLayerInputs()
+	}
 	for m.layer = 0; m.layer < m.eager; m.layer++ {
 		m.runLayer(asks | answers)
 		if m.watcher != nil {
@@ -109,6 +115,9 @@ func (m *Model) embedTask(i, worker int) {
 	t := m.tokens[i]
 	if row := m.stream.Row(i, m.config.Width); t.embedding == nil {
 		m.embedding.Row(row, int(t.id), m.workers[worker].panel)
+		if scale := m.config.EmbeddingScale; scale != 0 {
+			m.tier.Blend(row, row, scale, row, 0)
+		}
 	} else {
 		copy(row, t.embedding)
 		m.tokens[i].embedding = nil // it is the caller's

@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -31,6 +32,9 @@ func (m *Model) Logits(queries []Query) [][]float32 {
 	head := &m.head.parts[0]
 	m.divide(head.Rows, kernel.RowAlign, head.Bytes(head.Rows, head.Cols))
 	m.run(m.tasks, m.jobs.head)
+	for i := 0; m.layerInputs != nil && m.layerInputs.failed && i < len(queries); i++ {
+		m.results[i][0] = float32(math.NaN())
+	}
 	return m.results[:len(queries)]
 }
 
@@ -60,10 +64,18 @@ func (m *Model) headTask(task, worker int) {
 		}
 		if tokens > 0 {
 			m.apply(head, from, to, tokens, m.logits.From(0, from), kernel.Replace, &m.workers[worker])
+			m.softCap(tokens, from, to)
 		}
 	}
 	for i, o := range m.outputs {
 		o.Exclude(m.logits.Row(i, m.config.Vocab), first, min(end, head.Rows))
+	}
+}
+
+// softCap bounds the first tokens' logits from first to end, if the model does so.
+func (m *Model) softCap(tokens, first, end int) {
+	for i := 0; m.config.SoftCap != 0 && i < tokens; i++ {
+		m.tier.SoftCap(m.logits.From(i, first).Row(0, end-first), m.config.SoftCap)
 	}
 }
 

@@ -6,14 +6,16 @@ import (
 )
 
 type weights struct {
-	embedding kernel.Matrix
-	layers    []layer
-	head      projection
+	embedding   kernel.Matrix
+	layers      []layer
+	head        projection
+	layerInputs *layerInputs // or nil
 }
 
 type layer struct {
 	mixer mixer
 	ffn   feedForward
+	inlet *inlet // or nil
 }
 
 // mixer is a loaded [Mixer].
@@ -37,6 +39,7 @@ const (
 
 // decoder lays out weights in the order of use, so that prefetching runs on from one to the next.
 func (l *loader) decoder(c *Config) (w weights) {
+	w.layerInputs = l.layerInputs(c)
 	for i, shape := range c.Layers {
 		w.layers = append(w.layers, l.layer(c, shape, layerNames("", i)))
 	}
@@ -54,13 +57,24 @@ func (l *loader) layer(c *Config, shape Layer, name namer) layer {
 	mixer := shape.Mixer.layOut(l, c, name, l.norm(name("attn_norm"), c.NormEps))
 	ffn := l.feedForward(l.norm(name("ffn_norm"), c.NormEps), name, kernel.GELUTanh)
 	ffn.geglu, ffn.down.after = c.GeGLU, l.norm(name("post_ffw_norm"), c.NormEps)
-	return layer{mixer: mixer, ffn: ffn}
+	out := layer{mixer: mixer, ffn: ffn}
+	last := &out.ffn.down
+	if c.LayerInput > 0 {
+		out.inlet = l.inlet(c, name)
+		last = &out.inlet.output
+	}
+	last.gain = l.floats(name("layer_output_scale.weight"))
+	return out
 }
 
 func (m *Model) runLayer(r roles) {
 	l := &m.layers[m.layer]
 	l.mixer.mix(m, r)
-	if r&asks != 0 {
-		m.feedForward(&l.ffn, m.stream)
+	if r&asks == 0 {
+		return
+	}
+	m.feedForward(&l.ffn, m.stream)
+	if l.inlet != nil {
+		m.admit(l.inlet)
 	}
 }

@@ -14,7 +14,7 @@ func (r *configReader) uniform(splitRope, qkNorm bool) {
 
 // fullAttention reads a layer that attends to the whole sequence.
 func (r *configReader) fullAttention(layer int, splitRope, qkNorm bool) Attention {
-	if window, _ := r.meta.Int(r.prefix + "attention.sliding_window"); window > 0 && window < int64(r.Context) {
+	if window := r.window(); window > 0 && window < r.Context {
 		r.refuse("sliding-window attention is not supported for %s, and this model has a window of %d", r.Architecture, window)
 	}
 	a := r.attention(layer, "")

@@ -39,7 +39,8 @@ type Model struct {
 	recurrence
 	workspace
 	pass
-	tuner tuner
+	tuner   tuner
+	release func() // the checkpoint's files, or nil
 }
 
 // Measure returns the memory that Load would take. It reads nothing but the checkpoint's header.
@@ -59,6 +60,9 @@ func Load(c *checkpoint.Checkpoint, tier *kernel.Tier, pool *kernel.Pool, o Opti
 	}
 	if err := m.load(c, tier, pool, m.allocate); err != nil {
 		return nil, err
+	}
+	if m.layerInputs != nil {
+		m.release = c.Hold()
 	}
 	m.tuner = newTuner(pool.Threads())
 	m.bind()
@@ -86,6 +90,9 @@ func (m *Model) allocate(l *loader) (f Footprint) {
 	f.Weights = m.arena.Used()
 	m.allocateState()
 	f.KV, f.FloatCache = m.arena.Used()-f.Weights, slices.ContainsFunc(m.caches, func(c *cache) bool { return c.keyFormat.Float() })
+	for _, s := range m.stores {
+		f.Fixed += s.bytes
+	}
 	m.allocateWorkspace()
 	return f
 }
@@ -115,5 +122,8 @@ func (m *Model) Vector() sample.Vector { return m.tier }
 // Close returns the model's memory to the system. Later calls panic, and do not touch it.
 func (m *Model) Close() {
 	m.arena.Close()
+	if m.release != nil {
+		m.release()
+	}
 	m.limits, m.forwarded = Limits{}, nil
 }

@@ -137,9 +137,12 @@ func (e *engine) addEncoded(stream kernel.Rows, p *projection) {
 
 // joinTask adds a token's branch, normalized, to the stream.
 func (e *engine) joinTask(token, _ int) {
-	after := &e.of.after
+	after, gain := &e.of.after, float32(1)
+	if e.of.gain != nil {
+		gain = e.of.gain[0]
+	}
 	x, branch := e.to.Row(token, after.width), e.branch.Row(token, after.width)
-	e.tier.Blend(x, x, 1, after.apply(e.tier, branch, branch), 1)
+	e.tier.Blend(x, x, gain, after.apply(e.tier, branch, branch), gain)
 }
 
 // activateTask takes some rows of up, and the same of a gate, all the way to the down

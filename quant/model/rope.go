@@ -16,6 +16,16 @@ type Rope struct {
 	Split       bool      // of the n dimensions that turn, pairs are (i, i+n/2), not (2i, 2i+1)
 
 	tables []string // the tensors that may scale it
+	long   *Rope    // takes its place in a context of more than reach, unless nil
+	reach  int
+}
+
+// For returns the rotation of all positions in a context of so many tokens.
+func (r *Rope) For(context int) *Rope {
+	if r.long != nil && context > r.reach {
+		return r.long
+	}
+	return r
 }
 
 // rope reads the rotation of the start of a head, with its scaling. Llama 3's comes as a tensor of divisors.
@@ -114,6 +124,7 @@ func (m *Model) anglesOf(r *Rope) *angles {
 	if r == nil {
 		return nil
 	}
+	r = r.For(m.limits.Context)
 	i := slices.IndexFunc(m.angles, func(a *angles) bool { return a.of == r })
 	if i < 0 {
 		i, m.angles = len(m.angles), append(m.angles, &angles{r, m.arena.Floats(m.limits.Batch * 4 * len(r.Frequencies))})

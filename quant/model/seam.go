@@ -12,7 +12,8 @@ type Options struct {
 // Footprint is the memory that a loaded model holds, in bytes.
 type Footprint struct {
 	Weights, KV, Scratch int64
-	FloatCache           bool // KV is float16, by choice or because int8 does not suit the model
+	Fixed                int64 // of KV, what does not grow with the context: recurrent state, rings and snapshots
+	FloatCache           bool  // KV is float16, by choice or because int8 does not suit the model
 }
 
 // Total is the sum of the parts.

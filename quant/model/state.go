@@ -41,7 +41,8 @@ type history struct {
 
 type stateStore struct {
 	data         []byte
-	size, places int // bytes in a place, and places for each sequence
+	bytes        int64 // in data, even while measuring
+	size, places int   // bytes in a place, and places for each sequence
 }
 
 // timeline is the positions that a sequence can resume from.
@@ -79,7 +80,8 @@ func (m *Model) keepState(kind stateKind, bytes int64) {
 	if kind == guessState {
 		places = 1
 	}
-	m.stores[kind] = stateStore{m.arena.Bytes(bytes * int64(places*sequences)), int(bytes), places}
+	all := bytes * int64(places*sequences)
+	m.stores[kind] = stateStore{m.arena.Bytes(all), all, int(bytes), places}
 	m.timelines, m.courses = make([]timeline, sequences), make([]course, 0, sequences)
 	m.limits.Snapshots, m.limits.Guesses = maxSnapshots, maxGuesses
 }

@@ -19,6 +19,7 @@ type projection struct {
 	inPlace   bool      // the norm's result replaces the input
 	balance   []float32 // multiplies the input after that, unless nil
 	after     norm      // applied to the result by addTo
+	gain      []float32 // its first value, if any, then multiplies the stream; only with after
 	parts     []linear
 	encodings []kernel.Encoding // that the parts need, each once
 }

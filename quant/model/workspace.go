@@ -20,6 +20,9 @@ func (m *Model) allocateWorkspace() {
 		m.layers[i].mixer.expect(m)
 		m.expectFeedForward(batch, &m.layers[i].ffn)
 	}
+	if m.layerInputs != nil {
+		m.expectLayerInputs()
+	}
 	m.heads = a.Rows(batch, m.headsWidth)
 	if c.PostNorms {
 		m.branch = a.Rows(batch, c.Width)

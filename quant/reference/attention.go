@@ -34,7 +34,7 @@ func (m *transformer) positioned(name string, a model.Attention, x sequence) seq
 		x = m.norm(name+"_norm", x)
 	}
 	if a.Rope != nil {
-		rotate(x, a.Rope, a.HeadDim)
+		rotate(x, a.Rope.For(len(x)), a.HeadDim)
 	}
 	return x
 }

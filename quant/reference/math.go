@@ -78,3 +78,7 @@ func combine(a, b sequence, f func(a, b float32) float32) sequence {
 	}
 	return out
 }
+
+func scale(x sequence, factor float32) sequence {
+	return combine(x, x, func(v, _ float32) float32 { return v * factor })
+}

@@ -46,14 +46,26 @@ type transformer struct {
 
 func (m *transformer) forward(tokens []int32) sequence {
 	streams := m.streams(tokens)
-	return multiply(m.read(m.weights.Head()), m.norm("output_norm", streams[len(streams)-1]))
+	logits := multiply(m.read(m.weights.Head()), m.norm("output_norm", streams[len(streams)-1]))
+	if m.SoftCap == 0 {
+		return logits
+	}
+	return combine(logits, logits, func(x, _ float32) float32 { return m.SoftCap * float32(math.Tanh(float64(x/m.SoftCap))) })
 }
 
 // streams returns the residual stream after each layer.
 func (m *transformer) streams(tokens []int32) (after []sequence) {
-	x := m.embed(tokens)
+	x := scale(m.embed(tokens), cmp.Or(m.EmbeddingScale, 1))
+	inputs := m.layerInputs(tokens, x)
 	for i, shape := range m.Layers {
-		x = m.block(fmt.Sprintf("blk.%d.", i), shape, x)
+		layer := fmt.Sprintf("blk.%d.", i)
+		x = m.block(layer, shape, x)
+		if inputs != nil {
+			x = m.admit(layer, x, head(inputs, i, m.LayerInput))
+		}
+		if gain := m.weights.Tensor(layer + "layer_output_scale.weight"); gain != nil {
+			x = scale(x, m.read(gain)[0])
+		}
 		after = append(after, x)
 	}
 	return after

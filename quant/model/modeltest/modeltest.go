@@ -24,6 +24,7 @@ type Options struct {
 	HeadDim      int          // 64
 	Context      int          // 512
 	Vocab        int          // 320, and at least 288; the last three ids are <|endoftext|>, <|im_start|> and <|im_end|>
+	Window       int          // 40, in gemma3, gemma4 and phi3
 	Untied       bool         // the head is a tensor of its own
 	Seed         uint64
 }
@@ -56,6 +57,7 @@ func (o Options) withDefaults() Options {
 	o.Layers, o.Width, o.FFN = cmp.Or(o.Layers, 2), cmp.Or(o.Width, 256), cmp.Or(o.FFN, 512)
 	o.Heads, o.HeadDim = cmp.Or(o.Heads, 4), cmp.Or(o.HeadDim, 64)
 	o.KVHeads = cmp.Or(o.KVHeads, o.Heads/(2-o.Heads%2))
+	o.Window = cmp.Or(o.Window, 40)
 	o.Context, o.Vocab = cmp.Or(o.Context, 512), max(cmp.Or(o.Vocab, 320), 288)
 	return o
 }
@@ -99,6 +101,7 @@ func (b *builder) model() {
 // families adds the layers, and any metadata of their own, for the architectures that are not like llama.
 var families = map[string]func(b *builder){
 	"qwen35": (*builder).qwen35, "lfm2": (*builder).lfm2,
+	"gemma3": (*builder).gemma3, "gemma4": (*builder).gemma4, "phi3": (*builder).phi3,
 }
 
 // set adds a key of the architecture.
