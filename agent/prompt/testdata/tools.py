@@ -100,7 +100,7 @@ def main() -> None:
         clock.now.return_value = datetime(2024, 7, 26, tzinfo=UTC)
         for path in map(Path, sys.argv[1:]):
             template = path.read_text(encoding="utf-8")
-            answers = [answer(tokenizer, template, messages, i % 2 == 1, TOOLS) for i, messages in enumerate(CONVERSATIONS)]
+            answers = [answer(tokenizer, template, turns, i % 2 == 1, TOOLS) for i, turns in enumerate(CONVERSATIONS)]
             answers += [answer(tokenizer, template, CHAT[i:], think, None) for i in (0, 1) for think in (False, True)]
             golden[path.name] = {"template": template, "answers": answers}
     print(json.dumps(golden, ensure_ascii=False, separators=(",", ":")))
