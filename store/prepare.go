@@ -66,7 +66,7 @@ func prepare(path, quantize string) (*prepared, error) {
 }
 
 func (p *prepared) validate() (err error) {
-	if p.Description, err = model.Describe(p.checkpoint); err == nil && p.Kind != model.Classifier {
+	if p.Description, err = model.Describe(p.checkpoint); err == nil && p.Kind != model.Classifier && p.Kind != model.Drafter {
 		_, err = tokenizer.New(p.checkpoint.Meta)
 	}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/load"
 	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/store"
@@ -79,6 +80,8 @@ func (c *Catalog) describe(m store.Manifest) (found member, err error) {
 		found.file, err = readFile(c.store.Path(m))
 	} else if found.kind = model.KindOf(m.Architecture); found.kind == model.Embedding {
 		found.width, err = c.width(m)
+	} else if found.kind == model.Drafter {
+		return found, load.NotAlone(m.Ref())
 	}
 	if err != nil {
 		err = job.Errorf(job.InvalidModel, "%v; add %s again", err, m.Ref())

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -42,15 +43,20 @@ func (r *Request) openDrafting(o job.LoadOptions, locate Locator) error {
 	switch d := r.drafting; {
 	case d.mode == draftOff:
 		return nil
-	case d.mode == draftEmbedded: // model.ReadConfig knows no architecture that has them
-		return badDraft("the drafting mode embedded needs a model with draft layers, and this one has none; take another mode")
-	case d.mode != draftLookup && d.mode != draftExternal:
+	case d.mode != draftLookup && d.mode != draftExternal && d.mode != draftEmbedded:
 		return badDraft(`the drafting "mode" must be off, lookup, external or embedded, not %.40q`, d.mode)
 	case d.depth < 1:
 		return badDraft(`the drafting "max_tokens" must be positive, not %d`, d.depth)
 	case (d.mode == draftExternal) != (d.model != ""):
 		return badDraft(`the drafting mode external needs a "model", and no other mode takes one`)
 	case d.mode == draftLookup:
+		return nil
+	case d.mode == draftEmbedded:
+		if _, err := model.ReadPredictionHead(r.file); errors.Is(err, model.ErrNoHead) {
+			return badDraft("the drafting mode embedded needs a model with draft layers, and this one has none; take another mode")
+		} else if err != nil {
+			return badDraft("the model's draft layers cannot be used: %v", err)
+		}
 		return nil
 	}
 	if err := r.openDraftModel(o, locate); err != nil {
@@ -70,6 +76,10 @@ func (r *Request) openDraftModel(o job.LoadOptions, locate Locator) (err error) 
 	if err != nil {
 		return err
 	}
+	if KindOf(r.draftFile) == model.Drafter {
+		_, err = model.ReadBlockDrafter(r.draftFile, r.file)
+		return err
+	}
 	if !Generates(KindOf(r.draftFile)) {
 		return fmt.Errorf("%s does not generate text from text; take a smaller model of the same family", r.drafting.model)
 	}
@@ -78,10 +88,14 @@ func (r *Request) openDraftModel(o job.LoadOptions, locate Locator) (err error) 
 }
 
 // sameVocabulary allows for the unused ids that the larger models of a family are padded with.
+// A block drafter need not list its tokens.
 func sameVocabulary(target, small *checkpoint.Checkpoint) bool {
 	const key, paddingShare = "tokenizer.ggml.tokens", 256
 	ours, _ := target.Meta.Strings(key)
 	theirs, _ := small.Meta.Strings(key)
+	if len(theirs) == 0 && KindOf(small) == model.Drafter {
+		return true
+	}
 	extra := len(ours) - len(theirs)
 	return extra >= 0 && extra <= len(ours)/paddingShare && slices.Equal(ours[:len(theirs)], theirs)
 }
@@ -90,31 +104,81 @@ func badDraft(format string, args ...any) error {
 	return job.Errorf(job.UnsupportedDraftingPlan, format, args...)
 }
 
-// planDrafting adds the drafter's memory to p.
-func (d Device) planDrafting(r *Request, p *Plan, l model.Limits) error {
+// follows reports whether r's drafter reads the hidden states of its model.
+func (r *Request) follows() bool {
+	return r.drafting.mode == draftEmbedded || r.draftFile != nil && KindOf(r.draftFile) == model.Drafter
+}
+
+// follower describes such a drafter, for the model in target.
+func (r *Request) follower(target *checkpoint.Checkpoint) (model.FollowerSpec, error) {
+	if r.drafting.mode == draftEmbedded {
+		return model.ReadPredictionHead(target)
+	}
+	return model.ReadBlockDrafter(r.draftFile, target)
+}
+
+// planDrafting adds the drafter's memory to p, which is a plan for the model in target.
+func (d Device) planDrafting(r *Request, target *checkpoint.Checkpoint, p *Plan, l model.Limits) error {
 	switch p.drafting = r.drafting; p.drafting.mode {
+	case draftOff:
+		return nil
 	case draftLookup:
 		p.Own.Scratch += draft.LookupFootprint(l)
-	case draftExternal:
-		f, err := d.measure(r.draftFile, p.Options)
-		p.Own.DraftModel, p.mapped = f.Total()+draft.ExternalFootprint(l)+r.draftFile.Meta.Footprint(), p.mapped+f.Total()
-		return err
+		return nil
 	}
-	return nil
+	f, err := d.measureDrafter(r, target, p.Options)
+	p.Own.DraftModel, p.mapped = f.Total()+draft.ExternalFootprint(l), p.mapped+f.Total()
+	if r.draftFile != nil {
+		p.Own.DraftModel += r.draftFile.Meta.Footprint()
+	}
+	return err
+}
+
+func (d Device) measureDrafter(r *Request, target *checkpoint.Checkpoint, o model.Options) (model.Footprint, error) {
+	if !r.follows() {
+		return d.measure(r.draftFile, o)
+	}
+	spec, err := r.follower(target)
+	if err != nil {
+		return model.Footprint{}, err
+	}
+	return extrapolate(o, func(o model.Options) (model.Footprint, error) {
+		return model.MeasureFollower(spec, target, d.Tier, d.Pool, o)
+	})
 }
 
 // loadDrafter returns nil if drafting is off.
 func (d Device) loadDrafter(r *Request, p Plan, l *Loaded) (draft.Drafter, error) {
-	switch p.drafting.mode {
-	case draftLookup:
+	switch {
+	case p.drafting.mode == draftOff:
+		return nil, nil
+	case p.drafting.mode == draftLookup:
 		return draft.NewLookup(l.Model.Limits(), l.Tokenizer, p.drafting.depth), nil
-	case draftExternal:
-		small, err := d.loadFile(r.draftFile, p)
-		if err != nil {
-			return nil, err
-		}
-		l.closers = append(l.closers, small.Close)
-		return draft.NewExternal(small, p.drafting.depth), nil
+	case r.follows():
+		return loadReader(r, p, l)
 	}
-	return nil, nil
+	small, err := d.loadFile(r.draftFile, p)
+	if err != nil {
+		return nil, err
+	}
+	l.closers = append(l.closers, small.Close)
+	return draft.NewExternal(small, p.drafting.depth), nil
+}
+
+func loadReader(r *Request, p Plan, l *Loaded) (draft.Drafter, error) {
+	spec, err := r.follower(r.file)
+	if err != nil {
+		return nil, failure(err)
+	}
+	network, err := model.LoadFollower(spec, l.Model)
+	if err != nil {
+		return nil, failure(err)
+	}
+	l.closers = append(l.closers, network.Close)
+	return draft.NewReader(l.Model, network, p.drafting.depth), nil
+}
+
+// NotAlone is the error for a drafter that is asked to do anything but draft.
+func NotAlone(name string) error {
+	return job.Errorf(job.InvalidModel, `%s only drafts for another model; name that one, and load it with "drafting": {"mode": "external", "model": …}`, name)
 }

@@ -32,6 +32,7 @@ var kinds = [...]kind{
 	model.Speech:     {encoder: &encoder{measureSpeech, loadSpeech}},
 	model.Classifier: {encoder: &encoder{measureWith(model.MeasureClassifier), loadClassifier}},
 	model.VisionText: {tokenizer: true, decoder: true, encoder: &encoder{measureWith(model.MeasureVision), loadVision}},
+	model.Drafter:    {},
 }
 
 // KindOf returns the kind of the model in a file.

@@ -106,16 +106,20 @@ func (d Device) planDecoder(r *Request, file *checkpoint.Checkpoint, p *Plan) er
 		Weights: f.Weights, KVCache: f.KV, Scratch: f.Scratch + sampler, Constraints: constrain.Footprint(r.vocab),
 		Jobs: decode.Footprint(limits) - sampler + constrain.ConstraintFootprint(r.vocab), // so that one constrained job always fits
 	})
-	return d.planDrafting(r, p, limits)
+	return d.planDrafting(r, file, p, limits)
 }
 
-// measure extrapolates beyond the positions that a model can keep, so that such
-// a request too is refused for its memory, with figures.
 func (d Device) measure(file *checkpoint.Checkpoint, o model.Options) (model.Footprint, error) {
+	return extrapolate(o, func(o model.Options) (model.Footprint, error) { return model.Measure(file, d.Tier, d.Pool, o) })
+}
+
+// extrapolate measures beyond the positions that a model can keep, so that such
+// a request too is refused for its memory, with figures.
+func extrapolate(o model.Options, measure func(model.Options) (model.Footprint, error)) (model.Footprint, error) {
 	const ceiling = 1 << 60 // leaves room for sums
 	within := o
 	within.Context = min(o.Context, max(model.MaxPositions/o.Sequences, 1))
-	f, err := model.Measure(file, d.Tier, d.Pool, within)
+	f, err := measure(within)
 	if within != o {
 		f.KV = f.Fixed + int64(min(float64(f.KV-f.Fixed)/float64(within.Context)*float64(o.Context), ceiling))
 	}

@@ -48,6 +48,10 @@ func open(header func() (*checkpoint.Checkpoint, error), o job.LoadOptions, loca
 	if err != nil {
 		return nil, err
 	}
+	if KindOf(file) == model.Drafter {
+		_ = file.Close()
+		return nil, NotAlone("this model")
+	}
 	r := &Request{
 		context: int(job.Or(o.Context, 0)), sequences: int(job.Or(o.MaxBatchSize, 0)), kvCache: o.KVCache,
 		quantized: o.Quantization != nil, file: file, float: isFloat(file),

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/load"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/store"
 )
@@ -39,6 +40,7 @@ var kinds = [...]kind{
 		job.Generate, []string{job.ImageModality},
 		"classifies images", `one image in "parts", and no text`, (*work).classify,
 	},
+	model.Drafter: {op: job.Generate}, // suits no job
 }
 
 func kindOf(m store.Manifest) *kind { return &kinds[model.KindOf(m.Architecture)] }
@@ -48,6 +50,9 @@ func OpOf(m store.Manifest) job.Op { return kindOf(m).op }
 
 // suits reports why a model cannot take a job's op or modalities. An ensemble checks its own.
 func suits(m store.Manifest, r job.Request) error {
+	if model.KindOf(m.Architecture) == model.Drafter {
+		return load.NotAlone(m.Ref())
+	}
 	k := kindOf(m)
 	if r.Op == job.Load || r.Op == job.Unload || r.Inputs != nil || m.Architecture == store.Ensemble {
 		return nil

@@ -67,20 +67,26 @@ func CheckConfig(dir string) error {
 // readArchitecture reads config.json into meta.
 func readArchitecture(dir string, meta Meta) (architecture, []*Tensor, error) {
 	var common struct {
-		Type         string `json:"model_type"`
-		Quantization any    `json:"quantization_config"`
+		Type         string   `json:"model_type"`
+		Quantization any      `json:"quantization_config"`
+		Classes      []string `json:"architectures"`
 	}
-	switch err := readJSON(dir, "config.json", &common); {
+	err := readJSON(dir, "config.json", &common)
+	create := architectures[common.Type]
+	if slices.ContainsFunc(common.Classes, isBlockClass) {
+		create = newBlockConfig
+	}
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil, errors.New("the folder has no config.json: give a Hugging Face model folder, or a GGUF file itself")
 	case err != nil:
 		return nil, nil, err
-	case architectures[common.Type] == nil:
+	case create == nil:
 		return nil, nil, fmt.Errorf("config.json: model_type %.100q is not supported, only %v", common.Type, slices.Sorted(maps.Keys(architectures)))
 	case common.Quantization != nil:
 		return nil, nil, errors.New("config.json: quantization_config is not supported: use the model's F32, F16 or BF16 weights")
 	}
-	a := architectures[common.Type]()
+	a := create()
 	if err := readJSON(dir, "config.json", a); err != nil {
 		return nil, nil, err
 	}

@@ -17,8 +17,10 @@ func (o *odds) of(sequence int, features []int) float32 {
 	for _, f := range features {
 		sum += o.weights[f]
 	}
-	return float32(1 / (1 + math.Exp(float64(-sum))))
+	return sigmoid(sum)
 }
+
+func sigmoid(x float32) float32 { return float32(1 / (1 + math.Exp(float64(-x)))) }
 
 func (o *odds) learn(sequence int, features []int, right bool) {
 	miss := -o.of(sequence, features)

@@ -28,7 +28,7 @@ func (c *cache) allocateScratch(m *Model) {
 // pages returns the first page that any of a group's tokens sees in the current layer, and how many they see.
 func (m *Model) pages(g *group) (first, count int) {
 	first = m.attention.Oldest(g.position) / pageSize
-	return first, g.position/pageSize + 1 - first
+	return first, m.attention.newest(g.position)/pageSize + 1 - first
 }
 
 // attend replaces each query with its attention's output. A decoding step may have fewer key heads than
@@ -92,7 +92,7 @@ func (m *Model) attendPage(g *group, head, index int, to partials, s *merger) {
 	queries, sharers, start := m.queriesOf(g, head), a.sharers(), index*pageSize
 	seen := func(row int) (first, end int) {
 		position := g.position + row/sharers
-		return min(pageSize, max(0, a.Oldest(position)-start)), min(pageSize, position+1-start)
+		return min(pageSize, max(0, a.Oldest(position)-start)), min(pageSize, a.newest(position)+1-start)
 	}
 	s.weigh(a.cache.page(g.sequence, index, a.firstHead+head), &queries, g.count*sharers, seen, to)
 }
@@ -101,7 +101,7 @@ func (m *Model) attendPage(g *group, head, index int, to partials, s *merger) {
 // starts afresh at the first page that it sees, whatever an earlier one left.
 func (m *Model) merge(g *group, head, index int, part partials, s *merger) {
 	a := m.attention
-	sharers, last := a.sharers(), index == g.position/pageSize
+	sharers, last := a.sharers(), index == a.newest(g.position)/pageSize
 	rows := g.count * sharers
 	if first, _ := m.pages(g); index > first {
 		s.compare(part, rows)

@@ -14,7 +14,11 @@ type attention struct {
 	cache     *cache
 	firstHead int // in the cache
 	angles    *angles
+	horizon   int // a position that earlier tokens see too, as in a drafter's block; otherwise 0
 }
+
+// newest is the last position that a token sees.
+func (a *attention) newest(position int) int { return max(position, a.horizon) }
 
 func (a *attention) keep(m *Model) bool {
 	a.cache = m.cacheFor(&a.Attention)

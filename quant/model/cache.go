@@ -53,7 +53,7 @@ func (c *cache) allocate(m *Model) {
 	c.keyBytes, c.valueBytes = int(c.keyFormat.Bytes(pageSize, c.dim))/parts, int(c.valueFormat.Bytes(c.dim, pageSize))/parts
 	pageBytes := int64(c.heads) * int64(parts*(c.keyBytes+c.valueBytes)+scaleBytes)
 	all, ring := pagesFor(m.limits.Context), pagesFor(min(c.Window, m.limits.Context)+m.limits.Batch)
-	if c.ring = c.Window > 0 && ring*(1+maxSnapshots) < all && m.lossless == 0; !c.ring {
+	if c.ring = c.Window > 0 && !m.ringless && ring*(1+maxSnapshots) < all && m.lossless == 0; !c.ring {
 		c.pagesPerSequence, c.stride = all, int(int64(all)*pageBytes)
 		c.pages = m.arena.Bytes(int64(m.limits.Sequences*all) * pageBytes)
 		return
@@ -90,6 +90,7 @@ func (c *cache) stretches(sequence, first, end int) (parts [2][]byte) {
 // Forget returns a sequence's state to the system. Its next span must start at position 0.
 func (m *Model) Forget(sequence int) {
 	m.forgetState(sequence)
+	m.follower.forget(sequence)
 	for _, c := range m.caches {
 		for _, part := range c.stretches(sequence, 0, c.pagesPerSequence) {
 			kernel.Release(part)
@@ -100,6 +101,7 @@ func (m *Model) Forget(sequence int) {
 // Copy makes sequence to end with what from has stored up to position end. The two agree before first.
 func (m *Model) Copy(to, from, first, end int) {
 	m.resumeState(to, from, first, end)
+	m.follower.copy(to, from, first, end)
 	first, end = first/pageSize, pagesFor(end)
 	for _, c := range m.caches {
 		source := c.stretches(from, first, end)

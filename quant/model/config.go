@@ -89,13 +89,18 @@ type configReader struct {
 
 // newConfigReader reads what all architectures have. It leaves the layers empty.
 func newConfigReader(c *checkpoint.Checkpoint) *configReader {
+	r := readCommon(c)
+	if !r.flag("attention.causal", true) {
+		r.refuse("attention that is not causal is not supported")
+	}
+	return r
+}
+
+func readCommon(c *checkpoint.Checkpoint) *configReader {
 	name, _ := c.Meta.String("general.architecture")
 	r := &configReader{keyReader: *keysOf(c, name), from: c}
 	if experts, _ := c.Meta.Int(r.prefix + "expert_count"); experts > 0 {
 		r.refuse("mixtures of experts are not supported, and this model has %d experts", experts)
-	}
-	if !r.flag("attention.causal", true) {
-		r.refuse("attention that is not causal is not supported")
 	}
 	r.Config = Config{
 		Architecture: name,

@@ -66,11 +66,10 @@ func (m *Model) Forward(spans []Span) {
 	if m.layerInputs != nil {
 		m.makeLayerInputs()
 	}
+	m.follower.tap(0)
 	for m.layer = 0; m.layer < m.eager; m.layer++ {
 		m.runLayer(asks | answers)
-		if m.watcher != nil {
-			m.watcher(m.layer)
-		}
+		m.follower.tap(m.layer + 1)
 	}
 	if m.layer == m.stateful {
 		m.runLayer(answers)

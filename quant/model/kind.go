@@ -18,10 +18,11 @@ const (
 	Speech                 // audio to text
 	Classifier             // an image to labels
 	VisionText             // images and text to text
+	Drafter                // another model's hidden states to guesses at its text
 )
 
 func (k Kind) String() string {
-	return [...]string{"text", "embedding", "speech", "classifier", "vision-text"}[k]
+	return [...]string{"text", "embedding", "speech", "classifier", "vision-text", "drafter"}[k]
 }
 
 // Description is what every kind of model has.
@@ -45,6 +46,9 @@ var encoders = map[string]encoder{
 	"smolvlm": {VisionText, checkSmolVLM},
 
 	"whisper": {Speech, checkWhisper},
+
+	checkpoint.BlockDrafter: {Drafter, checkBlockDrafter},
+	checkpoint.ForkDrafter:  {Drafter, checkBlockDrafter},
 }
 
 // KindOf gives the kind of a general.architecture. It is Text for one that is not known.

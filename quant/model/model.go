@@ -28,13 +28,14 @@ type Model struct {
 	config     Config
 	limits     Limits
 	floatCache bool // was asked for
+	ringless   bool // windows keep all positions, so that a span can start anywhere
 
 	engine
 	weights
 	caches []*cache
 	// Forward takes all of its tokens through the first eager layers. None after stateful, the last with state, needs them.
 	eager, stateful int
-	watcher         func(layer int) // or nil
+	follower        *Follower // or nil
 	history
 	recurrence
 	workspace
@@ -109,9 +110,6 @@ func (m *Model) allocateState() {
 		c.allocate(m)
 	}
 }
-
-// watch has Forward take all of its tokens through layer last, and call f after each whole layer, with its result in m.stream.
-func (m *Model) watch(last int, f func(layer int)) { m.eager, m.watcher = max(m.eager, last+1), f }
 
 // Limits bounds the calls that the model takes.
 func (m *Model) Limits() Limits { return m.limits }

@@ -18,7 +18,8 @@ func (m *transformer) attention(layer string, a model.Attention, x sequence) seq
 		shared := h / (a.Heads / a.KVHeads)
 		keys, values := head(kv[0], shared, a.HeadDim), head(kv[1], shared, a.HeadDim)
 		for p, query := range head(q, h, a.HeadDim) {
-			out[p] = append(out[p], attendScaled(query, keys[a.Oldest(p):p+1], values[a.Oldest(p):p+1], a.Scale)...)
+			first, end := a.Oldest(p), max(p, m.horizon)+1
+			out[p] = append(out[p], attendScaled(query, keys[first:end], values[first:end], a.Scale)...)
 		}
 	}
 	if a.Gated {

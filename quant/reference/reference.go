@@ -19,6 +19,19 @@ type sequence = [][]float32
 // Logits returns, for each position of tokens, the logits of the token that follows it.
 // It keeps one tensor in memory at a time.
 func Logits(c *checkpoint.Checkpoint, tokens []int32) ([][]float32, error) {
+	m, err := newTransformer(c, tokens)
+	if err != nil {
+		return nil, err
+	}
+	logits := m.forward(tokens)
+	if m.err != nil {
+		return nil, m.err
+	}
+	return logits, nil
+}
+
+// newTransformer checks a model, and that it has the tokens.
+func newTransformer(c *checkpoint.Checkpoint, tokens []int32) (*transformer, error) {
 	config, err := model.ReadConfig(c)
 	if err != nil {
 		return nil, err
@@ -29,18 +42,14 @@ func Logits(c *checkpoint.Checkpoint, tokens []int32) ([][]float32, error) {
 	if c, err = model.Canonical(c); err != nil {
 		return nil, err
 	}
-	m := &transformer{Config: config, weights: c, cached: map[model.HeadShape][2]sequence{}}
-	logits := m.forward(tokens)
-	if m.err != nil {
-		return nil, m.err
-	}
-	return logits, nil
+	return &transformer{Config: config, weights: c, cached: map[model.HeadShape][2]sequence{}}, nil
 }
 
 type transformer struct {
 	model.Config
 	weights *checkpoint.Checkpoint
 	cached  map[model.HeadShape][2]sequence // the latest keys and values
+	horizon int                             // a position that earlier ones see too, as in a drafter's block
 	err     error                           // from the first read that failed
 }
 
