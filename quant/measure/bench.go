@@ -102,6 +102,7 @@ type bench struct {
 	model  decode.Model
 	limits model.Limits
 	depth  int
+	keep   []int // the depth, which each run goes back to
 	random *rand.Rand
 	tokens []int32
 	spans  []model.Span  // one for each stream
@@ -110,7 +111,7 @@ type bench struct {
 
 func newBench(m decode.Model, o BenchOptions) *bench {
 	l := m.Limits()
-	b := &bench{model: m, limits: l, depth: o.Depth, random: rand.New(rand.NewPCG(1, 1)), tokens: make([]int32, l.Batch)}
+	b := &bench{model: m, limits: l, depth: o.Depth, keep: []int{o.Depth}, random: rand.New(rand.NewPCG(1, 1)), tokens: make([]int32, l.Batch)}
 	for stream := range o.ModelOptions().Sequences {
 		b.spans, b.rows = append(b.spans, model.Span{}), append(b.rows, model.Query{Row: stream})
 	}
@@ -128,7 +129,7 @@ func (b *bench) randomTokens(n int) []int32 {
 func (b *bench) fill(stream, from, to int) (n int) {
 	for ; from < to; from += n {
 		n = min(to-from, b.limits.Batch)
-		b.spans[0] = model.Span{Sequence: stream, Position: from, Tokens: b.randomTokens(n)}
+		b.spans[0] = model.Span{Sequence: stream, Position: from, Tokens: b.randomTokens(n), Keep: b.keep}
 		b.model.Forward(b.spans[:1])
 	}
 	return n
