@@ -126,6 +126,7 @@ func (b *batch) step() {
 	began := time.Now()
 	b.model.Forward(b.spans)
 	b.verify()
-	b.costs.record(tokens, time.Since(began)-b.costs.redoing(b.stood))
+	took := time.Since(began)
+	b.costs.record(tokens, took-min(b.costs.redoing(b.stood), took/2))
 	clear(b.spans) // they hold on to the jobs' embeddings
 }

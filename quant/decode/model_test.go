@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/draft"
@@ -29,6 +30,14 @@ func (numbers) Ends(int32) bool       { return false }
 func realEngine(t *testing.T, threads int, o model.Options) *Engine {
 	t.Helper()
 	shape := modeltest.Options{Format: quant.Q4_0, Width: 64, FFN: 96, HeadDim: 32, Vocab: realVocab}
+	m := realModel(t, shape, threads, o)
+	e := New(m, numbers{}, draft.NewLookup(m.Limits(), numbers{}, o.Sequences-1))
+	t.Cleanup(e.Close)
+	return e
+}
+
+func realModel(t *testing.T, shape modeltest.Options, threads int, o model.Options) *model.Model {
+	t.Helper()
 	pool := kernel.NewPool(threads)
 	t.Cleanup(pool.Close)
 	m, err := model.Load(modeltest.New(t, shape), kernel.Tiers()[0], pool, o)
@@ -36,9 +45,7 @@ func realEngine(t *testing.T, threads int, o model.Options) *Engine {
 		t.Fatal(err)
 	}
 	t.Cleanup(m.Close)
-	e := New(m, numbers{}, draft.NewLookup(m.Limits(), numbers{}, o.Sequences-1))
-	t.Cleanup(e.Close)
-	return e
+	return m
 }
 
 // relatedRequests part from one prompt at different places, on both sides of the cache's first
@@ -99,6 +106,42 @@ func TestRealModelIgnoresOtherJobsAndReuse(t *testing.T) {
 				t.Errorf("a follow-up of %d tokens reused %d", len(r.Prompt), cached)
 			}
 		}
+	}
+}
+
+// The draft model is the target's twin, so it is right for greedy jobs and often wrong for the
+// others. Time stands still in the bubble, so drafting never stops.
+func TestRecurrentModelsIgnoreDraftsOtherJobsAndReuse(t *testing.T) {
+	for _, architecture := range []string{"qwen35", "lfm2"} {
+		synctest.Test(t, func(t *testing.T) {
+			shape := modeltest.Options{Architecture: architecture, Format: quant.Q4_0, Layers: 3, Width: 64, FFN: 96, HeadDim: 32, Vocab: realVocab}
+			load := func() *model.Model { return realModel(t, shape, 1, model.Options{Context: realContext, Sequences: 3}) }
+			alone, e := New(load(), numbers{}, nil), New(load(), numbers{}, draft.NewExternal(load(), draft.MaxDepth))
+			defer alone.Close()
+			defer e.Close()
+			var jobs sync.WaitGroup
+			requests := relatedRequests()
+			wants := make([]Result, len(requests))
+			for i, r := range requests {
+				alone.Forget()
+				wants[i], _ = alone.Generate(t.Context(), r, nil)
+			}
+			for i, r := range requests {
+				jobs.Go(func() { expectSameAnswer(t, e, r, wants[i]) })
+			}
+			jobs.Wait()
+			var total Result
+			for i, r := range requests {
+				got, _ := e.Generate(t.Context(), r, nil)
+				total.Drafted, total.Accepted = total.Drafted+got.Drafted, total.Accepted+got.Accepted
+				if cached := expectSameAnswer(t, e, r, wants[i]); cached < len(r.Prompt)-answerOpening-worthKeeping {
+					t.Errorf("%s: a prompt of %d tokens that had just run reused %d", architecture, len(r.Prompt), cached)
+				}
+			}
+			if total.Accepted == 0 || total.Accepted == total.Drafted {
+				t.Errorf("%s: %d of %d drafts stood", architecture, total.Accepted, total.Drafted)
+			}
+		})
 	}
 }
 

@@ -19,9 +19,9 @@ import (
 const vocab = 30
 
 // timedModel takes, on the bubble's clock, 1 ms for each token, 1 µs more for each token
-// before it in its sequence, and 2 ms for each row of logits.
+// before it in its sequence, and 2 ms for each row of logits. It goes back only to a snapshot.
 func timedModel(o model.Options) *decodetest.Model {
-	m := decodetest.New(model.Limits{Vocab: vocab, Context: o.Context, Sequences: o.Sequences, Batch: 8, Outputs: 3})
+	m := decodetest.New(model.Limits{Vocab: vocab, Context: o.Context, Sequences: o.Sequences, Batch: 8, Outputs: 3, Snapshots: 1})
 	m.OnForward = func(spans []model.Span) {
 		for _, s := range spans {
 			for i := range s.Tokens {

@@ -28,6 +28,8 @@ const (
 const (
 	// stateCost weights of a matrix take as long to multiply as one float of state does to update.
 	stateCost = 10
+	// maxRedo is twice what any published shape has. Near 1, a guess would seem to lose time by standing.
+	maxRedo = 0.25
 	// leastLogDecay is where a decay becomes 0. What it would leave is far
 	// below float32's precision, and could be subnormal, which is slow.
 	leastLogDecay = -30
@@ -36,7 +38,8 @@ const (
 func (d *deltaNet) keep(m *Model) bool {
 	floats := d.ValueHeads * d.HeadDim * d.HeadDim
 	rows := d.in.rows() + d.ValueHeads*d.HeadDim + 3*m.config.Layers[0].FFN
-	d.states, m.limits.Redo = take(&m.stateFloats, floats), stateCost*float64(floats)/float64(rows)/float64(m.config.Width)
+	m.limits.Redo = min(stateCost*float64(floats)/float64(rows)/float64(m.config.Width), maxRedo)
+	d.states = take(&m.stateFloats, floats)
 	return d.convolution.keep(m)
 }
 
