@@ -111,10 +111,11 @@ func (b *blockDrafter) pass(anchor int32, size, first, end int) {
 			b.net.layers[i].mixer.(*attention).horizon = b.anchor + size - 1
 		}
 	}
-	ids := append(b.ids[:0], anchor)
-	for len(ids) < size {
-		ids = append(ids, b.Mask)
+	ids := b.ids[:size]
+	for i := range ids {
+		ids[i] = b.Mask
 	}
+	ids[0] = anchor
 	for b.asked = b.asked[:0]; first < end; first++ {
 		b.asked = append(b.asked, Query{Row: first})
 	}
