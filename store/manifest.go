@@ -55,7 +55,7 @@ func (s *Store) Path(m Manifest) string { return cmp.Or(m.file, s.blobs.Path(m.D
 
 // List returns every manifest, by name and then by version.
 func (s *Store) List(ctx context.Context) ([]Manifest, error) {
-	return manifests(ctx, s.db, "ORDER BY name, version")
+	return manifests(ctx, s.reader, "ORDER BY name, version")
 }
 
 // Resolve finds "name@version", or the latest version of "name" that is not withdrawn.
@@ -67,7 +67,7 @@ func (s *Store) Resolve(ctx context.Context, ref string) (Manifest, error) {
 	if m, ok := candidate(ctx, name, version); ok {
 		return m, nil
 	}
-	found, err := manifests(ctx, s.db, matchRef+" AND (?2 > 0 OR NOT withdrawn) ORDER BY version DESC LIMIT 1", name, version)
+	found, err := manifests(ctx, s.reader, matchRef+" AND (?2 > 0 OR NOT withdrawn) ORDER BY version DESC LIMIT 1", name, version)
 	if err != nil {
 		return Manifest{}, err
 	}

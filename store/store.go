@@ -28,9 +28,10 @@ var migrations embed.FS
 
 // Store is an open data folder.
 type Store struct {
-	dir   string // absolute
-	db    *sql.DB
-	blobs *blob.Dir
+	dir    string // absolute
+	db     *sql.DB
+	reader *reader
+	blobs  *blob.Dir
 }
 
 // Open opens a data folder, creating it and updating its schema as needed.
@@ -64,7 +65,7 @@ func open(ctx context.Context, dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{dir: dir, db: db, blobs: blobs}, nil
+	return &Store{dir: dir, db: db, reader: &reader{db: db}, blobs: blobs}, nil
 }
 
 // makeFolder creates the data folder and returns its absolute path.
