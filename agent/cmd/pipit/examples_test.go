@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,7 +23,7 @@ func (u *user) example(name, file string) job.Result {
 		u.Fatal(err)
 	}
 	script, stderr := exec.Command(filepath.Join("../../../examples", name, "run.sh"), file), &strings.Builder{}
-	script.Env, script.Stderr = append(u.env, "PATH="+bin+":"+os.Getenv("PATH")), stderr
+	script.Env, script.Stderr = slices.Concat(u.env, []string{"PATH=" + bin + ":" + os.Getenv("PATH")}), stderr
 	out, err := script.Output()
 	if err != nil {
 		u.Fatalf("%v\n%s\n%s", err, out, stderr)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -91,16 +92,18 @@ func BenchmarkMedia(b *testing.B) {
 		b.Run("direct", func(b *testing.B) { timeDirect(b, u, e) })
 		s := newSite(b, "embedded")
 		w, l, sent := u.serveHTTP(s.flags...), newLedger(b).connect(s.url), 0
-		overMQTT := func() error {
-			sent++
-			l.send(fmt.Sprintf(`{"id":"%d",%s`, sent, e.job[1:]))
-			l.await("it has a result", func() bool { return l.results[fmt.Sprint(sent)] != "" })
-			return nil
-		}
-		b.Run("mqtt", func(b *testing.B) { timeWarm(b, overMQTT) })
-		if r := l.result("1"); r.Status != job.Done {
-			b.Fatal(r.Error)
-		}
+		b.Run("mqtt", func(b *testing.B) {
+			timeWarm(b, func() error {
+				sent++
+				l.send(fmt.Sprintf(`{"id":"%d",%s`, sent, e.job[1:]))
+				var result string
+				l.await("it has a result", func() bool { result = l.results[fmt.Sprint(sent)]; return result != "" })
+				if !strings.Contains(result, `"status":"done"`) {
+					return errors.New(result)
+				}
+				return nil
+			})
+		})
 		b.Run("http", func(b *testing.B) { timeWarm(b, func() error { return e.call(w) }) })
 	})
 }

@@ -13,7 +13,9 @@ import (
 
 // The shape of the tiny vision model, which cuts up to two tiles along an image.
 const (
-	VisionSide, VisionRows, VisionWidth = 144, 36, 32
+	VisionSide  = 144
+	VisionRows  = 36
+	VisionWidth = 32
 )
 
 const visionChat = `{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' }}{% for item in m.content %}` +
