@@ -15,6 +15,10 @@ import (
 const (
 	defaultMaxTokens = 512
 	leastLogprob     = -9999 // stands for -Inf, which JSON lacks
+
+	// A chunk through a broker costs about 1% of the time that it takes to read chunkBytes of weights.
+	// Small models therefore send several tokens in each. The size of a file, unlike a clock, is the same on a rerun.
+	chunkBytes, maxChunkTokens = 1 << 30, 8
 )
 
 func (w *work) generate(ctx context.Context) error {
@@ -40,6 +44,9 @@ func (w *work) follow(ctx context.Context, s script, budget constrain.Budget) er
 		return err
 	}
 	d := decodeRequest(w.request, tokens)
+	if !w.request.Transient {
+		d.ChunkTokens = int(min(chunkBytes/w.manifest.Size, maxChunkTokens))
+	}
 	if err := w.models.checkPressure(w.instance, len(tokens)+min(d.MaxTokens, w.plan.Context)); err != nil {
 		return err
 	}
