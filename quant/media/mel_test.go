@@ -71,7 +71,7 @@ func tone(rate int, hertz float64) *Audio {
 	for i := range rate {
 		data = little.AppendUint32(data, math.Float32bits(float32(math.Sin(2*math.Pi*hertz*float64(i)/float64(rate)))))
 	}
-	return &Audio{Rate: rate, Channels: 1, coding: coding{4, sumFloat32}, data: data}
+	return &Audio{Rate: rate, Channels: 1, coding: coding{4, sumFloat32}, data: data, mixed: channels{0, 1}}
 }
 
 func TestResamplingKeepsLowTonesAndRemovesHighOnes(t *testing.T) {

@@ -3,6 +3,7 @@ package media
 import (
 	"fmt"
 	"math"
+	"slices"
 )
 
 // coding is how a file holds its samples.
@@ -96,20 +97,50 @@ const loudest = 1 << 24
 
 // checkSamples looks at the codings that are wide enough to be floats.
 func (a *Audio) checkSamples() error {
-	block := a.Channels * a.bytes
-	for i := 0; a.bytes >= 4 && i < a.Len(); i++ {
-		if v := a.sum(a.data[i*block:][:block]); !(v >= -loudest && v <= loudest) {
-			return fmt.Errorf("the sample at %.3f s is %v: samples must be numbers, with full scale at ±1", float64(i)/float64(a.Rate), v)
+	for i := 0; a.bytes >= 4 && i < a.Len()*a.Channels; i++ {
+		if v := a.sum(a.data[i*a.bytes:][:a.bytes]); !(v >= -loudest && v <= loudest) {
+			return fmt.Errorf("the sample at %.3f s is %v: samples must be numbers, with full scale at ±1", float64(i/a.Channels)/float64(a.Rate), v)
 		}
 	}
 	return nil
 }
 
-// mix fills dst with the mean of the channels from sample first on. There is silence around the recording.
+// channels is a range of a recording's channels.
+type channels struct{ first, count int }
+
+// at returns the sum of some channels' samples.
+func (a *Audio) at(sample int, c channels) float32 {
+	return a.sum(a.data[(sample*a.Channels+c.first)*a.bytes:][:c.count*a.bytes])
+}
+
+// power returns the sum of the squares of at, for samples spread over the recording.
+func (a *Audio) power(c channels) (sum float64) {
+	const most = 1 << 14
+	for i, end := 0, a.Len(); i < end; i += end/most + 1 {
+		v := float64(a.at(i, c))
+		sum += v * v
+	}
+	return sum
+}
+
+// audible returns all the channels, or else the strongest if they cancel out, as when one is wired in reverse.
+func (a *Audio) audible() channels {
+	all, powers, total := channels{0, a.Channels}, make([]float64, a.Channels), 0.0
+	for i := range powers {
+		powers[i] = a.power(channels{i, 1})
+		total += powers[i]
+	}
+	if a.power(all) < total/4 { // for unrelated channels the two are equal
+		return channels{slices.Index(powers, slices.Max(powers)), 1}
+	}
+	return all
+}
+
+// mix fills dst with the mean of the audible channels from sample first on. There is silence around the recording.
 func (a *Audio) mix(dst []float32, first int) {
 	clear(dst)
-	block, share := a.Channels*a.bytes, 1/float32(a.Channels)
+	share := 1 / float32(a.mixed.count)
 	for i, end := max(0, -first), min(len(dst), a.Len()-first); i < end; i++ {
-		dst[i] = share * a.sum(a.data[(first+i)*block:][:block])
+		dst[i] = share * a.at(first+i, a.mixed)
 	}
 }

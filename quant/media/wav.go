@@ -23,7 +23,8 @@ var little = binary.LittleEndian
 type Audio struct {
 	Rate, Channels int
 	coding
-	data []byte
+	data  []byte
+	mixed channels
 }
 
 // Len is the number of samples in each channel.
@@ -49,6 +50,7 @@ func ParseWAV(file []byte) (*Audio, error) {
 	if a.Seconds() > MaxDuration.Seconds() {
 		return nil, fmt.Errorf("the recording lasts %.0f s, and the limit is %.0f s: split it", a.Seconds(), MaxDuration.Seconds())
 	}
+	a.mixed = a.audible()
 	return a, a.checkSamples()
 }
 

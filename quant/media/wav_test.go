@@ -93,6 +93,7 @@ func layouts() map[string][]byte {
 		"RF64":               append([]byte("RF64"), sized(wavFile(chunk("ds64", make([]byte, 28)), mono16, twoSamples), math.MaxUint32, math.MaxUint32)[4:]...),
 		"24 bits in 32":      wavFile(chunk("fmt ", padded24), chunk("data", []byte{0, 0, 0x40, 0, 0, 0, 0xe0, 0})),
 		"12 bits in 16":      wavFile(chunk("fmt ", audiotest.Format(tagInteger, 1, 8000, 12)), twoSamples),
+		"one in reverse":     wavFile(chunk("fmt ", audiotest.Format(tagInteger, 2, 8000, 8)), chunk("data", []byte{68, 192, 158, 96})),
 		"differing channels": wavFile(chunk("fmt ", audiotest.Format(tagInteger, 2, 8000, 8)), chunk("data", []byte{160, 224, 128, 64})),
 	}
 }
@@ -125,6 +126,7 @@ func TestRefusals(t *testing.T) {
 		"rate is 384000 Hz":     with(tagInteger, 1, 384000, 16, nil),
 		"only 16 bytes":         with(tagExtensible, 1, 8000, 16, nil),
 		"0.000 s is NaN":        with(tagFloat, 1, 8000, 32, []byte{0, 0, 0xc0, 0x7f}),
+		"is 1e+30":              with(tagFloat, 2, 8000, 32, little.AppendUint32(little.AppendUint32(nil, math.Float32bits(1e30)), math.Float32bits(-1e30))),
 		"is +Inf":               with(tagFloat, 1, 8000, 64, little.AppendUint64(nil, math.Float64bits(1e300))),
 		"limit is 14400 s":      append(sized(with(tagInteger, 1, MinRate, 8, nil), 0, 0), make([]byte, 14401*MinRate)...),
 		"have 100 bytes, and 4": sized(wavFile(mono16, twoSamples), 136, 100),
