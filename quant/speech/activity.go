@@ -13,13 +13,17 @@ const (
 	bands          = 8
 	spanBlocks     = media.FramesPerSecond / blockFrames
 	syllableBlocks = 3
-	prominence     = 8 * media.Decibel // over 100 ms and an eighth of the filters, noise strays by about 1 dB
+
+	// How much more one band rises than another. Minutes of steady noise reach 4 dB, and speech as loud as its noise 6 dB.
+	faintContrast = 5 * media.Decibel
+	clearContrast = 8 * media.Decibel
 )
 
 // activity says, for each block of a window, whether it may hold speech.
 type activity []bool
 
-func findActivity(levels []float32, mels int) activity {
+// findActivity also reports whether all that it found is faint.
+func findActivity(levels []float32, mels int) (active activity, faint bool) {
 	rises := make([][bands]float32, len(levels)/mels/blockFrames)
 	for band := range bands {
 		level := bandLevels(levels, mels, band*mels/bands, (band+1)*mels/bands)
@@ -28,9 +32,13 @@ func findActivity(levels []float32, mels int) activity {
 			rises[i][band] = v - max(slices.Min(before), slices.Min(after))
 		}
 	}
+	return contrasting(rises, faintContrast), !slices.Contains(contrasting(rises, clearContrast), true)
+}
+
+func contrasting(rises [][bands]float32, least float32) activity {
 	active := make(activity, len(rises))
 	for i, rise := range rises {
-		active[i] = slices.Max(rise[:])-slices.Min(rise[:]) > prominence
+		active[i] = slices.Max(rise[:])-slices.Min(rise[:]) > least
 	}
 	active.dropClicks()
 	return active

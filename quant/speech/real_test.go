@@ -150,6 +150,15 @@ func TestWhisperTiny(t *testing.T) {
 			}
 		}
 	})
+	t.Run("speech that barely stands out from its noise is heard", func(t *testing.T) {
+		samples := audiotest.Noise(4, 0.11)
+		for i, v := range said {
+			samples[audiotest.Rate+i] += v
+		}
+		if r := transcribe(t, m, wav(samples), "en"); audiotest.WordErrors(command, r.Text) > 0.6 {
+			t.Errorf("got %+v", r)
+		}
+	})
 	t.Run("the embeddings of silence give no text", func(t *testing.T) {
 		if r := transcribe(t, m, must(m.Embeddings(t.Context(), wav(audiotest.Noise(5, 0))))(t), ""); r.Text != "" || r.Language != "" {
 			t.Errorf("got %+v", r)

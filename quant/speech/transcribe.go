@@ -97,7 +97,8 @@ func (t *transcription) listen(ctx context.Context, w *window, output []float32)
 	err = using(ctx, t.ears, func(e *ear) error {
 		t.read(e, t.seek)
 		floor := media.Floor(e.levels)
-		w.active, w.sound = findActivity(e.levels, t.config.Mels), soundEnd(e.levels, t.config.Mels, floor)
+		w.active, w.faint = findActivity(e.levels, t.config.Mels)
+		w.sound = soundEnd(e.levels, t.config.Mels, floor)
 		if skip = t.quiet(w); skip > 0 {
 			return nil
 		}

@@ -17,6 +17,7 @@ type window struct {
 	*Model
 	last     bool
 	active   activity  // nil if the levels are not known
+	faint    bool      // nothing stands out clearly from the noise
 	sound    int       // where the padding starts
 	encoded  []float32 // borrowed
 	language string
@@ -36,7 +37,7 @@ type phrase struct {
 }
 
 // The model's own sign of a window without speech counts when it is unsure of the text too. It can be
-// high on a synthetic voice, so it counts alone only for embeddings, where nothing else tells silence.
+// high on a synthetic voice, so it counts alone only where the levels are faint or, as for embeddings, not known.
 const (
 	surelySilent   = 0.7
 	probablySilent = 0.6
@@ -46,7 +47,7 @@ const (
 // decode fills in the phrases, and the language if that is not known. A window without speech gets neither.
 func (w *window) decode(ctx context.Context) error {
 	language, silent, err := w.probe(ctx)
-	if err != nil || w.active == nil && silent > surelySilent {
+	if err != nil || w.active == nil && silent > surelySilent || w.faint && silent > probablySilent {
 		return err
 	}
 	made, confidence, err := w.write(ctx, w.prompt(language))
