@@ -1,6 +1,8 @@
 package ensemble
 
 import (
+	"slices"
+
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/agent/load"
 	"github.com/pipit/pipit/agent/models"
@@ -15,19 +17,33 @@ const (
 func frameBytes(s *stream) int64 { return 4<<10 + 64*int64(len(s.wires)+len(s.steps)) }
 
 // Memory returns the bytes that a job holds beside its models and its inputs,
-// if its outputs may take maxResult.
-func (g *Graph) Memory(maxResult int) int64 {
+// if its outputs may take maxResult and it has no images to decode.
+func (g *Graph) Memory(maxResult int) int64 { return g.memory(maxResult, nil) }
+
+// memory is Memory for a job with these arguments.
+func (g *Graph) memory(maxResult int, arguments values) int64 {
 	bytes := valueBytes + 3*int64(maxResult) // the outputs with room to grow, and the text
 	var costliest int64
 	for _, s := range g.steps {
 		switch step, isModel := s.action.(*modelStep); {
 		case isModel && s.emits != nil: // its job stays while it waits for its consumers
-			bytes += models.StepCost(step.request)
+			bytes += models.StepCost(step.request, g.media(s, arguments))
 		case isModel: // these can take turns
-			costliest = max(costliest, models.StepCost(step.request))
+			costliest = max(costliest, models.StepCost(step.request, g.media(s, arguments)))
 		}
 	}
 	return bytes + costliest
+}
+
+// media returns the parts that a step takes. Only a job's inputs can be media.
+func (g *Graph) media(s *step, arguments values) (parts []job.Part) {
+	for _, w := range s.inputs {
+		at := slices.IndexFunc(g.inputs, func(in port) bool { return in.wire == w })
+		if at >= 0 && arguments[g.inputs[at].name].part != nil {
+			parts = append(parts, *arguments[g.inputs[at].name].part)
+		}
+	}
+	return parts
 }
 
 // A budget counts what a job holds of valueBytes.

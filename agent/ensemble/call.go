@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/models"
 )
 
 // arguments returns a job's values for the graph's inputs, or refuses the job.
@@ -34,6 +35,19 @@ func (g *Graph) arguments(r job.Request) (values, error) {
 		}
 	}
 	return all, nil
+}
+
+// checkArguments also reads the headers of images, so that a bad one is refused before any model is loaded.
+func (g *Graph) checkArguments(r job.Request) error {
+	arguments, err := g.arguments(r)
+	for _, in := range g.inputs {
+		if part := arguments[in.name].part; part != nil {
+			if err := models.CheckImages(*part); err != nil {
+				return in.blame(err)
+			}
+		}
+	}
+	return err
 }
 
 func (p port) blame(err error) error { return within(fmt.Sprintf("the input %q", p.name), err) }

@@ -36,7 +36,7 @@ func (w *Worker) Pin(ctx context.Context, r job.Request) (job.Request, error) {
 		return r, err
 	}
 	if r.Versions = g.versions; r.Op != job.Load && r.Op != job.Unload {
-		_, err = g.arguments(r)
+		err = g.checkArguments(r)
 	}
 	return r, err
 }
@@ -100,7 +100,7 @@ func (w *Worker) run(ctx context.Context, g *Graph, r job.Request, emit func(job
 		}
 	}
 	began := time.Now()
-	held, err := w.Hold(ctx, g.Models(), r.LoadOptions, g.Memory(w.maxResult))
+	held, err := w.Hold(ctx, g.Models(), r.LoadOptions, g.memory(w.maxResult, arguments))
 	if err != nil {
 		return result, err
 	}

@@ -28,9 +28,11 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func newRig(t testing.TB) rig {
+func newRig(t testing.TB) rig { return rigWithin(t, 0) }
+
+func rigWithin(t testing.TB, limit int64) rig {
 	s, pool := must(store.Open(t.TempDir())), kernel.NewPool(1)
-	m := models.New(s, load.Device{Tier: kernel.Tiers()[0], Pool: pool, Memory: load.HostMemory})
+	m := models.New(s, load.Device{Tier: kernel.Tiers()[0], Pool: pool, Memory: load.HostMemory, Limit: limit})
 	t.Cleanup(func() { m.Close(); pool.Close(); _ = s.Close() })
 	r := rig{NewWorker(m, s, 1<<20), t}
 	r.addModel("chat", 1)

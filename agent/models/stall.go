@@ -7,10 +7,17 @@ import (
 	"github.com/pipit/pipit/agent/load"
 )
 
-// StepCost returns the memory of a running job with the settings of r, once it has a prompt that fills its context.
-func StepCost(r job.Request) int64 {
+// StepCost returns the memory of a running job with the settings of r, once it has some media and a prompt that fills its context.
+func StepCost(r job.Request, media []job.Part) int64 {
 	const promptBytes = 512 << 10
+	r.Parts = media
 	return costOf(r, load.DefaultContext).running + promptBytes
+}
+
+// CheckImages reads the headers of a part's images, if it has any.
+func CheckImages(p job.Part) error {
+	_, err := part{&p, -1, 0}.images()
+	return err
 }
 
 // workKey is the context's key for an *int64, where startWork notes a job's running cost.
