@@ -18,7 +18,7 @@ func exercise(t *testing.T, path string) {
 		return
 	}
 	defer func() { _ = c.Close() }()
-	_, _ = model.ReadConfig(c)
+	_, _ = model.Describe(c)
 	var file bytes.Buffer
 	if err := c.WriteGGUF(&file); err != nil {
 		return // a weight is not finite
