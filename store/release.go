@@ -164,9 +164,10 @@ func Obsolete(stored []Manifest) []Manifest {
 	})
 }
 
-// Collect removes those of the models that are still obsolete and not pinned,
-// and returns them.
+// Collect removes those of the models that are still obsolete, not pinned and
+// to be had again, and returns them.
 func (s *Store) Collect(ctx context.Context, models []Manifest) (removed []string, err error) {
+	models = slices.DeleteFunc(slices.Clone(models), func(m Manifest) bool { return s.onlyCopy(ctx, m) })
 	err = s.transact(ctx, func(tx *sql.Tx) error {
 		stored, err := manifests(ctx, tx, "ORDER BY name, version")
 		if err != nil {
@@ -192,6 +193,15 @@ func (s *Store) Collect(ctx context.Context, models []Manifest) (removed []strin
 		return nil, explainFull(s.dir, err)
 	}
 	return removed, s.sweep(ctx)
+}
+
+// onlyCopy reports whether a model was added here from a source that has changed or gone since.
+func (s *Store) onlyCopy(ctx context.Context, m Manifest) bool {
+	if m.Release != "" {
+		return false
+	}
+	fromSource, err := s.FindSource(ctx, m.Source)
+	return err != nil || fromSource.Digest != m.Digest
 }
 
 type candidatesKey struct{}

@@ -61,6 +61,8 @@ func (l *Link) Keep(ctx context.Context) {
 func (l *Link) session(ctx context.Context, c *broker.Conn) error {
 	l.use(c)
 	defer l.use(nil)
+	// A halt may have been missed. A rollout that still runs repeats its offer.
+	l.updater.Offer(ota.ViaStage, ota.Desired{})
 	if err := c.Subscribe(ctx, l.topic(pieceLeaf), 0); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -66,11 +67,29 @@ func (o Rollout) Run(ctx context.Context) ([]Device, error) {
 		r.members[o.Target.Device] = &member{Device: Device{Name: o.Target.Device}}
 	}
 	r.wire = newWire(o, r.hear)
-	err := broker.Keep(ctx, r.options(), o.Log, r.session)
+	err := r.keep(ctx)
 	if r.finished && ctx.Err() != nil {
 		err = nil
 	}
 	return r.devices(), errors.Join(err, r.verdict)
+}
+
+// keep runs sessions, and gives up on a broker that stays away for the timeout.
+func (r *rollout) keep(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	away := time.AfterFunc(math.MaxInt64, func() {
+		cancel(fmt.Errorf("the broker at %s has been away for --timeout %v; the offer stands", r.Broker, r.Timeout))
+	})
+	defer away.Stop()
+	return broker.Keep(ctx, r.options(), r.Log, func(ctx context.Context, c *broker.Conn) error {
+		away.Stop()
+		err := r.session(ctx, c)
+		if r.Timeout > 0 && !r.finished {
+			away.Reset(r.Timeout)
+		}
+		return err
+	})
 }
 
 // Remove takes the name's entry out of the target's desired state, and reports whether it had one.
@@ -233,10 +252,8 @@ func (r *rollout) halt(ctx context.Context, failed []*member) error {
 	if r.Target.Group == "" && failed[0].Status.Retrying {
 		return verdict{fmt.Errorf("%w; the device goes on trying until another rollout, or one with --remove", failure)}
 	}
-	if r.published && r.entry() == r.Entry {
-		if err := r.put(ctx, r.previous); err != nil {
-			return err
-		}
+	if err := r.retract(ctx, failed); err != nil {
+		return err
 	}
 	if r.Target.Group != "" {
 		staged := func(m *member) bool { return m.stage > 0 || (r.published && m.Online) }
@@ -246,6 +263,22 @@ func (r *rollout) halt(ctx context.Context, failed []*member) error {
 		failure = fmt.Errorf("the rollout is halted: %w", failure)
 	}
 	return verdict{failure}
+}
+
+// retract restores the entry that stood before, unless that offers the very release that has proved bad.
+func (r *rollout) retract(ctx context.Context, failed []*member) error {
+	e := r.entry()
+	if e == r.Entry {
+		e = r.previous
+	}
+	bad := slices.ContainsFunc(failed, func(m *member) bool { return m.Status.Phase.Blocked() })
+	if bad && e.Release == r.Entry.Release && e.Order == (ota.Signed{}) {
+		e = ota.Entry{}
+	}
+	if e == r.entry() {
+		return nil
+	}
+	return r.put(ctx, e)
 }
 
 func (r *rollout) failure(failed []*member) error {

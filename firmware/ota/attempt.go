@@ -81,7 +81,7 @@ func (a *attempt) obey(ctx context.Context) error {
 }
 
 func (a *attempt) recall(ctx context.Context, r store.Release) error {
-	if a.serving() && len(store.Serving(a.book.stored, a.name)) < 2 {
+	if a.serving() && !a.book.hasPrevious(a.name) {
 		return finalf("this device has no earlier version of %s to go back to; roll one out with --retry", a.name)
 	}
 	return a.host.Switch(ctx, func() error { return a.withdraw(ctx, r, recalled, "an operator rolled it back") })
@@ -99,12 +99,19 @@ func (a *attempt) checkVersion(ctx context.Context) error {
 	// The last one may have been removed by hand, or added by hand with this very content.
 	again := r.Version == last && (Phase(r.Phase).Serves() || slices.Contains(store.Serving(a.book.stored, a.name), last))
 	if r.Version <= last && !underWay && !again {
-		return finalf("%s is older than or a replay of version %d, which this device has had; release a higher version, or order it with --retry", ref(r), last)
+		return a.tooOld(last)
 	}
 	if err = a.o.Store.CheckVersions(ctx, a.manifest.Models()); errors.Is(err, store.ErrVersionTaken) {
 		return final{err}
 	}
 	return err
+}
+
+func (a *attempt) tooOld(last int) error {
+	if a.book.record(a.name, last).ID == "" {
+		return finalf("%s is older than or the same as version %d, which `model add` made on this device; release it with --version %d or higher", a.manifest.Ref(), last, int64(last)+1)
+	}
+	return finalf("%s is older than or a replay of version %d, which this device has had; release a higher version, or order it with --retry", a.manifest.Ref(), last)
 }
 
 // conclude shows an attempt's outcome, and sets the time of the next if one is needed.

@@ -43,6 +43,13 @@ func (b book) damaged(r store.Release) bool {
 	return slices.ContainsFunc(b.models(r), func(m store.Manifest) bool { return m.Damaged && !m.Withdrawn })
 }
 
+func (b book) hasPrevious(name string) bool { return len(store.Serving(b.stored, name)) > 1 }
+
+// hasSuccessor reports whether another release of r's name is being installed.
+func (b book) hasSuccessor(r store.Release) bool {
+	return slices.ContainsFunc(b.records, func(o store.Release) bool { return o.Name == r.Name && Phase(o.Phase) == Downloading })
+}
+
 // others returns the records of r's name, but for its own, that an event changes.
 func (b book) others(r store.Release, e event, chosen func(version int) bool) (changed []store.Release) {
 	for _, other := range b.records {

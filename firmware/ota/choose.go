@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-// Offer replaces what an origin desires. Offers of a stage add up instead; each
-// lasts until one without a release takes it back, or a group's entry for the name changes.
+// Offer replaces what an origin desires. Offers of a stage add up instead; each lasts until one
+// without a release takes it back, a group's entry for the name changes, or an empty Desired ends them all.
 func (u *Updater) Offer(via Origin, d Desired) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	old, offers := u.offers[via], map[string]offer{}
-	if via == ViaStage && len(old)+len(d.Releases) <= MaxNames {
+	if via == ViaStage && len(d.Releases) > 0 && len(old)+len(d.Releases) <= MaxNames {
 		maps.Copy(offers, old)
 	}
 	for name, e := range d.Releases {

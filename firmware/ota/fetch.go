@@ -72,13 +72,13 @@ func (f *fetcher) get(ctx context.Context, o Object, buffer []byte) error {
 			f.waiting(nil)
 			return nil
 		}
-		switch {
+		switch _, isBad := errors.AsType[badSource](err); {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case have > most:
 			most, since, pause, tries = have, time.Now(), f.firstPause, 0
 			continue
-		case tries > 2 && time.Since(since) > f.giveUp:
+		case tries > 2 && (isBad || time.Since(since) > f.giveUp):
 			return stall{err, o}
 		}
 		f.waiting(err)

@@ -65,7 +65,7 @@ func readSmall(path string) (string, error) {
 	if len(text) > MaxManifestBytes {
 		return "", fmt.Errorf("%s is over the limit of %d bytes", path, MaxManifestBytes)
 	}
-	return string(text), err
+	return strings.ToValidUTF8(string(text), "\uFFFD"), err // as it will be after a trip in JSON
 }
 
 // openRegular refuses pipes and devices, which would block or never end.
@@ -90,6 +90,9 @@ func (d Folder) Open(_ context.Context, content Hash, offset int64) (io.ReadClos
 
 // Check reports a chunk of the release that the folder lacks. It reads only the indexes.
 func (d Folder) Check(m *Manifest) error {
+	if _, err := os.Stat(d.path(m.Tests.Digest.path())); err != nil && m.Tests.Size > 0 {
+		return err
+	}
 	for _, f := range m.Files {
 		index, err := os.ReadFile(d.path(f.Index.Digest.path()))
 		if err != nil {

@@ -96,6 +96,47 @@ func TestCrashesDuringProbation(t *testing.T) {
 	}
 }
 
+func TestCrashesNeverTakeTheOnlyVersion(t *testing.T) {
+	r := newRig(t)
+	e := r.release(1, tiny(t, 1))
+	r.expect(e, Probation, "")
+	if err := r.store.SetPin(t.Context(), must(r.store.Resolve(t.Context(), "chat")), []byte("{}")); err != nil {
+		t.Fatal(err)
+	}
+	for range strikesToCondemn {
+		r.reboot(Unexplained)
+	}
+	r.expect(e, Probation, "no version to go back to")
+	if r.serves(1); len(must(r.store.Pins())) > 0 {
+		t.Error("it would be loaded at the next start")
+	}
+}
+
+func TestKillsDuringAnUpdateSpareTheVersionThatServes(t *testing.T) {
+	r := newRig(t)
+	r.add("chat", tiny(t, 1))
+	r.expect(r.release(2, tiny(t, 2)), Probation, "")
+	r.serveWith(unavailable)
+	r.expect(r.release(3, tiny(t, 3)), Waiting, "")
+	r.stop()
+	downloading := must(r.store.Releases())[1]
+	onTrial := downloading
+	onTrial.Phase = string(Trial)
+	for range 2 {
+		_ = r.store.SaveRelease(t.Context(), onTrial)
+		r.boot(Fault)
+		r.stop()
+	}
+	_ = r.store.SaveRelease(t.Context(), downloading)
+	r.boot(Orderly)
+	for range strikesWithSuccessor - 1 {
+		r.reboot(Unexplained)
+	}
+	r.serves(2)
+	r.reboot(Unexplained)
+	r.serves(1)
+}
+
 func TestCrashesAfterProbationDoNotCount(t *testing.T) {
 	r := newRig(t, func(r *rig) { r.options.Probation = 20 * time.Millisecond })
 	r.expect(r.release(1, tiny(t, 1)), Active, "")
@@ -133,11 +174,21 @@ func TestThePreviousVersionIsKeptAndOlderOnesGo(t *testing.T) {
 	r.holds("chat@3 chat@4 other@1 other@2 other@3")
 }
 
+func TestAnAddedModelWhoseSourceHasGoneIsNotCollected(t *testing.T) {
+	r := newRig(t)
+	r.add("chat", tiny(t, 1))
+	r.add("chat", tiny(t, 2))
+	_ = os.Remove(must(r.store.Resolve(t.Context(), "chat@1")).Source)
+	r.expect(r.release(3, tiny(t, 3)), Probation, "")
+	r.expect(r.release(4, tiny(t, 4)), Probation, "")
+	r.holds("chat@1 chat@3 chat@4")
+}
+
 func TestLocalVersionsAndReleasesDoNotCollide(t *testing.T) {
 	r := newRig(t)
 	r.add("chat", tiny(t, 1))
 	r.add("chat", tiny(t, 2))
-	r.expect(r.release(1, tiny(t, 3)), Refused, "older")
+	r.expect(r.release(1, tiny(t, 3)), Refused, "`model add` made on this device; release it with --version 3")
 	r.expect(r.release(2, tiny(t, 3)), Refused, "another model as chat@2")
 	r.folder = Folder(t.TempDir())
 	same := r.release(2, tiny(t, 2))
@@ -166,6 +217,11 @@ func TestWhichOfferWins(t *testing.T) {
 	r.await(staged, Probation, "")
 	r.await(r.offer(ViaGroup("doors"), e[4]), Probation, "")
 	r.await(r.offer(ViaGroup("all"), e[5]), Probation, "")
+	r.await(r.offer(ViaStage, e[1]), Refused, "replay")
+	r.Offer(ViaStage, Desired{})
+	r.eventually("the group's entry counts again", func() bool {
+		return slices.ContainsFunc(r.Statuses(), func(s Status) bool { return s.Via == ViaGroup("all") })
+	})
 	r.Offer(ViaGroup("all"), Desired{})
 	r.Offer(ViaGroup("doors"), Desired{})
 	r.serves(5)

@@ -22,15 +22,21 @@ const (
 	Fault       Stop = 2 // it crashed, and said so
 
 	strikesToCondemn = 3
+	// strikesWithSuccessor is for kills while a newer version is on its way, which may be their cause or their cure.
+	strikesWithSuccessor = 20
 )
 
 const folderPoll = 5 * time.Second
 
-// Recover holds a stop against the releases that were on trial or probation, and
-// rolls back those that have earned it. Call it before any model is loaded.
+// Recover holds a stop against the release that was on trial, or else those on
+// probation, and rolls back any that has earned it. Call it before any model is loaded.
 func (u *Updater) Recover(ctx context.Context, stop Stop) (err error) {
+	suspect := Probation
+	if slices.ContainsFunc(u.book.records, func(r store.Release) bool { return Phase(r.Phase) == Trial }) {
+		suspect = Trial
+	}
 	for _, r := range u.book.records {
-		if phase := Phase(r.Phase); stop != Orderly && (phase == Trial || phase == Probation) {
+		if stop != Orderly && Phase(r.Phase) == suspect {
 			err = errors.Join(err, u.strike(ctx, r, stop))
 		}
 	}
@@ -38,14 +44,29 @@ func (u *Updater) Recover(ctx context.Context, stop Stop) (err error) {
 }
 
 func (u *Updater) strike(ctx context.Context, r store.Release, stop Stop) error {
-	if r.Strikes += int(stop); r.Strikes < strikesToCondemn {
-		return u.record(ctx, r, crashed, "")
+	limit := strikesToCondemn
+	if stop == Unexplained && Phase(r.Phase) == Probation && u.book.hasSuccessor(r) {
+		limit = strikesWithSuccessor
 	}
+	r.Strikes += int(stop)
 	reason := fmt.Sprintf("the agent crashed or was killed repeatedly during %s", r.Phase)
-	if Phase(r.Phase) == Trial {
+	switch {
+	case r.Strikes < limit:
+		return u.record(ctx, r, crashed, "")
+	case Phase(r.Phase) == Trial:
 		return errors.Join(u.record(ctx, r, condemned, reason), u.o.Store.DiscardInbox(r.Name))
+	case u.book.hasPrevious(r.Name):
+		return u.withdraw(ctx, r, condemned, reason)
 	}
-	return u.withdraw(ctx, r, condemned, reason)
+	return u.reprieve(ctx, r, reason)
+}
+
+// reprieve keeps a name's only version. Without its pins it cannot keep the agent from starting.
+func (u *Updater) reprieve(ctx context.Context, r store.Release, reason string) (err error) {
+	for _, m := range u.book.models(r) {
+		err = errors.Join(err, u.o.Store.Unpin(ctx, m.Ref()))
+	}
+	return errors.Join(err, u.record(ctx, r, crashed, reason+"; with no version to go back to, this one stays, and is not pinned"))
 }
 
 // review ends the probations that are over, and sets up repairs.

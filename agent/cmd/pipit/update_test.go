@@ -147,6 +147,57 @@ func TestNamesShareATopicAndAnAbsentDeviceCatchesUp(t *testing.T) {
 	d.holds("other@1 tiny@2 tiny@3")
 }
 
+func TestACorruptFolderEndsARolloutWithTheReason(t *testing.T) {
+	o := newOperator(t, newSite(t, "embedded"))
+	o.newDevice().serve(o.serveFlags()...)
+	o.release(1, tinyModel(t, 1))
+	chunks, _ := filepath.Glob(filepath.Join(o.dir, "chunks/*/*"))
+	read := func(path string) []byte { data, _ := os.ReadFile(path); return data }
+	largest := slices.MaxFunc(chunks, func(a, b string) int { return len(read(a)) - len(read(b)) })
+	flip := func(data []byte) []byte { data[len(data)-9] ^= 0xff; return data }
+	for _, c := range []struct {
+		path, mention string
+		spoil         func([]byte) []byte
+		flags         []string
+	}{
+		{largest, "wrong bytes", flip, nil},
+		{largest, "wrong bytes", flip, []string{"--url", o.web}},
+		{largest, "has only 0", func([]byte) []byte { return nil }, nil},
+		{filepath.Join(o.dir, "tiny@1.manifest.json.minisig"), "no readable signature", flip, nil},
+	} {
+		sound := read(c.path)
+		_ = os.WriteFile(c.path, c.spoil(read(c.path)), 0o600)
+		o.rollout(1, c.mention, c.flags...)
+		o.says("door", 1, ota.Refused, c.mention)
+		_ = os.WriteFile(c.path, sound, 0o600)
+	}
+	o.rollout(0, "")
+	o.serves("door", 1)
+}
+
+func TestAHaltLeavesNoEarlierEntryForTheBadRelease(t *testing.T) {
+	o := newOperator(t, newSite(t, "embedded"))
+	const group = "pipit/groups/doors/desired"
+	o.newDevice().serve(o.serveFlags()...)
+	o.release(1, nanModel(t))
+	o.rollout(1, "no device has said", "--group", "doors")
+	o.newDevice().serve("--broker", o.url, "--device", "gate", "--group", "doors", "--trust", filepath.Join(o.home, "fleet.pub"))
+	o.rollout(1, "halted", "--group", "doors")
+	if left := o.retained(group)[group].Releases; len(left) > 0 {
+		t.Errorf("devices that come later would get version %d", left["tiny"].Version)
+	}
+}
+
+func TestARolloutGivesUpOnABrokerThatStaysAway(t *testing.T) {
+	o := newOperator(t, newSite(t, "embedded"))
+	p, _ := o.newDevice().serve(o.serveFlags("--update-rate", "1000")...)
+	o.release(1, tinyModel(t, 1))
+	rollout := o.start("", o.rolloutArgs("--timeout", "3s")...)
+	o.says("door", 1, ota.Downloading, "")
+	p.kill(syscall.SIGKILL)
+	rollout.exit(1)
+}
+
 func TestAStickUpdatesADevice(t *testing.T) {
 	o := newOperator(t, newSite(t, "embedded"))
 	o.release(1, tinyModel(t, 1))
