@@ -88,6 +88,6 @@ func (s *Store) sweep(ctx context.Context) error {
 		for _, m := range stored {
 			inUse[m.Digest] = true
 		}
-		return s.blobs.Sweep(inUse)
+		return errors.Join(s.blobs.Sweep(inUse), s.indexes.Sweep(inUse))
 	})
 }

@@ -128,5 +128,13 @@ func (in *Inbox) commit(ctx context.Context, record func(*sql.Tx) error) error {
 	}))
 }
 
+// KeepIndex keeps the inbox's file with the digest index for as long as the model with the digest model.
+func (in *Inbox) KeepIndex(model, index string) error {
+	return os.Rename(in.path(index), in.store.indexes.Path(model))
+}
+
+// Index returns what KeepIndex has kept for a model, unchecked.
+func (s *Store) Index(m Manifest) ([]byte, error) { return os.ReadFile(s.indexes.Path(m.Digest)) }
+
 // DiscardInbox removes what has been received for a release's name.
 func (s *Store) DiscardInbox(release string) error { return os.RemoveAll(s.inboxDir(release)) }

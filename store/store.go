@@ -32,6 +32,8 @@ type Store struct {
 	db     *sql.DB
 	reader *reader
 	blobs  *blob.Dir
+	// indexes has a list of chunks for some blobs, under their digests.
+	indexes *blob.Dir
 }
 
 // Open opens a data folder, creating it and updating its schema as needed.
@@ -61,11 +63,15 @@ func open(ctx context.Context, dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	indexes, err := blob.Open(filepath.Join(dir, "indexes"))
+	if err != nil {
+		return nil, err
+	}
 	db, err := openDatabase(ctx, filepath.Join(dir, "pipit.db"))
 	if err != nil {
 		return nil, err
 	}
-	return &Store{dir: dir, db: db, reader: &reader{db: db}, blobs: blobs}, nil
+	return &Store{dir: dir, db: db, reader: &reader{db: db}, blobs: blobs, indexes: indexes}, nil
 }
 
 // makeFolder creates the data folder and returns its absolute path.

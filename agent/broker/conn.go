@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"sync"
 	"time"
 
 	paho "github.com/eclipse/paho.mqtt.golang"
@@ -52,12 +53,17 @@ type Conn struct {
 	client paho.Client
 	alive  context.Context
 	turn   chan struct{} // holds a value while no Publish is handing messages to paho
+	socket net.Conn
+
+	sending sync.Mutex
+	packet  []byte // Send's buffer
 }
 
 // Dial connects and logs in.
 func Dial(ctx context.Context, o Options) (*Conn, error) {
 	alive, lose := context.WithCancelCause(context.Background())
-	c := &Conn{client: paho.NewClient(o.paho(ctx, lose)), alive: alive, turn: make(chan struct{}, 1)}
+	c := &Conn{alive: alive, turn: make(chan struct{}, 1)}
+	c.client = paho.NewClient(o.paho(ctx, lose, &c.socket))
 	c.turn <- struct{}{}
 	err := c.wait(ctx, c.client.Connect())
 	if errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) || errors.Is(err, packets.ErrorRefusedNotAuthorised) {
@@ -69,7 +75,7 @@ func Dial(ctx context.Context, o Options) (*Conn, error) {
 	return c, nil
 }
 
-func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc) *paho.ClientOptions {
+func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc, socket *net.Conn) *paho.ClientOptions {
 	p := paho.NewClientOptions().AddBroker(o.Address.String()).SetProtocolVersion(4).
 		SetClientID(o.ClientID).SetCleanSession(!o.Persistent).
 		SetUsername(o.Address.login.Username).SetPassword(o.Address.login.Password).
@@ -86,6 +92,7 @@ func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc) *paho.C
 		if err != nil {
 			return nil, err
 		}
+		*socket = conn
 		return clip(conn, o.MaxPayload, o.Divert), nil
 	})
 	if o.Will != nil {

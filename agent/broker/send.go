@@ -1,8 +1,18 @@
 package broker
 
-import "context"
+import "encoding/binary"
 
-// Send publishes at QoS 0, for what no broker should keep and the receiver can ask for again.
-func (c *Conn) Send(ctx context.Context, topic string, payload []byte) error {
-	return c.wait(ctx, c.client.Publish(topic, 0, false, payload))
+// Send publishes at QoS 0, for what no broker should keep and the receiver can ask
+// for again. It blocks while the network does, until the connection ends.
+//
+// It goes past paho, whose copy of each message would keep the collector busy. Every
+// kind of connection keeps one Write whole, and paho writes a packet with one.
+func (c *Conn) Send(topic string, payload []byte) error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	packet := appendHeader(c.packet[:0], publishKind<<4, 2+len(topic)+len(payload))
+	packet = append(binary.BigEndian.AppendUint16(packet, uint16(len(topic))), topic...)
+	c.packet = append(packet, payload...)
+	_, err := c.socket.Write(c.packet)
+	return err
 }

@@ -1,9 +1,8 @@
 package update
 
 import (
+	"bytes"
 	"context"
-	"errors"
-	"io"
 	"log/slog"
 	"slices"
 	"sync"
@@ -27,16 +26,18 @@ type Link struct {
 	log     *slog.Logger
 	desired []string              // the retained topics, the device's own first
 	origins map[string]ota.Origin // by topic
+	long    bytes.Buffer          // divert's
 
 	mu     sync.Mutex
 	conn   *broker.Conn // or nil
 	heard  map[string]bool
-	wanted map[position]chan []byte
+	wanted map[position]*pieces // by where each goes on
+	window int                  // pieces that one want asks for
 }
 
 // NewLink returns a Link that is not connected yet.
 func NewLink(u *ota.Updater, address broker.Address, topics mqtt.Topics, groups []string, log *slog.Logger) *Link {
-	l := &Link{updater: u, address: address, topics: topics, log: log, wanted: map[position]chan []byte{}}
+	l := &Link{updater: u, address: address, topics: topics, log: log, wanted: map[position]*pieces{}, window: 1}
 	l.desired = []string{l.topic(desiredLeaf)}
 	l.origins = map[string]ota.Origin{l.topic(desiredLeaf): ota.ViaDevice, l.topic(stageLeaf): ota.ViaStage}
 	for _, group := range groups {
@@ -52,7 +53,7 @@ func (l *Link) topic(leaf string) string {
 
 // Keep passes on what is desired, until ctx ends.
 func (l *Link) Keep(ctx context.Context) {
-	o := broker.Options{Address: l.address, ClientID: l.topics.UpdateClientID(), Patient: true, MaxPayload: ota.MaxDesiredBytes, Handle: l.handle}
+	o := broker.Options{Address: l.address, ClientID: l.topics.UpdateClientID(), Patient: true, Divert: l.divert, Handle: l.handle}
 	if err := broker.Keep(ctx, o, l.log.With("for", "updates"), l.session); ctx.Err() == nil {
 		l.log.Error("no updates will come through the broker", "error", err)
 	}
@@ -106,61 +107,5 @@ func (l *Link) handle(m broker.Message, ack func()) {
 		l.updater.Unreadable(via, err)
 	} else {
 		l.updater.Offer(via, d)
-	}
-}
-
-// deliver drops a piece that nobody waits for.
-func (l *Link) deliver(payload []byte) {
-	if at, data, ok := cutPosition(payload); ok && len(data) > 0 && l.wanted[at] != nil {
-		l.wanted[at] <- data
-		delete(l.wanted, at)
-	}
-}
-
-// Open implements ota.Source. A piece is asked for only when the one before has
-// been read, so a slow link is never clogged.
-func (l *Link) Open(ctx context.Context, content ota.Hash, offset int64) (io.ReadCloser, int64, error) {
-	return io.NopCloser(&pieces{ctx: ctx, link: l, next: position{content, uint32(offset)}}), offset, nil
-}
-
-type pieces struct {
-	ctx  context.Context
-	link *Link
-	next position
-	rest []byte
-}
-
-func (p *pieces) Read(into []byte) (n int, err error) {
-	if len(p.rest) == 0 {
-		p.rest, err = p.link.ask(p.ctx, p.next)
-		p.next.offset += uint32(len(p.rest))
-	}
-	n = copy(into, p.rest)
-	p.rest = p.rest[n:]
-	return n, err
-}
-
-func (l *Link) ask(ctx context.Context, at position) ([]byte, error) {
-	answer := make(chan []byte, 1)
-	l.mu.Lock()
-	c := l.conn
-	l.wanted[at] = answer
-	l.mu.Unlock()
-	defer func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		delete(l.wanted, at)
-	}()
-	if c == nil {
-		return nil, errors.New("there is no connection to the broker")
-	}
-	if err := c.Send(ctx, l.topic(wantLeaf), at.encode()); err != nil {
-		return nil, err
-	}
-	select {
-	case data := <-answer:
-		return data, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
 	}
 }

@@ -12,8 +12,8 @@ const (
 	desiredLeaf = "desired"
 	stateLeaf   = "state"
 	stageLeaf   = "update/stage" // an ota.Desired that is not retained
-	wantLeaf    = "update/want"  // a position
-	pieceLeaf   = "update/piece" // a position, and bytes from there
+	wantLeaf    = "update/want"  // a want
+	pieceLeaf   = "update/piece" // a position, and bytes from there; none at a file's end
 	echoLeaf    = "update/echo"  // a rollout's message to itself
 )
 
@@ -51,4 +51,23 @@ func cutPosition(payload []byte) (p position, rest []byte, ok bool) {
 		return p, nil, false
 	}
 	return position{ota.Hash(payload), binary.BigEndian.Uint32(payload[len(p.content):])}, payload[positionBytes:], true
+}
+
+// A want asks for pieces in a row. On the wire it is the position, and their count in a byte.
+type want struct {
+	position
+	count int
+}
+
+const (
+	wantBytes  = positionBytes + 1
+	mostWindow = 16 // pieces in one want
+)
+
+func (w want) encode() []byte { return append(w.position.encode(), byte(w.count)) }
+
+// parseWant takes wantBytes.
+func parseWant(payload []byte) want {
+	at, count, _ := cutPosition(payload)
+	return want{at, min(int(count[0]), mostWindow)}
 }

@@ -1,6 +1,7 @@
 package update
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -54,7 +55,7 @@ func (w *wire) options() broker.Options {
 func (w *wire) handle(m broker.Message, ack func()) {
 	defer ack()
 	if _, leaf := splitTopic(w.o.Prefix, m.Topic); leaf == wantLeaf {
-		if len(m.Payload) == positionBytes && len(w.wants) < maxWants {
+		if len(m.Payload) == wantBytes && len(w.wants) < maxWants {
 			w.wants <- m
 		}
 		return
@@ -165,29 +166,30 @@ func (w *wire) stageAt(ctx context.Context, devices []string, e ota.Entry) error
 	return w.conn.Publish(ctx, messages...)
 }
 
-// serve answers wants until ctx ends. One for a chunk that the folder lacks may be meant for another rollout.
+// serve answers wants until ctx ends.
 func (w *wire) serve(ctx context.Context, c *broker.Conn) {
-	for {
+	for buffer := make([]byte, positionBytes+w.o.Piece); ctx.Err() == nil; {
 		select {
-		case want := <-w.wants:
-			if piece, ok := w.piece(ctx, want.Payload); ok {
-				device, _ := splitTopic(w.o.Prefix, want.Topic)
-				_ = c.Send(ctx, w.deviceTopic(device, pieceLeaf), piece) // the session notices a lost connection
-			}
+		case m := <-w.wants:
+			device, _ := splitTopic(w.o.Prefix, m.Topic)
+			// The session notices a lost connection.
+			w.answer(ctx, parseWant(m.Payload), buffer, func(piece []byte) error { return c.Send(w.deviceTopic(device, pieceLeaf), piece) })
 		case <-ctx.Done():
-			return
 		}
 	}
 }
 
-func (w *wire) piece(ctx context.Context, want []byte) ([]byte, bool) {
-	at, _, _ := cutPosition(want)
-	r, _, err := w.o.Folder.Open(ctx, at.content, int64(at.offset))
+// answer is silent about a chunk that the folder lacks, since the want may be meant for another rollout.
+func (w *wire) answer(ctx context.Context, asked want, buffer []byte, send func(piece []byte) error) {
+	r, _, err := w.o.Folder.Open(ctx, asked.content, int64(asked.offset))
 	if err != nil {
-		return nil, false
+		return
 	}
 	defer func() { _ = r.Close() }()
-	piece := make([]byte, positionBytes+w.o.Piece)
-	n, _ := io.ReadFull(r, piece[copy(piece, want):]) // the last is short
-	return piece[:positionBytes+n], n > 0
+	for at := asked.position; asked.count > 0 && err == nil; asked.count-- {
+		var n int
+		n, err = io.ReadFull(r, buffer[copy(buffer, at.encode()):]) // the last is short
+		err = cmp.Or(send(buffer[:positionBytes+n]), err)
+		at.offset += uint32(n)
+	}
 }

@@ -3,7 +3,6 @@ package ota
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"os"
 	"slices"
@@ -23,9 +22,11 @@ const (
 
 // transferBytes returns the most memory that a transfer of m holds.
 func transferBytes(m *Manifest) int64 {
-	const connections, perIndexByte = 2 << 20, 3 // the index, and the layout made from it
+	const connections = 2 << 20
+	const perWorker = 2 * MaxChunkBytes // a chunk, and what has been read ahead of it
+	const perIndexByte = 6              // its index and an installed model's, and the layouts made from them
 	largest := slices.MaxFunc(m.Files, func(a, b File) int { return cmp.Compare(a.Index.Size, b.Index.Size) })
-	return workers*maxChunkBytes + connections + perIndexByte*largest.Index.Size + m.Tests.Size
+	return workers*perWorker + connections + perIndexByte*largest.Index.Size + m.Tests.Size
 }
 
 // A transfer brings a release's files into an inbox.
@@ -63,7 +64,7 @@ func (t transfer) object(ctx context.Context, o Object) ([]byte, error) {
 	}
 	defer func() { _ = f.Close() }()
 	data := make([]byte, o.Size)
-	if holds(f, chunk{Object: o}, data) {
+	if holds(f, &chunk{Object: o}, data) {
 		return data, nil
 	}
 	if err := t.get(ctx, o, data); err != nil {
@@ -74,7 +75,7 @@ func (t transfer) object(ctx context.Context, o Object) ([]byte, error) {
 }
 
 // holds reads a chunk's place into data, and reports whether the chunk is there.
-func holds(f *os.File, c chunk, data []byte) bool {
+func holds(f *os.File, c *chunk, data []byte) bool {
 	_, err := f.ReadAt(data, c.offset)
 	return err == nil && objectOf(data) == c.Object
 }
@@ -85,6 +86,9 @@ func (t transfer) file(ctx context.Context, f File) error {
 		return err
 	}
 	a := &assembly{transfer: t, want: f}
+	for i := range a.cutters {
+		a.cutters[i] = newCutter()
+	}
 	if a.layout, err = parseIndex(index, f.Size); err != nil {
 		return final{err}
 	}
@@ -107,28 +111,50 @@ type assembly struct {
 	layout
 	want    File
 	out     *os.File
+	cutters [workers]cutter
 	done    atomic.Int64 // bytes in place
 	written atomic.Int64
 }
 
 func (a *assembly) complete() bool { return a.done.Load() == a.want.Size }
 
-func (a *assembly) mark(c *chunk) {
-	c.placed = true
+func (a *assembly) count(c *chunk) {
 	a.done.Add(c.Size)
 	a.placed(c.Size)
 }
 
-// place writes verified data wherever it belongs. Calls for different objects may overlap.
+// each calls do for the numbers below n, on all workers, until one call fails or the file is complete.
+func (a *assembly) each(ctx context.Context, n int, do func(ctx context.Context, i int, c cutter) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	var taken atomic.Int32
+	for _, c := range a.cutters {
+		group.Go(func() (err error) {
+			for i := int(taken.Add(1)); i <= n && err == nil && !a.complete(); i = int(taken.Add(1)) {
+				if err = context.Cause(ctx); err == nil {
+					err = do(ctx, i-1, c)
+				}
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+// lacks reports whether o has a place that is still empty.
+func (a *assembly) lacks(o Object) bool {
+	return slices.ContainsFunc(a.places(o), func(c *chunk) bool { return !c.placed.Load() })
+}
+
+// place writes verified data wherever it belongs. After an error the assembly is of no more use.
 func (a *assembly) place(o Object, data []byte) error {
 	for _, c := range a.places(o) {
-		if c.placed {
+		if c.placed.Swap(true) {
 			continue
 		}
 		if _, err := a.out.WriteAt(data, c.offset); err != nil {
 			return err
 		}
-		a.mark(c)
+		a.count(c)
 		if a.written.Add(c.Size)%syncBytes < c.Size {
 			if err := a.out.Sync(); err != nil {
 				return err
@@ -139,96 +165,28 @@ func (a *assembly) place(o Object, data []byte) error {
 }
 
 // resume finds what earlier attempts have written.
-func (a *assembly) resume(ctx context.Context) error { return a.compare(ctx, a.out) }
-
-// salvage takes the sound chunks of a damaged copy, whose header may be unreadable.
-func (a *assembly) salvage(ctx context.Context) error {
-	f, err := os.Open(a.store.Path(store.Manifest{Digest: a.want.Digest.String()}))
-	if err != nil {
-		return nil // there is none, except in a repair
-	}
-	defer func() { _ = f.Close() }()
-	return a.compare(ctx, f)
-}
-
-// compare takes the chunks that f has in their places.
-func (a *assembly) compare(ctx context.Context, f *os.File) error {
-	buffer := make([]byte, maxChunkBytes)
-	for i := 0; i < len(a.chunks) && ctx.Err() == nil; i++ {
-		c := &a.chunks[i]
-		if c.placed || !holds(f, *c, buffer[:c.Size]) {
-			continue
+func (a *assembly) resume(ctx context.Context) error {
+	return a.each(ctx, len(a.chunks), func(_ context.Context, i int, w cutter) error {
+		if c := &a.chunks[i]; holds(a.out, c, w.buffer[:c.Size]) {
+			c.placed.Store(true)
+			a.count(c)
 		}
-		if f == a.out {
-			a.mark(c)
-		}
-		if err := a.place(c.Object, buffer[:c.Size]); err != nil {
-			return err
-		}
-	}
-	return context.Cause(ctx)
-}
-
-var errComplete = errors.New("no chunk is missing")
-
-// reuse searches the installed models. One that cannot be read is passed over.
-func (a *assembly) reuse(ctx context.Context) error {
-	donors, err := a.donors(ctx)
-	for i := 0; i < len(donors) && err == nil && !a.complete(); i++ {
-		_ = cut(ctx, a.store.Path(donors[i]), a.want, func(data []byte) error {
-			if a.hasSize(len(data)) {
-				err = a.place(objectOf(data), data)
-			}
-			if a.complete() {
-				return errComplete
-			}
-			return err
-		})
-	}
-	return cmp.Or(err, context.Cause(ctx))
-}
-
-// donors returns each file of the same architecture once, the name's own latest first.
-func (a *assembly) donors(ctx context.Context) ([]store.Manifest, error) {
-	stored, err := a.store.List(ctx)
-	var own, others []store.Manifest
-	seen := map[string]bool{a.want.Digest.String(): true}
-	for _, m := range slices.Backward(stored) {
-		switch {
-		case m.Architecture != a.want.Architecture || seen[m.Digest]:
-			continue
-		case m.Name == a.want.Name:
-			own = append(own, m)
-		default:
-			others = append(others, m)
-		}
-		seen[m.Digest] = true
-	}
-	return append(own, others...), err
+		return nil
+	})
 }
 
 func (a *assembly) download(ctx context.Context) error {
-	var missing []*chunk
-	for i := range a.chunks {
-		if c := &a.chunks[i]; !c.placed && a.places(c.Object)[0] == c {
-			missing = append(missing, c)
+	return a.each(ctx, len(a.chunks), func(ctx context.Context, i int, w cutter) error {
+		c := &a.chunks[i]
+		if a.places(c.Object)[0] != c || !a.lacks(c.Object) {
+			return nil
 		}
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	var taken atomic.Int32
-	for range min(workers, len(missing)) {
-		group.Go(func() (err error) {
-			buffer := make([]byte, maxChunkBytes)
-			for i := int(taken.Add(1)); i <= len(missing) && err == nil; i = int(taken.Add(1)) {
-				o := missing[i-1].Object
-				if err = cmp.Or(context.Cause(ctx), a.get(ctx, o, buffer[:o.Size])); err == nil {
-					err = a.place(o, buffer[:o.Size])
-				}
-			}
+		data := w.buffer[:c.Size]
+		if err := a.get(ctx, c.Object, data); err != nil {
 			return err
-		})
-	}
-	return group.Wait()
+		}
+		return a.place(c.Object, data)
+	})
 }
 
 // seal checks the whole file while the disk takes the last of it.

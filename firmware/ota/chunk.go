@@ -10,6 +10,7 @@ import (
 	"math/bits"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/restic/chunker"
 
@@ -21,7 +22,6 @@ import (
 // of these belongs to a new format.
 const (
 	polynomial      = chunker.Pol(0x3DA3358B4DC173)
-	maxChunkBytes   = 1 << 20
 	indexEntryBytes = 4 + sha256.Size // a chunk's size, little-endian, and its hash
 )
 
@@ -30,7 +30,7 @@ type grain struct{ least, most, bits int }
 
 // weightGrain hashes only a fifth of the bytes for cuts. Its chunks would be slow
 // to fall in step after an insertion, but each tensor starts afresh.
-var weightGrain = grain{512 << 10, maxChunkBytes, 17}
+var weightGrain = grain{512 << 10, MaxChunkBytes, 17}
 
 // headerGrain is about a thousandth of the file, so that an edit costs a small model as little as a large one.
 func headerGrain(fileBytes int64) grain {
@@ -38,27 +38,24 @@ func headerGrain(fileBytes int64) grain {
 	return grain{1 << n / 2, 4 << n, n}
 }
 
-// cut calls each with the chunks of the file at path, in order, as it would be
-// cut in the place of like. A chunk's bytes last until each returns.
-func cut(ctx context.Context, path string, like File, each func(chunk []byte) error) error {
-	starts, err := tensorStarts(path, like.Architecture)
+// A section is a file's header or one of its tensors. No chunk reaches beyond its section.
+type section struct {
+	*io.SectionReader
+	grain
+}
+
+// sections returns those of f, as it would be cut in the place of like.
+func sections(f *os.File, like File) (all []section, err error) {
+	starts, err := tensorStarts(f.Name(), like.Architecture)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	c := cutter{chunker.New(nil, polynomial), make([]byte, maxChunkBytes), each}
 	start, g := int64(0), headerGrain(like.Size)
 	for _, end := range append(starts, 1<<62) {
-		if err := c.cut(ctx, io.NewSectionReader(f, start, end-start), g); err != nil {
-			return err
-		}
+		all = append(all, section{io.NewSectionReader(f, start, end-start), g})
 		start, g = end, weightGrain
 	}
-	return nil
+	return all, nil
 }
 
 func tensorStarts(path, architecture string) ([]int64, error) {
@@ -68,22 +65,25 @@ func tensorStarts(path, architecture string) ([]int64, error) {
 	return checkpoint.TensorOffsets(path)
 }
 
+// A cutter is one goroutine's means to cut sections.
 type cutter struct {
 	chunker *chunker.Chunker
 	buffer  []byte
-	each    func([]byte) error
 }
 
-func (c cutter) cut(ctx context.Context, r io.Reader, g grain) error {
-	c.chunker.ResetWithBoundaries(r, polynomial, uint(g.least), uint(g.most))
-	c.chunker.SetAverageBits(g.bits)
+func newCutter() cutter { return cutter{chunker.New(nil, polynomial), make([]byte, MaxChunkBytes)} }
+
+// cut calls each with the section's chunks, in order. A chunk's bytes last until each returns.
+func (c cutter) cut(ctx context.Context, s section, each func(chunk []byte) error) error {
+	c.chunker.ResetWithBoundaries(s, polynomial, uint(s.least), uint(s.most))
+	c.chunker.SetAverageBits(s.bits)
 	for ctx.Err() == nil {
 		chunk, err := c.chunker.Next(c.buffer)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err == nil {
-			err = c.each(chunk.Data)
+			err = each(chunk.Data)
 		}
 		if err != nil {
 			return err
@@ -100,7 +100,7 @@ func appendEntry(index []byte, o Object) []byte {
 type chunk struct {
 	Object
 	offset int64
-	placed bool
+	placed atomic.Bool
 }
 
 // A layout is a file's chunks.
@@ -117,7 +117,7 @@ func parseIndex(index []byte, fileBytes int64) (layout, error) {
 	l, offset := layout{chunks: make([]chunk, 0, len(index)/indexEntryBytes)}, int64(0)
 	for entry := range slices.Chunk(index, indexEntryBytes) {
 		o := Object{Hash(entry[4:]), int64(binary.LittleEndian.Uint32(entry))}
-		if o.Size < 1 || o.Size > maxChunkBytes {
+		if o.Size < 1 || o.Size > MaxChunkBytes {
 			return layout{}, invalid
 		}
 		l.chunks, offset = append(l.chunks, chunk{Object: o, offset: offset}), offset+o.Size

@@ -142,7 +142,7 @@ func (f *fetcher) receive(ctx context.Context, content Hash, buffer []byte, have
 
 func (f *fetcher) step() int {
 	if f.limiter == nil {
-		return maxChunkBytes
+		return MaxChunkBytes
 	}
 	return f.limiter.Burst()
 }

@@ -163,6 +163,12 @@ func (a *attempt) activate(ctx context.Context, inbox *store.Inbox, pins map[str
 	a.forget(a.name)
 	a.mu.Unlock()
 	return a.advance(ctx, r, passed, "", func(ctx context.Context, r store.Release) error {
-		return inbox.Activate(ctx, pins, append(others, r)...)
+		if err := inbox.Activate(ctx, pins, append(others, r)...); err != nil {
+			return err
+		}
+		for _, f := range a.manifest.Files {
+			_ = inbox.KeepIndex(f.Digest.String(), f.Index.Digest.String()) // without it, the next update cuts the file itself
+		}
+		return nil
 	})
 }

@@ -68,6 +68,23 @@ func TestLittleMoreThanTheChangeTravels(t *testing.T) {
 	}
 }
 
+func TestAReleasedModelGivesItsChunksWithoutBeingCut(t *testing.T) {
+	r, c := newRig(t), tiny(t, 1)
+	r.expect(r.release(1, c), Probation, "")
+	f := must(os.OpenFile(r.store.Path(must(r.store.Resolve(t.Context(), "chat"))), os.O_WRONLY, 0))
+	must(f.WriteAt([]byte("rot"), 0)) // so only its index tells where its chunks are
+	_ = f.Close()
+	c.Meta["z"] = "late"
+	if s := r.expect(r.release(2, c), Probation, ""); s.Fetched > s.Total*3/100 {
+		t.Errorf("%+v", s)
+	}
+	r.serves(2)
+	_ = r.store.Remove(t.Context(), "chat")
+	if left := must(os.ReadDir(filepath.Join(r.data, "indexes"))); len(left) > 0 {
+		t.Errorf("left %s", left)
+	}
+}
+
 // cutAfter sends only so many bytes of each answer.
 func cutAfter(r *rig, bytes int, w http.ResponseWriter, request *http.Request) {
 	whole := httptest.NewRecorder()
@@ -104,7 +121,7 @@ func TestPoorServers(t *testing.T) {
 		}},
 		"sometimes sends wrong bytes": {3, func(_ *rig, n int32, w http.ResponseWriter, _ *http.Request) bool {
 			if n%7 == 0 {
-				_, _ = w.Write(make([]byte, maxChunkBytes))
+				_, _ = w.Write(make([]byte, MaxChunkBytes))
 			}
 			return n%7 == 0
 		}},

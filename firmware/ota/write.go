@@ -36,6 +36,20 @@ type DraftFile struct {
 	Path string
 }
 
+// cut calls each with the file's chunks, in order.
+func (f DraftFile) cut(ctx context.Context, each func(chunk []byte) error) error {
+	file, err := os.Open(f.Path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	all, err := sections(file, f.File)
+	for c := newCutter(); len(all) > 0 && err == nil; all = all[1:] {
+		err = c.cut(ctx, all[0], each)
+	}
+	return err
+}
+
 // Write adds a release to the folder. The manifest comes last, so a release that
 // can be seen is whole. Writing the same release again signs it anew.
 func (d Folder) Write(ctx context.Context, draft Draft, key minisign.PrivateKey, progress func(bytes int64)) (*Manifest, error) {
@@ -59,7 +73,7 @@ func (d Folder) Write(ctx context.Context, draft Draft, key minisign.PrivateKey,
 func (d Folder) writeFile(ctx context.Context, f DraftFile, progress func(int64)) (File, error) {
 	var index []byte
 	whole, size := sha256.New(), int64(0)
-	err := cut(ctx, f.Path, f.File, func(chunk []byte) error {
+	err := f.cut(ctx, func(chunk []byte) error {
 		o, err := d.writeObject(chunk)
 		whole.Write(chunk)
 		index, size = appendEntry(index, o), size+o.Size
