@@ -62,11 +62,15 @@ func TestMiniLMMatchesTransformers(t *testing.T) {
 	}
 }
 
-// Texts of one word are the hardest: the huge channels of [CLS] and [SEP] make up most of them.
+// Texts of one word are the hardest, once or over and over: the huge channels of [CLS] and [SEP] make up most of them.
 func TestMiniLMKeepsSingleWords(t *testing.T) {
-	var texts [][]int32
+	const dot, equals = 1012, 1027
+	run := func(id int32, count int) []int32 {
+		return slices.Concat([]int32{101}, slices.Repeat([]int32{id}, count), []int32{102})
+	}
+	texts := [][]int32{run(dot, 60), run(dot, 200), run(equals, 80)}
 	for i := range *words {
-		texts = append(texts, []int32{101, int32(999 + i*7919%29523), 102})
+		texts = append(texts, run(int32(999+i*7919%29523), 1))
 	}
 	embed := func(f quant.Format) [][]float32 {
 		return sure(loadWith(t, model.LoadEmbedder, published(t, miniLM, f), kernel.Tiers()[0], 2).Embed(t.Context(), texts))

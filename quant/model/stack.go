@@ -11,6 +11,8 @@ const (
 	queryRows = 32
 	// taskQueries at most make one task of attention.
 	taskQueries = 4 * queryRows
+	// leastCentred tokens make a sequence whose values are worth centring.
+	leastCentred = 16
 )
 
 // stack is a transformer encoder: layers in which every token of a sequence attends to all of it, and a last norm.
@@ -25,10 +27,11 @@ type stack struct {
 	stream    kernel.Rows // the input of encode, and then its output
 	heads     kernel.Rows // queries, keys and values; attention's output then replaces the queries
 	attenders []attender
-	held      []heldPage // by thread
+	held      []heldPage  // by thread
+	means     kernel.Rows // of a sequence's values, at its start over leastCentred
 
 	turns []turn
-	jobs  struct{ attend, finish func(task, worker int) }
+	jobs  struct{ centre, attend, finish func(task, worker int) }
 }
 
 // turn is some queries of one sequence. Each head of it is a task.
@@ -77,8 +80,8 @@ func (s *stack) allocate(tokens, longest int) {
 	for range s.workers {
 		s.held = append(s.held, heldPage{page: format.newPage(a, longest)})
 	}
-	s.turns = kernel.Slice[turn](a, tokens)
-	s.jobs.attend, s.jobs.finish = s.attendTask, s.finishTask
+	s.turns, s.means = kernel.Slice[turn](a, tokens), a.Rows(tokens/leastCentred+1, c.Width)
+	s.jobs.centre, s.jobs.attend, s.jobs.finish = s.centreTask, s.attendTask, s.finishTask
 }
 
 // forward takes the sequences in stream, which have these lengths, through all the layers. With
@@ -132,7 +135,28 @@ func (s *stack) attend() {
 	for i := range s.held {
 		s.held[i].start = -1
 	}
+	if s.config.PostNorm {
+		s.run(len(s.turns), s.jobs.centre)
+	}
 	s.run(len(s.turns)*s.config.Heads, s.jobs.attend)
+}
+
+// centreTask takes their mean off a sequence's values, in its first turn; attendTask adds it to the results. Where
+// tokens are alike, as in a row of dots, the rounding of what their values share would otherwise add up.
+// Only post-norm networks gain from it.
+func (s *stack) centreTask(task, _ int) {
+	t, width := &s.turns[task], s.config.Width
+	if t.length < leastCentred || task > 0 && s.turns[task-1].start == t.start {
+		return
+	}
+	values, mean := s.heads.From(t.start, 2*width), s.means.Row(t.start/leastCentred, width)
+	clear(mean)
+	for i := range t.length {
+		s.tier.Blend(mean, mean, 1, values.Row(i, width), 1/float32(t.length))
+	}
+	for i := range t.length {
+		s.tier.Blend(values.Row(i, width), values.Row(i, width), 1, mean, -1)
+	}
 }
 
 // attendTask packs its keys and values itself. That is cheap beside attending to them, and leaves them in its thread's cache.
@@ -145,6 +169,9 @@ func (s *stack) attendTask(task, worker int) {
 		a.fill(&held.page, s.heads.From(t.start, width+col), s.heads.From(t.start, 2*width+col), t.length)
 	}
 	a.attend(&held.page, t.length, s.heads.From(t.first, col), t.count)
+	if s.config.PostNorm && t.length >= leastCentred {
+		s.tier.AddBias(s.heads.From(t.first, col), t.count, s.means.From(t.start/leastCentred, col).Row(0, a.dim))
+	}
 }
 
 func (s *stack) finishTask(token, _ int) {
