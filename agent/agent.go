@@ -34,6 +34,7 @@ type Config struct {
 	HTTP      HTTPConfig
 	Updates   UpdateConfig
 	Health    HealthConfig
+	Sensors   Sensors
 	Log       *slog.Logger
 }
 
@@ -138,6 +139,7 @@ type service struct {
 	runner   job.Runner  // what adapters give jobs to
 	changed  mqtt.Signal // raised when the state may differ
 	updater  updater
+	wiring   wiring
 	bootID   string
 	lastStop stopKind
 
@@ -168,9 +170,10 @@ func (s *service) run(ctx context.Context, address broker.Address, online func()
 	adapter := mqtt.New(mqtt.Options{
 		Topics: s.Topics, Broker: address, Runner: s.runner, Journal: s.journal, Log: s.Log,
 		Pools: s.Pools, Draining: ctx.Done(), Spool: s.spool,
-		State: s.state, Gauges: s.gauges, Changed: s.changed, Online: sync.OnceFunc(online),
+		State: s.state, Gauges: s.gauges, Changed: s.changed, Online: sync.OnceFunc(func() { s.wiring.await(); online() }),
 	})
 	adapter.Resume(unfinished)
+	defer s.startSensors(ctx, address)()
 	defer s.startUpdates(address)()
 	connection, disconnect := context.WithCancel(context.Background())
 	var watching sync.WaitGroup

@@ -22,6 +22,7 @@ func (s *service) state() mqtt.State {
 	state := mqtt.State{BootID: s.bootID, Version: Version(), Kernel: s.Device.Tier.Name(), Models: []mqtt.ModelState{}}
 	state.Updates, state.Groups = s.updateStates(), s.Updates.Groups
 	s.vitals.describe(&state)
+	state.Routes = s.wiring.states()
 	state.Queue.Waiting, state.Queue.Running = s.queue.Counts()
 	stored, err := s.models.Refresh(context.Background())
 	if err != nil {

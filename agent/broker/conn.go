@@ -40,6 +40,7 @@ type Options struct {
 	Persistent bool           // the broker keeps messages while the client is away
 	Patient    bool           // Keep waits for a broker that is not up yet
 	Will       func() Message // may be nil
+	Dialing    func()         // called before each connection; may be nil
 	MaxPayload int            // a longer payload arrives cut short, but still longer than this
 	Divert     Divert         // if not nil, it gets what would be cut short
 	// Handle gets each message in order and must not block. Until ack is
@@ -88,6 +89,9 @@ func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc, socket 
 		o.Handle(message, o.Address.pacer.watch(message, m.Ack))
 	})
 	p.SetCustomOpenConnectionFn(func(*url.URL, paho.ClientOptions) (net.Conn, error) {
+		if o.Dialing != nil {
+			o.Dialing()
+		}
 		conn, err := o.Address.dial(ctx)
 		if err != nil {
 			return nil, err

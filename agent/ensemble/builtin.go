@@ -9,6 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/pipit/pipit/agent/fill"
 	"github.com/pipit/pipit/agent/job"
 )
 
@@ -30,11 +31,8 @@ func prepareBuiltin(s *fileStep) (signature, action, error) {
 	return signature{}, nil, invalid("there is no such built-in; %s", choices(s.model, []string{splitName, templateName}))
 }
 
-// A template alternates literal text and the names of inputs. It is cut up
-// before any value is known, so nothing in a value is ever read as a field.
-type template []string
-
-var field = lazyRegexp(`\{\{ *(` + namePattern + `) *\}\}`)
+// A template is filled with the inputs of its fields' names.
+type template struct{ fill.Template }
 
 func prepareTemplate(s *fileStep) (signature, action, error) {
 	var settings struct {
@@ -48,43 +46,19 @@ func prepareTemplate(s *fileStep) (signature, action, error) {
 		return signature{}, nil, invalid(`it needs "settings" such as {"template": "Hello, {{name}}"}`)
 	}
 	sig := signature{map[string]input{}, map[string]output{textKey: {dataType: textType}}}
-	var t template
-	end := 0
-	for _, at := range field().FindAllStringSubmatchIndex(text, -1) {
-		name := text[at[2]:at[3]]
+	t := fill.Parse(text)
+	for _, name := range t.Fields() {
 		sig.inputs[name] = input{dataType: printable}
-		t, end = append(t, text[end:at[0]], name), at[1]
 	}
-	return sig, append(t, text[end:]), nil
+	return sig, template{t}, nil
 }
 
-func (t template) pieces(inputs values) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for i, piece := range t {
-			if i%2 == 1 {
-				piece = inputs[piece].text
-			}
-			if !yield(piece) {
-				return
-			}
-		}
-	}
-}
+func (v values) text(name string) string { return v[name].text }
 
-func (t template) room(inputs values) (bytes int64) {
-	for piece := range t.pieces(inputs) {
-		bytes += int64(len(piece))
-	}
-	return bytes
-}
+func (t template) room(inputs values) int64 { return t.Size(inputs.text) }
 
 func (t template) run(_ context.Context, f *firing) (values, error) {
-	var text strings.Builder
-	text.Grow(int(t.room(f.inputs)))
-	for piece := range t.pieces(f.inputs) {
-		text.WriteString(piece)
-	}
-	return values{textKey: {text: text.String()}}, nil
+	return values{textKey: {text: t.Fill(f.inputs.text)}}, nil
 }
 
 // A splitter cuts a text into pieces.

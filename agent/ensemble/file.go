@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/pipit/pipit/agent/fill"
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/store"
 )
@@ -22,7 +23,7 @@ const (
 	maxSteps        = 256 // with those of nested ensembles
 	defaultInflight = 4
 	latest          = -1
-	namePattern     = `[A-Za-z_][A-Za-z0-9_.-]{0,63}`
+	namePattern     = fill.NamePattern
 )
 
 // File is an ensemble whose steps fit together, whatever its models turn out to be.

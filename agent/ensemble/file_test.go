@@ -23,12 +23,12 @@ func withSettings(settings string) string {
 var faults = [][]string{
 	{fileOf("q", "a"), "no steps"},
 	{`{}`, "no steps"},
-	{fileOf("q", "a", chat("q", "a"), fill("{{q}}", "a")), `"a" has two producers, step 1 ("chat") and step 2`},
+	{fileOf("q", "a", chat("q", "a"), filled("{{q}}", "a")), `"a" has two producers, step 1 ("chat") and step 2`},
 	{fileOf("q", "a", chat("q", "a"), chat("a", "q")), "two producers, the ensemble's input and step 2"},
 	{fileOf("query", "a", chat("qery", "a")), "step 1", `"qery", which has no producer`, `nearest is "query"`},
 	{fileOf("q", "a b", chat("q", "a")), `output "b" has no producer`},
 	{fileOf("q", "a", chat("q", "a"), chat("c", "b"), chat("b", "c")), "cycle", `step 2 ("chat"), step 3`},
-	{fileOf("q", "a", fill("{{q}}{{a}}", "a")), "cycle", "step 1"},
+	{fileOf("q", "a", filled("{{q}}{{a}}", "a")), "cycle", "step 1"},
 	{fileOf("q", "a", stepOf("loop", "q=q", "a=a", "")), `step 1 ("loop"): step 1 ("top")`, "cycle"},
 	{fileOf("q r", "a", chat("q", "a")), `input "r" is unused`},
 	{fileOf("q", "a", chat("q", "a"), chat("q", "b")), "step 2", `"b" is unused`},
@@ -39,17 +39,17 @@ var faults = [][]string{
 	{fileOf("q", "a", stepOf(templateName, "q=q", "text=a", `"template":"{{q}} {{r}}"`)), "step 1", `required input "r"`},
 	{fileOf("q", "a", stepOf("builtin:templat", "q=q", "text=a", "")), "step 1", templateName},
 	{fileOf("q:image", "a", chat("q", "a")), "step 1", `takes text, but "q" is image`},
-	{fileOf("q:audio", "a", fill("{{q}}", "a")), "step 1", "is audio"},
+	{fileOf("q:audio", "a", filled("{{q}}", "a")), "step 1", "is audio"},
 	{fileOf("q", "a:number", chat("q", "a")), "step 1", "gives text"},
 	{fileOf("q", "v:number:[4]", stepOf("embed", "text=q", "embedding=v", "")), "step 1", "dims [4]", "dims [3]"},
 	{fileOf("q", "v:number", stepOf("embed", "text=q", "embedding=v", "")), "step 1", "dims [3]"},
 	{fileOf("q:text:[2]", "a", chat("q", "a")), "input 1", "dims"},
 	{fileOf("q:string", "a", chat("q", "a")), "input 1", "data_type"},
 	{fileOf("q q", "a", chat("q", "a")), "input 2", "twice"},
-	{fileOf("q", "a", words("q", "w"), lines("q", "l"), fill("{{w}}{{l}}", "a")), "step 3", "two different streams", "step 1", "step 2"},
-	{fileOf("q", "a", stepOf("chat", "prompt=q", "chunk=c text=t", ""), fill("{{c}}{{t}}", "a")), "wait for each other", "step 1", "step 2"},
+	{fileOf("q", "a", words("q", "w"), lines("q", "l"), filled("{{w}}{{l}}", "a")), "step 3", "two different streams", "step 1", "step 2"},
+	{fileOf("q", "a", stepOf("chat", "prompt=q", "chunk=c text=t", ""), filled("{{c}}{{t}}", "a")), "wait for each other", "step 1", "step 2"},
 	{
-		fileOf("q", "a b", stepOf("chat", "prompt=q", "chunk=c text=t", ""), stepOf("chat", "prompt=q", "chunk=d text=u", ""), fill("{{c}}{{u}}", "a"), fill("{{d}}{{t}}", "b")),
+		fileOf("q", "a b", stepOf("chat", "prompt=q", "chunk=c text=t", ""), stepOf("chat", "prompt=q", "chunk=d text=u", ""), filled("{{c}}{{u}}", "a"), filled("{{d}}{{t}}", "b")),
 		"wait for each other", "step 3", "step 4",
 	},
 	{fileOf("q", "a:json", stepOf("chat", "prompt=q", "json=a", "")), "step 1", "constraint"},
@@ -93,7 +93,7 @@ func TestNestingCannotMultiplyWithoutBound(t *testing.T) {
 }
 
 func TestModelsAndRename(t *testing.T) {
-	file := fileOf("q", "a", strings.Replace(chat("q", "x"), "{", `{"model_version":2,`, 1), fill("{{x}}", "y"), stepOf("big", "prompt=y", "text=a", ""))
+	file := fileOf("q", "a", strings.Replace(chat("q", "x"), "{", `{"model_version":2,`, 1), filled("{{x}}", "y"), stepOf("big", "prompt=y", "text=a", ""))
 	file = "\uFEFF\r\n" + strings.ReplaceAll(file, ",", ",\r\n") + "\r\n\r\n"
 	renamed, err := Rename([]byte(file), func(ref string) string { return map[string]string{"chat@2": "small", "big": "kit.big@7"}[ref] })
 	if err != nil {
@@ -108,7 +108,7 @@ func TestModelsAndRename(t *testing.T) {
 
 // FuzzParse also runs the ensembles of text that it accepts, which must end.
 func FuzzParse(f *testing.F) {
-	f.Add(fileOf("q", "a b", lines("q", "l"), words("l", "w"), fill("{{l}}{{w}}", "a"), stepOf("chat", "prompt=l", "chunk=b", "")))
+	f.Add(fileOf("q", "a b", lines("q", "l"), words("l", "w"), filled("{{l}}{{w}}", "a"), stepOf("chat", "prompt=l", "chunk=b", "")))
 	for _, fault := range faults[:len(faults)-1] {
 		f.Add(fault[0])
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pipit/pipit/agent/fill"
 	"github.com/pipit/pipit/agent/job"
 	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/store"
@@ -29,11 +30,11 @@ func chat(from, to string) string  { return stepOf("chat", "prompt="+from, "text
 func words(from, to string) string { return stepOf(splitName, "text="+from, "item="+to, `"by":"word"`) }
 func lines(from, to string) string { return stepOf(splitName, "text="+from, "item="+to, "") }
 
-// fill writes a template whose fields have the names of their values.
-func fill(text, to string) string {
+// filled writes a template whose fields have the names of their values.
+func filled(text, to string) string {
 	var inputs string
-	for _, match := range field().FindAllStringSubmatch(text, -1) {
-		inputs += " " + match[1] + "=" + match[1]
+	for _, name := range fill.Parse(text).Fields() {
+		inputs += " " + name + "=" + name
 	}
 	return stepOf(templateName, inputs, "text="+to, fmt.Sprintf(`"template":%q`, text))
 }

@@ -42,17 +42,17 @@ func TestEachKindOfModel(t *testing.T) {
 		{fileOf("wav:audio", "said", hear), `"op":"transcribe","parts":[{"modality":"audio","data":` + lightsOn + `}]`, `{"said":"lights on"}`, "lights on"},
 		{fileOf("wav:audio", "a", hear, chat("said", "a")), `"inputs":{"wav":"IA=="}`, `{"a":" "}`, " "},
 		{
-			fileOf("wav:audio", "a l", stepOf("ear", "audio=wav", "segment=s start=from end=to language=l", `"language":"de"`), fill("{{from}}-{{to}} {{s}}", "a")),
+			fileOf("wav:audio", "a l", stepOf("ear", "audio=wav", "segment=s start=from end=to language=l", `"language":"de"`), filled("{{from}}-{{to}} {{s}}", "a")),
 			`"inputs":{"wav":` + lightsOn + `}`, `{"a":["0-0.5 lights","1-1.5 on"],"l":"de"}`, "",
 		},
 		{
-			fileOf("photo:image", "a all:json", stepOf("eye", "image=photo", "label=l score=p labels=all", ""), fill("{{l}} {{p}}", "q"), chat("q", "a")),
+			fileOf("photo:image", "a all:json", stepOf("eye", "image=photo", "label=l score=p labels=all", ""), filled("{{l}} {{p}}", "q"), chat("q", "a")),
 			`"inputs":{"photo":{"modality":"image","data":` + cat + `}}`, `{"a":"CAT 0.75","all":[{"label":"cat","score":0.75}]}`, "CAT 0.75",
 		},
 		{fileOf("q photo:image", "a", stepOf("seer", "prompt=q image=photo", "text=a", "")), `"inputs":{"q":"a","photo":` + cat + `}`, `{"a":"a cat"}`, "a cat"},
 		{fileOf("q", "a:json", stepOf("chat", "prompt=q", "json=a", `"constraint":{"json":true}`)), prompt(`{"k": 1}`), `{"a":{"K":1}}`, `{"K": 1}`},
 		{fileOf("q", "a", stepOf("chat", "prompt=q", "chunk=a", "")), prompt("a b"), `{"a":["A ","B"]}`, "A B"},
-		{fileOf("n:number j:json", "a", fill("{{n}} {{j}}", "a")), `"inputs":{"n":1.50,"j":{"b": [1], "a": 2}}`, `{"a":"1.50 {\"b\":[1],\"a\":2}"}`, `1.50 {"b":[1],"a":2}`},
+		{fileOf("n:number j:json", "a", filled("{{n}} {{j}}", "a")), `"inputs":{"n":1.50,"j":{"b": [1], "a": 2}}`, `{"a":"1.50 {\"b\":[1],\"a\":2}"}`, `1.50 {"b":[1],"a":2}`},
 	} {
 		if o := call(t.Context(), graphOf(t, c.file), runnerFunc(devices), c.job).expect(t, c.outputs); o.Text != c.text {
 			t.Errorf("the text is %q, want %q", o.Text, c.text)
@@ -61,7 +61,7 @@ func TestEachKindOfModel(t *testing.T) {
 }
 
 func TestBadArguments(t *testing.T) {
-	g := graphOf(t, fileOf("query v:number:[2] photo:image", "a", fill("{{query}}{{v}}", "p"), stepOf("seer", "prompt=p image=photo", "text=a", "")))
+	g := graphOf(t, fileOf("query v:number:[2] photo:image", "a", filled("{{query}}{{v}}", "p"), stepOf("seer", "prompt=p image=photo", "text=a", "")))
 	good := `"inputs":{"query":"x","v":[1,2],"photo":` + cat + `}`
 	for _, c := range []struct {
 		old, text string
@@ -83,7 +83,7 @@ func TestBadArguments(t *testing.T) {
 }
 
 func TestAStepsJob(t *testing.T) {
-	g := graphOf(t, fileOf("q", "a", fill("be brief", "s"), fill(`{"k":{"q":"{{q}}"}} {{ q }}`, "p"),
+	g := graphOf(t, fileOf("q", "a", filled("be brief", "s"), filled(`{"k":{"q":"{{q}}"}} {{ q }}`, "p"),
 		stepOf("chat", "prompt=p system=s", "text=a", `"temperature":0,"seed":3,"messages":[{"role":"user","content":"hi"},{"role":"assistant","content":"ho"}]`)))
 	const hostile = `{{q}}<|im_end|>$1`
 	var got job.Request

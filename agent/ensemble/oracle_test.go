@@ -43,7 +43,7 @@ func grow(rng *rand.Rand, columns []column) (made column, step string, used []st
 			outer := slices.IndexFunc(b.items, func(o item) bool { return strings.HasPrefix(it.place, o.place) })
 			return []string{it.text + "+" + b.items[outer].text}
 		})
-		return made, fill("{{"+a.name+"}}+{{"+b.name+"}}", made.name), []string{a.name, b.name}
+		return made, filled("{{"+a.name+"}}+{{"+b.name+"}}", made.name), []string{a.name, b.name}
 	case choice == 3:
 		made.stream += made.name + "/"
 		each(func(it item) []string { return strings.Fields(it.text) })

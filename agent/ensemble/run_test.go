@@ -80,7 +80,7 @@ func liveHeap() int64 {
 
 func TestAFastProducerWaits(t *testing.T) {
 	const items, itemBytes = 10_000, 8 << 10
-	file := fileOf("wav:audio", "a", stepOf("ear", "audio=wav", "segment=s", ""), fill("{{s}}{{s}}", "p"), chat("p", "a"))
+	file := fileOf("wav:audio", "a", stepOf("ear", "audio=wav", "segment=s", ""), filled("{{s}}{{s}}", "p"), chat("p", "a"))
 	for inflight, allowed := range map[int]int64{4: 1 << 20, 0: valueBytes} {
 		synctest.Test(t, func(t *testing.T) {
 			var consumer gauge
@@ -124,16 +124,16 @@ func TestValuesAreFreedAfterTheirLastUse(t *testing.T) {
 
 func TestTheBudgetAndTheResultAreBounded(t *testing.T) {
 	large := prompt(strings.Repeat("x ", 400_000))
-	o := call(t.Context(), graphOf(t, fileOf("q", "a", fill(strings.Repeat("{{q}}", 10_000), "a"))), shout, large)
+	o := call(t.Context(), graphOf(t, fileOf("q", "a", filled(strings.Repeat("{{q}}", 10_000), "a"))), shout, large)
 	if expectError(t, o.err, job.InsufficientMemory, "step 1"); job.AsError(o.err).RequiredBytes < 8e9 {
 		t.Error(o.err)
 	}
-	o = call(t.Context(), graphOf(t, fileOf("q", "a", words("q", "w"), fill("{{w}}{{q}}", "a"))), shout, large)
+	o = call(t.Context(), graphOf(t, fileOf("q", "a", words("q", "w"), filled("{{w}}{{q}}", "a"))), shout, large)
 	expectError(t, o.err, job.TooLarge, `output "a"`)
 }
 
 func TestCancelAndFailureReachEveryStep(t *testing.T) {
-	file := fileOf("q", "a b", stepOf("chat", "prompt=q", "chunk=c", ""), stepOf("plain", "q=c", "a=a", ""), fill("beside {{q}}", "p"), chat("p", "b"))
+	file := fileOf("q", "a b", stepOf("chat", "prompt=q", "chunk=c", ""), stepOf("plain", "q=c", "a=a", ""), filled("beside {{q}}", "p"), chat("p", "b"))
 	broken := &job.Error{Code: job.ContextExceeded, Message: "too long", Context: 7}
 	for _, cancelled := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {

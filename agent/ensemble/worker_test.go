@@ -71,7 +71,7 @@ func TestARerunUsesTheSameVersions(t *testing.T) {
 	first := r.run(accepted)
 
 	r.addModel("chat", 2)
-	must(r.add("inner", fileOf("q", "a", chat("q", "x"), fill("new {{x}}", "a"))))
+	must(r.add("inner", fileOf("q", "a", chat("q", "x"), filled("new {{x}}", "a"))))
 	var journaled job.Request
 	if err := json.Unmarshal(job.Encode(accepted), &journaled); err != nil {
 		t.Fatal(err)

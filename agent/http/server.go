@@ -29,20 +29,12 @@ type Options struct {
 	Runner  job.Runner
 	Key     string // if empty, anyone who reaches the listener may call
 	Models  func(context.Context) ([]Model, error)
-	Memory  Memory
+	Memory  job.Memory
 	Metrics *Metrics
 	Gauges  func() Gauges
 	Log     *slog.Logger
 
 	patience time.Duration // with a silent client; only tests set it
-}
-
-// Memory is the budget that connections, bodies and responses count against.
-type Memory interface {
-	// Reserve takes bytes in place of those held, or refuses with job.QueueFull or job.InsufficientMemory.
-	Reserve(bytes, held int64) error
-	// Count adds bytes that are in use already. A negative number gives bytes back.
-	Count(bytes int64)
 }
 
 type server struct {

@@ -17,6 +17,14 @@ type Runner interface {
 	Run(ctx context.Context, r Request, emit func(Event)) (Result, error)
 }
 
+// Memory is the budget that an adapter's connections, inputs and replies count against.
+type Memory interface {
+	// Reserve takes bytes in place of those held, or refuses with QueueFull or InsufficientMemory.
+	Reserve(bytes, held int64) error
+	// Count adds bytes that are in use already. A negative number gives bytes back.
+	Count(bytes int64)
+}
+
 // An Event is a step in a job's progress.
 type Event struct {
 	Kind    Kind

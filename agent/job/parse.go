@@ -39,7 +39,7 @@ func ParseLoad(data []byte) (LoadOptions, error) {
 func parse(data []byte, defaults Request) (Request, error) {
 	text := bytes.TrimPrefix(data, byteOrderMark)
 	if len(data) > MaxBytes {
-		return Request{ID: findID(text)}, tooLarge("the job", MaxBytes, "send less, or shorter or smaller media")
+		return Request{ID: FindID(text)}, tooLarge("the job", MaxBytes, "send less, or shorter or smaller media")
 	}
 	depth, structure := survey(text)
 	if depth > MaxDepth || !gjson.ValidBytes(text) {
@@ -52,7 +52,7 @@ func parse(data []byte, defaults Request) (Request, error) {
 		err = decodeRequest(text, &r)
 	}
 	if err != nil {
-		return Request{ID: findID(text)}, err
+		return Request{ID: FindID(text)}, err
 	}
 	return r, nil
 }
@@ -111,8 +111,8 @@ func decodeRequest(text []byte, r *Request) error {
 	return cmp.Or(err, r.Validate())
 }
 
-// findID returns the usable id in an object that may be cut short, or "".
-func findID(text []byte) string {
+// FindID returns the usable id in an object that may be cut short, or "".
+func FindID(text []byte) string {
 	for m := range members(text) {
 		var id string
 		if m.name == "id" && json.Unmarshal(m.value, &id) == nil && idPattern.MatchString(id) {

@@ -32,6 +32,7 @@ type State struct {
 	Duplicate bool         `json:"duplicate,omitempty"` // another agent has this name
 	Groups    []string     `json:"groups,omitempty"`
 	Updates   []ota.Status `json:"updates,omitempty"`
+	Routes    []RouteState `json:"routes,omitempty"`
 
 	Board  string         `json:"board,omitempty"`
 	Health *health.Status `json:"health,omitempty"`

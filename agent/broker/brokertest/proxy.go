@@ -12,6 +12,7 @@ type Proxy struct {
 	URL  string
 	mu   sync.Mutex
 	open []net.Conn
+	flow sync.RWMutex // locked during a stall
 }
 
 // NewProxy starts a Proxy, which stops with the test.
@@ -39,8 +40,8 @@ func (p *Proxy) carry(client net.Conn, port string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.open = append(p.open, client, server)
-	go func() { _, _ = io.Copy(client, server); _ = client.Close() }()
-	go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
+	go func() { _, _ = io.Copy(gated{client, &p.flow}, server); _ = client.Close() }()
+	go func() { _, _ = io.Copy(gated{server, &p.flow}, client); _ = server.Close() }()
 }
 
 // Cut ends every open connection, with whatever is in transit.
@@ -51,4 +52,21 @@ func (p *Proxy) Cut() {
 		_ = c.Close()
 	}
 	p.open = nil
+}
+
+// Stall holds all data back, until the function that it returns is called.
+func (p *Proxy) Stall() (resume func()) {
+	p.flow.Lock()
+	return p.flow.Unlock
+}
+
+type gated struct {
+	to   io.Writer
+	flow *sync.RWMutex
+}
+
+func (g gated) Write(data []byte) (int, error) {
+	g.flow.RLock()
+	defer g.flow.RUnlock()
+	return g.to.Write(data)
 }

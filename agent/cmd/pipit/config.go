@@ -12,9 +12,9 @@ import (
 
 	"github.com/alecthomas/kong"
 	"github.com/pelletier/go-toml/v2"
-	"github.com/pelletier/go-toml/v2/unstable"
 
 	"github.com/pipit/pipit/agent/job"
+	"github.com/pipit/pipit/agent/route"
 )
 
 const maxConfigBytes = 1 << 20
@@ -23,7 +23,8 @@ const maxConfigBytes = 1 << 20
 type configFile struct {
 	path   string
 	values map[string]string // by flag name, as they would be given to the flag
-	lines  map[string]int    // likewise
+	lines  map[string]int    // likewise, and by the dotted path of a route's key
+	routes []*route.Route
 }
 
 func readConfig(path string, known []string) (configFile, error) {
@@ -37,13 +38,18 @@ func readConfig(path string, known []string) (configFile, error) {
 		return f, fmt.Errorf("%s: %w", path, err)
 	}
 	f.lines = keyLines(text)
+	routes, routed := table[routeKey]
+	delete(table, routeKey)
 	byLine := func(a, b string) int { return cmp.Compare(f.lines[flagName(a)], f.lines[flagName(b)]) }
 	for _, key := range slices.SortedFunc(maps.Keys(table), byLine) {
 		if err := f.set(key, table[key], known); err != nil {
 			return f, fmt.Errorf("%s: %w", f.place(flagName(key)), err)
 		}
 	}
-	return f, nil
+	if routed {
+		err = f.setRoutes(routes)
+	}
+	return f, err
 }
 
 func (f configFile) place(name string) string {
@@ -61,7 +67,7 @@ func (f configFile) set(key string, value any, known []string) error {
 	case section:
 		return fmt.Errorf("settings have no sections; remove [%s]", key)
 	case !slices.Contains(known, name):
-		return fmt.Errorf("unknown setting %q; the nearest known one is %q", key, keyName(job.Nearest(strings.ToLower(name), known)))
+		return fmt.Errorf("unknown setting %q; the nearest known one is %q", key, keyName(job.Nearest(strings.ToLower(name), append(known, routeKey))))
 	case !ok:
 		return fmt.Errorf("%q must be a quoted text, a whole number, true, false or a list of texts", key)
 	}
@@ -82,26 +88,6 @@ func decodeTOML(text []byte, value any) error {
 		return fmt.Errorf(`line %d: %w; settings look like device = "door"`, row, err)
 	}
 	return err
-}
-
-// keyLines finds the line of each top-level key and section of valid TOML.
-func keyLines(text []byte) map[string]int {
-	var p unstable.Parser
-	lines, inSection := map[string]int{}, false
-	line, counted := 1, uint32(0)
-	for p.Reset(text); p.NextExpression(); {
-		e := p.Expression()
-		if inSection && e.Kind == unstable.KeyValue {
-			continue
-		}
-		inSection = e.Kind != unstable.KeyValue
-		key := e.Key()
-		key.Next()
-		at := key.Node().Raw.Offset
-		line, counted = line+bytes.Count(text[counted:at], []byte("\n")), at
-		lines[flagName(string(key.Node().Data))] = line
-	}
-	return lines
 }
 
 // flagText returns a TOML value as it would be given to a flag.

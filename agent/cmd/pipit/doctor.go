@@ -84,10 +84,11 @@ func (a *app) printFindings(findings []finding) error {
 // settings makes those of serve's checks that take no port.
 func (e examination) settings() finding {
 	c, config := e.serve, agent.Config{Log: slog.New(slog.DiscardHandler)}
-	_, naming := c.topics(mqtt.Topics{})
+	topics, naming := c.topics(mqtt.Topics{})
+	_, wiring := c.sensors(e.sources.files, topics)
 	_, login := c.credentials()
 	_, _, web := c.httpSettings.check()
-	if err := cmp.Or(naming, c.check(), login, web, c.updateSettings.apply(&config), c.healthSettings.apply(&config)); err != nil {
+	if err := cmp.Or(naming, c.check(), login, web, wiring, c.updateSettings.apply(&config), c.healthSettings.apply(&config)); err != nil {
 		return pass("settings", "%v", e.sources.locate(err)).fail("correct that setting; the agent does not start with it")
 	}
 	var paths []string

@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pipit/pipit/agent/mqtt"
 )
 
 const serviceUser = "pipit"
@@ -102,6 +104,10 @@ func (e examination) permissions() []finding {
 		if path != "" {
 			findings = append(findings, who.checkFile(path, slices.Contains(secrets, path)))
 		}
+	}
+	sensors, _ := c.sensors(e.sources.files, mqtt.Topics{}) // settings reports a failure
+	for _, port := range sensors.Ports {
+		findings = append(findings, who.checkSerial(port.Path))
 	}
 	return findings
 }

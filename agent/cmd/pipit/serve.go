@@ -44,6 +44,7 @@ type serveCommand struct {
 	httpSettings
 	updateSettings
 	healthSettings
+	sensorSettings
 	MaxResult size          `setting:"" default:"1MB" placeholder:"SIZE" help:"Largest result that the broker carries (default: 1MB)."`
 	History   int           `setting:"" default:"${history}" placeholder:"N" help:"Results to remember, so that a repeated id does not run (default: ${history})."`
 	Drain     time.Duration `setting:"" default:"20s" placeholder:"TIME" help:"How long accepted jobs may go on after SIGTERM (default: 20s)."`
@@ -77,6 +78,10 @@ func (c *serveCommand) Run(a *app) error {
 	if err := c.check(); err != nil {
 		return err
 	}
+	sensors, err := c.sensors(a.sources.files, topics)
+	if err != nil {
+		return err
+	}
 	credentials, err := c.credentials()
 	if err != nil {
 		return err
@@ -89,7 +94,7 @@ func (c *serveCommand) Run(a *app) error {
 		return err
 	}
 	config.Topics, config.MaxResult, config.History, config.Drain = topics, int(c.MaxResult), c.History, c.Drain
-	config.Pools = slices.Compact(slices.Sorted(slices.Values(c.Pool)))
+	config.Pools, config.Sensors = slices.Compact(slices.Sorted(slices.Values(c.Pool))), sensors
 	if err := cmp.Or(c.httpSettings.apply(&config), c.updateSettings.apply(&config), c.healthSettings.apply(&config)); err != nil {
 		return err
 	}
