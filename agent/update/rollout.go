@@ -172,7 +172,19 @@ func (r *rollout) step(ctx context.Context) (over bool, err error) {
 	if err := r.stepLast(ctx); err != nil || time.Since(r.publishedAt) < linger || len(by[Updating]) > 0 {
 		return false, err
 	}
+	if r.Act == "" && len(by[Done]) == 0 && r.previous.Version > r.Entry.Version && r.previous.Order == (ota.Signed{}) {
+		return true, r.keepNewer(ctx)
+	}
 	return r.finish(by[Failed])
+}
+
+// keepNewer undoes a replay that no device was there to refuse, or those that are away would never catch up.
+func (r *rollout) keepNewer(ctx context.Context) error {
+	if err := r.put(ctx, r.previous); err != nil {
+		return err
+	}
+	return verdict{fmt.Errorf("version %d of %s is older than version %d, whose entry stays; order it with --retry, or first use --remove",
+		r.Entry.Version, r.Name, r.previous.Version)}
 }
 
 // stepEarly offers the release to the stage's devices alone, in messages that are

@@ -130,6 +130,8 @@ func TestNamesShareATopicAndAnAbsentDeviceCatchesUp(t *testing.T) {
 	}
 	other.exit(0)
 	o.rollout(1, "no device has said", "--group", "dors", "--name", "tiny")
+	o.release(1, tinyModel(t, 1))
+	o.rollout(1, "older than version 2, whose entry stays", "--group", "doors", "--name", "tiny", "--version", "1")
 
 	d.serve(flags...)
 	o.says("door", 2, ota.Waiting, "waiting for a source")
