@@ -10,9 +10,9 @@ import "encoding/binary"
 func (c *Conn) Send(topic string, payload []byte) error {
 	c.sending.Lock()
 	defer c.sending.Unlock()
-	packet := appendHeader(c.packet[:0], publishKind<<4, 2+len(topic)+len(payload))
-	packet = append(binary.BigEndian.AppendUint16(packet, uint16(len(topic))), topic...)
-	c.packet = append(packet, payload...)
+	c.packet = appendHeader(c.packet[:0], publishKind<<4, 2+len(topic)+len(payload))
+	c.packet = binary.BigEndian.AppendUint16(c.packet, uint16(len(topic)))
+	c.packet = append(append(c.packet, topic...), payload...)
 	_, err := c.socket.Write(c.packet)
 	return err
 }

@@ -14,15 +14,15 @@ import (
 // So a fast link is kept full, and a slow or rate-limited one is not clogged.
 const briskWindow = 200 * time.Millisecond
 
-type chunkBuffer = [ota.MaxChunkBytes]byte
+type windowBuffer = [mostWindow * MostPiece]byte
 
-var chunkBuffers = sync.Pool{New: func() any { return new(chunkBuffer) }}
+var windowBuffers = sync.Pool{New: func() any { return new(windowBuffer) }}
 
 // Open implements ota.Source.
 func (l *Link) Open(ctx context.Context, content ota.Hash, offset int64) (io.ReadCloser, int64, error) {
 	return &pieces{
 		ctx: ctx, link: l, next: position{content, uint32(offset)},
-		chunk: chunkBuffers.Get().(*chunkBuffer), arrived: make(chan []byte, mostWindow),
+		buffer: windowBuffers.Get().(*windowBuffer), arrived: make(chan []byte, mostWindow),
 	}, offset, nil
 }
 
@@ -30,15 +30,16 @@ func (l *Link) Open(ctx context.Context, content ota.Hash, offset int64) (io.Rea
 type pieces struct {
 	ctx     context.Context
 	link    *Link
-	chunk   *chunkBuffer
-	arrived chan []byte // parts of chunk
+	buffer  *windowBuffer
+	arrived chan []byte // parts of buffer
 	rest    []byte      // of the piece being read
 	unread  int         // pieces of the window
 	askedAt time.Time
 
 	// Link.mu guards these.
 	next position
-	due  int // pieces of the window that have not arrived
+	free []byte // the rest of buffer
+	due  int    // pieces of the window that have not arrived
 }
 
 // divert reads the long messages, so that a piece leaves no garbage.
@@ -62,8 +63,9 @@ func (l *Link) deliver(payload []byte) {
 		return
 	}
 	delete(l.wanted, at)
-	n := copy(p.chunk[at.offset:], data)
-	p.arrived <- p.chunk[at.offset:][:n]
+	n := copy(p.free, data)
+	p.arrived <- p.free[:n]
+	p.free = p.free[n:]
 	p.next.offset += uint32(n)
 	if p.due--; p.due > 0 {
 		l.wanted[p.next] = p
@@ -101,7 +103,8 @@ func (p *pieces) ask() error {
 	l.mu.Lock()
 	p.pace()
 	c, w := l.conn, want{p.next, l.window}
-	l.wanted[p.next], p.due, p.unread, p.askedAt = p, l.window, l.window, time.Now()
+	l.wanted[p.next], p.free = p, p.buffer[:]
+	p.due, p.unread, p.askedAt = w.count, w.count, time.Now()
 	l.mu.Unlock()
 	if c == nil {
 		return errors.New("there is no connection to the broker")
@@ -125,6 +128,6 @@ func (p *pieces) Close() error {
 	defer p.link.mu.Unlock()
 	p.pace()
 	delete(p.link.wanted, p.next)
-	chunkBuffers.Put(p.chunk)
+	windowBuffers.Put(p.buffer)
 	return nil
 }

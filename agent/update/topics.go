@@ -61,7 +61,7 @@ type want struct {
 
 const (
 	wantBytes  = positionBytes + 1
-	mostWindow = 16 // pieces in one want
+	mostWindow = 4 // pieces in one want; an embedded broker holds several copies of each
 )
 
 func (w want) encode() []byte { return append(w.position.encode(), byte(w.count)) }

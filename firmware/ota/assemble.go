@@ -23,7 +23,7 @@ const (
 // transferBytes returns the most memory that a transfer of m holds.
 func transferBytes(m *Manifest) int64 {
 	const connections = 2 << 20
-	const perWorker = 2 * MaxChunkBytes // a chunk, and what has been read ahead of it
+	const perWorker = 2 * maxChunkBytes // a chunk, and what has been read ahead of it
 	const perIndexByte = 6              // its index and an installed model's, and the layouts made from them
 	largest := slices.MaxFunc(m.Files, func(a, b File) int { return cmp.Compare(a.Index.Size, b.Index.Size) })
 	return workers*perWorker + connections + perIndexByte*largest.Index.Size + m.Tests.Size
@@ -111,7 +111,7 @@ type assembly struct {
 	layout
 	want    File
 	out     *os.File
-	cutters [workers]cutter
+	cutters [workers]*cutter
 	done    atomic.Int64 // bytes in place
 	written atomic.Int64
 }
@@ -124,7 +124,7 @@ func (a *assembly) count(c *chunk) {
 }
 
 // each calls do for the numbers below n, on all workers, until one call fails or the file is complete.
-func (a *assembly) each(ctx context.Context, n int, do func(ctx context.Context, i int, c cutter) error) error {
+func (a *assembly) each(ctx context.Context, n int, do func(ctx context.Context, i int, c *cutter) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	var taken atomic.Int32
 	for _, c := range a.cutters {
@@ -166,7 +166,7 @@ func (a *assembly) place(o Object, data []byte) error {
 
 // resume finds what earlier attempts have written.
 func (a *assembly) resume(ctx context.Context) error {
-	return a.each(ctx, len(a.chunks), func(_ context.Context, i int, w cutter) error {
+	return a.each(ctx, len(a.chunks), func(_ context.Context, i int, w *cutter) error {
 		if c := &a.chunks[i]; holds(a.out, c, w.buffer[:c.Size]) {
 			c.placed.Store(true)
 			a.count(c)
@@ -176,7 +176,7 @@ func (a *assembly) resume(ctx context.Context) error {
 }
 
 func (a *assembly) download(ctx context.Context) error {
-	return a.each(ctx, len(a.chunks), func(ctx context.Context, i int, w cutter) error {
+	return a.each(ctx, len(a.chunks), func(ctx context.Context, i int, w *cutter) error {
 		c := &a.chunks[i]
 		if a.places(c.Object)[0] != c || !a.lacks(c.Object) {
 			return nil

@@ -22,6 +22,7 @@ import (
 // of these belongs to a new format.
 const (
 	polynomial      = chunker.Pol(0x3DA3358B4DC173)
+	maxChunkBytes   = 1 << 20
 	indexEntryBytes = 4 + sha256.Size // a chunk's size, little-endian, and its hash
 )
 
@@ -30,7 +31,7 @@ type grain struct{ least, most, bits int }
 
 // weightGrain hashes only a fifth of the bytes for cuts. Its chunks would be slow
 // to fall in step after an insertion, but each tensor starts afresh.
-var weightGrain = grain{512 << 10, MaxChunkBytes, 17}
+var weightGrain = grain{512 << 10, maxChunkBytes, 17}
 
 // headerGrain is about a thousandth of the file, so that an edit costs a small model as little as a large one.
 func headerGrain(fileBytes int64) grain {
@@ -67,14 +68,17 @@ func tensorStarts(path, architecture string) ([]int64, error) {
 
 // A cutter is one goroutine's means to cut sections.
 type cutter struct {
-	chunker *chunker.Chunker
+	chunker *chunker.Chunker // made at the first cut, which most transfers never need
 	buffer  []byte
 }
 
-func newCutter() cutter { return cutter{chunker.New(nil, polynomial), make([]byte, MaxChunkBytes)} }
+func newCutter() *cutter { return &cutter{buffer: make([]byte, maxChunkBytes)} }
 
 // cut calls each with the section's chunks, in order. A chunk's bytes last until each returns.
-func (c cutter) cut(ctx context.Context, s section, each func(chunk []byte) error) error {
+func (c *cutter) cut(ctx context.Context, s section, each func(chunk []byte) error) error {
+	if c.chunker == nil {
+		c.chunker = chunker.New(nil, polynomial)
+	}
 	c.chunker.ResetWithBoundaries(s, polynomial, uint(s.least), uint(s.most))
 	c.chunker.SetAverageBits(s.bits)
 	for ctx.Err() == nil {
@@ -117,7 +121,7 @@ func parseIndex(index []byte, fileBytes int64) (layout, error) {
 	l, offset := layout{chunks: make([]chunk, 0, len(index)/indexEntryBytes)}, int64(0)
 	for entry := range slices.Chunk(index, indexEntryBytes) {
 		o := Object{Hash(entry[4:]), int64(binary.LittleEndian.Uint32(entry))}
-		if o.Size < 1 || o.Size > MaxChunkBytes {
+		if o.Size < 1 || o.Size > maxChunkBytes {
 			return layout{}, invalid
 		}
 		l.chunks, offset = append(l.chunks, chunk{Object: o, offset: offset}), offset+o.Size

@@ -142,7 +142,7 @@ func (f *fetcher) receive(ctx context.Context, content Hash, buffer []byte, have
 
 func (f *fetcher) step() int {
 	if f.limiter == nil {
-		return MaxChunkBytes
+		return maxChunkBytes
 	}
 	return f.limiter.Burst()
 }

@@ -55,7 +55,7 @@ func TestAdmissionComesBeforeAnyDownload(t *testing.T) {
 	r := newRig(t)
 	e := r.release(1, tiny(t, 1))
 	huge := must(ParseManifest(e.Release.Text))
-	huge.Files[0].Size, huge.Files[0].Index.Size = maxChunks*MaxChunkBytes, maxChunks*indexEntryBytes
+	huge.Files[0].Size, huge.Files[0].Index.Size = maxChunks*maxChunkBytes, maxChunks*indexEntryBytes
 	for i := range maxFiles - 1 { // 8 TiB in all
 		f := huge.Files[0]
 		f.Name, f.Digest[0] = fmt.Sprint("chat.", i), f.Digest[0]+byte(i+1)

@@ -17,7 +17,6 @@ const releaseFormat = "pipit-release-1"
 // Limits on a release.
 const (
 	MaxManifestBytes = 64 << 10
-	MaxChunkBytes    = 1 << 20 // part of the format, like the rules for cutting
 	MaxTestBytes     = 4 << 20
 	MaxVersion       = math.MaxInt32
 	maxFiles         = 64
@@ -149,7 +148,7 @@ func (m *Manifest) check() error {
 
 func (f File) check() error {
 	chunks := f.Index.Size / indexEntryBytes
-	if f.Index.Size%indexEntryBytes != 0 || chunks < 1 || chunks > maxChunks || f.Size < chunks || f.Size > chunks*MaxChunkBytes {
+	if f.Index.Size%indexEntryBytes != 0 || chunks < 1 || chunks > maxChunks || f.Size < chunks || f.Size > chunks*maxChunkBytes {
 		return errors.New("a file's size and index do not agree, or it is over 80 GB")
 	}
 	return store.CheckName(f.Name)

@@ -43,7 +43,7 @@ func (a *assembly) search(ctx context.Context, donor store.Manifest) error {
 
 // copyFrom reads only those of f's chunks that are of use.
 func (a *assembly) copyFrom(ctx context.Context, f *os.File, chunks []chunk) error {
-	return a.each(ctx, len(chunks), func(_ context.Context, i int, w cutter) error {
+	return a.each(ctx, len(chunks), func(_ context.Context, i int, w *cutter) error {
 		if c := &chunks[i]; a.lacks(c.Object) && holds(f, c, w.buffer[:c.Size]) {
 			return a.place(c.Object, w.buffer[:c.Size])
 		}
@@ -54,7 +54,7 @@ func (a *assembly) copyFrom(ctx context.Context, f *os.File, chunks []chunk) err
 // scan cuts a file whose chunks are not known.
 func (a *assembly) scan(ctx context.Context, f *os.File) error {
 	all, _ := sections(f, a.want)
-	return a.each(ctx, len(all), func(ctx context.Context, i int, w cutter) (err error) {
+	return a.each(ctx, len(all), func(ctx context.Context, i int, w *cutter) (err error) {
 		_ = w.cut(ctx, all[i], func(data []byte) error {
 			if a.hasSize(len(data)) {
 				err = a.place(objectOf(data), data)

@@ -121,7 +121,7 @@ func TestPoorServers(t *testing.T) {
 		}},
 		"sometimes sends wrong bytes": {3, func(_ *rig, n int32, w http.ResponseWriter, _ *http.Request) bool {
 			if n%7 == 0 {
-				_, _ = w.Write(make([]byte, MaxChunkBytes))
+				_, _ = w.Write(make([]byte, maxChunkBytes))
 			}
 			return n%7 == 0
 		}},
