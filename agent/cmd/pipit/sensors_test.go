@@ -88,7 +88,7 @@ func TestTheRouteExample(t *testing.T) {
 func TestADurableRouteOutlastsAKill(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site) {
 		u := newUser(t)
-		flags := append(s.flags, "--config", routeFile(t, "name = 'log'\ndurable = true\nfrom_topic = 'in/+'\nto_topic = 'out/{{topic.2}}'\n%s", yesOrNo))
+		flags := append(slices.Clone(s.flags), "--config", routeFile(t, "name = 'log'\ndurable = true\nfrom_topic = 'in/+'\nto_topic = 'out/{{topic.2}}'\n%s", yesOrNo))
 		p, _ := u.serve(flags...)
 		w := brokertest.Watch(t, s.url)
 		w.Publish("in/a", "1", false) // it waits for a model
