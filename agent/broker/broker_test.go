@@ -51,6 +51,27 @@ func TestEmbeddedNamesTheRemedyForATakenPort(t *testing.T) {
 	}
 }
 
+func TestABrokerThatHangsUpGetsAFewAttempts(t *testing.T) {
+	t.Parallel()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = l.Close() }()
+	attempts := make(chan bool, 100)
+	go func() {
+		for c, err := l.Accept(); err == nil; c, err = l.Accept() {
+			attempts <- true
+			_, _ = c.Read(make([]byte, 1000))
+			_ = c.Close()
+		}
+	}()
+	err = broker.Keep(t.Context(), broker.Options{Address: brokertest.Address(t, l.Addr().String()), ClientID: "a"}, quiet, nil)
+	if err == nil || len(attempts) != 4 {
+		t.Errorf("%d attempts, %v", len(attempts), err)
+	}
+}
+
 func TestWrongPasswordEndsKeep(t *testing.T) {
 	e, err := broker.Embed("127.0.0.1:0", t.TempDir(), broker.Credentials{Username: "ann", Password: "right"}, broker.Inbox{}, quiet)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/pipit/pipit/agent/broker/brokertest"
 )
@@ -45,7 +46,8 @@ func TestAFullDiskRefusesLosesNothingAndHeals(t *testing.T) {
 		u := newUser(t)
 		filler := filepath.Join(u.smallDisk(), "filler")
 		submit := func(status int, jobs ...string) string {
-			return u.start(strings.Join(jobs, "\n"), "submit", "--broker", s.url, "--device", "door", "--timeout", "1m", "-").exit(status)
+			p := u.start(strings.Join(jobs, "\n"), "submit", "--broker", s.url, "--device", "door", "--timeout", "1m", "-")
+			return p.exit(status) + p.stderr.String()
 		}
 		refused := func(text string) {
 			if out := submit(1, text); !strings.Contains(out, `"accepted":false,"error":{"code":"storage_failed"`) {
@@ -63,7 +65,7 @@ func TestAFullDiskRefusesLosesNothingAndHeals(t *testing.T) {
 		submit(0, jobs...)
 
 		if s.mosquitto == nil {
-			l.connect(s.url).client.Publish("note", 1, true, make([]byte, 100_000)).Wait() // surely more than its store has room for
+			l.connect(s.url).client.Publish("note", 1, true, make([]byte, 100_000)).WaitTimeout(time.Second) // surely more than its store has room for
 			submit(0, jobs...)
 		}
 
@@ -91,7 +93,7 @@ func TestAFullDiskRefusesLosesNothingAndHeals(t *testing.T) {
 func awaitStoreOnDisk(t *testing.T, url, dir string) {
 	l := newLedger(t)
 	brokertest.Eventually(t, "the broker is back on the disk", func() bool {
-		l.connect(url).client.Publish("note", 1, true, "on the disk again").Wait()
+		l.connect(url).client.Publish("note", 1, true, "on the disk again").WaitTimeout(time.Second) // a restart can leave it waiting for ever
 		return exec.Command("grep", "-rq", "on the disk again", dir).Run() == nil
 	})
 }
