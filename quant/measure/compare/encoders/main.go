@@ -8,6 +8,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/pipit/pipit/quant/kernel"
 	"github.com/pipit/pipit/quant/measure"
+	"github.com/pipit/pipit/quant/measure/compare/script"
 )
 
 var (
@@ -46,14 +48,14 @@ func run() error {
 	if err := errors.Join(textErr, imageErr); err != nil {
 		return err
 	}
-	p, err := startPeer(*python)
+	process, err := script.Start(context.Background(), *python, source)
 	if err != nil {
 		return err
 	}
-	defer p.stop()
+	defer process.Stop()
 	fmt.Print("| Work | pipit | ONNX Runtime | × | pipit's cosine | ONNX Runtime's | Its setting |\n|---|--:|--:|--:|--:|--:|---|\n")
 	for _, r := range append(texts, images...) {
-		if err := race(r, p); err != nil {
+		if err := race(r, peer{process}); err != nil {
 			return fmt.Errorf("%s: %w", r.title, err)
 		}
 	}
@@ -67,7 +69,7 @@ type result struct {
 }
 
 // race runs the engines in turn, so that a drift in the machine's speed falls on both alike.
-func race(r row, p *peer) error {
+func race(r row, p peer) error {
 	setting, err := p.fastest(r.request)
 	if err != nil {
 		return err

@@ -115,7 +115,7 @@ func compare(ctx context.Context, folder string, recordings []*recording) error 
 	if err != nil {
 		return err
 	}
-	defer p.stop()
+	defer p.Stop()
 	for _, r := range recordings {
 		var ours, theirs turn
 		var times [2][]float64

@@ -3,42 +3,33 @@ package main
 import (
 	"context"
 	_ "embed"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"log"
-	"os/exec"
 	"strings"
-	"time"
+
+	"github.com/pipit/pipit/quant/measure/compare/script"
 )
 
 //go:embed whisper_cpp.py
-var script string
+var source string
 
 // peer is a running whisper_cpp.py.
 type peer struct {
-	cmd         *exec.Cmd
-	requests    io.WriteCloser
-	answers     *json.Decoder
-	diagnostics strings.Builder
-	flash       bool
+	*script.Process
+	flash bool
 }
 
 // startPeer loads a model, and chooses its attention by timing a recording.
 func startPeer(ctx context.Context, folder string, trial *recording) (*peer, error) {
-	p := &peer{cmd: exec.CommandContext(ctx, *python, "-c", script, folder, strings.ToUpper(*format), fmt.Sprint(*threads))}
-	requests, inErr := p.cmd.StdinPipe()
-	answers, outErr := p.cmd.StdoutPipe()
-	p.requests, p.answers, p.cmd.Stderr = requests, json.NewDecoder(answers), &p.diagnostics
-	if err := errors.Join(inErr, outErr, p.cmd.Start()); err != nil {
-		return nil, err
+	process, err := script.Start(ctx, *python, source, folder, strings.ToUpper(*format), fmt.Sprint(*threads))
+	var info, plain, flash turn
+	if err == nil {
+		err = process.Read(&info)
 	}
-	info, err := p.answer()
 	if err != nil {
 		return nil, err
 	}
-	var plain, flash turn
+	p := &peer{Process: process}
 	if plain, err = p.transcribe(trial); err == nil {
 		p.flash = true
 		flash, err = p.transcribe(trial)
@@ -48,22 +39,7 @@ func startPeer(ctx context.Context, folder string, trial *recording) (*peer, err
 	return p, err
 }
 
-func (p *peer) transcribe(r *recording) (turn, error) {
-	defer time.Sleep(100 * time.Millisecond)               // until its threads have stopped spinning
-	_, _ = fmt.Fprintln(p.requests, "en", p.flash, r.path) // if it has ended, answer says why
-	return p.answer()
-}
-
-func (p *peer) answer() (t turn, err error) {
-	if err := p.answers.Decode(&t); err != nil {
-		p.stop()
-		text := strings.TrimSpace(p.diagnostics.String())
-		return t, fmt.Errorf("whisper_cpp.py: %w: %s", err, text[strings.LastIndex(text, "\n")+1:])
-	}
-	return t, nil
-}
-
-func (p *peer) stop() {
-	_ = p.requests.Close()
-	_ = p.cmd.Wait()
+func (p *peer) transcribe(r *recording) (t turn, err error) {
+	err = p.Ask(fmt.Sprintf("en %t %s", p.flash, r.path), &t)
+	return t, err
 }
