@@ -7,7 +7,7 @@ set -eu
 recording=$(base64 -w 0 "${1:?give a WAV file}")
 
 need() { pipit model show "$1" >/dev/null 2>&1 || pipit model add "$1" "$2" >&2; }
-need whisper hf://openai/whisper-tiny
+need whisper hf://openai/whisper-base
 need chat hf://HuggingFaceTB/SmolLM2-360M-Instruct
 pipit model add voice "$(dirname "$0")/ensemble.json" >&2
 

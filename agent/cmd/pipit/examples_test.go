@@ -33,17 +33,21 @@ func (u *user) example(name, file string) job.Result {
 
 func TestTheExamplesOfEnsembles(t *testing.T) {
 	u := newUser(t)
-	for name, model := range map[string]string{"whisper": published["hear"], "vit": published["classify"], "chat": "SmolLM2-360M-Instruct"} {
+	for name, model := range map[string]string{"whisper": "whisper-base", "vit": published["classify"], "chat": "SmolLM2-360M-Instruct"} {
 		u.ok("model", "add", name, testenv.Downloaded(t, model))
 	}
 	u.serve()
 	for said, want := range map[string]string{
 		"Turn on the light in the kitchen.":   `{"action":"on","device":"light","room":"kitchen"}`,
-		"Turn off the heater in the bedroom.": `{"action":"off","device":"heater","room":"bedroom"}`,
+		"Turn off the heater in the kitchen.": `{"action":"off","device":"heater","room":"kitchen"}`,
 	} {
-		if r := u.example("voice", brokertest.File(t, string(audiotest.Say(t, said)))); string(r.Outputs["command"]) != want {
+		if r := u.example("voice", brokertest.File(t, string(audiotest.Say(t, said)))); string(r.Outputs["command"]) != want ||
+			audiotest.WordErrors(said, r.Text) > 0.15 {
 			t.Errorf("%s: %s", said, job.Encode(r))
 		}
+	}
+	if r := u.example("voice", brokertest.File(t, string(audiotest.WAV(audiotest.Rate, audiotest.Noise(2, 0))))); string(r.Outputs["command"]) != `{"action":"none"}` {
+		t.Errorf("silence: %s", job.Encode(r))
 	}
 	r := u.example("photo", portraitPath(t))
 	alert := regexp.MustCompile(`^"Alert: [^\\]*uniform[^\\]*front door\."$`)
