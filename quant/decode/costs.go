@@ -19,10 +19,8 @@ type costs struct {
 
 const (
 	nearTokens = packing.Tile
-	manyTokens = 16 // or more make a step whose time is nearly all arithmetic
-	// caution raises the threshold, since a step that drafting saves would have had drafts of its own.
-	caution   = 1.2
-	allowance = 0.01 // of all steps' time
+	manyTokens = 16   // or more make a step whose time is nearly all arithmetic
+	allowance  = 0.01 // of all steps' time
 
 	creditSteps, debtSteps = 8, 2
 )
@@ -63,8 +61,9 @@ func (c *costs) own(tokens, jobs int) float64 {
 }
 
 // threshold is the chance at which it pays to add tokens to a step, in the hope of saving their own.
-func (c *costs) threshold(has, tokens, jobs int) float32 {
-	stake := c.further(has, tokens)
+// A run of guesses that is cut short goes on in the next step, so the deeper it is, the less a guess saves.
+func (c *costs) threshold(has, tokens, jobs, depth int) float32 {
+	stake, caution := c.further(has, tokens), min(1.2+0.5*float64(depth), 4)
 	return float32(caution * stake / (c.own(tokens, jobs) + (caution-1)*stake))
 }
 

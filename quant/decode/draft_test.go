@@ -231,8 +231,8 @@ func TestTheThresholdFollowsTheDeviceAndTheLoad(t *testing.T) {
 		return c
 	}
 	fast, slow := measured(10, 12, 64), measured(10, 28, 192)
-	rising := []float32{0.05, fast.threshold(1, 1, 1), fast.threshold(4, 1, 1), fast.threshold(4, 1, 4), 0.75}
-	if !slices.IsSorted(rising) || slow.threshold(1, 1, 1) < 0.6 {
-		t.Errorf("for a first draft, a deep one and one beside other jobs: %v; where arithmetic is slow: %v", rising[1:4], slow.threshold(1, 1, 1))
+	rising := []float32{0.05, fast.threshold(1, 1, 1, 0), fast.threshold(4, 1, 1, 3), fast.threshold(4, 1, 4, 0), 0.75}
+	if !slices.IsSorted(rising) || slow.threshold(1, 1, 1, 0) < 0.6 {
+		t.Errorf("for a first draft, a deep one and one beside other jobs: %v; where arithmetic is slow: %v", rising[1:4], slow.threshold(1, 1, 1, 0))
 	}
 }

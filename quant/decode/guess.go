@@ -47,7 +47,7 @@ func (b *batch) guess(s *slot, offset, room int) {
 func (g *guesser) extend() bool {
 	s := g.slot
 	at := draft.Place{Sequence: s.sequence, Tokens: s.tokens[:s.reach], Allowed: g.choices[len(g.choices)-1].allowed}
-	floor := g.costs.threshold(g.tokens, 1, len(g.active))
+	floor := g.costs.threshold(g.tokens, 1, len(g.active), g.slot.reach-g.slot.stored)
 	if g.chance < floor {
 		return false
 	}
@@ -71,7 +71,7 @@ func (g *guesser) extend() bool {
 // worth tells whether to run a draft and the tokens that it forces. Together they save one step,
 // unless they end the job, which needs no further step anyway.
 func (g *guesser) worth(run []int32) bool {
-	return g.slot.reach+len(run) <= g.limit && g.chance >= g.costs.threshold(g.tokens, len(run), len(g.active)) &&
+	return g.slot.reach+len(run) <= g.limit && g.chance >= g.costs.threshold(g.tokens, len(run), len(g.active), g.slot.reach-g.slot.stored) &&
 		!slices.ContainsFunc(run, g.vocabulary.Ends) && g.slot.job.Constraint.Err() == nil
 }
 

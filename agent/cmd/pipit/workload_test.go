@@ -21,7 +21,7 @@ var (
 	workloadDraft = flag.String("workload.draft", "", "GGUF file of a draft model, in place of lookup")
 )
 
-// The inputs were written by a language model, after the drafter's priors were set on others.
+// The inputs were written by a language model, after drafting had been tuned on others.
 //
 //go:embed testdata/workloads.json
 var workloads string
