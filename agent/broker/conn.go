@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"sync"
 	"time"
 
 	paho "github.com/eclipse/paho.mqtt.golang"
@@ -39,6 +40,7 @@ type Options struct {
 	Persistent bool           // the broker keeps messages while the client is away
 	Patient    bool           // Keep waits for a broker that is not up yet
 	Will       func() Message // may be nil
+	Dialing    func()         // called before each connection; may be nil
 	MaxPayload int            // a longer payload arrives cut short, but still longer than this
 	Divert     Divert         // if not nil, it gets what would be cut short
 	// Handle gets each message in order and must not block. Until ack is
@@ -52,12 +54,17 @@ type Conn struct {
 	client paho.Client
 	alive  context.Context
 	turn   chan struct{} // holds a value while no Publish is handing messages to paho
+	socket net.Conn
+
+	sending sync.Mutex
+	packet  []byte // Send's buffer
 }
 
 // Dial connects and logs in.
 func Dial(ctx context.Context, o Options) (*Conn, error) {
 	alive, lose := context.WithCancelCause(context.Background())
-	c := &Conn{client: paho.NewClient(o.paho(ctx, lose)), alive: alive, turn: make(chan struct{}, 1)}
+	c := &Conn{alive: alive, turn: make(chan struct{}, 1)}
+	c.client = paho.NewClient(o.paho(ctx, lose, &c.socket))
 	c.turn <- struct{}{}
 	err := c.wait(ctx, c.client.Connect())
 	if errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) || errors.Is(err, packets.ErrorRefusedNotAuthorised) {
@@ -69,7 +76,7 @@ func Dial(ctx context.Context, o Options) (*Conn, error) {
 	return c, nil
 }
 
-func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc) *paho.ClientOptions {
+func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc, socket *net.Conn) *paho.ClientOptions {
 	p := paho.NewClientOptions().AddBroker(o.Address.String()).SetProtocolVersion(4).
 		SetClientID(o.ClientID).SetCleanSession(!o.Persistent).
 		SetUsername(o.Address.login.Username).SetPassword(o.Address.login.Password).
@@ -82,10 +89,14 @@ func (o Options) paho(ctx context.Context, lose context.CancelCauseFunc) *paho.C
 		o.Handle(message, o.Address.pacer.watch(message, m.Ack))
 	})
 	p.SetCustomOpenConnectionFn(func(*url.URL, paho.ClientOptions) (net.Conn, error) {
+		if o.Dialing != nil {
+			o.Dialing()
+		}
 		conn, err := o.Address.dial(ctx)
 		if err != nil {
 			return nil, err
 		}
+		*socket = conn
 		return clip(conn, o.MaxPayload, o.Divert), nil
 	})
 	if o.Will != nil {

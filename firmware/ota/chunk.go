@@ -10,6 +10,7 @@ import (
 	"math/bits"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/restic/chunker"
 
@@ -38,27 +39,24 @@ func headerGrain(fileBytes int64) grain {
 	return grain{1 << n / 2, 4 << n, n}
 }
 
-// cut calls each with the chunks of the file at path, in order, as it would be
-// cut in the place of like. A chunk's bytes last until each returns.
-func cut(ctx context.Context, path string, like File, each func(chunk []byte) error) error {
-	starts, err := tensorStarts(path, like.Architecture)
+// A section is a file's header or one of its tensors. No chunk reaches beyond its section.
+type section struct {
+	*io.SectionReader
+	grain
+}
+
+// sections returns those of f, as it would be cut in the place of like.
+func sections(f *os.File, like File) (all []section, err error) {
+	starts, err := tensorStarts(f.Name(), like.Architecture)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	c := cutter{chunker.New(nil, polynomial), make([]byte, maxChunkBytes), each}
 	start, g := int64(0), headerGrain(like.Size)
 	for _, end := range append(starts, 1<<62) {
-		if err := c.cut(ctx, io.NewSectionReader(f, start, end-start), g); err != nil {
-			return err
-		}
+		all = append(all, section{io.NewSectionReader(f, start, end-start), g})
 		start, g = end, weightGrain
 	}
-	return nil
+	return all, nil
 }
 
 func tensorStarts(path, architecture string) ([]int64, error) {
@@ -68,22 +66,28 @@ func tensorStarts(path, architecture string) ([]int64, error) {
 	return checkpoint.TensorOffsets(path)
 }
 
+// A cutter is one goroutine's means to cut sections.
 type cutter struct {
-	chunker *chunker.Chunker
+	chunker *chunker.Chunker // made at the first cut, which most transfers never need
 	buffer  []byte
-	each    func([]byte) error
 }
 
-func (c cutter) cut(ctx context.Context, r io.Reader, g grain) error {
-	c.chunker.ResetWithBoundaries(r, polynomial, uint(g.least), uint(g.most))
-	c.chunker.SetAverageBits(g.bits)
+func newCutter() *cutter { return &cutter{buffer: make([]byte, maxChunkBytes)} }
+
+// cut calls each with the section's chunks, in order. A chunk's bytes last until each returns.
+func (c *cutter) cut(ctx context.Context, s section, each func(chunk []byte) error) error {
+	if c.chunker == nil {
+		c.chunker = chunker.New(nil, polynomial)
+	}
+	c.chunker.ResetWithBoundaries(s, polynomial, uint(s.least), uint(s.most))
+	c.chunker.SetAverageBits(s.bits)
 	for ctx.Err() == nil {
 		chunk, err := c.chunker.Next(c.buffer)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err == nil {
-			err = c.each(chunk.Data)
+			err = each(chunk.Data)
 		}
 		if err != nil {
 			return err
@@ -100,7 +104,7 @@ func appendEntry(index []byte, o Object) []byte {
 type chunk struct {
 	Object
 	offset int64
-	placed bool
+	placed atomic.Bool
 }
 
 // A layout is a file's chunks.
