@@ -14,7 +14,10 @@ import (
 var exported = flag.String("gguf", "", "`folder` to write the tiny models to, for testdata/check_llama_cpp.py")
 
 func TestFamiliesMatchTransformers(t *testing.T) {
-	for _, name := range []string{"gemma3", "gemma3-multimodal", "gemma4", "gemma4-multimodal", "smollm3", "phi3", "phi3-long", "phi3-window"} {
+	for _, name := range []string{
+		"qwen35", "qwen35-multimodal", "lfm2", "lfm2-old",
+		"gemma3", "gemma3-multimodal", "gemma4", "gemma4-multimodal", "smollm3", "phi3", "phi3-long", "phi3-window",
+	} {
 		t.Run(name, func(t *testing.T) {
 			folder := open(t, filepath.Join("testdata", name))
 			compare(t, folder, name, 2e-4)

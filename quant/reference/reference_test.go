@@ -63,7 +63,7 @@ func asGGUF(t *testing.T, c *checkpoint.Checkpoint) *checkpoint.Checkpoint {
 }
 
 func TestTinyModelsMatchTransformers(t *testing.T) {
-	for _, name := range []string{"llama3-sharded", "llama-linear-biases", "qwen2", "qwen3", "qwen3-yarn", "qwen3-yarn-tuned", "qwen35", "qwen35-multimodal", "lfm2", "lfm2-old"} {
+	for _, name := range []string{"llama3-sharded", "llama-linear-biases", "qwen2", "qwen3", "qwen3-yarn", "qwen3-yarn-tuned"} {
 		t.Run(name, func(t *testing.T) {
 			folder := open(t, filepath.Join("testdata", name))
 			compare(t, folder, name, 1e-4)

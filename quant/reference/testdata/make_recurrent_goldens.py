@@ -39,7 +39,10 @@ LFM: dict[str, Any] = {
     "full_attn_idxs": [1],
 }
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
-    "qwen35": ("qwen3_5_text", QWEN | {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "tie_word_embeddings": False}),
+    "qwen35": (
+        "qwen3_5_text",
+        QWEN | {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "tie_word_embeddings": False},
+    ),
     "qwen35-multimodal": ("qwen3_5_text", QWEN | {"linear_num_key_heads": 1, "linear_num_value_heads": 1}),
     "lfm2": ("lfm2", LFM | {"norm_eps": 1e-2}),
     "lfm2-old": ("lfm2", LFM | {"conv_L_cache": 4}),
@@ -75,7 +78,10 @@ def make_multimodal(folder: Path) -> None:
     text = json.loads((folder / "config.json").read_text()) | {"mtp_num_hidden_layers": 1}
     write_config(folder, {"model_type": "qwen3_5", "text_config": text, "tie_word_embeddings": True})
     old = load_file(folder / "model.safetensors")
-    new = {"model.language_model." + key.removeprefix("model.").removeprefix("language_model."): w for key, w in old.items()}
+    new = {
+        "model.language_model." + key.removeprefix("model.").removeprefix("language_model."): w
+        for key, w in old.items()
+    }
     new |= {"mtp.layers.0." + key.split("layers.1.")[1]: w.clone() for key, w in old.items() if "layers.1." in key}
     width = SHAPE["hidden_size"]
     for norm in "norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden":
