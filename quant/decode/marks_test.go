@@ -104,7 +104,7 @@ func TestRedoingCountsAgainstDrafting(t *testing.T) {
 	plain := costs{first: 0.01, near: 0.001, far: 0.004}
 	redoing := plain
 	redoing.redo = 0.25
-	if redoing.threshold(1, 1, 1) <= plain.threshold(1, 1, 1) || redoing.redoing(2).Round(time.Microsecond) != 2*time.Millisecond {
-		t.Errorf("thresholds %g and %g; two tokens take %v", plain.threshold(1, 1, 1), redoing.threshold(1, 1, 1), redoing.redoing(2))
+	if redoing.threshold(1, 1, 1, 0) <= plain.threshold(1, 1, 1, 0) || redoing.redoing(2).Round(time.Microsecond) != 2*time.Millisecond {
+		t.Errorf("thresholds %g and %g; two tokens take %v", plain.threshold(1, 1, 1, 0), redoing.threshold(1, 1, 1, 0), redoing.redoing(2))
 	}
 }
