@@ -81,6 +81,16 @@ func TestQuantizeOnAdd(t *testing.T) {
 	}
 }
 
+func TestFamiliesAreAddedWithoutTheirTowers(t *testing.T) {
+	d := newDataFolder(t)
+	for folder, architecture := range map[string]string{"gemma3-multimodal": "gemma3", "gemma4-multimodal": "gemma4", "smollm3": "smollm3", "phi3-long": "phi3"} {
+		m := d.add(folder, modeltest.Folder(t, folder), "")
+		if d.wantLoadable(m, "Q8_0"); m.Architecture != architecture {
+			t.Errorf("got %+v", m)
+		}
+	}
+}
+
 func TestRealModel(t *testing.T) {
 	d := newDataFolder(t)
 	m := d.add("smol", testenv.Model(t), "")

@@ -28,7 +28,7 @@ func patch(t *testing.T, dir, name, members string) string {
 
 func TestBadConfigIsRefusedByName(t *testing.T) {
 	for members, want := range map[string]string{
-		`"model_type": "mamba"`:                                           `"mamba" is not supported, only [bert `,
+		`"model_type": "mamba"`:                                            `"mamba" is not supported, only [bert `,
 		`"quantization_config": {"bits": 4}`:                               "quantization_config",
 		`"hidden_act": "gelu"`:                                             `"gelu"`,
 		`"use_sliding_window": true`:                                       "sliding-window",

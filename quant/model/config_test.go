@@ -68,6 +68,28 @@ func TestReadConfigAcceptsHarmlessVariants(t *testing.T) {
 	}
 }
 
+func TestFamiliesRefuseWhatTheyCannotRun(t *testing.T) {
+	for _, c := range []struct {
+		shape     modeltest.Options
+		key, want string
+		value     any
+	}{
+		{tinyGemma4, "attention.shared_kv_layers", "layer 1 shares keys and values", uint32(5)},
+		{tinyGemma4, "attention.sliding_window_pattern", `pattern is "[true]"`, []bool{true}},
+		{tinyGemma4, "embedding_length_per_layer_input", "per-layer input width is 48", uint32(48)},
+		{tinyGemma4, "final_logit_softcapping", `softcapping is "-1"`, float32(-1)},
+		{tinyGemma3, "attention.sliding_window", `sliding_window is "-1"`, int32(-1)},
+		{tinyPhi3, "feed_forward_length", "calls for 128 rows", uint32(64)},
+		{tinyPhi3, "rope.dimension_count", "rope_factors_short.weight has shape [40]", uint32(64)},
+	} {
+		file := modeltest.New(t, c.shape)
+		file.Meta[c.shape.Architecture+"."+c.key] = c.value
+		if _, err := model.ReadConfig(file); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %s", err, c.want)
+		}
+	}
+}
+
 func TestOldLinearScalingKey(t *testing.T) {
 	c, err := configEdit{keys: checkpoint.Meta{"rope.scale_linear": float32(4)}}.read(t)
 	if err != nil || c.Layers[0].Mixer.(model.Attention).Rope.Frequencies[0] != 0.25 {
