@@ -69,7 +69,7 @@ func (g *gemmaConfig) describeAs(name string, meta Meta) ([]*Tensor, error) {
 	if g.SoftCap != 0 {
 		meta[name+".final_logit_softcapping"] = g.SoftCap
 	}
-	return g.modelConfig.describe(meta)
+	return g.describe(meta)
 }
 
 func (g *gemmaConfig) windowed() []bool {

@@ -10,7 +10,7 @@ func describeGemma3(r *configReader) {
 	windowed, a := r.gemma(), r.attention(0, "")
 	a.QKNorm, a.Scale = true, inverseRoot(checkpoint.Gemma3ScoreDivisor(len(r.Layers), r.Width, a.Heads, a.HeadDim))
 	local := a
-	local.Window, local.Rope = r.window(), r.plainRope(a.HeadDim, "", r.ropeBase("_swa", 10000), true)
+	local.Window, local.Rope = r.window(), r.plainRope(a.HeadDim, "", r.ropeBase("_swa"), true)
 	a.Rope = r.rope(a.HeadDim, true)
 	r.setLayers(func(i int) Mixer {
 		if windowed(i) {
@@ -25,7 +25,7 @@ func describeGemma4(r *configReader) {
 	windowed, owners := r.gemma(), len(r.Layers)-r.count("attention.shared_kv_layers", len(r.Layers))
 	r.LayerInput, r.LayerGains = r.whole("per-layer input", r.count("embedding_length_per_layer_input", maxWidth/len(r.Layers))), true
 	global := r.rope(r.attention(0, "").HeadDim, true)
-	local := r.plainRope(r.attention(0, "_swa").HeadDim, "_swa", r.ropeBase("_swa", 10000), true)
+	local := r.plainRope(r.attention(0, "_swa").HeadDim, "_swa", r.ropeBase("_swa"), true)
 	cached := map[HeadShape]bool{}
 	r.setLayers(func(i int) Mixer {
 		a := r.attention(i, "")

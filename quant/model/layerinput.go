@@ -3,7 +3,6 @@ package model
 import (
 	"math"
 
-	"github.com/pipit/pipit/quant"
 	"github.com/pipit/pipit/quant/checkpoint"
 	"github.com/pipit/pipit/quant/kernel"
 )
@@ -20,8 +19,9 @@ type layerInputs struct {
 
 	stored   []byte // the table's rows for the last Forward
 	rowBytes int
-	values   kernel.Rows // by the row in the last Forward, with the layers side by side
-	decoded  kernel.Rows // by thread
+	packed   kernel.Matrix // the same, for the kernels to decode
+	values   kernel.Rows   // by the row in the last Forward, with the layers side by side
+	decoded  kernel.Rows   // by thread
 }
 
 // inlet adds a layer's input to the stream, through a gate.
@@ -62,7 +62,9 @@ func (l *loader) inlet(c *Config, name namer) *inlet {
 func (m *Model) expectLayerInputs() {
 	in, batch, width := m.layerInputs, m.limits.Batch, m.layerInputs.table.Cols()
 	in.rowBytes = int(in.table.Format.Size(int64(width)))
-	in.stored, in.values, in.decoded = m.arena.Bytes(int64(batch*in.rowBytes)), m.arena.Rows(batch, width), m.arena.Rows(m.pool.Threads(), width)
+	format, rows := m.tier.Format(in.table.Format), kernel.RoundUp(batch, kernel.RowAlign)
+	in.stored, in.packed = m.arena.Bytes(int64(rows*in.rowBytes)), format.Matrix(m.arena.Bytes(format.Bytes(rows, width)), rows, width)
+	in.values, in.decoded = m.arena.Rows(batch, width), m.arena.Rows(m.pool.Threads(), width)
 	m.expect(batch, &in.projection)
 	for _, l := range m.layers {
 		m.expect(batch, &l.inlet.gate, &l.inlet.output)
@@ -78,6 +80,7 @@ func (in *layerInputs) fetch(tokens []token) {
 			in.failed = true
 		}
 	}
+	in.packed.SetRows(0, in.stored[:kernel.RoundUp(len(tokens), kernel.RowAlign)*in.rowBytes])
 }
 
 // makeLayerInputs follows the embedding of the tokens.
@@ -90,7 +93,7 @@ func (m *Model) makeLayerInputs() {
 func (m *Model) layerInputsTask(token, worker int) {
 	in, width := m.layerInputs, m.config.LayerInput
 	stored, values := in.decoded.Row(worker, in.table.Cols()), in.values.Row(token, in.table.Cols())
-	quant.Dequantize(in.table.Format, stored, in.stored[token*in.rowBytes:][:in.rowBytes])
+	in.packed.Row(stored, token, m.workers[worker].panel)
 	for col := 0; col < len(values); col += width {
 		in.norm.apply(m.tier, values[col:], values[col:][:width])
 	}

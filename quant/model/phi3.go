@@ -22,7 +22,7 @@ func (r *configReader) longRope(headDim int) *Rope {
 	if r.from.Tensor(checkpoint.ShortRopeFactors) == nil {
 		r.refuse("tensor %s is missing", checkpoint.ShortRopeFactors)
 	}
-	short := r.plainRope(headDim, "", r.ropeBase("", 10000), true)
+	short := r.plainRope(headDim, "", r.ropeBase(""), true)
 	short.Gain = r.number("rope.scaling.attn_factor", 1)
 	long := &Rope{Frequencies: slices.Clone(short.Frequencies), Gain: short.Gain, Split: true}
 	r.divide(short, checkpoint.ShortRopeFactors)

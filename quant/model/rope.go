@@ -30,7 +30,7 @@ func (r *Rope) For(context int) *Rope {
 
 // rope reads the rotation of the start of a head, with its scaling. Llama 3's comes as a tensor of divisors.
 func (r *configReader) rope(headDim int, split bool) *Rope {
-	base := r.ropeBase("", 10000)
+	base := r.ropeBase("")
 	rope := r.plainRope(headDim, "", base, split)
 	rope.Gain = r.number("rope.scaling.attn_factor", 1)
 	switch kind, _ := r.meta.String(r.prefix + "rope.scaling.type"); kind {
@@ -46,8 +46,8 @@ func (r *configReader) rope(headDim int, split bool) *Rope {
 	return rope
 }
 
-func (r *configReader) ropeBase(suffix string, fallback float64) float64 {
-	base := r.number("rope.freq_base"+suffix, fallback)
+func (r *configReader) ropeBase(suffix string) float64 {
+	base := r.number("rope.freq_base"+suffix, 10000)
 	if base <= 1 {
 		r.fail("rope.freq_base"+suffix, "above 1")
 	}

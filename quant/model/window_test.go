@@ -38,6 +38,14 @@ func TestWindowedArchitecturesMatchTheReference(t *testing.T) {
 	t.Run("short factors", func(t *testing.T) { expectReference(t, tinyPhi3, true, 60, floatTolerance) })
 }
 
+func TestTablesOnDiskMatchTheReference(t *testing.T) {
+	for _, f := range []quant.Format{quant.BF16, quant.Q8_0, quant.Q4_K, quant.Q5_K, quant.Q6_K} {
+		t.Run(f.String(), func(t *testing.T) {
+			expectReference(t, modeltest.Options{Architecture: "gemma4", Format: f, FFN: 256}, false, 6, int8Tolerance)
+		})
+	}
+}
+
 func eachWindowed(t *testing.T, test func(t *testing.T, c *checkpoint.Checkpoint, tier *kernel.Tier)) {
 	for _, shape := range []modeltest.Options{tinyGemma3, tinyGemma4, tinyPhi3} {
 		shape.Format = quant.Q4_0
@@ -95,6 +103,7 @@ func TestRingsTakeBackGuessesAndResumeFromSnapshots(t *testing.T) {
 
 func TestWindowedStepsAllocateNothing(t *testing.T) {
 	for _, shape := range []modeltest.Options{tinyGemma3, tinyGemma4, tinyPhi3} {
+		shape.Format = quant.Q4_0
 		m := load(t, sure(checkpoint.Open(modeltest.Write(t, shape))), kernel.Tiers()[0], 2, model.Options{Context: ringContext, Sequences: 1})
 		spans, rows := []model.Span{{Position: 270, Tokens: []int32{5}, Guesses: 1}}, []model.Query{{}}
 		if n := testing.AllocsPerRun(20, func() { m.Forward(spans); m.Logits(rows) }); n != 0 {
