@@ -67,7 +67,11 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "smollm3": ("smollm3", SMALL | {"num_hidden_layers": 4}),
     # The 40 tokens are within the original context of the first, and beyond that of the second.
-    "phi3": ("phi3", PHI3 | {"rope_parameters": dict(LONGROPE), "original_max_position_embeddings": 256, "max_position_embeddings": 1024}),
+    "phi3": (
+        "phi3",
+        PHI3
+        | {"rope_parameters": dict(LONGROPE), "original_max_position_embeddings": 256, "max_position_embeddings": 1024},
+    ),
     "phi3-long": ("phi3", PHI3 | {"rope_parameters": dict(LONGROPE), "original_max_position_embeddings": 32}),
     "phi3-window": ("phi3", PHI3 | {"sliding_window": 7, "tie_word_embeddings": False}),
 }
@@ -81,7 +85,11 @@ def use_first_spelling(name: str, folder: Path) -> None:
     text = config.get("text_config")
     if name == "gemma3-multimodal":
         del text["layer_types"], text["rope_parameters"]
-        text |= {"rope_theta": 1000.0, "rope_local_base_freq": 100.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+        text |= {
+            "rope_theta": 1000.0,
+            "rope_local_base_freq": 100.0,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        }
     elif name == "gemma4-multimodal":
         text.pop("per_layer_config", None)
         text["global_head_dim"] = 32
