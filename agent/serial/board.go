@@ -69,7 +69,7 @@ func (b *board) receive(line link.Line) bool {
 	if frame.Text == nil || isReply(frame.Text) {
 		return false
 	}
-	f := form{sealed: frame.Sealed, limit: defaultLimit}
+	f := form{sealed: frame.Sealed, limit: noLimit}
 	var r job.Request
 	if err != nil { // nothing in the line can be trusted
 		err = job.Errorf(badCRC, "%v", err)

@@ -3,7 +3,7 @@ package serial
 import (
 	"bytes"
 	"encoding/json"
-	"maps"
+	"math"
 	"sort"
 	"unicode/utf8"
 
@@ -14,8 +14,8 @@ import (
 
 // Limits on a reply's line, in bytes, with its CRC and its end.
 const (
-	leastLimit   = 96 // beside the id; holds a failure with the longest code
-	defaultLimit = 1024
+	leastLimit = 96 // beside the id; holds a failure with the longest code
+	noLimit    = math.MaxInt32
 )
 
 // A form is how one job is answered.
@@ -23,32 +23,26 @@ type form struct {
 	id     string
 	sealed bool
 	limit  int
-	full   bool // the result has all its fields
 	whole  bool // part of the text would break its constraint
 	chunks int  // sent so far
 }
 
-// take reads the fields that only a serial link has, and returns the job without them.
+// take reads the field that only a serial link has, and returns the job without it.
 func (f *form) take(text []byte) ([]byte, error) {
-	if !bytes.Contains(text, []byte(`_reply"`)) || !json.Valid(text) {
+	if !bytes.Contains(text, []byte(`"max_reply"`)) || !json.Valid(text) {
 		return text, nil
 	}
 	members, err := job.Members(text, "")
 	if err != nil {
 		return text, err
 	}
-	var fields struct {
-		Max  *int32 `json:"max_reply"`
-		Full bool   `json:"full_reply"`
+	var own struct {
+		Max *int32 `json:"max_reply"`
 	}
-	own := map[string]json.RawMessage{"max_reply": members["max_reply"], "full_reply": members["full_reply"]}
-	maps.DeleteFunc(members, func(name string, _ json.RawMessage) bool { _, ours := own[name]; return ours })
-	if err = job.DecodeObject(job.Encode(own), "", &fields); fields.Full {
-		f.full, f.limit = true, link.MaxLine
+	if err = job.DecodeObject(job.Encode(map[string]json.RawMessage{"max_reply": members["max_reply"]}), "", &own); err == nil {
+		f.limit = int(job.Or(own.Max, noLimit))
 	}
-	if fields.Max != nil && err == nil {
-		f.limit = min(int(*fields.Max), link.MaxLine)
-	}
+	delete(members, "max_reply")
 	return job.Encode(members), err
 }
 
@@ -84,12 +78,12 @@ func (f form) frame(value any) link.Frame {
 
 func (f form) fits(value any) bool { return f.frame(value).Size() <= f.limit }
 
-// result returns the fullest line that fits. One that lacks anything that was asked for says so.
+// result returns the whole result, or under a limit the fullest reply that fits.
 func (f form) result(r job.Result) link.Frame {
-	if f.full && f.fits(r) {
+	if f.limit == noLimit {
 		return f.frame(r)
 	}
-	p := reply{ID: f.id, Status: r.Status, Cut: f.full}
+	p := reply{ID: f.id, Status: r.Status}
 	switch {
 	case r.Error != nil:
 		p = f.failed(r.Error)
@@ -100,9 +94,9 @@ func (f form) result(r job.Result) link.Frame {
 }
 
 func (f form) failed(err *job.Error) reply {
-	p := reply{ID: f.id, Status: job.Failed, Error: &failure{err.Code, err.Message}, Cut: f.full}
+	p := reply{ID: f.id, Status: job.Failed, Error: &failure{err.Code, err.Message}}
 	if f.check() != nil { // no failure would fit, so this one may as well be readable
-		f.limit = defaultLimit
+		f.limit = noLimit
 	}
 	if !f.fits(p) {
 		p.Cut = true

@@ -57,8 +57,9 @@ func attach(t *testing.T, a *Adapter) *serialtest.Board {
 
 const (
 	hello    = `{"id":"1","prompt":"hi"}`
-	answered = `{"id":"1","status":"done","text":"hi","finish_reason":"stop"}`
-	waits    = `{"id":"1","prompt":"wait"}` + "\n"
+	answered = `{"id":"1","status":"done","text":"hi","finish_reason":"stop","seed":0,` +
+		`"usage":{"prompt_tokens":0,"cached_tokens":0,"completion_tokens":0,"drafted_tokens":0,"accepted_tokens":0}}`
+	waits = `{"id":"1","prompt":"wait","max_reply":200}` + "\n"
 )
 
 func expect(t *testing.T, got string, parts ...string) {
@@ -84,14 +85,16 @@ func TestWhatAPortSurvives(t *testing.T) {
 	}
 	b.Send(hello[:9])
 	expect(t, b.Ask(hello[9:]), answered)
+	long := strings.Repeat("x", 5000)
 	for sent, want := range map[string]string{
-		`{"id":"2","prompt":"` + strings.Repeat("x", link.MaxLine) + `"}`: `{"id":"2","status":"failed","error":{"code":"too_large"`,
-		`{"id":"2","promt":"x"}`:                    `nearest known one is \"prompt\"`,
-		`{"id":"2","prompt":"x`:                     `invalid_job`,
-		`{"id":"2","prompt":"x","max_reply":20}`:    `at least 97`,
-		`{"id":"2","prompt":"x","max_reply":"a"}`:   `must be a whole number`,
-		`{"prompt":"x"}`:                            `{"id":"line-1","status":"done"`,
-		`{"id":"2","prompt":"x","full_reply":true}`: `"usage"`,
+		`{"id":"2","prompt":"` + strings.Repeat("x", link.MaxLine) + `"}`: `{"id":"2","status":"failed","accepted":false,"error":{"code":"too_large"`,
+		`{"id":"2","promt":"x"}`:                  `nearest known one is \"prompt\"`,
+		`{"id":"2","prompt":"x`:                   `invalid_job`,
+		`{"id":"2","prompt":"x","max_reply":20}`:  `at least 97`,
+		`{"id":"2","prompt":"x","max_reply":"a"}`: `must be a whole number`,
+		`{"prompt":"x"}`:                          `{"id":"line-`,
+		`{"id":"2","prompt":"x","max_reply":200}`: `{"id":"2","status":"done","text":"x","finish_reason":"stop"}`,
+		`{"prompt":"` + long + `"}`:               long,
 	} {
 		expect(t, b.Ask(sent), want)
 	}
@@ -101,7 +104,7 @@ func TestACRCIsAnsweredInKind(t *testing.T) {
 	a, p := newAdapter(t)
 	b := attach(t, a)
 	// The sums are from Python's binascii.crc_hqx(text, 0xFFFF).
-	expect(t, b.Ask(hello+"*9E63"), answered+"*F666")
+	expect(t, b.Ask(hello+"*9E63"), answered+"*6BD9")
 	f, err := link.Unseal([]byte(b.Ask(strings.Replace(hello, "hi", "ho", 1) + "*9E63")))
 	if expect(t, string(f.Text), `{"id":"","status":"failed","error":{"code":"bad_crc"`); err != nil || !f.Sealed || p.runs.Load() != 1 {
 		t.Error(err, p.runs.Load())
