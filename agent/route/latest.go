@@ -17,19 +17,26 @@ const (
 	maxLatestBytes = 2 * job.MaxBytes
 )
 
+var errReplaced = errors.New("newer input has come")
+
 // latest holds the newest input of each topic. A topic keeps its place in line, so a busy one starves no other.
 type latest struct {
 	mu      sync.Mutex
 	waiting []input
 	bytes   int
+
+	watched  string // a topic
+	outdated func() // called when it gets an input; may be nil
 }
 
 // put returns the inputs that this one displaces.
 func (l *latest) put(in input) (older []input) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.bytes += len(in.payload)
-	if at := slices.IndexFunc(l.waiting, func(w input) bool { return w.topic == in.topic }); at >= 0 {
+	if l.bytes += len(in.payload); l.outdated != nil && in.topic == l.watched {
+		l.outdated()
+	}
+	if at := l.find(in.topic); at >= 0 {
 		older, l.waiting[at] = []input{l.waiting[at]}, in
 		l.bytes -= len(older[0].payload)
 	} else {
@@ -39,6 +46,24 @@ func (l *latest) put(in input) (older []input) {
 		older = append(older, l.shift())
 	}
 	return older
+}
+
+func (l *latest) find(topic string) int {
+	return slices.IndexFunc(l.waiting, func(in input) bool { return in.topic == topic })
+}
+
+// watch calls outdated whenever the topic has an input, until stop is called.
+func (l *latest) watch(topic string, outdated func()) (stop func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.watched, l.outdated = topic, outdated; l.find(topic) >= 0 {
+		outdated()
+	}
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.outdated = nil
+	}
 }
 
 func (l *latest) take() (in input, ok bool) {
@@ -68,6 +93,8 @@ func (w *Worker) serveLatest(ctx context.Context) {
 		case err == nil:
 			w.sent()
 		case ctx.Err() != nil:
+		case errors.Is(err, errReplaced):
+			w.count(&w.state.Replaced)
 		case errors.Is(err, context.DeadlineExceeded) || time.Now().After(deadline):
 			w.fail(&w.state.Stale, fmt.Errorf(`the answer could not leave within %v of its input; raise "max_age_s" if that is safe, or check the output`, w.maxAge))
 		default:
@@ -84,9 +111,35 @@ func (w *Worker) serveFresh(ctx context.Context, in input, deadline time.Time) e
 		w.release(in)
 		return ctx.Err()
 	}
-	out, err := w.run(ctx, in, func(job.Event) {})
+	out, err := w.runLatest(ctx, in)
 	if err != nil {
 		return err
 	}
 	return w.deliver(ctx, out)
+}
+
+// runLatest gives a job up if newer input comes before it starts. The next one goes to the back of
+// the queue, where a quick sensor could keep it for ever, so that ends after half of maxAge.
+func (w *Worker) runLatest(ctx context.Context, in input) (output, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if w.unserved.IsZero() {
+		w.unserved = time.Now()
+	}
+	until := w.unserved.Add(w.maxAge / 2)
+	keep := w.latest.watch(in.topic, func() {
+		if time.Now().Before(until) {
+			cancel(errReplaced)
+		}
+	})
+	out, err := w.run(ctx, in, func(e job.Event) {
+		if e.Kind == job.Running {
+			keep()
+		}
+	})
+	if keep(); errors.Is(context.Cause(ctx), errReplaced) {
+		return out, errReplaced
+	}
+	w.unserved = time.Time{}
+	return out, err
 }

@@ -45,12 +45,13 @@ type output struct {
 type Worker struct {
 	*Route
 	tally
-	o       Options
-	latest  latest
-	arrived mqtt.Signal
-	started time.Time // of the last job
-	outlet  atomic.Pointer[broker.Conn]
-	parked  sync.Map // a ticket to its parcel
+	o        Options
+	latest   latest
+	arrived  mqtt.Signal
+	started  time.Time // of the last job
+	unserved time.Time // since when each job has been replaced before its start
+	outlet   atomic.Pointer[broker.Conn]
+	parked   sync.Map // a ticket to its parcel
 
 	connected sync.WaitGroup // done after the first connection of each side
 	running   sync.WaitGroup

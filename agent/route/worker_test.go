@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -44,7 +45,14 @@ func (g *rig) Reserve(bytes, _ int64) error {
 }
 
 func (g *rig) Run(ctx context.Context, r job.Request, emit func(job.Event)) (job.Result, error) {
-	g.runs.Add(1)
+	if g.runs.Add(1); strings.HasPrefix(r.Prompt, "queued") {
+		g.waiting <- struct{}{}
+		select {
+		case <-g.resume:
+		case <-ctx.Done():
+			return job.Result{}.Ended(r.ID, job.ErrCancelled), nil
+		}
+	}
 	emit(job.Event{Kind: job.Running})
 	result := job.Result{Answer: &job.Answer{Text: r.Prompt}}
 	switch {
@@ -203,6 +211,26 @@ func TestNothingStaleGoesToAPort(t *testing.T) {
 	release()
 	g.await("fresh input is answered", func(s mqtt.RouteState) bool { b.Send("T:fresh\n"); return s.Sent > 0 })
 	g.expect(b.Line(), "fresh")
+}
+
+func TestNewerInputReplacesAJobInTheQueue(t *testing.T) {
+	g, b := onPort(t, "prefix='T:';max_age_s=60")
+	b.Send("T:queued\n")
+	<-g.waiting
+	g.expect(b.Ask("T:newer"), "newer")
+	g.expect(fmt.Sprint(g.State().Replaced, g.State().Failed), "1 0")
+}
+
+func TestAQuickSensorDoesNotKeepItsRouteAtTheBackOfTheQueue(t *testing.T) {
+	g := newRig(t, "")
+	w := &Worker{Route: one(t, plain+"max_age_s=60"), o: g.options, unserved: time.Now().Add(-31 * time.Second)}
+	w.latest.put(input{topic: "in/a"})
+	out, err := w.runLatest(t.Context(), input{topic: "in/a", payload: []byte("first")})
+	g.Worker = w
+	g.expect(fmt.Sprint(string(out.text), err), "first<nil>")
+	if _, err := w.runLatest(t.Context(), input{topic: "in/a", payload: []byte("queued")}); !errors.Is(err, errReplaced) {
+		t.Errorf("the next job gave %v", err)
+	}
 }
 
 func TestNothingIsSentOnReplugging(t *testing.T) {
