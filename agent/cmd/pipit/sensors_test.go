@@ -18,6 +18,7 @@ import (
 	"github.com/pipit/pipit/firmware/mcu/mcutest"
 	"github.com/pipit/pipit/hal/serial/serialtest"
 	"github.com/pipit/pipit/hal/testenv"
+	"github.com/pipit/pipit/quant/model/modeltest"
 )
 
 const yesOrNo = "constraint = {choice = ['yes', 'no']}\n"
@@ -82,6 +83,39 @@ func TestTheRouteExample(t *testing.T) {
 	w := brokertest.Watch(t, e.Broker)
 	for state := (mqtt.State{}); !slices.Equal(state.Routes, []mqtt.RouteState{{Name: "fan", Received: 1, Sent: 1}}); {
 		w.Next("pipit/door/state", &state)
+	}
+}
+
+func TestAnOrdinaryJobOverSerialHasTheResultThatMQTTGives(t *testing.T) {
+	u, b := newUser(t).withModel(), serialtest.New(t)
+	u.serve("--serial", b.Path)
+	const text = `{"id": "door-42", "prompt": "Is 81 \u00b0C too hot?", "max_tokens": 400, "ignore_eos": true, "draft": false, "stream": true}`
+	line, joined := b.Opened().Ask(text), ""
+	for ; strings.HasPrefix(line, `{"id":"door-42","seq":`); line = b.Line() {
+		joined += decoded[job.Segment](t, line).Text
+	}
+	got, want := decoded[job.Result](t, line), u.submit(0, text)[0]
+	got.Timings, want.Usage.CachedTokens = want.Timings, 0
+	if string(job.Encode(got)) != string(job.Encode(want)) || joined != want.Text || !strings.Contains(line, `"queue_ms"`) {
+		t.Errorf("%s after %q, want %s", line, joined, job.Encode(want))
+	}
+}
+
+func TestRoutesToAnEnsembleAndToEmbeddings(t *testing.T) {
+	u := newUser(t).withModel()
+	u.ok("model", "add", "embed", modeltest.OfEachKind(t)["embed"])
+	// A route sends no answer that ran out of tokens.
+	ending := strings.NewReplacer(`"max_tokens": 4`, `"constraint": {"choice": ["yes", "no"]}`, `"max_tokens": 12, "ignore_eos": true`, `"constraint": {"regex": "[a-z]{6}"}`)
+	u.ok("model", "add", "relay", u.ensembleFile(ending.Replace(relay)))
+	_, e := u.serve("--config", routeFile(t, "from_topic = 'ask'\npayload = 'json'\nmodel = 'relay'\ninputs.question = '{{payload.q}}'\n%s[[route]]\n"+
+		"from_topic = 'note'\nop = 'embed'\n%[1]s", "to_topic = 'out'\nmax_age_s = 60\n"))
+	w := brokertest.Watch(t, e.Broker)
+	want := u.submit(0, `{"model":"relay","inputs":{"question":"{{hi}}"}}`, `{"op":"embed","input":"the sensor"}`)
+	if w.Publish("ask", `{"q": "{{hi}}"}`, false); w.Next("out", nil) != string(job.Encode(want[0].Outputs)) {
+		t.Errorf("the route's answer is not that of %s", job.Encode(want[0]))
+	}
+	if w.Publish("note", "the sensor\r\n", false); w.Next("out", nil) != string(job.Encode(want[1].Embeddings[0])) {
+		t.Errorf("the route's answer is not that of %s", job.Encode(want[1]))
 	}
 }
 
@@ -152,28 +186,21 @@ func TestRouteErrorsHaveTheirLines(t *testing.T) {
 	u.fails(2, `"route"`, "info", "--config", brokertest.File(t, "[[routes]]\nname = 'a'"))
 }
 
-// BenchmarkSensors times one job on a tiny model through each path. Its prompt is cached, so nearly all is overhead.
+// BenchmarkRoutes times a tiny model through each kind of route. Its prompt is cached, so nearly all is overhead.
 // The data folder is in RAM, and a pseudo-terminal has no baud rate.
-func BenchmarkSensors(b *testing.B) {
+func BenchmarkRoutes(b *testing.B) {
 	b.Setenv("TMPDIR", "/dev/shm")
 	u, board := newUser(b).withModel(), serialtest.New(b)
 	const common = yesOrNo + "min_interval_s = 0\n"
-	_, e := u.serve("--serial", board.Path, "--config", routeFile(b, "from_port = %q\nto_port = %[1]q\nprefix = 'T:'\n%s[[route]]\nfrom_topic = 'live'\nto_topic = 'out'\n%[2]s"+
+	_, e := u.serve("--config", routeFile(b, "from_port = %q\nto_port = %[1]q\nprefix = 'T:'\n%s[[route]]\nfrom_topic = 'live'\nto_topic = 'out'\n%[2]s"+
 		"[[route]]\nname = 'd'\ndurable = true\nfrom_topic = 'durable'\nto_topic = 'out'\n%[2]s", board.Path, common))
 	board.Opened()
-	client, answers := sensorClient(b, e.Broker, "out", "pipit/door/jobs/+/result")
+	client, answers := sensorClient(b, e.Broker, "out")
 	publish := func(topic, payload string) string { client.Publish(topic, 1, false, payload); return <-answers }
-	jobs := 0
-	jobOf := func(text string) string {
-		jobs++
-		return string(job.Encode(job.Request{ID: fmt.Sprint(jobs), Prompt: text, Constraint: &job.Constraint{Choice: []string{"yes", "no"}}}))
-	}
 	for _, path := range []struct {
 		name string
 		ask  func(text string) string
 	}{
-		{"mqtt-job", func(text string) string { return publish("pipit/door/jobs", jobOf(text)) }},
-		{"serial-job", func(text string) string { return board.Ask(jobOf(text)) }},
 		{"port-route", func(text string) string { return board.Ask("T:" + text) }},
 		{"topic-route", func(text string) string { return publish("live", text) }},
 		{"durable-route", func(text string) string { return publish("durable", text) }},
@@ -188,11 +215,10 @@ func timeAnswers(b *testing.B, ask func() string) {
 	var times []time.Duration
 	for b.Loop() {
 		began := time.Now()
-		if answer := ask(); len(answer) > len("yes") && !strings.Contains(answer, `"done"`) {
+		if answer := ask(); len(answer) > len("yes") {
 			b.Fatal(answer)
 		}
 		times = append(times, time.Since(began))
 	}
-	slices.Sort(times)
-	b.ReportMetric(times[len(times)/2].Seconds()*1000, "median-ms")
+	b.ReportMetric(median(times).Seconds()*1000, "median-ms")
 }
