@@ -3,6 +3,7 @@ package serial
 
 import (
 	"bytes"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -108,6 +109,9 @@ func (b *board) read(text []byte, overlong bool, f *form) (job.Request, error) {
 	if r.ID == "" {
 		b.unnamed++
 		r.ID = fmt.Sprint("line-", b.unnamed)
+	}
+	if r.Op == job.Generate && r.Seed == nil { // the queue's would follow from the id, which comes again
+		r.Seed = job.Request{Op: r.Op, ID: rand.Text()}.Seeded().Seed
 	}
 	f.id, r.Transient = r.ID, true
 	return r, errors.Join(formErr, f.check())

@@ -37,6 +37,9 @@ func (p *parrot) Run(ctx context.Context, r job.Request, emit func(job.Event)) (
 		}
 		p.ended <- r.ID
 	}
+	if r.Prompt == "seed" {
+		r.Prompt = fmt.Sprint(*r.Seeded().Seed)
+	}
 	for _, c := range r.Prompt {
 		emit(job.Event{Kind: job.Text, Text: string(c)})
 	}
@@ -125,6 +128,16 @@ func TestAnIDThatComesAgain(t *testing.T) {
 	if expect(t, b.Ask(hello), answered); p.runs.Load() != 5 {
 		t.Error(p.runs.Load(), "runs")
 	}
+}
+
+func TestAnIDDoesNotDecideTheSeed(t *testing.T) {
+	a, _ := newAdapter(t)
+	b := attach(t, a)
+	const unseeded = `{"id":"1","prompt":"seed"}`
+	if first := b.Ask(unseeded); b.Ask(unseeded) == first {
+		t.Error(first, "came twice")
+	}
+	expect(t, b.Ask(`{"id":"1","prompt":"seed","seed":7}`), `"text":"7"`)
 }
 
 func TestCancelsStayOnTheirPort(t *testing.T) {
