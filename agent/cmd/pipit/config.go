@@ -84,10 +84,22 @@ func decodeTOML(text []byte, value any) error {
 	}
 	err := toml.Unmarshal(text, value)
 	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-		row, _ := syntax.Position()
+		row, column := syntax.Position()
+		if c := runeAt(text, row, column); c >= utf8.RuneSelf && c != utf8.RuneError { // the parser would name its first byte
+			return fmt.Errorf("line %d: %U %[2]q cannot stand there; type plain spaces and straight quotes", row, c)
+		}
 		return fmt.Errorf(`line %d: %w; settings look like device = "door"`, row, err)
 	}
 	return err
+}
+
+// runeAt takes a line and a byte in it, both from 1.
+func runeAt(text []byte, row, column int) rune {
+	for range row - 1 {
+		_, text, _ = bytes.Cut(text, []byte("\n"))
+	}
+	c, _ := utf8.DecodeRune(text[min(max(column-1, 0), len(text)):])
+	return c
 }
 
 // flagText returns a TOML value as it would be given to a flag.

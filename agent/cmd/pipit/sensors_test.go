@@ -89,7 +89,7 @@ func TestTheRouteExample(t *testing.T) {
 func TestAnOrdinaryJobOverSerialHasTheResultThatMQTTGives(t *testing.T) {
 	u, b := newUser(t).withModel(), serialtest.New(t)
 	u.serve("--serial", b.Path)
-	const text = `{"id": "door-42", "prompt": "Is 81 \u00b0C too hot?", "max_tokens": 400, "ignore_eos": true, "draft": false, "stream": true}`
+	const text = `{"id": "door-42", "prompt": "Is 81 \u00b0C too hot?", "max_tokens": 400, "ignore_eos": true, "seed": 7, "draft": false, "stream": true}`
 	line, joined := b.Opened().Ask(text), ""
 	for ; strings.HasPrefix(line, `{"id":"door-42","seq":`); line = b.Line() {
 		joined += decoded[job.Segment](t, line).Text
@@ -182,6 +182,10 @@ func TestRouteErrorsHaveTheirLines(t *testing.T) {
 	} {
 		u.fails(2, mention, "serve", "--listen", "127.0.0.1:0", "--serial", u.home+"/none@9600", "--config", brokertest.File(t, good+strings.ReplaceAll(rest, "/dev", u.home)))
 	}
+	u.doctor(0, "--listen 127.0.0.1:0 --config "+routeFile(t, "from_topic = 'a'\nto_port = '%s/none'", u.home), "warn serial none is not there")
+	u.doctor(1, "--listen 127.0.0.1:0 --config "+routeFile(t, "from_topic = '#'\nto_port = '%s/none'", u.home), "fail settings would feed itself")
+	u.fails(2, `line 3: U+00A0`, "info", "--config", routeFile(t, "name = 'a'\nprompt =\u00a0'b'"))
+	u.fails(2, `line 2: U+201C`, "info", "--config", routeFile(t, "name = “a”"))
 	u.fails(2, "double brackets", "info", "--config", brokertest.File(t, "[route]\nname = 'a'"))
 	u.fails(2, `"route"`, "info", "--config", brokertest.File(t, "[[routes]]\nname = 'a'"))
 }
