@@ -28,9 +28,9 @@ var (
 
 const (
 	lampSchema = `{"type":"object","required":["room","level"],"properties":{"room":{"enum":["kitchen","hall"]},"level":{"type":"integer","minimum":0,"maximum":100}}}`
-	noteSchema = `{"type":"object","required":["text"],"properties":{"text":{"type":"string","maxLength":12},` +
-		`"at":{"type":["boolean","null"]},"for":{"type":"object","properties":{"rooms":{"type":"array","uniqueItems":true,"items":{"enum":["1","a'b"]}}}}}}`
-	homeTools = `"tools":[{"type":"function","function":{"name":"set_lamp","description":"Set the brightness of a room's lamp.","parameters":` + lampSchema +
+	oddMembers = `,"at":{"type":["boolean","null"]},"for":{"type":"object","properties":{"rooms":{"type":"array","uniqueItems":true,"items":{"enum":["1","a'b"]}}}}`
+	noteSchema = `{"type":"object","required":["text"],"properties":{"text":{"type":"string","maxLength":12}` + oddMembers + `}}`
+	homeTools  = `"tools":[{"type":"function","function":{"name":"set_lamp","description":"Set the brightness of a room's lamp.","parameters":` + lampSchema +
 		`}},{"type":"function","function":{"name":"save_note","description":"Save a note.","parameters":` + noteSchema + `}}]`
 	// The answer starts as a call in plain JSON does.
 	nameSchema = `{"type":"object","required":["name"],"additionalProperties":false,"properties":{"name":{"enum":["set_lamp","Ada"]}}}`
@@ -232,13 +232,15 @@ func TestToolsAndDraftsOnRealWeights(t *testing.T) {
 	r := newRig(t)
 	r.addFile(testenv.Model(t))
 	const question = "Set the kitchen lamp to 40."
-	called := r.streamed(`"prompt":%q,"tool_choice":"required",%s`, question, homeTools)
+	// The note's odd members are there for the grammars, and distract so small a model.
+	tools := strings.Replace(homeTools, oddMembers, "", 1)
+	called := r.streamed(`"prompt":%q,"tool_choice":"required",%s`, question, tools)
 	if r.expectValidCalls(called.ToolCalls); len(called.ToolCalls) != 1 || called.ToolCalls[0].Function.Arguments != `{"room": "kitchen", "level": 40}` {
 		t.Fatalf("%s", job.Encode(called))
 	}
 	for _, colour := range []string{"red", "green"} {
 		const which = `"constraint":{"choice":["The lamp is red.","The lamp is green."]}`
-		if told := r.streamed(`"tool_choice":"none","messages":%s,%s,%s`, fedBack(question, called, "The lamp is "+colour+"."), homeTools, which); !strings.Contains(told.Text, colour) {
+		if told := r.streamed(`"tool_choice":"none","messages":%s,%s,%s`, fedBack(question, called, "The lamp is "+colour+"."), tools, which); !strings.Contains(told.Text, colour) {
 			t.Errorf("%s: %s", colour, job.Encode(told))
 		}
 	}
