@@ -14,6 +14,7 @@ import (
 	"github.com/pipit/pipit/agent/load"
 	"github.com/pipit/pipit/firmware/ota"
 	"github.com/pipit/pipit/quant/checkpoint"
+	"github.com/pipit/pipit/quant/model"
 	"github.com/pipit/pipit/store"
 )
 
@@ -70,6 +71,9 @@ func (p *Packer) draft(add func() error) (ota.Draft, error) {
 
 // add verifies the file first, or the release would carry its damage under a good signature.
 func (p *Packer) add(ctx context.Context, name string, m store.Manifest) error {
+	if model.KindOf(m.Architecture) == model.Drafter {
+		return fmt.Errorf(`%s is a drafter, which cannot be released; put it on each device with "pipit model add"`, m.Name)
+	}
 	if err := p.Store.Verify(ctx, m.Ref()); err != nil {
 		return err
 	}
