@@ -5,6 +5,7 @@
 package prompt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,20 +25,23 @@ type Builder struct {
 	template func() (*jinja.Template, error) // compiled at the first Chat
 }
 
-// gemmaTurns is for Ollama's files of Gemma 3, which have no template. Gemma 3 has no system role.
-const gemmaTurns = `{{ bos_token }}{% for m in messages %}
+// spareTemplates are by architecture, for files that have no template, such as Ollama's. Gemma 3 has no system role.
+var spareTemplates = map[string]string{
+	"gemma3": `{{ bos_token }}{% for m in messages %}
 	{%- if loop.first or loop.previtem.role != 'system' %}{{ '<start_of_turn>' + ('model' if m.role == 'assistant' else 'user') + '\n' }}{% endif %}
 	{{- m.content + '\n\n' if m.role == 'system' else m.content | trim + '<end_of_turn>\n' }}
-{%- endfor %}{{ '<start_of_turn>model\n' }}`
+{%- endfor %}{{ '<start_of_turn>model\n' }}`,
+	"gemma4": `{{ bos_token }}{% for m in messages %}
+	{{- '<|turn>' + ('model' if m.role == 'assistant' else m.role) + '\n' + m.content | trim + '<turn|>\n' }}
+{%- endfor %}{{ '<|turn>model\n' }}`,
+}
 
 // New returns the builder for the model that meta describes, and keeps no reference to meta.
 // A missing or broken template is an error of Chat only.
 func New(meta checkpoint.Meta, t *tokenizer.Tokenizer) *Builder {
 	source, _ := meta.String("tokenizer.chat_template")
-	if architecture, _ := meta.String("general.architecture"); source == "" && architecture == "gemma3" {
-		source = gemmaTurns
-	}
-	source = strings.Clone(source)
+	architecture, _ := meta.String("general.architecture")
+	source = strings.Clone(cmp.Or(source, spareTemplates[architecture]))
 	return &Builder{tokens: t, source: source, template: sync.OnceValues(func() (*jinja.Template, error) {
 		return compile(source, t)
 	})}

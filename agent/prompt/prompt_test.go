@@ -96,15 +96,20 @@ func TestSmolLM2MatchesTransformers(t *testing.T) {
 	checkAnswers(t, b, small.Smol)
 }
 
-func TestGemma3WithoutATemplate(t *testing.T) {
-	meta := smallMeta("")
-	meta["general.architecture"] = "gemma3"
-	checkAnswers(t, builder(meta), []answer{{
-		Conversation: Conversation{Messages: []job.Message{
-			{Role: "system", Content: "s"}, {Role: "user", Content: "a "}, {Role: "assistant", Content: "b"}, {Role: "user", Content: "c"},
-		}},
-		Text: "<s><start_of_turn>user\ns\n\na<end_of_turn>\n<start_of_turn>model\nb<end_of_turn>\n<start_of_turn>user\nc<end_of_turn>\n<start_of_turn>model\n",
-	}})
+func TestGemmaWithoutATemplate(t *testing.T) {
+	for architecture, want := range map[string]string{
+		"gemma3": "<s><start_of_turn>user\ns\n\na<end_of_turn>\n<start_of_turn>model\nb<end_of_turn>\n<start_of_turn>user\nc<end_of_turn>\n<start_of_turn>model\n",
+		"gemma4": "<s><|turn>system\ns<turn|>\n<|turn>user\na<turn|>\n<|turn>model\nb<turn|>\n<|turn>user\nc<turn|>\n<|turn>model\n",
+	} {
+		meta := smallMeta("")
+		meta["general.architecture"] = architecture
+		checkAnswers(t, builder(meta), []answer{{
+			Conversation: Conversation{Messages: []job.Message{
+				{Role: "system", Content: "s"}, {Role: "user", Content: "a "}, {Role: "assistant", Content: "b"}, {Role: "user", Content: "c"},
+			}},
+			Text: want,
+		}})
+	}
 }
 
 func TestRaw(t *testing.T) {

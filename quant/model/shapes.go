@@ -70,5 +70,5 @@ func (s *shapes) check(in *checkpoint.Checkpoint, foreign func(name string) bool
 // belongsToEncoder recognizes the vision and audio tensors that some files bundle. Text does not use them.
 func belongsToEncoder(name string) bool {
 	group, _, _ := strings.Cut(name, ".")
-	return group == "v" || group == "a" || group == "mm"
+	return group == "v" || group == "a" || group == "mm" || strings.HasPrefix(name, "model.vision_tower.") // the last in Ollama's Gemma 4
 }
