@@ -13,7 +13,7 @@ import (
 
 func TestVariantsOfFamiliesAreRefusedByName(t *testing.T) {
 	for _, c := range [][3]string{
-		{"gemma3", `"query_pre_attn_scalar": 9`, "query_pre_attn_scalar is 9"},
+		{"gemma3", `"query_pre_attn_scalar": 0`, "query_pre_attn_scalar is 0"},
 		{"gemma3", `"use_bidirectional_attention": true`, "use_bidirectional_attention"},
 		{"gemma3", `"hidden_activation": "relu"`, `"relu"`},
 		{"gemma3", `"layer_types": ["full_attention"]`, "a type to each layer"},
@@ -23,7 +23,7 @@ func TestVariantsOfFamiliesAreRefusedByName(t *testing.T) {
 		{"gemma4", `"enable_moe_block": true`, "enable_moe_block"},
 		{"gemma4", `"layer_types": null, "num_hidden_layers": 0`, "must all be positive"},
 		{"gemma4", `"rope_parameters": {"full_attention": {"rope_type": "yarn"}}`, "only proportional"},
-		{"smollm3", `"no_rope_layers": [1, 0, 1, 0]`, "no_rope_layers"},
+		{"smollm3", `"no_rope_layers": [1, 0, 1]`, "no_rope_layers"},
 		{"phi3", `"rope_scaling": {"type": "longrope", "short_factor": [1]}`, "16 values in each"},
 		{"phi3", `"rope_scaling": {"type": "dynamic"}`, `"dynamic"`},
 	} {

@@ -9,6 +9,9 @@ import (
 	"slices"
 )
 
+// maxLayers bounds the lists that are made with a value for each layer.
+const maxLayers = 1 << 10
+
 // modelConfig is the config.json of llama, qwen2 and qwen3. Its model_type is also the GGUF architecture.
 type modelConfig struct {
 	Type       string  `json:"model_type"`

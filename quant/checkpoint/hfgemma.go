@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 )
-
-// maxGemmaLayers bounds the lists that are made with a value for each layer.
-const maxGemmaLayers = 1 << 10
 
 // gemmaConfig is what Gemma 3 and 4 have in common. Its fields hide those of modelConfig that have the same key.
 type gemmaConfig struct {
@@ -61,8 +59,8 @@ func (g *gemmaConfig) describeAs(name string, meta Meta) ([]*Tensor, error) {
 		return nil, errors.New("use_bidirectional_attention is not supported")
 	case cmp.Or(local.Type, "default") != "default":
 		return nil, fmt.Errorf("RoPE type %.100q is not supported for sliding_attention", local.Type)
-	case g.Layers > maxGemmaLayers || g.Period < 1 || g.LayerTypes != nil && len(g.LayerTypes) != int(g.Layers):
-		return nil, fmt.Errorf("layer_types or sliding_window_pattern must give a type to each layer, of at most %d", maxGemmaLayers)
+	case g.Layers > maxLayers || g.Period < 1 || g.LayerTypes != nil && len(g.LayerTypes) != int(g.Layers):
+		return nil, fmt.Errorf("layer_types or sliding_window_pattern must give a type to each layer, of at most %d", maxLayers)
 	}
 	meta[name+".attention.sliding_window"], meta[name+".attention.sliding_window_pattern"] = g.Window, g.windowed()
 	meta[name+".rope.freq_base_swa"] = float32(cmp.Or(g.Ropes.Local.Theta, g.LocalTheta))
@@ -102,23 +100,25 @@ func (g *gemma3Config) describe(meta Meta) ([]*Tensor, error) {
 	if global := g.Ropes.Global; global != nil {
 		g.RopeParameters, g.Theta = global, cmp.Or(global.Theta, g.Theta)
 	}
-	tensors, err := g.describeAs("gemma3", meta)
-	if err != nil {
-		return nil, err
+	if g.ScoreDivisor <= 0 {
+		return nil, fmt.Errorf("query_pre_attn_scalar is %v, and must be positive", g.ScoreDivisor)
 	}
-	if want := Gemma3ScoreDivisor(int(g.Layers), int(g.Width), int(g.Heads), int(g.HeadDim)); g.ScoreDivisor != float64(want) {
-		return nil, fmt.Errorf("query_pre_attn_scalar is %v, and only %d is supported in this shape", g.ScoreDivisor, want)
-	}
-	return tensors, nil
+	return g.describeAs("gemma3", meta)
 }
 
-// translate adds 1 to the norms, which Gemma 3 stores as offsets.
+// translate adds 1 to the norms, which Gemma 3 stores as offsets. The queries' norms
+// also make up for a divisor of scores that is not the one GGUF implies.
 func (g *gemma3Config) translate(t *Tensor) (*Tensor, error) {
 	t, err := g.gemmaConfig.translate(t)
-	if t != nil && len(t.Shape) == 1 && strings.HasSuffix(t.Name, "norm.weight") {
-		t = t.mapped(func(w float32) float32 { return w + 1 })
+	if t == nil || len(t.Shape) != 1 || !strings.HasSuffix(t.Name, "norm.weight") {
+		return t, err
 	}
-	return t, err
+	gain := float32(1)
+	if strings.HasSuffix(t.Name, ".attn_q_norm.weight") {
+		implied := Gemma3ScoreDivisor(int(g.Layers), int(g.Width), int(g.Heads), int(g.HeadDim))
+		gain = float32(math.Sqrt(float64(implied) / g.ScoreDivisor))
+	}
+	return t.mapped(func(w float32) float32 { return (w + 1) * gain }), err
 }
 
 type gemma4Config struct {

@@ -2,9 +2,6 @@ package checkpoint
 
 import "fmt"
 
-// SmolLM3Period layers of SmolLM3 end with one that does not rotate. GGUF has no key for another pattern.
-const SmolLM3Period = 4
-
 type smolLM3Config struct {
 	modelConfig
 	Rotates []int `json:"no_rope_layers"` // 1 for a layer that does
@@ -12,17 +9,20 @@ type smolLM3Config struct {
 }
 
 func newSmolLM3Config() architecture {
-	return &smolLM3Config{modelConfig: modelConfig{KVHeads: 4, NormEps: 1e-6, Activation: "silu", Tied: true}, Period: SmolLM3Period}
+	return &smolLM3Config{modelConfig: modelConfig{KVHeads: 4, NormEps: 1e-6, Activation: "silu", Tied: true}, Period: 4}
 }
 
 func (s *smolLM3Config) describe(meta Meta) ([]*Tensor, error) {
-	usual := s.Rotates != nil || s.Period == SmolLM3Period
-	for i, rotates := range s.Rotates {
-		usual = usual && (rotates == 0) == ((i+1)%SmolLM3Period == 0)
+	if s.Layers > maxLayers || s.Period < 1 || s.Rotates != nil && len(s.Rotates) < int(s.Layers) {
+		return nil, fmt.Errorf("no_rope_layers or no_rope_layer_interval must cover each layer, of at most %d", maxLayers)
 	}
-	if !usual {
-		return nil, fmt.Errorf("no_rope_layers must leave out every %dth layer, and no other", SmolLM3Period)
+	skips := make([]bool, s.Layers)
+	for i := range skips {
+		if skips[i] = (i+1)%s.Period == 0; s.Rotates != nil {
+			skips[i] = s.Rotates[i] == 0
+		}
 	}
+	meta["smollm3.rope.skipped_layers"] = skips // our own key: llama.cpp always skips every fourth
 	if s.Theta == 0 && (s.RopeParameters == nil || s.RopeParameters.Theta == 0) {
 		s.Theta = 2e6
 	}

@@ -18,8 +18,6 @@ type lfm2Config struct {
 	TieEmbedding *bool   `json:"tie_embedding"`
 }
 
-const maxLFM2Layers = 1 << 10
-
 func newLFM2Config() architecture {
 	return &lfm2Config{modelConfig: modelConfig{Activation: "silu", FFN: 12288, KVHeads: 8, Theta: 1e6, Tied: true}, Eps: 1e-5, Taps: 3}
 }
@@ -28,8 +26,8 @@ func (m *lfm2Config) describe(meta Meta) ([]*Tensor, error) {
 	switch {
 	case m.ConvBias:
 		return nil, errors.New("conv_bias is not supported")
-	case m.Layers > maxLFM2Layers || m.LayerTypes != nil && len(m.LayerTypes) != int(m.Layers):
-		return nil, fmt.Errorf("num_hidden_layers must be at most %d, and layer_types must have as many entries", maxLFM2Layers)
+	case m.Layers > maxLayers || m.LayerTypes != nil && len(m.LayerTypes) != int(m.Layers):
+		return nil, fmt.Errorf("num_hidden_layers must be at most %d, and layer_types must have as many entries", maxLayers)
 	case m.TieEmbedding != nil:
 		m.Tied = *m.TieEmbedding
 	}

@@ -53,10 +53,8 @@ func (m *qwen35Config) checkLayers() error {
 	if min(m.KeyHeads, m.ValueHeads, m.ValueDim) == 0 || m.ValueHeads%m.KeyHeads != 0 || m.Interval < 1 {
 		return errors.New("full_attention_interval and the linear heads' sizes must be positive, and linear_num_key_heads must divide linear_num_value_heads")
 	}
-	for i, kind := range m.LayerTypes {
-		if ((i+1)%m.Interval == 0) != (kind == "full_attention") {
-			return fmt.Errorf("layer_types must have full_attention at even intervals, and layer %d is %.100q", i, kind)
-		}
+	if m.LayerTypes != nil && len(m.LayerTypes) != int(m.Layers) {
+		return errors.New("layer_types must have an entry for each layer")
 	}
 	return nil
 }
@@ -98,8 +96,18 @@ func (m *qwen35Config) translate(t *Tensor) (*Tensor, error) {
 }
 
 func (m *qwen35Config) finish(c *Checkpoint, dir string) error {
+	var recurrent []bool
+	uneven := false
+	for i, kind := range m.LayerTypes {
+		recurrent = append(recurrent, kind != "full_attention")
+		uneven = uneven || recurrent[i] == ((i+1)%m.Interval == 0)
+	}
 	if c.Tensor(fmt.Sprintf("blk.%d.nextn.eh_proj.weight", m.Layers)) != nil {
 		c.Meta["qwen35.block_count"], c.Meta["qwen35.nextn_predict_layers"] = m.Layers+1, uint32(1)
+		recurrent = append(recurrent, false)
+	}
+	if uneven {
+		c.Meta["qwen35.attention.recurrent_layers"] = recurrent
 	}
 	return m.modelConfig.finish(c, dir)
 }

@@ -40,7 +40,7 @@ func TestOddRecurrentConfigsAreRefused(t *testing.T) {
 	for cause, rest := range map[string]string{
 		"must divide":     `"model_type": "qwen3_5_text", "linear_num_key_heads": 3}`,
 		"be positive":     `"model_type": "qwen3_5", "text_config": {"linear_num_key_heads": 0}}`,
-		"even intervals":  `"model_type": "qwen3_5_text", "layer_types": ["linear_attention", "full_attention", "full_attention"]}`,
+		"for each layer":  `"model_type": "qwen3_5_text", "layer_types": ["linear_attention", "full_attention"]}`,
 		"qwen3_5_moe":     `"model_type": "qwen3_5_moe"}`,
 		"conv_bias":       `"model_type": "lfm2", "conv_bias": true}`,
 		"as many entries": `"model_type": "lfm2", "layer_types": ["conv"]}`,

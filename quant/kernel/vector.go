@@ -95,10 +95,15 @@ func (r columnRoutine) call(rows Rows, tokens int, with []float32) {
 	r(span(rows.Data, (tokens-1)*rows.Stride+n), span(with, n), n/run, tokens, 4*rows.Stride)
 }
 
-// Gate sets dst to SiLU(gate) × up, on a multiple of 32 floats.
+// Gate sets dst to SiLU(gate) × up. Only a multiple of 32 floats is fast.
 func (t *Tier) Gate(dst, gate, up []float32) {
-	n := len(gate)
-	t.gate(span(dst, n), span(gate, n), span(up, n), n/expRun)
+	n := len(gate) / expRun * expRun
+	if n > 0 {
+		t.gate(span(dst, n), span(gate, n), span(up, n), n/expRun)
+	}
+	for i := n; i < len(gate); i++ {
+		dst[i] = gate[i] / float32(1+math.Exp(-float64(gate[i]))) * up[i]
+	}
 }
 
 // SigmoidGate multiplies x by the sigmoid of gate.
@@ -132,12 +137,26 @@ func (r *Rotation) Set(pair int, cos, sin float32) {
 	r.Cos[2*pair], r.Cos[2*pair+1], r.Sin[2*pair], r.Sin[2*pair+1] = cos, cos, -sin, sin
 }
 
-// Rotate applies r to the start of a head.
+// Rotate applies r to the start of a head. Only a multiple of 16 dimensions is fast.
 func (t *Tier) Rotate(x []float32, r *Rotation) {
-	n := len(r.Cos)
-	if r.Split {
+	switch n := len(r.Cos); {
+	case n%run != 0:
+		r.turnPairs(x)
+	case r.Split:
 		t.ropeSplit(span(x, n), span(x[n/2:], n/2), span(r.Cos, n), span(r.Sin, n), n/run)
-	} else {
+	default:
 		t.ropePaired(span(x, n), span(r.Cos, n), span(r.Sin, n), n/run)
+	}
+}
+
+func (r *Rotation) turnPairs(x []float32) {
+	pairs := len(r.Cos) / 2
+	for pair := range pairs {
+		i, j, angle := 2*pair, 2*pair+1, 2*pair+1
+		if r.Split {
+			i, j, angle = pair, pair+pairs, pair
+		}
+		cos, sin := r.Cos[angle], r.Sin[angle]
+		x[i], x[j] = x[i]*cos-x[j]*sin, x[j]*cos+x[i]*sin
 	}
 }

@@ -113,6 +113,16 @@ func readCommon(c *checkpoint.Checkpoint) *configReader {
 	return r
 }
 
+// flags returns a key that has a truth value for each layer, or nil if it is missing or no list.
+func (r *configReader) flags(key string) []bool {
+	each, listed := r.meta[r.prefix+key].([]bool)
+	if listed && len(each) < len(r.Layers) {
+		r.fail(key, "true or false for each layer")
+		return nil
+	}
+	return each
+}
+
 // setLayers gives each layer its mixer, and reads the width of its feed-forward layer.
 func (r *configReader) setLayers(mixer func(layer int) Mixer) {
 	for i := range r.Layers {

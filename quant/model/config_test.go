@@ -109,7 +109,7 @@ func TestReadConfigRefusesByName(t *testing.T) {
 		"window of 128":                   key("attention.sliding_window", uint32(128)),
 		"not causal":                      key("attention.causal", false),
 		"with values of 32":               key("attention.value_length", uint32(32)),
-		"rotating 8 of":                   key("rope.dimension_count", uint32(8)),
+		"rotating 7 of":                   key("rope.dimension_count", uint32(7)),
 		`block_count is "missing"`:        key("block_count", nil),
 		`block_count is "4294967295"`:     key("block_count", uint32(math.MaxUint32)),
 		`head_count is "0"`:               key("attention.head_count", uint32(0)),

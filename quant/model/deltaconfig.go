@@ -15,7 +15,9 @@ const UnitEpsilon = 1e-6
 func (r *configReader) deltaNet() (d DeltaNet) {
 	d.ValueHeads = r.size("ssm.time_step_rank", 0, maxWidth/maxHeadDim)
 	d.KeyHeads = r.size("ssm.group_count", 0, d.ValueHeads)
-	d.HeadDim = r.whole("DeltaNet head", r.size("ssm.state_size", 0, maxHeadDim))
+	d.HeadDim = r.size("ssm.state_size", 0, maxHeadDim)
+	r.checkHeadDim(d.HeadDim)
+	r.whole("DeltaNet", d.ValueHeads*d.HeadDim)
 	d.Taps = r.size("ssm.conv_kernel", 0, kernel.Taps)
 	switch inner := r.size("ssm.inner_size", 0, maxWidth); {
 	case inner != d.ValueHeads*d.HeadDim:

@@ -52,7 +52,7 @@ func (r *configReader) gemma() (windowed func(layer int) bool) {
 		r.SoftCap = float32(r.number("final_logit_softcapping", 0))
 	}
 	const key = "attention.sliding_window_pattern"
-	if each, ok := r.meta[r.prefix+key].([]bool); ok && len(each) == len(r.Layers) {
+	if each := r.flags(key); each != nil {
 		return func(layer int) bool { return each[layer] }
 	}
 	period, some := r.size(key, 6, maxLayers), r.window() > 0

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/pipit/pipit/quant/checkpoint"
@@ -11,15 +12,27 @@ import (
 func describeQwen35(r *configReader) {
 	r.Predictors = r.count("nextn_predict_layers", len(r.Layers)-1)
 	r.Layers = r.Layers[:len(r.Layers)-r.Predictors]
-	interval := r.size("full_attention_interval", 4, maxLayers)
-	a, d := r.fullAttention(interval-1, true, true), r.deltaNet()
+	recurrent := r.recurrentLayers()
+	a, d := r.fullAttention(max(slices.Index(recurrent, false), 0), true, true), r.deltaNet()
 	a.Gated = true
 	r.setLayers(func(i int) Mixer {
-		if (i+1)%interval == 0 {
-			return a
+		if recurrent[i] {
+			return d
 		}
-		return d
+		return a
 	})
+}
+
+// recurrentLayers reads the list of DeltaNet layers, or else the interval between the others.
+func (r *configReader) recurrentLayers() []bool {
+	if listed := r.flags("attention.recurrent_layers"); listed != nil {
+		return listed
+	}
+	interval, each := r.size("full_attention_interval", 4, maxLayers), make([]bool, len(r.Layers))
+	for i := range each {
+		each[i] = (i+1)%interval != 0
+	}
+	return each
 }
 
 func adaptQwen35(r *configReader, t *checkpoint.Tensor) []*checkpoint.Tensor {

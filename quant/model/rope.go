@@ -57,8 +57,8 @@ func (r *configReader) ropeBase(suffix string) float64 {
 // plainRope has no scaling. The key for its size ends in suffix.
 func (r *configReader) plainRope(headDim int, suffix string, base float64, split bool) *Rope {
 	dim := r.size("rope.dimension_count"+suffix, headDim, headDim)
-	if dim%headDimStep != 0 {
-		r.refuse("rotating %d of a head's %d dimensions is not supported, only multiples of %d", dim, headDim, headDimStep)
+	if dim%2 != 0 {
+		r.refuse("rotating %d of a head's %d dimensions is not supported, only whole pairs", dim, headDim)
 	}
 	rope := &Rope{Frequencies: make([]float64, dim/2), Gain: 1, Split: split}
 	for i := range rope.Frequencies {

@@ -1,13 +1,14 @@
 package model
 
-import "github.com/pipit/pipit/quant/checkpoint"
-
 // describeSmolLM3 is llama, but for some layers that have no positions at all.
 func describeSmolLM3(r *configReader) {
-	describeLlama(r)
-	for i := checkpoint.SmolLM3Period - 1; i < len(r.Layers); i += checkpoint.SmolLM3Period {
-		a := r.Layers[i].Mixer.(Attention)
-		a.Rope = nil
-		r.Layers[i].Mixer = a
-	}
+	a, skips := r.fullAttention(0, false, false), r.flags("rope.skipped_layers")
+	unturned := a
+	unturned.Rope = nil
+	r.setLayers(func(i int) Mixer {
+		if skips == nil && (i+1)%4 == 0 || skips != nil && skips[i] {
+			return unturned
+		}
+		return a
+	})
 }

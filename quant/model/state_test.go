@@ -18,6 +18,7 @@ import (
 var recurrentShapes = []modeltest.Options{
 	{Architecture: "qwen35", Format: quant.Q4_0, Width: 32, FFN: 32, Heads: 2, HeadDim: 32, Layers: 3},
 	{Architecture: "qwen35", Format: quant.F16, Width: 32, FFN: 32, Heads: 2, HeadDim: 48},
+	{Architecture: "qwen35", Format: quant.Q8_0, Width: 32, FFN: 32, Heads: 2, HeadDim: 16}, // heads and rotation narrower than the kernels
 	{Architecture: "lfm2", Format: quant.Q4_0, Width: 32, FFN: 32, Heads: 2, HeadDim: 32, Layers: 3},
 	{Architecture: "lfm2", Format: quant.Q8_0, Width: 288, FFN: 32, Heads: 2, HeadDim: 32},
 }
@@ -169,7 +170,7 @@ func TestOllamasRecurrentFilesGiveTheSameLogits(t *testing.T) {
 			tensors = append(tensors, tensor.Renamed(strings.Replace(tensor.Name, "ssm_dt.bias", "ssm_dt", 1)))
 		}
 		if theirs.Meta["lfm2.feed_forward_length"] = uint32(shape.FFN * 3); shape.Architecture == "qwen35" {
-			tensors = append(tensors, tensors[0].Renamed("mtp.fc.weight"), tensors[0].Renamed("v.blk.0.attn_q.weight"))
+			tensors = append(tensors, tensors[0].Renamed("mtp.fc.weight"), tensors[0].Renamed("v.blk.0.attn_q.weight"), tensors[0].Renamed("model.vision_tower.std_bias"))
 			theirs.Meta["qwen35.attention.head_count_kv"], theirs.Meta["qwen35.ssm.v_head_reordered"] = []int32{0, 1, 0}[:max(shape.Layers, 2)], true
 		}
 		run := func(c *checkpoint.Checkpoint) [][]float32 {

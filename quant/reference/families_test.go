@@ -17,6 +17,7 @@ func TestFamiliesMatchTransformers(t *testing.T) {
 	for _, name := range []string{
 		"qwen35", "qwen35-multimodal", "lfm2", "lfm2-old",
 		"gemma3", "gemma3-multimodal", "gemma4", "gemma4-multimodal", "smollm3", "phi3", "phi3-long", "phi3-window",
+		"qwen35-odd", "gemma3-odd", "smollm3-odd",
 	} {
 		t.Run(name, func(t *testing.T) {
 			folder := open(t, filepath.Join("testdata", name))

@@ -20,7 +20,7 @@ var familyMarkers = map[string][]string{
 	"</think>":              {"<think>", "</think>"},
 	"<|tool_call>":          {"<|tool_call>", "<tool_call|>", `<|"|>`, "<|channel>", "<channel|>", "<|tool_response>", "<turn|>"},
 	"<start_function_call>": {"<start_function_call>", "<end_function_call>", "<escape>", "<start_function_response>"},
-	"List of tools: ":       {"<|tool_call_start|>", "<|tool_call_end|>"},
+	"List of tools:":        {"<|tool_call_start|>", "<|tool_call_end|>"},
 	"<|/tool|>":             {"<|tool|>", "<|/tool|>", "<|tool_call|>", "<|/tool_call|>", "<|end|>"},
 }
 

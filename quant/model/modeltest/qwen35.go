@@ -10,9 +10,9 @@ import (
 // qwen35 has DeltaNet in its even layers, with twice as many value heads as key heads, and gated attention in the odd.
 func (b *builder) qwen35() {
 	const keyHeads, valueHeads, taps = 2, 4, 4
-	dim := max(32, b.Format.BlockWeights()/valueHeads)
+	dim := max(min(32, b.HeadDim), b.Format.BlockWeights()/valueHeads)
 	for key, n := range map[string]int{
-		"full_attention_interval": 2, "rope.dimension_count": 16, "ssm.conv_kernel": taps, "ssm.state_size": dim,
+		"full_attention_interval": 2, "rope.dimension_count": min(16, b.HeadDim/2), "ssm.conv_kernel": taps, "ssm.state_size": dim,
 		"ssm.group_count": keyHeads, "ssm.time_step_rank": valueHeads, "ssm.inner_size": valueHeads * dim,
 	} {
 		b.set(key, uint32(n))

@@ -12,7 +12,7 @@ from pathlib import Path
 from llama_cpp import GGML_TYPE_F32, Llama
 
 TOLERANCE = 0.02  # llama.cpp looks GELU up in a table of float16
-UNSUPPORTED = {"phi3-window"}  # llama.cpp ignores Phi-3's window
+UNSUPPORTED = {"phi3-window", "smollm3-odd"}  # llama.cpp ignores Phi-3's window, and SmolLM3's list of layers
 
 
 def difference(path: Path) -> float:

@@ -74,6 +74,11 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "phi3-long": ("phi3", PHI3 | {"rope_parameters": dict(LONGROPE), "original_max_position_embeddings": 32}),
     "phi3-window": ("phi3", PHI3 | {"sliding_window": 7, "tie_word_embeddings": False}),
+    "gemma3-odd": (
+        "gemma3_text",
+        GEMMA3 | {"num_hidden_layers": 2, "layer_types": [GLOBAL, LOCAL], "query_pre_attn_scalar": 256},
+    ),
+    "smollm3-odd": ("smollm3", SMALL | {"num_hidden_layers": 2, "no_rope_layers": [0, 1]}),
 }
 
 

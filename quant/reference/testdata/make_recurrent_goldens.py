@@ -46,6 +46,14 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "qwen35-multimodal": ("qwen3_5_text", QWEN | {"linear_num_key_heads": 1, "linear_num_value_heads": 1}),
     "lfm2": ("lfm2", LFM | {"norm_eps": 1e-2}),
     "lfm2-old": ("lfm2", LFM | {"conv_L_cache": 4}),
+    "qwen35-odd": (
+        "qwen3_5_text",
+        QWEN
+        | {"head_dim": 16, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
+        | {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
+        | {"num_hidden_layers": 2, "layer_types": ["full_attention", "linear_attention"]}
+        | {"rope_parameters": QWEN["rope_parameters"] | {"mrope_section": [2, 1, 1]}},
+    ),
 }
 
 
