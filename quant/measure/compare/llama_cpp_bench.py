@@ -63,7 +63,11 @@ class Engine:
         return sum(self.decode([(sequence, p) for p in chunk], 1) for chunk in chunks)
 
     def truncate(self, length: int) -> None:
-        lib.llama_memory_seq_rm(lib.llama_get_memory(self.context), -1, length, -1)
+        memory = lib.llama_get_memory(self.context)
+        if length == 0:  # all that a recurrent model allows
+            lib.llama_memory_clear(memory, False)
+        else:
+            lib.llama_memory_seq_rm(memory, -1, length, -1)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ type row struct {
 
 var rows = []row{
 	{name: "prompt", title: "Prompt 512", prompt: 512, streams: 1},
+	{name: "short-prompt", title: "Prompt 128", prompt: 128, streams: 1},
 	{name: "decode", title: "Decode", streams: 1},
 	{name: "deep-decode", title: "Decode at depth 4,096", depth: 4096, streams: 1},
 	{name: "long-prompt", title: "Prompt 4,096", prompt: 4096, streams: 1},
