@@ -33,7 +33,9 @@ func (s *sender) settle(ctx context.Context, c *broker.Conn, results []store.Out
 		}
 	}
 	for _, written := range offers {
-		<-written
+		if err := <-written; err != nil { // a full disk must not hold results back
+			s.o.Log.Warn("cannot record that a large result went out", "error", err)
+		}
 	}
 	return messages, nil
 }

@@ -1,10 +1,11 @@
 package measure
 
 import (
-	"go/build"
 	"math"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/pipit/pipit/hal/testenv"
@@ -27,7 +28,7 @@ func must[T any](value T, err error) T {
 func TestRealPerplexityMatchesLlamaCpp(t *testing.T) {
 	folder := must(checkpoint.Open(testenv.Model(t)))
 	t.Cleanup(func() { _ = folder.Close() })
-	text := must(os.ReadFile(filepath.Join(build.Default.GOROOT, "src", "testdata", "Isaac.Newton-Opticks.txt")))
+	text := must(os.ReadFile(filepath.Join(strings.TrimSpace(string(must(exec.Command("go", "env", "GOROOT").Output()))), "src", "testdata", "Isaac.Newton-Opticks.txt")))
 	tokens := must(tokenizer.New(folder.Meta)).Encode(string(text[19999:][:120000]))
 	pool := kernel.NewPool(0)
 	defer pool.Close()

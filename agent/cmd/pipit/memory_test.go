@@ -68,6 +68,7 @@ func (u *user) needAndPeak(context int) (need, peak int64) {
 	need = u.check(0, "m", "--request", brokertest.File(u, loadJob(context))).RequiredBytes
 	p, _ := u.serve()
 	u.submit(0, loadJob(context))
+	u.submit(0, `{"prompt":"x","constraint":{"regex":"[a-z]{2} [0-9]"}}`) // the need counts a constraint's index
 	u.fill(context)
 	if peak = p.memory("VmHWM"); need < peak || need > peak+peak/10+16*mib {
 		u.Errorf("the need is %.1f MiB, and the peak was %.1f MiB", float64(need)/mib, float64(peak)/mib)

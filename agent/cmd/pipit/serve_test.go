@@ -116,7 +116,7 @@ func stopAndRestart(u *user, b *brokertest.Broker, signal syscall.Signal, status
 	var r job.Result
 	w.Next("pipit/door/jobs/a/result", &r)
 	text, count := joinStream(u, w, before)
-	if r.Status != job.Done || r.Model.Version != 1 || r.Text != text || count < 100 {
+	if r.Status != job.Done || r.Model.Version != 1 || r.Text != text || count < 400/8 { // a small model's chunks hold 8 tokens
 		u.Errorf("%d chunks gave %q, and the result is %s", count, text, job.Encode(r))
 	}
 }
