@@ -41,7 +41,7 @@ func (u *user) mosquittoPub(port, text string) {
 
 func (p *process) staysUnder(limit int64) {
 	p.t.Helper()
-	peak := p.memory("VmHWM")
+	peak := p.peak()
 	if p.t.Logf("the peak was %d MiB, under a limit of %d", peak/mib, limit/mib); peak > limit {
 		p.t.Fail()
 	}

@@ -57,7 +57,7 @@ func (u *user) peakOf(name, text string) (need, limit, peak int64) {
 		if slices.ContainsFunc(results, func(r job.Result) bool { return r.Status == job.Done }) {
 			u.submit(0, text)
 			u.submit(0, text)
-			if peak = p.memory("VmHWM"); peak > limit {
+			if peak = p.peak(); peak > limit {
 				u.Errorf("the peak was %d MiB, with a need of %d and a limit of %d", peak/mib, need/mib, limit/mib)
 			}
 			return need, limit, peak

@@ -42,6 +42,17 @@ func (p *process) memory(name string) (bytes int64) {
 	return bytes << 10
 }
 
+// peak is the most memory that the process has held. A test binary is three times the size of the
+// command, so of its own pages only as many count as admission allows the command.
+func (p *process) peak() int64 {
+	const programBytes = 28 * mib
+	peak := p.memory("VmHWM")
+	if *builtCommand == "" {
+		peak -= max(p.memory("RssFile")-programBytes, 0)
+	}
+	return peak
+}
+
 func loadJob(context int) string {
 	return fmt.Sprintf(`{"op":"load","model":"m","context":%d,"max_batch_size":%d}`, context, sequences)
 }
@@ -70,7 +81,7 @@ func (u *user) needAndPeak(context int) (need, peak int64) {
 	u.submit(0, loadJob(context))
 	u.submit(0, `{"prompt":"x","constraint":{"regex":"[a-z]{2} [0-9]"}}`) // the need counts a constraint's index
 	u.fill(context)
-	if peak = p.memory("VmHWM"); need < peak || need > peak+peak/10+16*mib {
+	if peak = p.peak(); need < peak || need > peak+peak/10+16*mib {
 		u.Errorf("the need is %.1f MiB, and the peak was %.1f MiB", float64(need)/mib, float64(peak)/mib)
 	}
 	return need, peak
@@ -154,7 +165,7 @@ func flood(b *testing.B, broker string, spare int64, jobs []string) {
 	u.fill(256)
 	sender := u.start(strings.Join(append(jobs, `{"prompt":""}`), "\n"), "submit", "-") // the last fails, so that the status is known
 	b.ReportMetric(float64(strings.Count(sender.exit(1), job.InsufficientMemory.Error())), "refused")
-	peak := p.memory("VmHWM")
+	peak := p.peak()
 	b.ReportMetric(float64(limit)/mib, "limit-MiB")
 	if b.ReportMetric(float64(peak)/mib, "peak-MiB"); peak > limit {
 		b.Errorf("the peak was %d MiB, and the limit is %d MiB", peak/mib, limit/mib)

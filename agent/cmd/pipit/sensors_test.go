@@ -154,10 +154,10 @@ func TestSpeechAndAFloodOfPhotosPassTheEmbeddedBroker(t *testing.T) {
 	for range limit / len(photo) {
 		client.Publish("camera", 0, false, photo).Wait()
 	}
-	if seen, peak := <-answers, agent.memory("VmHWM"); !strings.Contains(seen, "uniform") || peak > limit || !client.IsConnectionOpen() {
+	if seen, peak := <-answers, agent.peak(); !strings.Contains(seen, "uniform") || peak > limit || !client.IsConnectionOpen() {
 		t.Errorf("saw %q in photos of %d bytes, with a peak of %d MiB", seen, len(photo), peak/mib)
 	}
-	t.Log(len(photo), "bytes a photo;", agent.memory("VmHWM")/mib, "MiB at the peak")
+	t.Log(len(photo), "bytes a photo;", agent.peak()/mib, "MiB at the peak")
 }
 
 // sensorClient returns a client, and the payloads that it gets.

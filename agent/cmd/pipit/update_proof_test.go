@@ -259,7 +259,7 @@ func BenchmarkUpdate(b *testing.B) {
 				agent.until("phase=downloading")
 				began := time.Now()
 				agent.until("phase=trial").signal(syscall.SIGSTOP)
-				took, grown = took+time.Since(began), max(grown, agent.memory("VmHWM")-idle)
+				took, grown = took+time.Since(began), max(grown, agent.peak()-idle)
 				agent.kill(syscall.SIGKILL)
 				rollout.kill(syscall.SIGKILL)
 				o.ok(o.rolloutArgs("--remove")...)
