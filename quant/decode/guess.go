@@ -51,7 +51,7 @@ func (g *guesser) extend() bool {
 	s := g.slot
 	at := draft.Place{Sequence: s.sequence, Tokens: s.tokens[:s.reach], Allowed: g.choices[len(g.choices)-1].allowed,
 		Guesses: s.reach - s.stored, Keep: s.marks.positions}
-	floor := g.costs.threshold(g.tokens, 1, len(g.active), g.slot.reach-g.slot.stored)
+	floor := g.threshold(1)
 	if g.chance < floor {
 		return false
 	}
@@ -72,10 +72,15 @@ func (g *guesser) extend() bool {
 	return len(block.IDs) > 0
 }
 
+// threshold is the chance at which so many more tokens pay, in the step as it stands.
+func (g *guesser) threshold(tokens int) float32 {
+	return g.costs.threshold(g.tokens, tokens, len(g.active), g.slot.reach-g.slot.stored)
+}
+
 // worth tells whether to run a draft and the tokens that it forces. Together they save one step,
 // unless they end the job, which needs no further step anyway.
 func (g *guesser) worth(run []int32) bool {
-	return g.slot.reach+len(run) <= g.limit && g.chance >= g.costs.threshold(g.tokens, len(run), len(g.active), g.slot.reach-g.slot.stored) &&
+	return g.slot.reach+len(run) <= g.limit && g.chance >= g.threshold(len(run)) &&
 		!slices.ContainsFunc(run, g.vocabulary.Ends) && g.slot.job.Constraint.Err() == nil
 }
 
